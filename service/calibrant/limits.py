@@ -1,0 +1,26 @@
+"""Fixed limits on input. docs/limits.md lists each, with the answer past it."""
+
+from calibrant.errors import TooLargeError
+
+ROWS = 10_000_000
+SCORES = 50_000_000  # rows times columns: ImageNet's validation logits fit
+JSON_VALUES = 25_000_000
+STORED_ROWS = 1_000_000  # in one request, because they are written in one transaction
+READ_SCORES = 10_000_000  # rows times classes that a refit or the windows read back
+CLASSES = 10_000
+MATRIX_CLASSES = 1_000  # the method has a parameter for each pair of classes
+BINS = 1_000
+SEGMENTS = 1_000
+SEGMENT_BINS = 100_000  # segments times bins: the size of the answer
+NAME_LENGTH = 256
+TEXT_LENGTH = 2_000
+OPTIONS_BYTES = 64 * 1024  # bodies that carry no rows
+PAGE = 1_000
+MAGNITUDE = 1e100  # squares and differences of scores stay finite
+WINDOWS = 2_000
+
+
+def require(count: int, limit: int, what: str) -> None:
+    """Refuse ``count`` of ``what`` where that is over ``limit``."""
+    if count > limit:
+        raise TooLargeError(f"There are {count:,} {what}, but the limit is {limit:,}.")

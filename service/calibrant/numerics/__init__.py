@@ -1,0 +1,1 @@
+"""Building blocks that calibrators, metrics and drift share. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Options and results: the shapes that cross layers, and the wire."""

@@ -1,0 +1,125 @@
+"""Field types and base classes that every schema shares."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
+
+from calibrant import clock, limits
+from calibrant.errors import InvalidInputError, quote
+
+MODEL_ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
+_NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store it
+
+
+def _distinct(classes: list[int | str]) -> list[int | str]:
+    if len({str(name) for name in classes}) < len(classes):
+        raise ValueError("each class must appear once")
+    return classes
+
+
+def _ordered(bounds: list[float]) -> list[float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("the low end must come first")
+    return bounds
+
+
+def _to_utc(value: object) -> datetime:
+    try:
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)  # type: ignore[arg-type]
+        return clock.to_datetime(clock.from_datetime(moment)).astimezone(UTC)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("it must be an ISO 8601 date or date-time") from None
+
+
+ScoreType = Literal["probability", "logit", "raw"]
+ModelId = Annotated[str, StringConstraints(pattern=MODEL_ID_PATTERN)]
+VersionNumber = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=limits.NAME_LENGTH, pattern=_NO_NUL)
+]
+Text = Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH, pattern=_NO_NUL)]
+ClassName = Annotated[int, Field(ge=-(2**53), le=2**53)] | Name
+Classes = Annotated[
+    list[ClassName], Field(min_length=2, max_length=limits.CLASSES), AfterValidator(_distinct)
+]
+ScoreRange = Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+Moment = Annotated[datetime, BeforeValidator(_to_utc)]
+Interval = tuple[float, float]
+
+
+class Result(BaseModel):
+    """An answer. Unknown fields are ignored, so an old client can read a newer service."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        validate_by_name=True,
+    )
+
+
+class Options(BaseModel):
+    """What a caller may choose. Nothing is coerced, and a typo is never ignored."""
+
+    model_config = ConfigDict(
+        frozen=True, strict=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any], also_known: tuple[str, ...] = ()) -> Self:
+        """``also_known`` names the call's other fields, for the hint after a typo."""
+        try:
+            return cls.__pydantic_validator__.validate_python(values)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            raise explain(error, [*also_known, *cls.model_fields]) from None
+
+
+def _unknown_field(name: str, known: list[str]) -> InvalidInputError:
+    close = get_close_matches(name[:100], known, n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(known) or 'none'}."
+    return InvalidInputError(f"{quote(name)} is not a field of this call. {hint}", "unknown_field")
+
+
+def explain(error: ValidationError, known: list[str]) -> InvalidInputError:
+    """Turn pydantic's first complaint into a sentence that does not echo the input."""
+    # A typo also makes its field missing, and is the better thing to hear about.
+    first = min(error.errors(include_url=False), key=lambda e: e["type"] != "extra_forbidden")
+    path = [part for part in first["loc"] if isinstance(part, int) or part.isidentifier()]
+    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:200]
+    if first["type"] == "extra_forbidden":
+        return _unknown_field(str(first["loc"][-1]), known)
+    if first["type"] == "missing":
+        return InvalidInputError(f"{name} is required.", "missing_field")
+    rule = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")[:300]
+    if not name or isinstance(first["input"], dict):
+        return InvalidInputError(f"{name or 'The input'} is not valid: {rule}.")
+    return InvalidInputError(f"{name} is {quote(first['input'])}, but {rule[0].lower()}{rule[1:]}.")
+
+
+class Notice(Result):
+    """A warning: the result stands, but an expert would look twice."""
+
+    code: str
+    detail: str
+
+
+def plain(**options: object) -> dict[str, Any]:
+    """Options from Python as JSON would give them: no arrays, tuples or numpy scalars."""
+
+    def convert(value: object) -> object:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        return list(map(convert, value)) if isinstance(value, list | tuple | range) else value
+
+    return {name: convert(value) for name, value in options.items()}

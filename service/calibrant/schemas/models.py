@@ -1,0 +1,122 @@
+"""Models, their versions and their history."""
+
+from datetime import datetime
+from typing import Literal
+
+from calibrant.schemas.base import (
+    Classes,
+    Interval,
+    Name,
+    Notice,
+    Result,
+    ScoreRange,
+    ScoreType,
+    Text,
+)
+from calibrant.schemas.options import BaseRate, Bins
+from calibrant.schemas.reports import Comparison, Evaluation, Headline
+
+EventKind = Literal["fit", "import", "refit", "activate", "delete"]
+
+
+class Candidate(Result):
+    """One of the methods that `auto` weighed."""
+
+    method: str
+    log_loss: float | None
+    """On held-out rows; null where there were too few to hold any out."""
+    weight: float
+
+
+class Fit(Result):
+    """What a fit found, and how it was made."""
+
+    method: Name
+    score_type: ScoreType
+    classes: Classes
+    n: int
+    created_at: datetime
+    evaluation: Evaluation | None
+    warnings: list[Notice]
+    candidates: list[Candidate] | None = None
+    weighted: bool = False
+    base_rate: BaseRate | None = None
+    bins: Bins | None = None
+    score_range: ScoreRange | None = None
+    description: Text | None = None
+    fitted_range: Interval
+    data_sha256: str
+    calibrant_version: str
+
+
+class Contest(Comparison):
+    """A refit against the active version, on the newest rows, held out."""
+
+    active_version: int
+    n: int
+    active: Headline
+    refit: Headline
+
+
+class Version(Fit):
+    model_id: str
+    version: int
+    active: bool
+    comparison: Contest | None = None
+    """Set where the version came from a refit."""
+
+
+class Model(Result):
+    model_id: str
+    score_type: ScoreType
+    classes: Classes
+    score_range: ScoreRange | None
+    active_version: int | None
+    latest_version: int
+    created_at: datetime
+
+
+class Event(Result):
+    kind: EventKind
+    model_id: str
+    version: int | None
+    previous_version: int | None
+    """The version that was active before."""
+    actor: str | None
+    """The key's fingerprint, `auto_refit`, or null where the service has no keys."""
+    reason: str | None
+    created_at: datetime
+
+
+class Calibrated(Result):
+    model_id: str
+    version: int
+    classes: Classes
+    probabilities: list[float] | list[list[float]]
+    """In the shape of the request's scores."""
+
+
+class Page(Result):
+    next_cursor: str | None
+
+
+class ModelPage(Page):
+    models: list[Model]
+
+
+class VersionPage(Page):
+    versions: list[Version]
+
+
+class EventPage(Page):
+    events: list[Event]
+
+
+class Problem(Result):
+    """An error, after RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str

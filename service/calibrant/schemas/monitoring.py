@@ -1,0 +1,153 @@
+"""Observations, drift and alerts."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from calibrant.schemas.base import ClassName, Moment, Name, Options, Result, Text
+from calibrant.schemas.models import Page
+from calibrant.schemas.options import ActivationOptions, Bins, Tolerance
+from calibrant.schemas.reports import NoiseFloor
+
+Direction = Literal["overpredicts", "underpredicts", "overconfident", "underconfident"]
+Region = Literal["all", "bottom", "top"]
+AlertKind = Literal["calibration_drift", "score_shift", "labels_stale"]
+CalibrationStatus = Literal["no_data", "ok", "stale", "drift"]
+ScoreStatus = Literal["no_data", "ok", "shifted"]
+WindowSize = Literal["hour", "day", "week", "month"]
+_CENTURY_DAYS = 36_500
+
+
+class MonitorSettings(Options):
+    """In a PATCH, only the fields that are sent change."""
+
+    tolerance: Tolerance = 0.1
+    """The gap, in logits, that never raises an alarm."""
+    label_delay_seconds: Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)] = 0
+    """How old a row must be before its label, or the lack of one, is believed."""
+    missing_label: ClassName | bool | None = None
+    """The class that a mature row without a label is read as. It needs a delay."""
+    stale_after_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * 86_400)] = 7 * 86_400
+    """How long labels may stay away before the status is `stale`."""
+    auto_refit: bool = False
+    """Whether to refit after a calibration alarm. It is suspended while labels are stale."""
+    retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
+    """How long observations are kept; null keeps all. Never below the delay."""
+
+
+class DriftOptions(Options):
+    window: WindowSize | None = None
+    """By default, the finest that gives windows of a useful size."""
+    since: Moment | None = None
+    """The first prediction time to cover."""
+    until: Moment | None = None
+    """The prediction time to stop before."""
+    segment: Name | None = None
+    """Cover this segment alone."""
+
+
+class RefitOptions(ActivationOptions):
+    since: Moment | None = None
+    """The first prediction time to fit on. By default, the estimated change."""
+    method: Name | None = None
+    """By default, the active version's."""
+    bins: Bins | None = None
+    """The number of bins of the `histogram` method."""
+    description: Text | None = None
+    """A note to keep with the version."""
+    activate: bool | None = None
+    """`false` only compares. Otherwise the refit is activated if it wins."""
+
+
+class Ingested(Result):
+    stored: int = 0
+    """Rows that brought a new score, or the first label of a stored one."""
+    duplicates: int = 0
+    """Rows that brought nothing new."""
+    corrected: int = 0
+    """Labels that replaced another."""
+    conflicts: int = 0
+    """Scores that differ from their ID's first, which stays."""
+    unmatched: int = 0
+    """Labels that are kept until their score arrives."""
+
+
+class Change(Result):
+    """What a calibration alarm found. The figures cover the region's rows since the change."""
+
+    changed_at: datetime | None = None
+    direction: Direction | None = None
+    region: Region | None = None
+    class_: int | str | None = Field(None, alias="class")
+    n: int | None = None
+    mean_predicted: float | None = None
+    observed_rate: float | None = None
+
+
+class CalibrationState(Change):
+    status: CalibrationStatus
+    evidence: float
+    """From 0 to 1; the alarm is at 1."""
+    rows: int
+    """The rows that the detector has taken since the activation."""
+    rows_at_alarm: int | None
+
+
+class ScoreState(Result):
+    status: ScoreStatus
+    psi: float | None
+    n: int
+
+
+class Window(Result):
+    start: datetime
+    end: datetime
+    n: int
+    mean_predicted: float
+    observed_rate: float
+    ece: float
+    ece_noise_floor: NoiseFloor
+    brier: float
+    auc: float | None
+
+
+class Drift(Result):
+    model_id: str
+    version: int | None
+    labeled: int
+    pending: int
+    last_label_received_at: datetime | None
+    evaluated_through: datetime | None
+    calibration: CalibrationState
+    scores: ScoreState
+    windows: list[Window]
+    windows_truncated: bool
+    """Whether older rows in the asked range were left out of the windows."""
+
+
+class Alert(Change):
+    id: str
+    kind: AlertKind
+    model_id: str
+    version: int | None
+    created_at: datetime
+    resolved_at: datetime | None
+    summary: str
+    psi: float | None = None
+
+
+class AlertPage(Page):
+    alerts: list[Alert]
+
+
+class Health(Result):
+    """A model at a glance, for lists and gauges."""
+
+    calibration: CalibrationStatus = "no_data"
+    scores: ScoreStatus = "no_data"
+    evidence: float = 0.0
+    psi: float | None = None
+    recent_ece: float | None = None
+    labeled: int = 0
+    pending: int = 0

@@ -1,0 +1,130 @@
+"""The options of fit, calibrate, report and the registry."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from calibrant import limits
+from calibrant.schemas.base import (
+    Classes,
+    ModelId,
+    Name,
+    Options,
+    ScoreRange,
+    ScoreType,
+    Text,
+    VersionNumber,
+)
+
+Bins = Annotated[int, Field(ge=1, le=limits.BINS)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+BaseRate = Share | Annotated[list[Share], Field(min_length=2, max_length=limits.CLASSES)]
+Tolerance = Annotated[float, Field(ge=0, le=10)]
+Strategy = Literal["uniform", "quantile"]
+Detail = Literal["summary", "full"]
+
+
+class ScoreOptions(Options):
+    score_type: ScoreType | None = None
+    """What the scores are. By default the model's own, or `probability`."""
+    classes: Classes | None = None
+    """Class names in column order; for binary scores, `[negative, positive]`."""
+
+
+class FitRecipe(ScoreOptions):
+    """The options that shape a calibrator. A version records them."""
+
+    method: Name = "auto"
+    """How to calibrate. `auto` blends the methods by cross-validation."""
+    base_rate: BaseRate | None = None
+    """Production's positive share, or class shares, where the rows were resampled."""
+    bins: Bins | None = None
+    """The number of bins of the `histogram` method; 10 by default."""
+    score_range: ScoreRange | None = None
+    """`[low, high]`: a score outside it is refused from then on."""
+    description: Text | None = None
+    """A note to keep with the version."""
+
+
+class ActivationOptions(Options):
+    activate: bool | None = None
+    """By default yes, unless the verdict is `hurts` and another version is active."""
+
+
+class FitOptions(ActivationOptions, FitRecipe):
+    pass
+
+
+class CalibrateOptions(ScoreOptions):
+    model_id: ModelId
+    """The model whose calibrator to apply."""
+    version: VersionNumber | None = None
+    """Pins a version. By default, the active one."""
+
+
+class ReportRecipe(ScoreOptions):
+    base_rate: BaseRate | None = None
+    """Production's positive share, or class shares, where the rows were resampled."""
+    bins: Bins = 10
+    """The number of bins of ECE, MCE and the reliability table."""
+    strategy: Strategy = "uniform"
+    """Bins of equal width or of equal mass."""
+    detail: Detail = "full"
+    """`full` adds the status, the noise floor, intervals and errors that need no bins."""
+    tolerance: Tolerance = 0.1
+    """The gap, in logits, that is too small to call `miscalibrated`."""
+
+
+class ReportOptions(ReportRecipe):
+    model_id: ModelId | None = None
+    """A model whose calibrated figures to show beside the raw ones."""
+    version: VersionNumber | None = None
+    """Pins a version. By default, the active one."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.version and not self.model_id:
+            raise ValueError("version needs a model_id")
+        return self
+
+
+class Promotion(Options):
+    version: VersionNumber
+    """The version to serve."""
+    reason: Text | None = None
+    """Why, for the history."""
+
+
+class PageOptions(Options):
+    limit: Annotated[int, Field(ge=1, le=limits.PAGE)] = 100
+    """The most entries to return."""
+    cursor: Name | None = None
+    """The `next_cursor` of the page before."""
+
+
+class TableOptions(Options):
+    """How to read a table. A column is a header's name, or a position from 1.
+
+    An empty name means none, for a file whose `weight` or `id` column means something else.
+    """
+
+    score_column: list[Name] | None = None
+    """The score's column; repeat it for one column a class."""
+    label_column: list[Name] | None = None
+    """The label's column; repeat it for one-hot labels."""
+    weight_column: Text | None = None
+    """The weight's column."""
+    id_column: Text | None = None
+    """The ID's column."""
+    segment_column: Text | None = None
+    """The segment's column."""
+    timestamp_column: Text | None = None
+    """The timestamp's column."""
+    header: bool | None = None
+    """Whether there is a header, where columns go by position and the file leaves a doubt."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, where numbers such as 1,234 leave a doubt."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Day or month first, where dates such as 01/02/2026 leave a doubt."""
+    encoding: Name | None = None
+    """The text encoding, such as `cp1250`, where it is not Unicode or Western European."""

@@ -1,0 +1,113 @@
+"""What a report says."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from calibrant.schemas.base import Interval, Notice, Result
+from calibrant.schemas.options import Strategy
+
+Verdict = Literal["helps", "no_clear_gain", "hurts"]
+
+
+class ReliabilityBin(Result):
+    lower: float
+    upper: float
+    count: int
+    predicted: float
+    observed: float
+    observed_interval: Interval | None = None
+
+
+class NoiseFloor(Result):
+    """The ECE that a perfectly calibrated model would show on these scores."""
+
+    mean: float
+    p95: float
+
+
+class BinnedEce(Result):
+    strategy: Strategy
+    bins: int
+    ece: float
+
+
+class Intervals(Result):
+    """95% intervals."""
+
+    brier: Interval | None = None
+    log_loss: Interval | None = None
+    auc: Interval | None = None
+
+
+class BrierDecomposition(Result):
+    """Brier = miscalibration - discrimination + uncertainty."""
+
+    miscalibration: float
+    discrimination: float
+    uncertainty: float
+
+
+class Headline(Result):
+    """The four main figures. Each is null where it is undefined."""
+
+    ece: float | None = None
+    brier: float | None = None
+    log_loss: float | None = None
+    auc: float | None = None
+
+
+class Summary(Headline):
+    """The figures of `detail=summary`."""
+
+    mce: float | None = None
+    mean_predicted: float | None = None
+    observed_rate: float | None = None
+    reliability: list[ReliabilityBin] | None = None
+
+
+class Figures(Summary):
+    """The figures of `detail=full`."""
+
+    status: Literal["miscalibrated", "consistent"] | None
+    ece_noise_floor: NoiseFloor | None = None
+    ece_by_binning: list[BinnedEce] | None = None
+    intervals: Intervals | None = None
+    smooth_ece: float | None = None
+    mmce: float | None = None
+    brier_decomposition: BrierDecomposition | None = None
+    slope: float | None = None
+    intercept: float | None = None
+    classwise_ece: float | None = None
+    accuracy: float | None = None
+
+
+class Comparison(Result):
+    """A paired test of two sets of probabilities on the same rows."""
+
+    verdict: Verdict | None = None
+    brier_gain: float | None = None
+    """How much lower the Brier score is with the calibrator."""
+    brier_gain_interval: Interval | None = None
+    advice: str | None = None
+    """What to do, in one sentence."""
+
+
+class Evaluation(Comparison):
+    """A fit's figures. `calibrated` is measured on rows that the map was not fitted on."""
+
+    raw: Summary
+    calibrated: Summary
+
+
+class SegmentReport(Result):
+    n: int
+    raw: Figures | Summary = Field(union_mode="left_to_right")
+    calibrated: Figures | Summary | None = Field(None, union_mode="left_to_right")
+
+
+class Report(Comparison, SegmentReport):
+    model_id: str | None = None
+    version: int | None = None
+    segments: dict[str, SegmentReport] | None = None
+    warnings: list[Notice]
