@@ -1,0 +1,43 @@
+"""The calibration methods. Each is a function from a sample to a map."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from calibrant.calibrators.beta import fit_beta
+from calibrant.calibrators.histogram import fit_histogram
+from calibrant.calibrators.identity import fit_identity
+from calibrant.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
+from calibrant.calibrators.maps import Map
+from calibrant.calibrators.matrix import fit_matrix, fit_vector
+from calibrant.calibrators.platt import fit_platt, fit_sigmoid
+from calibrant.calibrators.temperature import fit_biased_temperature, fit_temperature
+from calibrant.numerics.sample import Sample
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Callable[[Sample], Map]
+    classes: Literal["any", "two", "many"] = "any"
+    takes_raw: bool = True
+    in_auto: bool = True
+
+    def suits(self, sample: Sample) -> bool:
+        return self.classes in ("any", "two" if sample.binary else "many") and (
+            self.takes_raw or sample.score_type != "raw"
+        )
+
+
+METHODS = {
+    "identity": Method(fit_identity, takes_raw=False),
+    "platt": Method(fit_platt, classes="two"),
+    "sigmoid": Method(fit_sigmoid, classes="two"),
+    "beta": Method(fit_beta, classes="two"),
+    "isotonic": Method(fit_isotonic),
+    "centered_isotonic": Method(fit_centered_isotonic),
+    "histogram": Method(fit_histogram, in_auto=False),
+    "temperature": Method(fit_temperature, takes_raw=False),
+    "biased_temperature": Method(fit_biased_temperature, classes="many", takes_raw=False),
+    "vector": Method(fit_vector, takes_raw=False),
+    "matrix": Method(fit_matrix, takes_raw=False),
+}

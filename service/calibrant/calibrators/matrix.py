@@ -1,0 +1,52 @@
+"""Vector and matrix scaling, regularized towards temperature scaling (Berta et al. 2025).
+
+Fit T; smooth q = (n softmax(z / T) + 1 / K) / (n + 1); predict softmax((I + D) log q + b). On the
+total log loss the penalty is K (|b|² + |diag D|²) + K (K - 1) |offdiag D|².
+"""
+
+import numpy as np
+
+from calibrant.calibrators.maps.curve import Bend, Curve
+from calibrant.calibrators.maps.multiclass import SoftmaxMap
+from calibrant.calibrators.softmax_regression import Form, correct
+from calibrant.calibrators.temperature import tempered_curve, tempered_softmax
+from calibrant.numerics.arrays import Floats
+from calibrant.numerics.sample import Sample
+
+
+def fit_vector(sample: Sample) -> Curve | SoftmaxMap:
+    return _fit_binary(sample, "diagonal") if sample.binary else _fit(sample, "diagonal")
+
+
+def fit_matrix(sample: Sample) -> Curve | SoftmaxMap:
+    return _fit_binary(sample, "full") if sample.binary else _fit(sample, "full")
+
+
+def _correct(features: Floats, sample: Sample, form: Form) -> tuple[Floats, Floats]:
+    k = float(sample.n_classes)
+    return correct(
+        features, sample, form, bias_penalty=k, scale_penalty=k, mixing_penalty=k * (k - 1)
+    )
+
+
+def _fit(sample: Sample, form: Form) -> SoftmaxMap:
+    smoothed = tempered_softmax(sample).model_copy(update={"smoothing": 1 / (sample.n + 1)})
+    change, bias = _correct(smoothed.features(sample.scores), sample, form)
+    linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
+    return smoothed.model_copy(update={"bias": bias, **linear})
+
+
+def _fit_binary(sample: Sample, form: Form) -> Curve:
+    """With two classes only differences of logits matter, which leaves a bent curve."""
+    tempered, smoothing = tempered_curve(sample), 1 / (sample.n + 1)
+    logits = tempered.logits(sample.scores)
+    features = SoftmaxMap(smoothing=smoothing).features(np.column_stack([0 * logits, logits]))
+    change, bias = _correct(features, sample, form)
+    linear = np.eye(2) + (change if form == "full" else np.diag(change))
+    bend = Bend(
+        low=max(linear[1, 1] - linear[0, 1], 0),  # neither below 0, so that the map is monotone
+        high=max(linear[0, 0] - linear[1, 0], 0),
+        intercept=bias[1] - bias[0],
+        smoothing=smoothing,
+    )
+    return tempered.model_copy(update={"bend": bend})

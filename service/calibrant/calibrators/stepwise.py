@@ -1,0 +1,33 @@
+"""What the methods that answer observed rates have in common."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from calibrant.calibrators.maps import KnotMap, OneVsRest
+from calibrant.numerics.arrays import Floats, is_sorted
+from calibrant.numerics.links import as_probabilities
+from calibrant.numerics.sample import Sample
+
+
+def margin(sample: Sample) -> float:
+    """How near to 0 or 1 a rate may come: n rows cannot show anything rarer."""
+    return 1 / (2 * (sample.n + 1))
+
+
+def in_score_order(sample: Sample) -> tuple[Floats, Floats, Floats]:
+    """The scores in rising order, with their weights and their weights as positives."""
+    ordered = sample if is_sorted(sample.scores) else sample.take(np.argsort(sample.scores))
+    return ordered.scores, ordered.weights, ordered.weights * ordered.labels
+
+
+def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | OneVsRest:
+    """Fit a binary sample as it is, and any other one class against the rest."""
+    if sample.binary:
+        return fit(sample)
+    columns = as_probabilities(sample.scores, sample.score_type).T.copy()
+    maps = [
+        fit(Sample(column, (sample.labels == k).astype(np.int64), sample.weights, "probability"))
+        for k, column in enumerate(columns)
+    ]
+    return OneVsRest(score_type=sample.score_type, maps=maps)
