@@ -1,0 +1,1 @@
+"""How good probabilities are, and how much of that is chance."""

@@ -1,0 +1,67 @@
+"""The area under the ROC curve, with DeLong's interval."""
+
+import numpy as np
+
+from calibrant.metrics.outcomes import Outcomes
+from calibrant.metrics.scoring import Z_95
+from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.links import expit, logit
+
+Interval = tuple[float, float]
+
+
+class Ranking:
+    """How often a positive outranks a negative. A tie counts half."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self._outcomes = outcomes
+        self._positives = outcomes.by_tie(outcomes.positives)
+        negatives = outcomes.by_tie(outcomes.weights - outcomes.positives)
+        self._n_positive, self._n_negative = float(self._positives.sum()), float(negatives.sum())
+        self.auc: float | None = None
+        if self._n_positive and self._n_negative:
+            self._outranked = (np.cumsum(negatives) - negatives / 2) / self._n_negative
+            self.auc = min(dot(self._positives, self._outranked) / self._n_positive, 1.0)
+
+    def influence(self) -> Floats:
+        """Each row's pull on the AUC. The squares sum to its variance."""
+        rows, auc = self._outcomes, self.auc or 0.0
+        outranking = 1 - (np.cumsum(self._positives) - self._positives / 2) / self._n_positive
+        as_positive = rows.by_row((self._outranked - auc) / self._n_positive)
+        as_negative = rows.by_row((outranking - auc) / self._n_negative)
+        return rows.positives * as_positive + (rows.weights - rows.positives) * as_negative
+
+
+def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Interval | None]:
+    ranking = Ranking(outcomes)
+    if ranking.auc is None or not interval:
+        return ranking.auc, None
+    return ranking.auc, _interval(ranking.auc, ranking.influence())
+
+
+def macro_auc(
+    probabilities: Floats, labels: Integers, weights: Floats, *, interval: bool
+) -> tuple[float | None, Interval | None]:
+    """The mean of one-vs-rest AUCs, over the classes that have labels."""
+    aucs, influence = [], np.zeros(len(labels))
+    for k in np.unique(labels):
+        order = np.argsort(probabilities[:, k])
+        ranking = Ranking(
+            Outcomes.sort(probabilities[order, k], labels[order] == k, weights[order])
+        )
+        if ranking.auc is None:
+            return None, None
+        aucs.append(ranking.auc)
+        if interval:
+            influence[order] += ranking.influence()
+    auc = float(np.mean(aucs))
+    return auc, _interval(auc, influence / len(aucs)) if interval else None
+
+
+def _interval(auc: float, influence: Floats) -> Interval:
+    if not 1e-12 < auc < 1 - 1e-12:
+        return auc, auc
+    # On the logit scale it stays inside [0, 1], and keeps its coverage near 1.
+    reach = Z_95 * np.sqrt(dot(influence, influence)) / (auc * (1 - auc))
+    low, high = expit(logit(np.array([auc])) + np.array([-reach, reach])).tolist()
+    return min(low, auc), max(high, auc)

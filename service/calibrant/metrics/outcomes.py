@@ -1,0 +1,68 @@
+"""Yes-or-no outcomes in the order of their scores. One sort serves every metric."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from calibrant.numerics.arrays import Booleans, Floats, Integers, is_sorted, run_starts, run_sums
+from calibrant.numerics.variance import residual_variances
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    predicted: Floats
+    """In rising order."""
+    happened: Floats
+    """1 or 0."""
+    weights: Floats
+
+    @classmethod
+    def sort(cls, predicted: Floats, happened: Booleans | Integers, weights: Floats) -> Self:
+        if is_sorted(predicted):
+            return cls(predicted, happened.astype(np.float64), weights)
+        order = np.argsort(predicted)
+        return cls(predicted[order], happened[order].astype(np.float64), weights[order])
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def cumulative_weights(self) -> Floats:
+        return np.cumsum(self.weights)
+
+    @cached_property
+    def positives(self) -> Floats:
+        return self.weights * self.happened
+
+    @cached_property
+    def expected(self) -> Floats:
+        return self.weights * self.predicted
+
+    @cached_property
+    def residuals(self) -> Floats:
+        return self.positives - self.expected
+
+    @cached_property
+    def information(self) -> Floats:
+        """w p (1 - p): how far a row's residual moves when its logit does."""
+        return self.expected * (1 - self.predicted)
+
+    @cached_property
+    def variances(self) -> Floats:
+        """The variance of each residual where the probabilities are right."""
+        return residual_variances(self.predicted, self.happened, self.weights)
+
+    @cached_property
+    def ties(self) -> Integers:
+        return run_starts(self.predicted)
+
+    def by_tie(self, values: Floats) -> Floats:
+        return run_sums(values, self.ties)
+
+    def by_row(self, values: Floats) -> Floats:
+        """The reverse of ``by_tie``: each row gets its tie's value."""
+        n = len(self.predicted)
+        return values if len(values) == n else values.repeat(np.diff(self.ties, append=n))
