@@ -1,0 +1,1 @@
+"""Detecting that calibration, or the scores themselves, have moved."""

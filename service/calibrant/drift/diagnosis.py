@@ -1,0 +1,47 @@
+"""An alarm, in the words of the interface."""
+
+from calibrant import clock
+from calibrant.drift.detector import Alarm
+from calibrant.drift.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
+from calibrant.errors import quote
+from calibrant.schemas.monitoring import Change, Direction, Region
+
+_REGIONS: dict[int, Region] = {BOTTOM: "bottom", TOP: "top"}
+_WHERE = {
+    "all": "",
+    "bottom": " in the lowest tenth of scores",
+    "top": " in the highest tenth of scores",
+}
+
+
+def describe(alarm: Alarm, classes: tuple[int | str, ...]) -> Change:
+    one_class = alarm.view >= DECILE_VIEWS
+    direction: Direction
+    if alarm.view == TILT or (len(classes) > 2 and not one_class):
+        direction = "underconfident" if alarm.too_low else "overconfident"
+    else:
+        direction = "underpredicts" if alarm.too_low else "overpredicts"
+    return Change(
+        changed_at=clock.to_datetime(alarm.changed_at),
+        direction=direction,
+        region=_REGIONS.get(alarm.view, "all"),
+        class_=classes[alarm.view - DECILE_VIEWS] if one_class else None,
+        n=alarm.n,
+        mean_predicted=alarm.mean_predicted,
+        observed_rate=alarm.observed_rate,
+    )
+
+
+def summarize(change: Change, alarm: Alarm) -> str:
+    """What changed, where, since when and by how much."""
+    what = f"is {change.direction}" if "confident" in str(change.direction) else change.direction
+    if change.class_ is not None:
+        what = f"{what} class {quote(change.class_)}"
+    size = f"it predicted {change.mean_predicted:.1%} and {change.observed_rate:.1%} came true"
+    if alarm.view == TILT:
+        fault = "mild" if alarm.too_low else "extreme"
+        size = f"its probabilities were about {abs(alarm.gap):.2f} logits too {fault} at both ends"
+    return (
+        f"Since about {change.changed_at:%Y-%m-%d %H:%M} UTC the calibrator {what}"
+        f"{_WHERE[change.region or 'all']}: over {change.n:,} rows {size}."
+    )
