@@ -1,0 +1,71 @@
+"""A fitted calibrator, as Python callers hold it."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+import calibrant
+from calibrant.batch import read_batch
+from calibrant.library.exports import Export
+from calibrant.numerics.arrays import Floats
+from calibrant.schemas.base import Notice, ScoreType
+from calibrant.schemas.models import Candidate
+from calibrant.schemas.reports import Evaluation
+
+
+class Calibrator:
+    """Comes from ``calibrant.fit`` or ``calibrant.load``. It never changes."""
+
+    def __init__(self, export: Export) -> None:
+        self._export = export
+
+    def apply(self, scores: ArrayLike) -> Floats:
+        """Calibrated probabilities, in the shape of ``scores``."""
+        batch = read_batch({"scores": scores}, self._export.space, "scores")
+        return batch.shaped(self._export.map.apply(batch.scores))
+
+    def export(self) -> dict[str, Any]:
+        """The JSON document that ``calibrant.load`` and the import route read."""
+        return self._export.model_dump(mode="json")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        Path(path).write_bytes(self._export.model_dump_json().encode())
+
+    @property
+    def method(self) -> str:
+        return self._export.method
+
+    @property
+    def score_type(self) -> ScoreType:
+        return self._export.score_type
+
+    @property
+    def classes(self) -> list[int | str]:
+        return list(self._export.classes)
+
+    @property
+    def n(self) -> int:
+        return self._export.n
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """Held-out figures and the verdict; None where there were too few rows."""
+        return self._export.evaluation
+
+    @property
+    def candidates(self) -> list[Candidate] | None:
+        """The methods that ``auto`` weighed."""
+        return self._export.candidates
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return self._export.warnings
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # As its export, so that a pickle depends on no class that a release may change.
+        return calibrant.load, (self.export(),)
+
+    def __repr__(self) -> str:
+        return f"<Calibrator {self.method}: {len(self.classes)} classes, fitted on {self.n:,} rows>"

@@ -1,0 +1,67 @@
+"""A refit, and its contest with the active version on the newest rows."""
+
+import numpy as np
+
+from calibrant.batch import Batch
+from calibrant.errors import ConflictError
+from calibrant.library.exports import Export
+from calibrant.library.fitting import fit_batch
+from calibrant.metrics.figures import Measurement
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.sample import Sample
+from calibrant.schemas.models import Contest
+from calibrant.schemas.options import FitRecipe, ReportRecipe
+from calibrant.schemas.reports import Headline
+from calibrant.selection.verdict import judge
+
+MIN_ROWS = 200
+_HELD_OUT = 0.3
+
+
+def require_rows(labels: Integers) -> None:
+    if len(labels) < MIN_ROWS:
+        raise ConflictError(
+            f"There are {len(labels):,} mature, labeled rows to refit on, but a refit needs "
+            f"{MIN_ROWS}. Wait for more, or give an earlier since.",
+            "too_few_rows",
+        )
+    older = labels[: _cut(labels)]
+    if older.min() == older.max():
+        raise ConflictError(
+            f"The {len(older):,} older of the {len(labels):,} mature rows hold one class only, but "
+            "a refit needs two. Wait for more, or give an earlier since.",
+            "too_few_rows",
+        )
+
+
+def refit(
+    scores: Floats, labels: Integers, active: Export, recipe: FitRecipe
+) -> tuple[Export, Contest]:
+    """Rows come oldest first. The contest holds out the newest; the version is fitted on all."""
+    cut = _cut(labels)
+    older, whole = (
+        fit_batch(Batch(active.space, end, scores[:end], labels[:end]), recipe)
+        for end in (cut, len(labels))
+    )
+    held_out = len(labels) - cut
+    before, after = (
+        Measurement(
+            Sample(export.map.apply(scores[cut:]), labels[cut:], np.ones(held_out), "probability")
+        )
+        for export in (active, older)
+    )
+    comparison = judge(before, after)
+    outcome = "beats" if comparison.verdict == "helps" else "does not clearly beat"
+    was, now = (Headline(**dict(side.summary(ReportRecipe()))) for side in (before, after))
+    advice = (
+        f"The refit {outcome} version {active.version} on the newest {held_out:,} rows, held out: "
+        f"Brier score {now.brier:.4g} against {was.brier:.4g}."
+    )
+    fields = dict(comparison) | {"advice": advice}
+    return whole, Contest(
+        **fields, active_version=active.version, n=held_out, active=was, refit=now
+    )
+
+
+def _cut(labels: Integers) -> int:
+    return len(labels) - round(len(labels) * _HELD_OUT)

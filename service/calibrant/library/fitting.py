@@ -1,0 +1,88 @@
+"""A fit, from validated rows to an export."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from threadpoolctl import ThreadpoolController
+
+from calibrant import __version__
+from calibrant.batch import Batch
+from calibrant.drift.reference import build_reference
+from calibrant.errors import InvalidInputError, quote
+from calibrant.library import cautions
+from calibrant.library.exports import Export
+from calibrant.library.samples import fingerprint, ordered_sample
+from calibrant.metrics.figures import Measurement, measure
+from calibrant.schemas.options import FitRecipe, ReportRecipe
+from calibrant.schemas.reports import Evaluation
+from calibrant.selection.choice import choose
+from calibrant.selection.verdict import judge
+
+_THREADS = ThreadpoolController()
+
+
+def fit_batch(batch: Batch, recipe: FitRecipe) -> Export:
+    # The products are small: BLAS threads slow a fit several times over, and change its last bits.
+    with _THREADS.limit(limits=1, user_api="blas"):
+        return _fit(batch, recipe)
+
+
+def _fit(batch: Batch, recipe: FitRecipe) -> Export:
+    sample, _ = ordered_sample(batch, recipe.base_rate)
+    space = batch.space
+    if sample.labels.min() == sample.labels.max():
+        rows = "label" if batch.weights is None else "label with a positive weight"
+        raise InvalidInputError(
+            f"labels hold one class: every {rows} is {quote(space.classes[sample.labels[0]])}. "
+            "A fit needs rows of at least two classes.",
+            "one_class",
+        )
+
+    raw = Measurement(sample)
+    raw_figures = raw.summary(ReportRecipe(), intervals=True)
+    auc = 0.5 if raw_figures.auc is None else raw_figures.auc
+    sample = replace(sample, rising=space.score_type != "raw" or auc >= 0.5)
+    choice = choose(sample, recipe.method, recipe.bins)
+    evaluation = None
+    if choice.held_out is not None:
+        held_out = measure(choice.held_out, sample)
+        evaluation = Evaluation(
+            raw=raw_figures,
+            calibrated=held_out.summary(ReportRecipe(), intervals=True),
+            **dict(judge(raw, held_out)),
+        )
+
+    probabilities = choice.map.apply(sample.scores)
+    leader = recipe.method
+    if choice.candidates and choice.candidates[0].weight > 0.99:
+        leader = choice.candidates[0].method
+    warnings = [
+        cautions.few_rows(sample),
+        cautions.no_evaluation() if evaluation is None else None,
+        cautions.few_positives(sample, space.classes),
+        cautions.class_without_labels(sample, space.classes),
+        cautions.falling_scores(sample, auc),
+        cautions.separated_scores(sample, auc),
+        cautions.ranking_lost(sample, probabilities, leader),
+    ]
+    return Export(
+        format_version=1,
+        method=recipe.method,
+        score_type=space.score_type,
+        classes=list(space.classes),
+        n=batch.n,
+        created_at=datetime.now(UTC),
+        evaluation=evaluation,
+        warnings=list(filter(None, warnings)),
+        candidates=choice.candidates,
+        weighted=batch.weights is not None,
+        base_rate=recipe.base_rate,
+        bins=recipe.bins,
+        score_range=space.score_range,
+        description=recipe.description,
+        fitted_range=(sample.scores.min(), sample.scores.max()),
+        data_sha256=fingerprint(sample),
+        calibrant_version=__version__,
+        map=choice.map,
+        drift_reference=build_reference(sample, probabilities),
+    )

@@ -1,0 +1,84 @@
+"""A report, from validated rows and perhaps a calibrator."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibrant import limits
+from calibrant.batch import Batch
+from calibrant.library import cautions
+from calibrant.library.exports import Export
+from calibrant.library.samples import fingerprint, ordered_sample
+from calibrant.metrics.figures import Measurement, measure
+from calibrant.numerics.arrays import Integers
+from calibrant.schemas.options import ReportRecipe
+from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary
+from calibrant.selection.verdict import judge
+
+_ALPHA = 0.05
+
+
+def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
+    names = sorted(set(batch.segments or ()))
+    limits.require(len(names), limits.SEGMENTS, "segments")
+    limits.require(len(names) * recipe.bins, limits.SEGMENT_BINS, "bins over all segments")
+    sample, order = ordered_sample(batch, recipe.base_rate)
+    raw = Measurement(sample)
+    calibrated = measure(export.map.apply(sample.scores), sample) if export else None
+    whole = _figures(raw, recipe, _ALPHA)
+
+    # Counting first spares nearly every other report the hash.
+    same_rows = export and export.n == batch.n and export.data_sha256 == fingerprint(sample)
+    comparison = judge(raw, calibrated) if calibrated and not same_rows else Comparison()
+    if same_rows:
+        comparison = Comparison(advice="Report on fresh rows: these are the rows of the fit.")
+
+    segments = None
+    if batch.segments is not None:
+        codes = {name: code for code, name in enumerate(names)}
+        by_row = np.fromiter(map(codes.__getitem__, batch.segments), np.int16, batch.n)
+        counts = np.bincount(by_row)
+        alpha = _ALPHA / len(names)  # or one in twenty sound segments would be flagged
+        segments = {
+            name: SegmentReport(
+                n=count,
+                raw=_figures(raw.take(rows), recipe, alpha),
+                calibrated=calibrated and _figures(calibrated.take(rows), recipe, alpha),
+            )
+            for name, count, rows in zip(
+                names, counts, _group(by_row[order], len(names)), strict=True
+            )
+        }
+
+    classes = batch.space.classes
+    warnings = [
+        cautions.same_rows() if same_rows else None,
+        cautions.few_rows(sample),
+        cautions.few_positives(sample, classes),
+        cautions.class_without_labels(sample, classes),
+        cautions.undefined_figures(sample, whole, segments or {}),
+        None if whole.auc is None else cautions.falling_scores(sample, whole.auc),
+        None if export is None else cautions.outside_range(sample, export.fitted_range),
+    ]
+    return Report(
+        n=batch.n,
+        model_id=export and export.model_id,
+        version=export and export.version,
+        raw=whole,
+        calibrated=calibrated and _figures(calibrated, recipe, _ALPHA),
+        segments=segments,
+        warnings=list(filter(None, warnings)),
+        **dict(comparison),
+    )
+
+
+def _group(codes: NDArray[np.int16], count: int) -> list[Integers]:
+    """The rows of each code, each group still in the order of its scores."""
+    ends = np.cumsum(np.bincount(codes, minlength=count))
+    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+
+
+def _figures(measurement: Measurement, recipe: ReportRecipe, alpha: float) -> Summary:
+    full = recipe.detail == "full"
+    if not len(measurement.sample.labels):  # a segment whose weights are all 0
+        return Figures(status=None) if full else Summary()
+    return measurement.full(recipe, alpha) if full else measurement.summary(recipe)

@@ -1,0 +1,1 @@
+"""Choosing a calibrator, and judging it, on rows that it was not fitted on."""

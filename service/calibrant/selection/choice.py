@@ -1,0 +1,139 @@
+"""Fitting one method, or `auto`'s blend of many, with held-out probabilities for every row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.calibrators import METHODS
+from calibrant.calibrators.blend import blend
+from calibrant.calibrators.histogram import fit_histogram
+from calibrant.calibrators.maps import Map
+from calibrant.calibrators.maps.multiclass import average
+from calibrant.errors import InvalidInputError, quote
+from calibrant.metrics.scoring import log_losses
+from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.sample import Sample
+from calibrant.schemas.models import Candidate
+from calibrant.selection.folds import Fold, Splitter, can_hold_out
+
+METHOD_NAMES = ("auto", *METHODS)
+_LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
+_AUTO_MATRIX_CLASSES = 100  # beyond, its penalty leaves it vector scaling at K times the cost
+
+Fitter = Callable[[Sample], Map]
+
+
+@dataclass(frozen=True)
+class Choice:
+    map: Map
+    held_out: Floats | None
+    """Each row's probabilities from a map that never saw it; None with too few rows."""
+    candidates: list[Candidate] | None = None
+
+
+def choose(sample: Sample, method: str, bins: int | None = None) -> Choice:
+    """Binary rows must come in the order of their scores."""
+    _check_method(sample, method, bins)
+    if method == "auto":
+        return _auto(sample)
+    fit: Fitter = METHODS[method].fit if bins is None else partial(fit_histogram, bins=bins)
+    if not can_hold_out(sample):
+        return Choice(fit(sample), None)
+    held_out = np.empty(sample.scores.shape)
+    for fold in Splitter(sample):
+        held_out[fold.rows] = fit(fold.train).apply(sample.scores[fold.rows])
+    return Choice(fit(sample), held_out)
+
+
+def _check_method(sample: Sample, method: str, bins: int | None) -> None:
+    suitable = ["auto", *(name for name, entry in METHODS.items() if entry.suits(sample))]
+    if method not in suitable:
+        kind = f"{'binary' if sample.binary else 'multiclass'} {sample.score_type} scores"
+        raise InvalidInputError(
+            f"method is {quote(method)}, but {kind} take {', '.join(suitable)}."
+        )
+    if bins is not None and method != "histogram":
+        raise InvalidInputError(f'bins is for method "histogram", but method is {quote(method)}.')
+    if method == "matrix":
+        limits.require(sample.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
+
+
+def _auto(sample: Sample) -> Choice:
+    """Average the candidates, each weighed by exp(-½ × its total held-out log loss)."""
+    splitter = Splitter(sample)
+    whole = splitter.whole()
+    names = [name for name, entry in METHODS.items() if entry.in_auto and entry.suits(sample)]
+    if sample.n_classes > _AUTO_MATRIX_CLASSES:
+        names.remove("matrix")
+    fitters = [METHODS[name].fit for name in names]
+    worth = _worth_of_a_row(sample)
+
+    held_out, losses = None, np.zeros((0, len(names)))
+    if can_hold_out(sample):
+        trials = [_try(fitters, fold) for fold in splitter]
+        losses = np.array([trial.losses for trial in trials])
+        held_out = np.empty(sample.scores.shape)
+        for k, trial in enumerate(trials):
+            # Weights from the other folds alone, or the evaluation would flatter the blend.
+            others = worth * np.delete(losses, k, axis=0).sum(axis=0)
+            maps, weights = _mix(trial.maps.__getitem__, others, whole)
+            scores = sample.scores[trial.rows]
+            held_out[trial.rows] = average(maps, weights[weights > 0].tolist(), scores)
+
+    totals = losses.sum(axis=0)
+    maps, weights = _mix(lambda index: fitters[index](whole), worth * totals, whole)
+    candidates = [
+        Candidate(method=name, log_loss=total / sample.n if len(losses) else None, weight=weight)
+        for name, total, weight in zip(names, totals, weights, strict=True)
+    ]
+    candidates.sort(key=lambda candidate: (-candidate.weight, candidate.log_loss or 0))
+    return Choice(blend(maps, weights[weights > 0].tolist(), sample), held_out, candidates)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    rows: Integers
+    maps: list[Map]
+    losses: list[float]
+
+
+def _try(fitters: list[Fitter], fold: Fold) -> _Trial:
+    maps, test = [fit(fold.train) for fit in fitters], fold.test
+    losses = [dot(test.weights, log_losses(m.apply(test.scores), test.labels)) for m in maps]
+    return _Trial(fold.rows, maps, losses)
+
+
+def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Sample) -> tuple[list[Map], Floats]:
+    """Every candidate's weight, and the maps of those with any. The others are never fitted."""
+    weights, maps = np.zeros(len(losses)), {}
+    best = None
+    for index in np.argsort(losses, kind="stable").tolist():
+        weight = 1.0 if best is None else float(np.exp((best - losses[index]) / 2))
+        if weight < _LEAST_WEIGHT:
+            break
+        candidate = fitted(index)
+        if _runs_the_right_way(candidate, sample):
+            best = losses[index] if best is None else best
+            weights[index], maps[index] = weight, candidate
+    return [maps[index] for index in sorted(maps)], weights / weights.sum()
+
+
+def _runs_the_right_way(candidate: Map, sample: Sample) -> bool:
+    if not sample.binary:
+        return True
+    low, high = candidate.apply(sample.scores[[0, -1]])
+    return bool(low <= high if sample.rising else low >= high)
+
+
+def _worth_of_a_row(sample: Sample) -> float:
+    """How much evidence a unit of weight carries: 1 where all weights are equal.
+
+    Kish's effective size would undercount here. Under a small base rate the positives weigh
+    little, yet there are many of them, and they carry most of the loss.
+    """
+    shares = np.bincount(sample.labels, sample.weights) / sample.n
+    surprise = sample.weights * np.maximum(1 - 2 * shares + shares @ shares, 1e-30)[sample.labels]
+    return float(surprise.sum()) / dot(surprise, sample.weights)

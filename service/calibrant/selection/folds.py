@@ -1,0 +1,84 @@
+"""Cross-validation folds, condensed where there are more rows than a choice needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calibrant.calibrators.maps.curve import neutral_curve
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.sample import Sample
+
+FOLDS = 5
+_MIN_ROWS = 10
+_BINS = 4_096
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: Sample
+    test: Sample
+    rows: Integers
+    """Where the test rows stand in the whole sample."""
+
+
+def can_hold_out(sample: Sample) -> bool:
+    return len(sample.labels) >= _MIN_ROWS and int((sample.class_counts() >= 2).sum()) >= 2
+
+
+class Splitter:
+    """Stratified folds with a fixed seed. Binary rows must come in the order of their scores."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        n = len(sample.labels)
+        shuffled = np.random.default_rng(0).permutation(n)
+        by_class = shuffled[np.argsort(sample.labels.astype(np.int16)[shuffled], kind="stable")]
+        self._fold = np.empty(n, np.int8)
+        self._fold[by_class] = np.resize(np.arange(FOLDS, dtype=np.int8), n)
+
+        self._centers: Floats | None = None
+        if sample.binary and n > 2 * _BINS:
+            starts, self._centers = _bins(sample)
+            bins = np.arange(len(starts)).repeat(np.diff(starts, append=n))
+            cells = (bins * 2 + sample.labels) * FOLDS + self._fold
+            masses = np.bincount(cells, sample.weights, len(starts) * 2 * FOLDS)
+            self._masses = masses.reshape(-1, FOLDS)
+
+    def whole(self) -> Sample:
+        return self._sample if self._centers is None else self._part(np.arange(FOLDS))
+
+    def __iter__(self) -> Iterator[Fold]:
+        folds = np.arange(FOLDS)
+        for k in folds:
+            rows = np.flatnonzero(self._fold == k)
+            yield Fold(self._part(folds[folds != k]), self._part(folds[folds == k]), rows)
+
+    def _part(self, folds: Integers) -> Sample:
+        if self._centers is None:
+            return self._sample.take(np.isin(self._fold, folds))
+        masses = self._masses[:, folds].sum(axis=1)
+        cells = np.flatnonzero(masses)
+        scores = self._centers[cells // 2]
+        return replace(self._sample, scores=scores, labels=cells % 2, weights=masses[cells])
+
+
+def _bins(sample: Sample) -> tuple[Integers, Floats]:
+    """Where each bin starts, and the score that stands for it.
+
+    Bins of equal mass alone would blur the few places where rare positives lie, and the long
+    tails. So a quarter of the edges follow the rarer class, and a quarter are evenly spaced.
+    """
+    scores, logits = sample.scores, neutral_curve(sample).logits(sample.scores)
+    rare = scores[sample.labels == sample.class_counts().argmin()]
+    spaced = logits.searchsorted(np.linspace(logits[0], logits[-1], _BINS // 4))
+    edges = [
+        scores[:: len(scores) * 2 // _BINS],
+        rare[:: len(rare) * 4 // _BINS + 1],
+        scores[spaced.clip(max=len(scores) - 1)],
+    ]
+    starts = scores.searchsorted(np.unique(np.concatenate(edges)))
+    means = np.add.reduceat(scores * sample.weights, starts) / np.add.reduceat(
+        sample.weights, starts
+    )
+    return starts, means.clip(scores[starts], scores[np.append(starts[1:], len(scores)) - 1])
