@@ -1,0 +1,1 @@
+"""Use cases for versions: add, activate, delete, and serve from memory."""

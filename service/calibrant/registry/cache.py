@@ -1,0 +1,126 @@
+"""Calibrators in memory, kept in step with the database by one revision counter."""
+
+import threading
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from calibrant.errors import ConflictError, NotFoundError, UnavailableError
+from calibrant.library.exports import Export
+from calibrant.store import Connection, Database, history, models
+from calibrant.store.models import StoredModel
+
+_HUNG_SECONDS = 2.0
+_RELOAD_ALL = 5_000  # revisions behind; also keeps the list of IDs within SQL's limits
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    model_key: int
+    model_id: str
+    version: int
+    export: Export
+    size: int
+
+
+class Cache:
+    """Every model's row, and the most recently used versions that fit the budget."""
+
+    def __init__(self, database: Database, budget: int) -> None:
+        self._database, self._budget = database, budget
+        self._models: dict[str, StoredModel] = {}
+        self._versions: OrderedDict[tuple[int, int | None], Served] = OrderedDict()
+        self._size = 0
+        self._revision: int | None = None
+        self._syncing, self._admitting = threading.Lock(), threading.Lock()
+        self._asked_at: float | None = None
+        self._reached = False
+
+    def peek(self, model_id: str, version: int | None) -> Served | None:
+        """From memory alone: it never waits."""
+        try:
+            model = self._models[model_id]
+            slot = model.key, version or model.active_version
+            self._versions.move_to_end(slot)
+            return self._versions[slot]
+        except KeyError:
+            return None
+
+    def fetch(self, model_id: str, version: int | None) -> Served:
+        """Read through on a miss."""
+        self.sync()
+        if model_id not in self._models:
+            raise models.no_such_model(model_id)
+        with self._database.read() as connection:
+            return self.load(connection, models.get(connection, model_id), version)
+
+    def load(
+        self, connection: Connection, model: StoredModel, version: int | None = None
+    ) -> Served:
+        """A version, by default the active one, of a model just read on ``connection``."""
+        version = version or model.active_version
+        if version is None:
+            raise ConflictError(
+                f'Model "{model.model_id}" has no active version. Pin one with version, or '
+                f"activate one with PUT /models/{model.model_id}/active.",
+                "no_active_version",
+            )
+        if served := self._versions.get((model.key, version)):
+            return served
+        text = models.get_export(connection, model, version)
+        size = 2 * len(text) + 16_384  # arrays and the grid index, and the objects around them
+        served = Served(model.key, model.model_id, version, Export.model_validate_json(text), size)
+        with self._admitting:
+            if self._versions.setdefault((model.key, version), served) is served:
+                self._size += size
+            while self._size > self._budget and len(self._versions) > 1:
+                self._size -= self._versions.popitem(last=False)[1].size
+        return served
+
+    def sync(self) -> None:
+        """Follow all that was committed before this call. Polled: LISTEN fails on PgBouncer."""
+        with self._syncing:
+            self._asked_at, reached = time.monotonic(), False
+            try:
+                with self._database.read() as connection:
+                    revision = history.current_revision(connection)
+                    self._asked_at, reached = None, True
+                    if revision != self._revision:
+                        self._follow(connection, revision)
+            finally:
+                self._asked_at, self._reached = None, reached
+
+    def sync_after_write(self) -> None:
+        """The write stands even if the database leaves now. The next poll will catch up."""
+        with suppress(UnavailableError):
+            self.sync()
+
+    @property
+    def database_hangs(self) -> bool:
+        """Whether the poll has gone unanswered, as it does behind a pooler or a dead link."""
+        asked_at = self._asked_at
+        return asked_at is not None and time.monotonic() - asked_at > _HUNG_SECONDS
+
+    @property
+    def database_is_up(self) -> bool:
+        return self._reached and not self.database_hangs
+
+    def _follow(self, connection: Connection, revision: int) -> None:
+        changed = None
+        if self._revision is not None and 0 < revision - self._revision < _RELOAD_ALL:
+            changed = history.changed_since(connection, self._revision)
+        elif self._revision is not None and revision < self._revision:  # a backup was restored
+            with self._admitting:
+                self._versions.clear()
+                self._size = 0
+        found = {model.model_id: model for model in models.find_all(connection, changed)}
+        for model in found.values():
+            # Loaded ahead of need, so that it keeps serving if the database goes away.
+            if model.active_version and (changed or self._size < self._budget):
+                with suppress(NotFoundError):  # deleted this instant; the next poll will see it
+                    self.load(connection, model)
+        self._models.update(found)
+        for model_id in (changed or set(self._models)) - found.keys():
+            self._models.pop(model_id, None)
+        self._revision = revision

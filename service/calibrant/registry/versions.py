@@ -1,0 +1,141 @@
+"""Changing the registry. Each change is one transaction, with its event in the history."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from calibrant.errors import UnavailableError
+from calibrant.library.exports import Export
+from calibrant.registry.cache import Cache
+from calibrant.registry.callers import Caller
+from calibrant.schemas.base import Notice
+from calibrant.schemas.models import Contest, Event, EventKind, Fit, Model, Version
+from calibrant.schemas.options import Promotion
+from calibrant.store import Connection, Database, history, models, observations, replies
+from calibrant.store.models import StoredModel
+
+_SWEEP_ROWS = 20_000
+
+
+class Registry:
+    def __init__(self, database: Database, cache: Cache) -> None:
+        self._database, self._cache = database, cache
+
+    def add(
+        self, model_id: str, export: Export, kind: EventKind, activate: bool | None, caller: Caller
+    ) -> Version:
+        """Store a fit or an import as the model's next version, creating the model if need be."""
+        with self._database.write(model_id) as connection:
+            if first := caller.first_reply(connection, Version):
+                return first
+            model = models.find(connection, model_id)
+            model = model or models.create(connection, model_id, export.space)
+            model.space.confirm(export.score_type, export.classes)
+            hurts = export.evaluation is not None and export.evaluation.verdict == "hurts"
+            notice = None
+            if activate is None and hurts and model.active_version:
+                detail = (
+                    f"The verdict is hurts, so version {model.active_version} stays active. "
+                    "To serve this one all the same, activate it."
+                )
+                notice = Notice(code="not_activated", detail=detail)
+            activate = notice is None if activate is None else activate
+            version = append(
+                connection, model, export, kind, caller, activate=activate, notice=notice
+            )
+            caller.remember(connection, version)
+        self._cache.sync_after_write()
+        return version
+
+    def activate(self, model_id: str, promotion: Promotion, caller: Caller) -> Model:
+        with self._database.write(model_id) as connection:
+            model = models.get(connection, model_id)
+            version = models.get_version(connection, model, promotion.version)
+            _activate(connection, model, version, caller, promotion.reason)
+            model = models.get(connection, model_id)
+        self._cache.sync_after_write()
+        return model.public()
+
+    def delete(self, model_id: str, caller: Caller) -> None:
+        with self._database.write(model_id) as connection:
+            model = models.get(connection, model_id)
+            models.retire(connection, model)
+            _record(connection, model, "delete", None, caller, None)
+        self._cache.sync_after_write()
+        with suppress(UnavailableError):  # the delete stands, and the next sweep finishes it
+            while self._sweep(model.key):
+                pass
+
+    def sweep(self) -> None:
+        """Carry on with any delete that a crash cut short, and forget old idempotency keys."""
+        with self._database.read() as connection:
+            keys, expired = models.retired_keys(connection), replies.any_expired(connection)
+        if expired:
+            with self._database.write("/replies") as connection:
+                replies.expire(connection)
+        for key in keys:
+            self._sweep(key)
+
+    def _sweep(self, key: int) -> bool:
+        """Remove some observations of a deleted model, and say whether any may be left."""
+        with self._database.write(f"/retired/{key}") as connection:
+            removed = sum(
+                observations.remove_oldest(connection, key, stage, limit=_SWEEP_ROWS)
+                for stage in observations.Stage
+            )
+            if not removed:
+                models.forget(connection, key)
+        return removed > 0
+
+
+def append(
+    connection: Connection,
+    model: StoredModel,
+    export: Export,
+    kind: EventKind,
+    caller: Caller,
+    *,
+    activate: bool,
+    notice: Notice | None = None,
+    comparison: Contest | None = None,
+    reason: str | None = None,
+) -> Version:
+    """Add the next version, inside a transaction that holds the model's lock."""
+    number = (model.latest_version or history.last_version(connection, model.model_id)) + 1
+    identity = {"model_id": model.model_id, "version": number, "classes": model.classes}
+    summary = {name: getattr(export, name) for name in Fit.model_fields} | identity
+    summary["warnings"] = [*export.warnings, *filter(None, [notice])]
+    version = Version(**summary, active=activate, comparison=comparison)
+    models.add_version(
+        connection, model, version, export.model_copy(update=identity).model_dump_json()
+    )
+    _record(connection, model, kind, number, caller, reason or export.description)
+    if activate:
+        _activate(connection, model, version, caller, reason or f"Activated with its {kind}.")
+    return version
+
+
+def _activate(
+    connection: Connection, model: StoredModel, version: Version, caller: Caller, reason: str | None
+) -> None:
+    event = _record(connection, model, "activate", version.version, caller, reason)
+    models.activate(connection, model, version, event)
+
+
+def _record(
+    connection: Connection,
+    model: StoredModel,
+    kind: EventKind,
+    version: int | None,
+    caller: Caller,
+    reason: str | None,
+) -> int:
+    event = Event(
+        kind=kind,
+        model_id=model.model_id,
+        version=version,
+        previous_version=model.active_version,
+        actor=caller.actor,
+        reason=reason,
+        created_at=datetime.now(UTC),
+    )
+    return history.record(connection, event)

@@ -1,0 +1,151 @@
+"""Models and their versions."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import orjson
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from calibrant import clock
+from calibrant.batch import Space
+from calibrant.errors import NotFoundError
+from calibrant.schemas.base import ScoreType
+from calibrant.schemas.models import Model, Version
+from calibrant.schemas.options import PageOptions
+from calibrant.store.paging import read_page
+from calibrant.store.tables import alerts, models, monitors, outbox, versions
+
+_FIND = select(models).where(models.c.model_id == bindparam("model_id"))
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    key: int
+    model_id: str
+    score_type: ScoreType
+    classes: list[int | str]
+    score_range: list[float] | None
+    latest_version: int
+    active_version: int | None
+    activation: int | None
+    activated_at: int | None
+    created_at: int
+
+    @property
+    def space(self) -> Space:
+        return Space.of(self.score_type, self.classes, self.score_range)
+
+    def public(self) -> Model:
+        return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})
+
+
+def no_such_model(model_id: str) -> NotFoundError:
+    detail = f'There is no model "{model_id}". POST /models/{model_id}/fit creates it.'
+    return NotFoundError(detail, "model_not_found")
+
+
+def find(connection: Connection, model_id: str) -> StoredModel | None:
+    row = connection.execute(_FIND, {"model_id": model_id}).first()
+    return StoredModel(**row._asdict()) if row else None
+
+
+def get(connection: Connection, model_id: str) -> StoredModel:
+    if model := find(connection, model_id):
+        return model
+    raise no_such_model(model_id)
+
+
+def find_all(connection: Connection, model_ids: Collection[str] | None) -> list[StoredModel]:
+    """Those of ``model_ids`` that exist, or all, the last activated first."""
+    wanted = (
+        models.c.model_id.is_not(None) if model_ids is None else models.c.model_id.in_(model_ids)
+    )
+    query = select(models).where(wanted).order_by(models.c.activation.desc())
+    return [StoredModel(**row._asdict()) for row in connection.execute(query)]
+
+
+def page(connection: Connection, options: PageOptions) -> tuple[list[StoredModel], str | None]:
+    query = select(models).where(models.c.model_id.is_not(None))
+    rows, cursor = read_page(connection, query, models.c.model_id, options)
+    return [StoredModel(**row._asdict()) for row in rows], cursor
+
+
+def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
+    row = connection.execute(
+        insert(models).returning(models),
+        {
+            "model_id": model_id,
+            "score_type": space.score_type,
+            "classes": space.classes,
+            "score_range": space.score_range,
+            "latest_version": 0,
+            "created_at": clock.now(),
+        },
+    ).one()
+    connection.execute(insert(monitors), {"model_key": row.key, "refit_due": False})
+    return StoredModel(**row._asdict())
+
+
+def add_version(connection: Connection, model: StoredModel, version: Version, export: str) -> None:
+    summary = version.model_dump_json(exclude={"active"})
+    row = {"model_key": model.key, "version": version.version, "summary": summary, "export": export}
+    connection.execute(insert(versions), row)
+    connection.execute(
+        update(models).where(models.c.key == model.key), {"latest_version": version.version}
+    )
+
+
+def activate(connection: Connection, model: StoredModel, version: Version, event: int) -> None:
+    changes = {
+        "active_version": version.version,
+        "score_range": version.score_range,
+        "activation": event,
+        "activated_at": clock.now(),
+    }
+    connection.execute(update(models).where(models.c.key == model.key), changes)
+    connection.execute(update(monitors).where(monitors.c.model_key == model.key), {"due_at": 0})
+
+
+def get_version(connection: Connection, model: StoredModel, version: int) -> Version:
+    return _version(model, _document(connection, model, version, "summary"))
+
+
+def get_export(connection: Connection, model: StoredModel, version: int) -> str:
+    return _document(connection, model, version, "export")
+
+
+def page_versions(
+    connection: Connection, model: StoredModel, options: PageOptions
+) -> tuple[list[Version], str | None]:
+    query = select(versions.c.version, versions.c.summary).where(versions.c.model_key == model.key)
+    rows, cursor = read_page(connection, query, versions.c.version, options)
+    return [_version(model, row.summary) for row in rows], cursor
+
+
+def retire(connection: Connection, model: StoredModel) -> None:
+    """Free the ID, and drop all but the observations, which may be too many for one transaction."""
+    for table in (versions, monitors, alerts, outbox):
+        connection.execute(delete(table).where(table.c.model_key == model.key))
+    connection.execute(update(models).where(models.c.key == model.key), {"model_id": None})
+
+
+def retired_keys(connection: Connection) -> list[int]:
+    return list(connection.scalars(select(models.c.key).where(models.c.model_id.is_(None))))
+
+
+def forget(connection: Connection, key: int) -> None:
+    connection.execute(delete(models).where(models.c.key == key))
+
+
+def _document(connection: Connection, model: StoredModel, version: int, column: str) -> str:
+    wanted = (versions.c.model_key == model.key) & (versions.c.version == version)
+    document: str | None = connection.scalar(select(versions.c[column]).where(wanted))
+    if document is None:
+        detail = f'Model "{model.model_id}" has no version {version}.'
+        raise NotFoundError(detail, "version_not_found")
+    return document
+
+
+def _version(model: StoredModel, summary: str) -> Version:
+    fields = orjson.loads(summary)
+    return Version(**fields, active=fields["version"] == model.active_version)

@@ -1,0 +1,194 @@
+"""Observations. Every query walks one index for a bounded stretch, however many are stored."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import repeat
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import orjson
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
+
+from calibrant.batch import NO_LABEL
+from calibrant.numerics.arrays import Booleans, Floats, Integers
+from calibrant.store.tables import observations
+
+_C = observations.c
+_WRITTEN = "model_key, id, stage, predicted_at, score, scores, label, segment, version"
+_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o.label"
+_FIND = {
+    "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
+    " ON o.model_key = ? AND o.id = j.value",
+    # LIMIT keeps this one index probe an ID, whatever the planner believes of a young table.
+    "postgresql": f"SELECT {_FOUND} FROM json_array_elements_text(%s::json) AS j, LATERAL"
+    " (SELECT * FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o",
+}
+_EARLIEST = (
+    select(_C.predicted_at)
+    .where(_C.stage == bindparam("stage"), _C.model_key == bindparam("key"))
+    .order_by(_C.predicted_at)
+    .limit(1)
+)
+
+
+class Stage(IntEnum):
+    UNMATCHED = 0
+    """A label whose score has not arrived. Its time is that of its arrival."""
+    UNLABELED = 1
+    LABELED = 2
+    """Waiting for the detector."""
+    TAKEN = 3
+    GUESSED = 4
+    """Taken by the detector as `missing_label`, and still without a label."""
+
+
+class Known(NamedTuple):
+    seq: int
+    stage: Stage
+    score: float | list[float] | None
+    label: int
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Scored rows, as arrays."""
+
+    seqs: Integers
+    times: Integers
+    scores: Floats
+    labels: Integers
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Integers | Booleans) -> Self:
+        return type(self)(self.seqs[rows], self.times[rows], self.scores[rows], self.labels[rows])
+
+
+def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
+    found = connection.exec_driver_sql(
+        _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
+    )
+    return {
+        name: Known(
+            seq,
+            Stage(stage),
+            score if packed is None else np.frombuffer(packed, "<f8").tolist(),
+            NO_LABEL if label is None else label,
+        )
+        for name, seq, stage, score, packed, label in found.all()
+    }
+
+
+def insert(
+    connection: Connection,
+    key: int,
+    *,
+    stages: Integers,
+    times: Integers,
+    labels: Integers,
+    scores: Floats | None,
+    ids: list[str] | None,
+    segments: list[str] | None,
+    version: int | None,
+) -> None:
+    """Straight through the driver: building a statement's parameters would cost more than it."""
+    nothing = repeat(None)
+    flat: Iterable[object] = scores.tolist() if scores is not None and scores.ndim == 1 else nothing
+    packed: Iterable[object] = nothing
+    if scores is not None and scores.ndim == 2:
+        packed = map(np.ndarray.tobytes, scores.astype("<f8", copy=False))
+    known_labels = [None if label == NO_LABEL else label for label in labels.tolist()]
+    rows = zip(
+        repeat(key), ids or nothing, stages.tolist(), times.tolist(), flat, packed, known_labels,
+        segments or nothing, repeat(version), strict=False,
+    )  # fmt: skip
+    cursor: Any = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        cursor.executemany(
+            f"INSERT INTO observations ({_WRITTEN}) VALUES (?,?,?,?,?,?,?,?,?)", rows
+        )
+    else:
+        with cursor.copy(f"COPY observations ({_WRITTEN}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+    cursor.close()
+
+
+def relabel(connection: Connection, changed: Iterable[Known]) -> None:
+    rows = [{"row": row.seq, "stage": int(row.stage), "label": row.label} for row in changed]
+    if rows:
+        connection.execute(update(observations).where(_C.seq == bindparam("row")), rows)
+
+
+def remove(connection: Connection, seqs: list[int]) -> None:
+    if seqs:
+        statement = delete(observations).where(_C.seq == bindparam("row"))
+        connection.execute(statement, [{"row": seq} for seq in seqs])
+
+
+def read(
+    connection: Connection,
+    key: int,
+    stages: Sequence[Stage],
+    *,
+    limit: int,
+    through: int,
+    since: int | None = None,
+    segment: str | None = None,
+    newest: bool = False,
+) -> Stream:
+    """The oldest, or newest, rows in these stages and times, in the order of their times."""
+    label = func.coalesce(_C.label, NO_LABEL)
+    query = select(_C.seq, _C.predicted_at, label, _C.score, _C.scores).limit(limit)
+    query = query.where(_C.predicted_at <= through)
+    if since is not None:
+        query = query.where(_C.predicted_at >= since)
+    if segment is not None:
+        query = query.where(_C.segment == segment)
+    order = (_C.predicted_at, _C.seq)
+    query = query.order_by(*(column.desc() if newest else column for column in order))
+
+    rows = [
+        row for stage in stages for row in connection.execute(query.where(_in(key, stage))).all()
+    ]
+    seqs, times, labels, flat, packed = zip(*rows, strict=True) if rows else ((),) * 5
+    if rows and packed[0] is not None:
+        scores = np.frombuffer(b"".join(packed), "<f8").reshape(len(rows), -1)
+    else:
+        scores = np.array(flat, np.float64)
+    stream = Stream(
+        np.array(seqs, np.int64), np.array(times, np.int64), scores, np.array(labels, np.int64)
+    )
+    in_order = np.lexsort((stream.seqs, stream.times))
+    return stream[in_order[-limit:] if newest else in_order[:limit]]
+
+
+def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Stream) -> None:
+    """Move on the waiting rows up to the last one of ``taken``."""
+    time, seq = int(taken.times[-1]), int(taken.seqs[-1])
+    reached = (_C.predicted_at <= time) & ((_C.predicted_at < time) | (_C.seq <= seq))
+    for stage in stages:
+        after = Stage.TAKEN if stage is Stage.LABELED else Stage.GUESSED
+        connection.execute(
+            update(observations).where(_in(key, stage), reached), {"stage": int(after)}
+        )
+
+
+def earliest(connection: Connection, key: int, stages: Iterable[Stage]) -> int | None:
+    times = [connection.scalar(_EARLIEST, {"key": key, "stage": int(stage)}) for stage in stages]
+    return min((time for time in times if time is not None), default=None)
+
+
+def remove_oldest(
+    connection: Connection, key: int, stage: Stage, *, limit: int, before: int | None = None
+) -> int:
+    doomed = select(_C.seq).where(_in(key, stage)).order_by(_C.predicted_at).limit(limit)
+    if before is not None:
+        doomed = doomed.where(_C.predicted_at < before)
+    return connection.execute(delete(observations).where(_C.seq.in_(doomed))).rowcount
+
+
+def _in(key: int, stage: Stage) -> ColumnElement[bool]:
+    return (_C.stage == int(stage)) & (_C.model_key == key)

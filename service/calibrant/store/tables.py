@@ -1,0 +1,128 @@
+"""The schema. Times are microseconds since 1970; documents are JSON text."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER counts by itself there
+
+
+def _owner(*, primary_key: bool = False) -> Column[int]:
+    reference = ForeignKey("models.key", ondelete="CASCADE")
+    return Column("model_key", Integer, reference, primary_key=primary_key, nullable=False)
+
+
+# One row. Each event raises it and holds its lock until commit, so event IDs appear in order.
+revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))
+
+models = Table(
+    "models",
+    metadata,
+    Column("key", Integer, primary_key=True),
+    Column("model_id", Text, unique=True),  # null once deleted, until its rows are swept away
+    Column("score_type", Text, nullable=False),
+    Column("classes", JSON, nullable=False),
+    Column("score_range", JSON),
+    Column("latest_version", Integer, nullable=False),
+    Column("active_version", Integer),
+    Column("activation", BigInteger),  # the event that made active_version active
+    Column("activated_at", BigInteger),
+    Column("created_at", BigInteger, nullable=False),
+    sqlite_autoincrement=True,  # caches rely on a key never coming back
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    _owner(primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("summary", Text, nullable=False),
+    Column("export", Text, nullable=False),
+)
+
+history = Table(
+    "history",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("model_id", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("version", Integer),
+    Column("previous_version", Integer),
+    Column("actor", Text),
+    Column("reason", Text),
+    Column("created_at", BigInteger, nullable=False),
+    Index("history_by_model", "model_id", "id"),
+)
+
+monitors = Table(
+    "monitors",
+    metadata,
+    _owner(primary_key=True),
+    Column("due_at", BigInteger, index=True),  # when time alone next gives it work
+    Column("refit_due", Boolean, nullable=False, index=True),
+    Column("health", Text),
+    Column("settings", Text),
+    Column("state", Text),
+)
+
+observations = Table(
+    "observations",
+    metadata,
+    Column("seq", _Serial, primary_key=True),
+    # No foreign key: PostgreSQL would check it row by row, on every ingest.
+    Column("model_key", Integer, nullable=False),
+    Column("id", Text),
+    Column("stage", SmallInteger, nullable=False),
+    Column("predicted_at", BigInteger, nullable=False),
+    Column("score", Double),
+    Column("scores", LargeBinary),  # little-endian float64, for more than two classes
+    Column("label", SmallInteger),
+    Column("segment", Text),
+    Column("version", Integer),
+    Index("observations_by_id", "model_key", "id", unique=True),
+    # The stage comes first so that no planner mistakes this for a way to look up IDs.
+    Index("observations_by_time", "stage", "model_key", "predicted_at", "seq"),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("seq", _Serial, primary_key=True),
+    _owner(),
+    Column("kind", Text, nullable=False),
+    Column("resolved_at", BigInteger),
+    Column("document", Text, nullable=False),
+    Index("alerts_by_model", "model_key", "seq"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner(),
+    Column("payload", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", BigInteger, nullable=False, index=True),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("request", Text, nullable=False),
+    Column("reply", Text, nullable=False),
+    Column("created_at", BigInteger, nullable=False, index=True),
+)
