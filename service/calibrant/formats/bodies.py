@@ -1,0 +1,84 @@
+"""A request's body and query string, read as one set of options and one payload of rows."""
+
+import io
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
+from calibrant.formats.arrays import read_npy, read_npz
+from calibrant.formats.json_body import read_json
+from calibrant.formats.payload import Payload
+from calibrant.formats.query import read_query
+from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.schemas.base import Options
+from calibrant.schemas.options import TableOptions
+
+JSON, NPY, NPZ, CSV = "application/json", "application/x-npy", "application/x-npz", "text/csv"
+Chosen = TypeVar("Chosen", bound=Options)
+
+
+@dataclass(slots=True)
+class Body:
+    content: bytes
+    media_type: str
+    query: bytes
+    most_unpacked: int
+
+
+@dataclass(frozen=True)
+class Form(Generic[Chosen]):
+    """What a call takes."""
+
+    options: type[Chosen]
+    fields: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    media_types: tuple[str, ...] = (JSON,)
+
+    def read(self, body: Body) -> tuple[Chosen, Payload]:
+        self.require_type(body)
+        query = read_query(body.query, self.options, TableOptions) if body.query else {}
+        if body.media_type == CSV:
+            layout = {name: query.pop(name) for name in TableOptions.model_fields if name in query}
+            table = DelimitedTable(io.BytesIO(body.content), TableOptions.read(layout))
+            return self._options(query), table.read_all(self.fields, self.required)
+
+        values: dict[str, Any]
+        if body.media_type == NPY:
+            values = {"scores": read_npy(body.content)}
+        elif body.media_type == NPZ:
+            values = read_npz(body.content, body.most_unpacked)
+        else:
+            values = read_json(body.content) if body.content or self.fields else {}
+        rows = {name: values.pop(name) for name in self.fields if name in values}
+        if body.media_type == NPZ:
+            values = {name: _as_option(array) for name, array in values.items()}
+        return self._options(merge_options(values, query) if query else values), Payload(rows)
+
+    def require_type(self, body: Body) -> None:
+        if body.media_type not in self.media_types and (body.content or self.fields):
+            raise UnsupportedTypeError(
+                f"Content-Type is {quote(body.media_type)}, but this route takes "
+                f"{' or '.join(self.media_types)}."
+            )
+
+    def _options(self, values: dict[str, Any]) -> Chosen:
+        return self.options.read(values, also_known=self.fields)
+
+
+def _as_option(array: NDArray[Any]) -> object:
+    """What JSON would give. An array too large for any option stays one, and is refused."""
+    return array.tolist() if array.ndim < 2 and array.size <= limits.CLASSES else array
+
+
+def merge_options(from_body: dict[str, Any], from_query: dict[str, Any]) -> dict[str, Any]:
+    for name in from_body.keys() & from_query.keys():
+        if isinstance(from_body[name], np.ndarray) or from_body[name] not in (
+            None,
+            from_query[name],
+        ):
+            raise InvalidInputError(f"{quote(name)} differs between the body and the query.")
+    return from_body | from_query

@@ -1,0 +1,88 @@
+"""JSON bodies. Lists of numbers go straight into arrays, and never become Python objects."""
+
+from typing import Any
+
+import numpy as np
+import pydantic_core
+import simdjson
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
+from calibrant.numerics.arrays import Floats, chunks
+
+_NUMERIC_FIELDS = frozenset({"scores", "labels", "weights"})
+_MOST_FIELDS = 64
+
+
+def read_json(body: bytes) -> dict[str, Any]:
+    require_few_values(body)
+    try:
+        document = simdjson.Parser().parse(body)
+    except (ValueError, RuntimeError):
+        if isinstance(plain := parse_plainly(body), dict):
+            return plain
+        raise _not_an_object() from None
+    except MemoryError:
+        raise TooLargeError("The JSON body is too large for this server's memory.") from None
+    if not isinstance(document, simdjson.Object):
+        raise _not_an_object()
+
+    fields: dict[str, Any] = {}
+    brackets = 0
+    for name in document:
+        if name in fields or "\0" in name or len(fields) > _MOST_FIELDS:
+            raise InvalidInputError(f"{quote(name)} appears twice, or is not a field of this call.")
+        value: Any = document[name]
+        if isinstance(value, simdjson.Array):
+            limits.require(len(value), limits.ROWS, f"or more rows of {name[:60]}")
+            numbers = _numbers(value) if name in _NUMERIC_FIELDS else None
+            brackets += 1 if numbers is None or numbers.ndim == 1 else 1 + len(numbers)
+            value = value.as_list() if numbers is None else numbers
+        elif isinstance(value, simdjson.Object):
+            value = {}  # no field takes an object, so its contents cannot matter
+        fields[name] = value
+    # as_buffer flattens [0.1, [0.2], 0.3] in silence. A bracket too many is the only trace.
+    if _count(body, b"[") != brackets:
+        arrays = (name for name, value in fields.items() if isinstance(value, np.ndarray))
+        fields |= {name: document[name].as_list() for name in arrays}  # type: ignore[union-attr]
+    return fields
+
+
+def require_few_values(body: bytes) -> None:
+    """Checked before the parse, which takes 20 bytes of memory a value."""
+    if len(body) > limits.JSON_VALUES:
+        values = _count(body, b",") + _count(body, b"[") + _count(body, b"{")
+        limits.require(values, limits.JSON_VALUES, "values in the JSON body (.npz takes more)")
+
+
+def parse_plainly(text: bytes, name: str = "The body") -> object:
+    """Slower, but it reads NaN and huge integers, so that validation can name their row."""
+    try:
+        return pydantic_core.from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+    except ValueError as error:
+        raise UnreadableError(f"{name} is not JSON: {error}.") from None
+
+
+def _not_an_object() -> InvalidInputError:
+    return InvalidInputError('The body must be a JSON object, such as {"scores": [0.9, 0.1]}.')
+
+
+def _numbers(array: Any) -> Floats | None:
+    """The array as flat numbers or as rows of equal length; None if it is neither."""
+    try:
+        numbers = np.frombuffer(array.as_buffer(of_type="d"))
+        rows = len(array)
+        if numbers.size == rows:
+            return numbers
+        (width,) = set(map(len, array))
+        return numbers.reshape(rows, width) if width else None
+    except (TypeError, ValueError):
+        return None
+
+
+def _count(body: bytes, character: bytes) -> int:
+    if len(body) < 4_096:
+        return body.count(character)
+    # Ten times as fast as bytes.count, which would take longer than the parse itself.
+    view, code = np.frombuffer(body, np.uint8), ord(character)
+    return sum(int(np.count_nonzero(view[part] == code)) for part in chunks(len(view), 1 << 18))

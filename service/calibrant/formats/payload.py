@@ -1,0 +1,41 @@
+"""What a body or a file holds, whatever its format."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from calibrant.batch import Batch
+from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote
+from calibrant.numerics.arrays import Integers
+
+
+@dataclass(slots=True)
+class Payload:
+    rows: dict[str, object]
+    origin: "Origin | None" = None
+
+    def validate(self, read: Callable[..., Batch], *arguments: object) -> Batch:
+        """``read(rows, *arguments)``, with a bad row named as its file would name it."""
+        try:
+            return read(self.rows, *arguments)
+        except InvalidRowError as error:
+            if self.origin is None:
+                raise
+            raise self.origin.locate(error) from None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the rows of a table stood."""
+
+    unit: str
+    numbers: Sequence[int] | Integers
+    columns: dict[str, list[str]]
+
+    def locate(self, error: InvalidRowError) -> InvalidInputError:
+        names, (row, *rest) = self.columns[error.field], error.index
+        names = [names[rest[0]]] if rest and len(names) > 1 else names
+        place = (
+            f"{self.unit} {self.numbers[row]}, column{'s' * (len(names) > 1)} "
+            f"{listed(map(quote, names))}"
+        )
+        return InvalidInputError(f"{place}: the value {error.complaint}", error.code)

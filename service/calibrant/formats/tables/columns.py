@@ -1,0 +1,110 @@
+"""Which columns of a table hold which field."""
+
+import re
+from collections.abc import Sequence
+
+from calibrant.batch import FIELDS
+from calibrant.errors import InvalidInputError, listed, quote
+from calibrant.schemas.options import TableOptions
+
+Selection = dict[str, list[int]]
+
+
+def fold(name: str) -> str:
+    """A header without its case, padding and choice of separator. numpy puts a # before it."""
+    return re.sub(r"[\s_-]+", "_", name.strip().removeprefix("#").strip().casefold())
+
+
+def is_position(reference: str) -> bool:
+    return re.fullmatch("[0-9]{1,6}", reference) is not None
+
+
+def references(options: TableOptions, field: str) -> list[str]:
+    """The columns that the options name for a field."""
+    chosen: list[str] | str | None = getattr(options, f"{field[:-1]}_column")
+    return [chosen] if isinstance(chosen, str) and chosen else list(chosen or ())
+
+
+def select(
+    header: Sequence[str], options: TableOptions, fields: Sequence[str], required: Sequence[str]
+) -> Selection:
+    folded = [fold(name) for name in header]
+    for field in set(FIELDS) - set(fields):
+        if references(options, field):
+            raise InvalidInputError(
+                f"{field[:-1]}_column is given, but this call takes no {field}."
+            )
+    selection = {
+        field: [_find(reference, field, header, folded) for reference in references(options, field)]
+        for field in fields
+    }
+    claimed = [index for indices in selection.values() for index in indices]
+    for field in fields:
+        if getattr(options, f"{field[:-1]}_column") is None:
+            selection[field] = [i for i in _by_default(field, header, folded) if i not in claimed]
+        if not selection[field] and field in required:
+            raise missing(field[:-1], field, header)
+    for field in ("scores", "labels"):
+        others = [
+            i for name in ("scores", "labels") if name != field for i in selection.get(name, [])
+        ]
+        chosen = selection.get(field, [])
+        if len(set(chosen) - set(others)) < len(chosen):
+            raise InvalidInputError(
+                "One column is chosen twice, but each score and label needs its own."
+            )
+    if not any(selection.values()):
+        raise missing(fields[0][:-1], fields[0], header)
+    return {field: indices for field, indices in selection.items() if indices}
+
+
+def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
+    return InvalidInputError(
+        f"There is no column {quote(name)}. The columns are {listed(map(quote, header), 40)}. "
+        f"Choose one with {field[:-1]}_column, by its name or its position from 1.",
+        "missing_column",
+    )
+
+
+def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) -> int:
+    if is_position(reference):
+        if not 1 <= int(reference) <= len(header):
+            raise InvalidInputError(
+                f"{field[:-1]}_column is {reference}, but positions run from 1 to {len(header)}.",
+                "missing_column",
+            )
+        return int(reference) - 1
+    exact = [index for index, name in enumerate(header) if name == reference]
+    found = exact or [index for index, name in enumerate(folded) if name == fold(reference)]
+    if not found:
+        raise missing(reference, field, header)
+    return _only(found, field, header)[0]
+
+
+def _by_default(field: str, header: Sequence[str], folded: list[str]) -> list[int]:
+    found = [index for index, name in enumerate(folded) if name in (field, field[:-1])]
+    numbered = sorted(
+        (int(match[1]), index)
+        for index, name in enumerate(folded)
+        if field == "scores" and (match := re.fullmatch("score_([0-9]{1,6})", name))
+    )
+    if not numbered:
+        return _only(found, field, header)
+    if found or [number for number, _ in numbered] != list(range(len(numbered))):
+        names = listed(quote(header[index]) for index in found + [i for _, i in numbered])
+        raise InvalidInputError(
+            f"The columns {names} are neither one score nor score_0, score_1, ... without a gap. "
+            "Choose with score_column.",
+            "ambiguous_column",
+        )
+    return [index for _, index in numbered]
+
+
+def _only(found: list[int], field: str, header: Sequence[str]) -> list[int]:
+    if len(found) > 1:
+        raise InvalidInputError(
+            f"Columns {found[0] + 1} and {found[1] + 1} are both named {quote(header[found[0]])}. "
+            f"Choose one by its position, with {field[:-1]}_column.",
+            "ambiguous_column",
+        )
+    return found

@@ -1,0 +1,112 @@
+"""Finding a table in a text file: its delimiter, and the line that heads it."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from calibrant.errors import InvalidInputError, quote
+from calibrant.formats.tables.columns import fold, is_position, references
+from calibrant.formats.tables.numbers import is_number
+from calibrant.schemas.options import TableOptions
+
+_DELIMITERS = ";\t|, "  # among equals the first wins: commas and spaces also occur inside cells
+_VALUE_WORDS = {"na", "nan", "null", "true", "false", "yes", "no"}
+Splits = dict[str, list[list[str]]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    start: int
+    """How many filled records stand above the first row of data."""
+    header: list[str]
+    named: bool
+
+
+def find_layout(head: list[str], options: TableOptions, fields: Sequence[str]) -> Layout:
+    """``head`` holds the file's first lines."""
+    commas_are_decimal = options.decimal == "comma" and not any('"' in line for line in head)
+    delimiters = _DELIMITERS.replace(",", "") if commas_are_decimal else _DELIMITERS
+    splits = {delimiter: rows for delimiter in delimiters if (rows := _split(head, delimiter))}
+    if not splits:
+        raise InvalidInputError("The file has no rows that can be read as CSV.", "empty_file")
+    named = None if options.header is False else _by_names(splits, options, fields)
+    return named or _by_shape(splits, options.header)
+
+
+def reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+
+def width(record: Sequence[str]) -> int:
+    """The number of cells, less empty ones at the end."""
+    return max((index + 1 for index, cell in enumerate(record) if cell.strip()), default=0)
+
+
+def _split(lines: list[str], delimiter: str) -> list[list[str]]:
+    records = []
+    with suppress(csv.Error):  # the wrong delimiter, or a quoted cell that the sample cuts short
+        for record in reader(lines, delimiter):
+            records += [record] if "".join(record).strip() else []
+    return records
+
+
+def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> Layout | None:
+    """The header is the first record that holds the most wanted columns."""
+    wanted = [
+        {fold(name) for name in references(options, field) if not is_position(name)}
+        or {field, field[:-1], f"{field[:-1]}_0"}
+        for field in fields
+    ]
+    best, most = None, (0, 0)
+    for delimiter, records in splits.items():
+        for index, record in enumerate(records):
+            names = set(map(fold, record))
+            merit = sum(not names.isdisjoint(choices) for choices in wanted), width(record)
+            if merit[0] and merit > most and _heads(record, records[index + 1 :], delimiter):
+                best, most = Layout(delimiter, index + 1, list(map(str.strip, record)), True), merit
+    return best
+
+
+def _heads(record: list[str], below: list[list[str]], delimiter: str) -> bool:
+    """A title such as "Scores by label" holds wanted words too, but heads no numbers."""
+    if width(record) > 1 and delimiter != " ":
+        return True
+    return all(width(row) == width(record) and any(map(is_number, row)) for row in below[:1])
+
+
+def _by_shape(splits: Splits, header: bool | None) -> Layout:
+    """Without known names, the table begins where rows take their usual width."""
+
+    def usual(delimiter: str) -> tuple[float, int]:
+        lower = splits[delimiter][len(splits[delimiter]) // 2 :]
+        cells, count = Counter(map(len, lower)).most_common(1)[0]
+        return round(count / len(lower), 1) if cells > 1 else 0, cells
+
+    delimiter = max(splits, key=lambda candidate: usual(candidate)[0])
+    records, cells = splits[delimiter], usual(delimiter)[1]
+    in_table = (
+        index
+        for index, record in enumerate(records)
+        if any(map(is_number, record))
+        or (len(record) == cells and sum(map(bool, record)) > cells // 2)
+    )
+    start = next(in_table, 0)
+    first = list(map(str.strip, records[start]))
+    if _is_header(first) if header is None else header:
+        return Layout(delimiter, start + 1, first, True)
+    return Layout(delimiter, start, [str(n + 1) for n in range(len(first))], False)
+
+
+def _is_header(first: list[str]) -> bool:
+    filled = list(filter(None, first))
+    if len(filled) > 1 and filled == list(map(str, range(len(filled)))):  # as pandas names columns
+        raise InvalidInputError(
+            f"The first line, {quote(', '.join(first))}, could be a header or a row. "
+            "Set header to true or false.",
+            "ambiguous_header",
+        )
+    return not any(is_number(cell) or cell.casefold() in _VALUE_WORDS for cell in filled)

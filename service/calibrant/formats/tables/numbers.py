@@ -1,0 +1,81 @@
+"""Numbers as spreadsheets spell them: decimal commas, grouped thousands, percent signs."""
+
+import re
+from contextlib import suppress
+from decimal import Decimal
+
+import numpy as np
+
+from calibrant.errors import InvalidRowError
+from calibrant.numerics.arrays import Floats
+
+_TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": "'"})
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3} ?%?")  # 1,234: about one, or over a thousand
+_SPELLINGS = {
+    mark: re.compile(
+        rf"(?P<whole>[+-]?(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d+|(?=[{mark}]\d)))"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d{{1,4}})? ?(?P<percent>%)?"
+    )
+    for mark, groups in ((".", ", '"), (",", ". '"))
+}
+
+
+class NumberReader:
+    """Reads one field. Its decimal mark is settled by the first cell that shows it."""
+
+    def __init__(self, field: str, decimal: str | None, *, semicolons: bool) -> None:
+        self._field = field
+        self.mark = {"point": ".", "comma": ",", None: None}[decimal]
+        # Semicolons are what spreadsheets write where the point groups thousands.
+        self._doubtful_marks = ",." if semicolons else ","
+
+    def read(self, cells: list[str], width: int) -> Floats:
+        """``cells`` holds the rows one after another, ``width`` to a row."""
+        numbers = self._read(cells, width)
+        return numbers if width == 1 else numbers.reshape(-1, width)
+
+    def _read(self, cells: list[str], width: int) -> Floats:
+        self.mark = self.mark or _mark_shown(cells)
+        text = "\n".join(cells)
+        plain = "." not in text if self.mark == "," else "," not in text
+        if plain and "_" not in text and (self.mark or "." not in self._doubtful_marks):
+            with suppress(ValueError):
+                pointed = [cell.replace(",", ".") for cell in cells] if self.mark == "," else cells
+                return np.array(list(map(float, pointed)))
+        return np.array([self._read_one(cell, divmod(i, width)) for i, cell in enumerate(cells)])
+
+    def _read_one(self, cell: str, index: tuple[int, int]) -> float:
+        text = cell.translate(_TIDY).strip()
+        if not self.mark and _EITHER.fullmatch(text) and set(text) & set(self._doubtful_marks):
+            rule = (
+                "its mark could be a decimal one or group thousands. Set decimal to "
+                '"point" or "comma".'
+            )
+            raise InvalidRowError(self._field, index, cell, rule)
+        match = _SPELLINGS[self.mark or "."].fullmatch(text)
+        if not match:
+            other = _SPELLINGS["." if self.mark == "," else ","].fullmatch(text)
+            rule = (
+                f'the column\'s decimal mark is "{self.mark}".' if other else "it must be a number."
+            )
+            raise InvalidRowError(
+                self._field, index, cell, rule if text else "every row needs a number."
+            )
+        whole = re.sub(r"[.,' ]", "", match["whole"])
+        number = Decimal(f"{whole}.{match['fraction'] or 0}{match['exponent'] or ''}")
+        return float(number.scaleb(-2) if match["percent"] else number)
+
+
+def _mark_shown(cells: list[str]) -> str | None:
+    for cell in cells:
+        if "." in cell or "," in cell:
+            text = cell.translate(_TIDY).strip()
+            marks = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
+            if len(marks) == 1:
+                return marks[0]
+    return None
+
+
+def is_number(cell: str) -> bool:
+    text = cell.translate(_TIDY).strip()
+    return any(spelling.fullmatch(text) for spelling in _SPELLINGS.values())
