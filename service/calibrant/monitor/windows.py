@@ -1,0 +1,57 @@
+"""Calibration over time, for people to look at. No alarm rests on it."""
+
+import numpy as np
+
+from calibrant import clock, limits
+from calibrant.metrics.binning import Bins
+from calibrant.metrics.figures import Measurement
+from calibrant.numerics.arrays import Floats, Integers, run_starts
+from calibrant.numerics.sample import Sample
+from calibrant.schemas.monitoring import Window, WindowSize
+from calibrant.schemas.options import ReportRecipe
+
+_UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
+_MONDAY = 3 * clock.DAY  # numpy's weeks begin on a Thursday
+_USEFUL_ROWS = 200
+_USEFUL_COUNT = 60
+
+
+def split(
+    times: Integers, probabilities: Floats, labels: Integers, size: WindowSize | None
+) -> tuple[list[Window], bool]:
+    """Windows over rows in time order, and whether there were more than an answer may hold."""
+    starts, ends = _bounds(times, size or _useful_size(times))
+    firsts = run_starts(starts)
+    spans = list(zip(firsts, np.append(firsts[1:], len(times)), strict=True))
+    windows = []
+    for first, end in spans[-limits.WINDOWS :]:
+        rows = slice(first, end)
+        sample = Sample(probabilities[rows], labels[rows], np.ones(end - first), "probability")
+        measurement = Measurement(sample)
+        windows.append(
+            Window(
+                **dict(measurement.summary(ReportRecipe())),
+                start=clock.to_datetime(starts[first]),
+                end=clock.to_datetime(ends[first]),
+                n=end - first,
+                ece_noise_floor=Bins(measurement.outcomes, 10, "uniform").noise_floor(),
+            )
+        )
+    return windows, len(spans) > limits.WINDOWS
+
+
+def _bounds(times: Integers, size: WindowSize) -> tuple[Integers, Integers]:
+    lead = _MONDAY if size == "week" else 0
+    periods = (times + lead).astype("M8[us]").astype(f"M8[{_UNITS[size]}]")
+    start, end = (p.astype("M8[us]").astype(np.int64) - lead for p in (periods, periods + 1))
+    return start, end
+
+
+def _useful_size(times: Integers) -> WindowSize:
+    """The finest size whose windows are few enough to read and full enough to mean something."""
+    sizes: tuple[WindowSize, ...] = ("hour", "day", "week")
+    for size in sizes:
+        count = len(run_starts(_bounds(times, size)[0]))
+        if count <= min(max(len(times) // _USEFUL_ROWS, 8), _USEFUL_COUNT):
+            return size
+    return "month"
