@@ -1,0 +1,1 @@
+"""The HTTP interface. A route decodes, calls one use case, and encodes."""

@@ -1,0 +1,61 @@
+"""An example for every body. Run in the order of /docs, each one works."""
+
+from typing import Any
+
+from calibrant.schemas.base import Options
+from calibrant.schemas.monitoring import MonitorSettings, RefitOptions
+from calibrant.schemas.options import (
+    ActivationOptions,
+    CalibrateOptions,
+    FitOptions,
+    Promotion,
+    ReportOptions,
+    ScoreOptions,
+)
+
+_SCORES = [0.02, 0.05, 0.12, 0.2, 0.31, 0.45, 0.6, 0.72, 0.85, 0.91, 0.95, 0.99]
+_LABELS = [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
+
+_EXPORT = {
+    "format_version": 1,
+    "method": "isotonic",
+    "score_type": "probability",
+    "classes": [0, 1],
+    "n": 1000,
+    "created_at": "2026-01-05T09:30:00Z",
+    "evaluation": None,
+    "warnings": [],
+    "fitted_range": [0.0, 1.0],
+    "data_sha256": "0" * 64,
+    "calibrant_version": "0.1.0",
+    "map": {"kind": "knots", "scores": [0.0, 0.85, 1.0], "probabilities": [0.05, 0.73, 0.9]},
+    "drift_reference": {
+        "ranked_by": "score",
+        "edges": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9],
+        "shares": [0.1] * 10,
+        "rows": 1000,
+        "tilt": [-1, -0.9, -0.6, -0.4, -0.1, 0.1, 0.4, 0.6, 0.9, 1],
+        "sizes": [1000, 470, 100, 100],
+        "residuals": [0, 0, 0, 0],
+        "information": [190, 70, 9, 14],
+    },
+}
+
+JSON_BODIES: dict[type[Options], dict[str, Any]] = {
+    FitOptions: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
+    CalibrateOptions: {"model_id": "churn", "scores": [0.85, 0.2]},
+    ReportOptions: {"model_id": "churn", "scores": [0.1, 0.3, 0.8, 0.9], "labels": [0, 1, 0, 1]},
+    Promotion: {"version": 1, "reason": "Back to the first fit."},
+    ActivationOptions: _EXPORT,
+    # Enough rows for the refit's example, which would otherwise get a 409.
+    ScoreOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
+    MonitorSettings: {"tolerance": 0.1, "retention_days": 365},
+    RefitOptions: {"activate": False},
+}
+
+
+def csv_body(options: type[Options]) -> str:
+    example = JSON_BODIES[options]
+    fields = [field for field in ("scores", "labels") if field in example]
+    rows = zip(*([field[:-1], *example[field][:12]] for field in fields), strict=True)
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)

@@ -1,0 +1,156 @@
+"""One request: its headers, its caller, its body within the limits, and its answer's status."""
+
+import asyncio
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Awaitable
+from typing import Annotated
+
+from fastapi import Depends, Request
+from starlette.types import Message, Receive, Scope, Send
+
+from calibrant import limits
+from calibrant.api.access import Access, Headers, Key
+from calibrant.api.services import Services
+from calibrant.errors import (
+    InvalidInputError,
+    TooLargeError,
+    UnavailableError,
+    UnreadableError,
+    UnsupportedTypeError,
+)
+from calibrant.formats.bodies import Body, Chosen, Form
+from calibrant.registry.callers import Caller
+
+_STALLED_SECONDS = 60
+_BODIES_IN_MEMORY = 4  # of the largest size; smaller ones share the same bytes
+_SMALL_BODY = 1 << 20  # never refused for lack of room, so that uploads cannot block serving
+_SANE_ID = re.compile(rb"[\w.:-]{1,128}")
+
+
+class Worker:
+    """What all of one process's requests share."""
+
+    def __init__(self, services: Services) -> None:
+        self.services, self.access = services, Access(services.settings)
+        self.max_body_bytes = services.settings.max_body_bytes
+        self.room = _BODIES_IN_MEMORY * self.max_body_bytes
+        self.request_ids = (
+            b"%016x" % (n % 2**64) for n in itertools.count(int.from_bytes(os.urandom(8)))
+        )
+
+
+class Exchange:
+    __slots__ = (
+        "_held",
+        "_receive",
+        "_send",
+        "headers",
+        "key",
+        "request_id",
+        "scope",
+        "services",
+        "status",
+        "worker",
+    )
+    key: Key
+
+    def __init__(self, worker: Worker, scope: Scope, receive: Receive, send: Send) -> None:
+        self.worker, self.services, self.scope = worker, worker.services, scope
+        self._receive, self._send = receive, send
+        self.headers: Headers = dict(scope["headers"])
+        given = self.headers.get(b"x-request-id")
+        self.request_id = given if given and _SANE_ID.fullmatch(given) else next(worker.request_ids)
+        self.status = self._held = 0
+
+    def send(self, message: Message) -> Awaitable[None]:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message["headers"], (b"x-request-id", self.request_id)]
+        return self._send(message)
+
+    async def body(self, limit: int | None = None) -> Body:
+        """The body, refused as soon as it is known to be over ``limit``."""
+        limit = min(limit or self.worker.max_body_bytes, self.worker.max_body_bytes)
+        headers = self.headers
+        if int(headers.get(b"content-length", 0)) > limit:
+            raise _too_large(limit)
+        if headers.get(b"content-encoding", b"identity") != b"identity":
+            raise UnsupportedTypeError(
+                "Content-Encoding is not read. To compress, send a compressed .npz."
+            )
+        message = await self._receive()
+        content = message.get("body", b"")
+        if message.get("more_body", "body" not in message) or len(content) > limit:
+            content = await self._rest(message, limit)
+        media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        return Body(
+            content,
+            media_type.decode("latin-1"),
+            self.scope["query_string"],
+            self.worker.max_body_bytes,
+        )
+
+    async def options(self, kind: type[Chosen]) -> Chosen:
+        """The options of a call that carries no rows."""
+        return Form(kind).read(await self.body(limits.OPTIONS_BYTES))[0]
+
+    async def caller(self, body: Body | None = None) -> Caller:
+        """The caller of a write. Given the ``body``, an Idempotency-Key is honored."""
+        actor, key = self.key.fingerprint, self.headers.get(b"idempotency-key")
+        if body is None or key is None:
+            return Caller(actor)
+        if not 0 < len(key) <= limits.NAME_LENGTH:
+            raise InvalidInputError(
+                f"Idempotency-Key must hold 1 to {limits.NAME_LENGTH} characters."
+            )
+        request = hashlib.sha256(repr((self.scope["path"], body.query, body.media_type)).encode())
+        await asyncio.to_thread(request.update, body.content)
+        return Caller(
+            actor, hashlib.sha256(repr((actor, key)).encode()).hexdigest(), request.hexdigest()
+        )
+
+    def release(self) -> None:
+        self.worker.room += self._held
+
+    async def _rest(self, message: Message, limit: int) -> bytes:
+        parts, size = [], 0
+        while message["type"] == "http.request":
+            parts.append(message.get("body", b""))
+            size += len(parts[-1])
+            if size > limit:
+                raise _too_large(limit)
+            if size > _SMALL_BODY:
+                self.worker.room -= size - self._held
+                self._held = size
+                if self.worker.room < 0:
+                    raise UnavailableError(
+                        "Too many large bodies are in flight. Try again shortly.", "overloaded"
+                    )
+            if not message.get("more_body"):
+                # Copying a large body takes milliseconds. On a thread, others are served meanwhile.
+                return (
+                    await asyncio.to_thread(b"".join, parts)
+                    if size > 8 * _SMALL_BODY
+                    else b"".join(parts)
+                )
+            try:
+                async with asyncio.timeout(_STALLED_SECONDS):
+                    message = await self._receive()
+            except TimeoutError:
+                break
+        raise UnreadableError("The body stopped before its end.")
+
+
+def _too_large(limit: int) -> TooLargeError:
+    return TooLargeError(f"The body is over the limit of {limit:,} bytes.")
+
+
+async def _current(request: Request) -> Exchange:
+    exchange: Exchange = request.scope["exchange"]
+    return exchange
+
+
+Current = Annotated[Exchange, Depends(_current)]

@@ -1,0 +1,137 @@
+"""Describing bodies that FastAPI never sees, from the same forms that read them."""
+
+from typing import Any
+
+from calibrant import limits
+from calibrant.api import examples, problems
+from calibrant.formats import forms
+from calibrant.formats.bodies import CSV, JSON, Form
+from calibrant.schemas.base import Options
+from calibrant.schemas.models import Problem
+from calibrant.schemas.options import TableOptions
+from calibrant.selection.choice import METHOD_NAMES
+
+Schema = dict[str, Any]
+_MEANINGS = {
+    400: "The body cannot be read.",
+    401: "The key is missing or unknown.",
+    403: "The key, host or origin is not allowed.",
+    404: "There is no such model or version.",
+    409: "The request contradicts what is stored.",
+    413: "The request is over a limit.",
+    415: "The content type is not read here.",
+    422: "A value breaks a rule.",
+    503: "The service is overloaded, or its database is away. See `Retry-After`.",
+}
+
+
+def _list_of(items: Schema, description: str = "") -> Schema:
+    return {"type": "array", "items": items} | ({"description": description} if description else {})
+
+
+_NUMBERS = _list_of({"type": "number"})
+_NAME = {
+    "anyOf": [
+        {"type": "string", "minLength": 1, "maxLength": limits.NAME_LENGTH},
+        {"type": "integer"},
+    ]
+}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_FIELDS: dict[str, Schema] = {
+    "scores": {
+        "anyOf": [_NUMBERS, _list_of(_NUMBERS)],
+        "description": "The positive class's score, or one row of scores, for each prediction.",
+    },
+    "labels": _list_of(
+        {"type": ["number", "boolean", "string", "null"]},
+        "0/1, false/true, -1/1, 0..K-1, or members of `classes`. Null only beside an ID "
+        "and a score.",
+    ),
+    "weights": _list_of({"type": "number", "minimum": 0}, "Only their ratios matter."),
+    "ids": _list_of(_NAME, "Joins a prediction to its label, and makes repeats count once."),
+    "segments": _list_of(_NAME, "The group of each row."),
+    "timestamps": _list_of({"type": "string"}, "When each prediction was made, in ISO 8601."),
+}
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A retry with the same key gets the first answer.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": limits.NAME_LENGTH},
+}
+
+
+def documented(
+    takes: Form[Any] | type[Options] | None, *statuses: int, once: bool = False
+) -> Schema:
+    """Arguments for a route's decorator. ``takes`` is its body's form, or its query's options."""
+    problem = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    usual = (401, 403) if takes is None else (400, 401, 403, 413, 415, 422, 503)
+    responses: dict[int, Schema] = {
+        status: {"description": _MEANINGS[status], "content": problem}
+        for status in sorted({*usual, *statuses})
+    }
+    extra: Schema = {"parameters": [_IDEMPOTENCY_KEY] if once else []}
+    if isinstance(takes, Form):
+        extra["requestBody"] = _body(takes)
+        if takes.fields or takes is forms.IMPORT:
+            extra["parameters"] += _query(takes.options)
+        if CSV in takes.media_types:
+            unused = {f"{field[:-1]}_column" for field in _FIELDS.keys() - set(takes.fields)}
+            extra["parameters"] += [p for p in _query(TableOptions) if p["name"] not in unused]
+        if takes is forms.CALIBRATE:
+            responses[200] = {"content": {"application/x-npy": _BINARY}}
+    elif takes is not None:
+        extra["parameters"] += _query(takes)
+    return {"openapi_extra": extra, "responses": responses}
+
+
+def _schema(options: type[Options]) -> Schema:
+    schema = options.model_json_schema()
+    if method := schema["properties"].get("method"):
+        method.get("anyOf", [method])[0]["enum"] = list(METHOD_NAMES)
+    return schema
+
+
+def _query(options: type[Options]) -> list[Schema]:
+    parameters = []
+    for name, field in _schema(options)["properties"].items():
+        choices = [choice for choice in field.get("anyOf", [field]) if choice.get("type") != "null"]
+        schema = choices[0] if len(choices) == 1 else {"anyOf": choices}
+        # Without a default, which /docs would send beside a body that says otherwise.
+        schema = {
+            key: value for key, value in schema.items() if key not in ("default", "description")
+        }
+        parameters.append(
+            {"name": name, "in": "query", "description": field["description"], "schema": schema}
+        )
+    return parameters
+
+
+def _body(form: Form[Any]) -> Schema:
+    schema = _schema(form.options)
+    if form is forms.IMPORT:
+        schema = {"$ref": "#/components/schemas/Export"}
+    elif form.fields:  # their options may stand in the query instead
+        rows = {
+            field: _FIELDS[field]
+            if field in form.required
+            else {"anyOf": [_FIELDS[field], {"type": "null"}]}
+            for field in form.fields
+        }
+        schema |= {"properties": rows | schema["properties"], "required": list(form.required)}
+    content: Schema = dict.fromkeys(form.media_types, _BINARY)
+    content[JSON] = {"schema": schema, "example": examples.JSON_BODIES[form.options]}
+    if CSV in content:
+        content[CSV] = {"schema": {"type": "string"}, "example": examples.csv_body(form.options)}
+    return {
+        "required": bool(form.fields or form is forms.IMPORT or schema.get("required")),
+        "content": content,
+    }
+
+
+def complete(document: Schema) -> Schema:
+    """Add what belongs to no one route."""
+    document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"key": []}, {}]  # a server without keys asks for none
+    return document

@@ -1,0 +1,111 @@
+"""The sentences and table cells that the command line and the dashboard share."""
+
+from calibrant.errors import listed, quote
+from calibrant.schemas.models import Candidate
+from calibrant.schemas.monitoring import CalibrationState, ScoreState
+from calibrant.schemas.reports import Evaluation, Figures, ReliabilityBin, Report, Summary
+
+_ROWS = {
+    "status": "Status",
+    "ece": "ECE",
+    "noise": "ECE from noise alone",
+    "smooth_ece": "Smooth ECE",
+    "classwise_ece": "Classwise ECE",
+    "brier": "Brier score",
+    "log_loss": "Log loss",
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "slope": "Slope",
+    "intercept": "Intercept",
+    "mean_predicted": "Mean predicted",
+    "observed_rate": "Observed rate",
+}
+_NONE = "–"
+_VERDICTS = {
+    "helps": "It helps. ",
+    "no_clear_gain": "No clear gain. ",
+    "hurts": "It hurts. ",
+    None: "",
+}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return _NONE
+    return f"{value:.4f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1e}"
+
+
+def figure_rows(*sides: Summary) -> list[list[str]]:
+    """A row for each figure that either side has."""
+    rows = [[title, *(_cell(side, name) for side in sides)] for name, title in _ROWS.items()]
+    return [row for row in rows if set(row[1:]) != {_NONE}]
+
+
+def _cell(side: Summary, name: str) -> str:
+    if name == "noise":
+        floor = side.ece_noise_floor if isinstance(side, Figures) else None
+        return f"up to {number(floor.p95)}" if floor else _NONE
+    value = getattr(side, name, None)
+    return value if isinstance(value, str) else number(value)
+
+
+def bin_row(row: ReliabilityBin) -> list[str]:
+    interval = " to ".join(map(number, row.observed_interval or ())) or _NONE
+    span = f"{row.lower:.3g} to {row.upper:.3g}"
+    return [span, f"{row.count:,}", number(row.predicted), number(row.observed), interval]
+
+
+def segment_rows(report: Report) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows, for what would be served."""
+    names = ("ece", "noise", "brier", "auc", "status")
+    rows = [
+        [name, f"{segment.n:,}", *(_cell(segment.calibrated or segment.raw, n) for n in names)]
+        for name, segment in (report.segments or {}).items()
+    ]
+    heading = "Calibrated" if report.calibrated else "Segment"
+    return [heading, "Rows", "ECE", "Noise", "Brier", "AUC", "Status"], rows
+
+
+def blend(candidates: list[Candidate]) -> str:
+    return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
+
+
+def conclusion(result: Report | Evaluation) -> str:
+    if result.advice:
+        return _VERDICTS[result.verdict] + result.advice
+    if result.raw.ece is None:
+        return "Raw scores are not probabilities: fit a calibrator to turn them into some."
+    if not isinstance(result.raw, Figures):
+        return "A summary cannot tell a gap from noise: the full detail does."
+    if result.raw.status == "miscalibrated":
+        return "These scores are miscalibrated, beyond chance: fit a calibrator."
+    return (
+        "These scores are consistent with being calibrated: no gap that matters stands "
+        "out from chance."
+    )
+
+
+def calibration(state: CalibrationState) -> str:
+    if state.status == "no_data":
+        return "No mature, labeled row has arrived since this version was activated."
+    if state.status == "stale":
+        return "Labels have stopped arriving, so drift would go unseen."
+    if state.status == "ok":
+        return (
+            f"No drift in {state.rows:,} labeled rows. The evidence is {state.evidence:.2f}; "
+            "the alarm is at 1."
+        )
+    subject = "" if state.class_ is None else f" class {quote(state.class_)}"
+    where = "" if state.region == "all" else f" at the {state.region} of the scores"
+    verb = f"is {state.direction}" if "confident" in str(state.direction) else state.direction
+    return (
+        f"Since about {state.changed_at:%Y-%m-%d %H:%M} UTC the calibrator {verb}{subject}{where}. "
+        "Refit it, or roll back the change upstream."
+    )
+
+
+def scores(state: ScoreState) -> str:
+    if state.psi is None:
+        return "No score has arrived since this version was activated."
+    how = "differently from" if state.status == "shifted" else "like"
+    return f"The latest {state.n:,} scores are spread {how} the fit's (PSI {state.psi:.2f})."

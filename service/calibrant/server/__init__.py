@@ -1,0 +1,1 @@
+"""The application and its process: the API and the dashboard, behind one gate."""

@@ -1,0 +1,50 @@
+"""Starting the workers."""
+
+import os
+import tempfile
+from contextlib import ExitStack, closing
+
+import uvicorn
+
+from calibrant.api.access import is_loopback
+from calibrant.errors import InvalidInputError, UnavailableError
+from calibrant.server import logs
+from calibrant.settings import Settings
+from calibrant.store import Database
+
+
+def serve(host: str, port: int, workers: int) -> None:
+    settings = Settings.from_environment()
+    if not (settings.has_keys or settings.allow_open_access or is_loopback(host)):
+        raise InvalidInputError(
+            f"Without keys the server listens on loopback only, not on {host}. Set "
+            "CALIBRANT_ADMIN_KEYS, or CALIBRANT_ALLOW_OPEN_ACCESS=true to let anyone in."
+        )
+    # Each worker checks too, but here a wrong database is one clear line and no restart loop.
+    with closing(Database(settings.database_url.get_secret_value())) as database:
+        try:
+            database.migrate()
+        except UnavailableError as error:
+            cause = " ".join(str(error.__cause__).split())
+            raise UnavailableError(f"The database cannot be opened: {cause}") from None
+
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # workers are the parallelism
+    os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
+    with ExitStack() as stack:
+        if workers > 1:
+            counters = stack.enter_context(tempfile.TemporaryDirectory(prefix="calibrant-metrics-"))
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
+        uvicorn.run(
+            "calibrant.server.app:create_app",
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            ws="none",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,  # longer than a load balancer's, which must be the one to close
+            timeout_worker_healthcheck=30,
+            log_config=logs.configuration(settings.log_level),
+        )

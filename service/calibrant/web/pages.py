@@ -1,0 +1,208 @@
+"""The dashboard's routes."""
+
+import asyncio
+import io
+from collections import defaultdict
+from contextlib import suppress
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, FastAPI, Response
+from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+
+from calibrant import limits
+from calibrant.api import access, uses
+from calibrant.api.exchange import Current, Exchange
+from calibrant.api.routes.models import ModelId
+from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError
+from calibrant.formats import forms
+from calibrant.formats.query import read_query
+from calibrant.formats.tables.columns import select
+from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.schemas.base import Name, Options, VersionNumber
+from calibrant.schemas.monitoring import DriftOptions, Health, WindowSize
+from calibrant.schemas.options import PageOptions, Promotion, TableOptions
+from calibrant.selection.choice import METHOD_NAMES
+from calibrant.web.rendering import PLOTLY, STATIC, render
+
+_HEADERS = {
+    # Plotly styles its figures inline. No script runs unless it comes from this server.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_PREVIEW_BYTES = 1 << 20
+_LISTED = PageOptions(limit=20)
+
+router = APIRouter(include_in_schema=False)
+
+
+class ModelView(Options):
+    version: VersionNumber | None = None
+    window: WindowSize | None = None
+    cursor: Name | None = None
+
+
+def install(app: FastAPI) -> None:
+    app.include_router(router)
+    app.mount("/static", StaticFiles(directory=STATIC))
+
+
+def error_page(exchange: Exchange, error: CalibrantError) -> Response:
+    if isinstance(error, UnauthorizedError):
+        return RedirectResponse("/sign-in", 303)
+    response = _page(exchange, "error.html", error=error)
+    response.status_code = error.status
+    response.headers.update({"Retry-After": "1"} if error.status == 503 else {})
+    return response
+
+
+@router.get("/")
+async def index(exchange: Current) -> Response:
+    services = exchange.services
+    page = await services.call(services.catalog.models, await exchange.options(PageOptions))
+    found = await services.call(
+        services.monitors.healths, [model.model_id for model in page.models]
+    )
+    healths = defaultdict(Health, {model_id: health for model_id, _, health in found})
+    return _page(exchange, "index.html", page=page, healths=healths)
+
+
+@router.get("/ui/models/{model_id}")
+async def model_page(model_id: ModelId, exchange: Current) -> Response:
+    services, view = exchange.services, await exchange.options(ModelView)
+
+    def build() -> Response:
+        catalog, monitors = services.catalog, services.monitors
+        model = catalog.model(model_id)
+        number = view.version or model.active_version or model.latest_version
+        return _page(
+            exchange,
+            "model.html",
+            model=model,
+            view=view,
+            shown=catalog.version(model_id, number),
+            export=services.cache.fetch(model_id, number).export,
+            versions=catalog.versions(model_id, _LISTED.model_copy(update={"cursor": view.cursor})),
+            drift=monitors.drift(model_id, DriftOptions(window=view.window)),
+            alerts=monitors.alerts(model_id, _LISTED),
+            history=catalog.history(model_id, _LISTED),
+        )
+
+    return await services.call(build)
+
+
+@router.post("/ui/models/{model_id}/activate")
+async def activate(model_id: ModelId, exchange: Current) -> Response:
+    services, form = exchange.services, await exchange.body(limits.OPTIONS_BYTES)
+    promotion = Promotion.read(
+        {"reason": "From the dashboard."} | read_query(form.content, Promotion)
+    )
+    await services.call(services.registry.activate, model_id, promotion, await exchange.caller())
+    return RedirectResponse(f"/ui/models/{model_id}", 303)
+
+
+@router.get("/ui/upload")
+async def upload(exchange: Current) -> Response:
+    page = await exchange.services.call(
+        exchange.services.catalog.models, PageOptions(limit=limits.PAGE)
+    )
+    return _page(exchange, "upload.html", models=page.models, methods=METHOD_NAMES)
+
+
+@router.post("/ui/columns")
+async def columns(exchange: Current) -> Response:
+    """The first rows of a file, with a choice of role above each column."""
+    try:
+        body = await exchange.body(_PREVIEW_BYTES)
+        options = TableOptions.read(read_query(body.query, TableOptions))
+        return HTMLResponse(
+            await asyncio.to_thread(_preview, body.content, options), headers=_HEADERS
+        )
+    except InvalidInputError as error:
+        return _refusal(exchange, error)
+
+
+@router.post("/ui/report")
+async def report(exchange: Current) -> Response:
+    try:
+        return _page(exchange, "report.html", report=await uses.report(exchange))
+    except CalibrantError as error:
+        return _refusal(exchange, error)
+
+
+@router.post("/ui/models/{model_id}/fit")
+async def fit(model_id: ModelId, exchange: Current) -> Response:
+    try:
+        version = await uses.fit(exchange, model_id)
+    except CalibrantError as error:
+        return _refusal(exchange, error)
+    return Response(
+        status_code=201, headers={"Location": f"/ui/models/{model_id}?version={version.version}"}
+    )
+
+
+@router.get("/sign-in")
+async def sign_in_page(exchange: Current, failed: bool = False) -> Response:
+    if not exchange.services.settings.has_keys:
+        return RedirectResponse("/", 303)
+    return _page(exchange, "sign_in.html", failed=failed)
+
+
+@router.post("/sign-in")
+async def sign_in(exchange: Current) -> Response:
+    form = dict(parse_qsl((await exchange.body(limits.OPTIONS_BYTES)).content.decode("latin-1")))
+    key = exchange.worker.access.identify(form.get("key", "").strip().encode())
+    if key is None:
+        return RedirectResponse("/sign-in?failed=true", 303)
+    response = RedirectResponse("/", 303)
+    response.set_cookie(
+        access.COOKIE,
+        access.new_session(key),
+        max_age=access.SESSION_SECONDS,
+        httponly=True,
+        samesite="lax",
+        secure=exchange.headers.get(b"origin", b"").startswith(
+            b"https:"
+        ),  # true behind a proxy too
+    )
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out() -> Response:
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(access.COOKIE)
+    return response
+
+
+@router.get("/static/plotly.min.js")
+async def plotly() -> Response:
+    return FileResponse(PLOTLY, headers={"Cache-Control": "max-age=86400"})
+
+
+def _page(exchange: Exchange, template: str, **values: object) -> Response:
+    return HTMLResponse(
+        render(template, key=getattr(exchange, "key", None), **values), headers=_HEADERS
+    )
+
+
+def _refusal(exchange: Exchange, error: CalibrantError) -> Response:
+    """A message for the form to show. For the form, that is an answer like any other."""
+    return _page(exchange, "refusal.html", error=error)
+
+
+def _preview(content: bytes, options: TableOptions) -> str:
+    table = DelimitedTable(io.BytesIO(content), options)
+    table.find_layout(forms.REPORT.fields)
+    limits.require(len(table.header), 2 * limits.CLASSES, "columns")
+    roles: dict[int, str] = {}
+    for field in forms.REPORT.fields:
+        with suppress(InvalidInputError):  # no default column, so the user chooses
+            roles |= dict.fromkeys(
+                select(table.header, TableOptions(), [field], ())[field], field[:-1]
+            )
+    scores = [index for index, role in roles.items() if role == "score"]
+    order = {index: rank for rank, index in enumerate(scores)}
+    return render("columns.html", header=table.header, rows=table.head(4), roles=roles, order=order)

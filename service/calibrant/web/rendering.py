@@ -1,0 +1,42 @@
+"""Templates. Everything that they print is escaped."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from calibrant import __version__
+from calibrant.charts import figures, wording
+from calibrant.errors import listed
+from calibrant.schemas.reports import Report
+
+STATIC = Path(__file__).with_name("static")
+PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+_templates = Environment(
+    loader=PackageLoader("calibrant.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(wording=wording, figures=figures, release=__version__)
+_templates.filters.update(
+    number=wording.number,
+    count="{:,}".format,
+    moment="{:%Y-%m-%d %H:%M}".format,
+    listed=lambda items, most: listed(map(str, items), most),
+)
+
+
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(template).render(values)
+
+
+def standalone_report(report: Report, title: str) -> str:
+    """One page that holds its own styles and scripts."""
+    style, *scripts = (
+        path.read_text(encoding="utf-8")
+        for path in (STATIC / "style.css", PLOTLY, STATIC / "charts.js")
+    )
+    return render("standalone.html", report=report, title=title, style=style, scripts=scripts)
