@@ -1,0 +1,140 @@
+"""Results, as a person wants to read them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from calibrant.charts import wording
+from calibrant.cli.flags import printable
+from calibrant.errors import listed
+from calibrant.schemas.base import Notice, Result
+from calibrant.schemas.models import Model, ModelPage, Version
+from calibrant.schemas.monitoring import Drift, Ingested
+from calibrant.schemas.reports import Report
+
+Shown = TypeVar("Shown", bound=Result)
+_WINDOWS = 14
+_console = Console(highlight=False, markup=False, emoji=False)
+
+
+def show(result: Shown, for_people: Callable[[Shown], None], as_json: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        for_people(result)
+
+
+def version(fitted: Version) -> None:
+    state = "active" if fitted.active else "not active"
+    _say(
+        f"{fitted.model_id} version {fitted.version}: {fitted.method} on {fitted.n:,} "
+        f"rows, {state}",
+        "bold",
+    )
+    if fitted.candidates:
+        _say(f"Blend: {wording.blend(fitted.candidates)}")
+    if evaluation := fitted.evaluation:
+        _table(
+            ["Held out", "Raw", "Calibrated"],
+            wording.figure_rows(evaluation.raw, evaluation.calibrated),
+        )
+        _say(wording.conclusion(evaluation), "bold")
+    _warn(fitted.warnings)
+
+
+def report(result: Report) -> None:
+    subject = f", against {result.model_id} version {result.version}" if result.model_id else ""
+    _say(f"{result.n:,} rows{subject}", "bold")
+    sides = [side for side in (result.raw, result.calibrated) if side]
+    _table(["", "Raw", "Calibrated"][: len(sides) + 1], wording.figure_rows(*sides))
+    if reliability := sides[-1].reliability:
+        heading = "Calibrated bin" if result.calibrated else "Bin"
+        _table(
+            [heading, "Rows", "Predicted", "Observed", "95% interval"],
+            map(wording.bin_row, reliability),
+        )
+    if result.segments:
+        _table(*wording.segment_rows(result))
+    _say(wording.conclusion(result), "bold")
+    _warn(result.warnings)
+
+
+def ingested(counts: Ingested) -> None:
+    _say(", ".join(f"{count:,} {name}" for name, count in counts) + ".")
+
+
+def models(page: ModelPage) -> None:
+    if not page.models:
+        _say("No models yet. `calibrant fit MODEL FILE` makes one, and `calibrant demo` three.")
+        return
+    rows = (
+        [
+            m.model_id,
+            m.score_type,
+            listed(map(str, m.classes), 3),
+            m.active_version or "none",
+            m.latest_version,
+        ]
+        for m in page.models
+    )
+    _table(["Model", "Scores", "Classes", "Active", "Latest"], rows)
+
+
+def demo(page: ModelPage) -> None:
+    models(page)
+    _say("Open the service's address in a browser, or try `calibrant drift demo-drifting`.")
+
+
+def activated(model: Model) -> None:
+    _say(f"{model.model_id} now serves version {model.active_version}.")
+
+
+def drift(result: Drift) -> None:
+    _say(
+        f"{result.model_id}: {result.labeled:,} labeled predictions, {result.pending:,} pending",
+        "bold",
+    )
+    _say(f"Calibration: {result.calibration.status}. {wording.calibration(result.calibration)}")
+    _say(f"Scores: {result.scores.status}. {wording.scores(result.scores)}")
+    rows = [
+        [
+            f"{window.start:%Y-%m-%d %H:%M}",
+            f"{window.n:,}",
+            *map(
+                wording.number,
+                (
+                    window.mean_predicted,
+                    window.observed_rate,
+                    window.ece,
+                    window.ece_noise_floor.p95,
+                ),
+            ),
+        ]
+        for window in result.windows[-_WINDOWS:]
+    ]
+    if rows:
+        _table(["From (UTC)", "Rows", "Predicted", "Observed", "ECE", "Noise up to"], rows)
+    if len(result.windows) > _WINDOWS:
+        _say(f"These are the last {_WINDOWS} of {len(result.windows):,} windows; --json has all.")
+
+
+def _say(text: str, style: str = "") -> None:
+    _console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def _warn(warnings: list[Notice]) -> None:
+    for warning in warnings:
+        _say(f"Warning ({warning.code}): {warning.detail}", "yellow")
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    _console.print(table)

@@ -1,0 +1,76 @@
+"""Arguments and flags that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
+File = Annotated[
+    Path, Argument(metavar="FILE", help="CSV (also .gz), JSON, JSON Lines, .npz or Parquet.")
+]
+Json = Annotated[bool, Option("--json", help="Print the route's answer.")]
+Version = Annotated[int | None, Option(help="A version other than the active one.")]
+ScoreType = Annotated[
+    Literal["probability", "logit", "raw"] | None, Option(help="What the scores are.")
+]
+Classes = Annotated[
+    list[str] | None, Option(help="Class names in column order: a,b,c, or repeat it.")
+]
+BaseRate = Annotated[list[str] | None, Option(help="Production's positive share, or class shares.")]
+
+
+def _flag(kind: Any, text: str, panel: str = "Reading the file", *names: str) -> Any:
+    return Annotated[kind | None, Option(*names, help=text, rich_help_panel=panel)]
+
+
+COLUMNS = {
+    "score_column": _flag(
+        list[str], "Its name, or position from 1. Repeat it for one column a class."
+    ),
+    "label_column": _flag(list[str], "Its name or position. Repeat it for one-hot labels."),
+    "weight_column": _flag(str, "Its name or position; '' for none."),
+    "id_column": _flag(str, "Its name or position; '' for none."),
+    "segment_column": _flag(str, "Its name or position; '' for none."),
+    "timestamp_column": _flag(str, "Its name or position; '' for none."),
+}
+SPELLING = {
+    "header": _flag(
+        bool, "Whether there is a header, if in doubt.", "Reading the file", "--header/--no-header"
+    ),
+    "decimal": _flag(Literal["point", "comma"], "The decimal mark, if in doubt."),
+    "date_order": _flag(Literal["dmy", "mdy"], "Day or month first, if in doubt."),
+    "encoding": _flag(str, "The text encoding, if not Unicode or Western European."),
+}
+SERVICE = {
+    "url": _flag(
+        str, "The service. By default CALIBRANT_URL, or http://127.0.0.1:8000.", "Service"
+    ),
+    "api_key": _flag(str, "Prefer CALIBRANT_API_KEY: other users can see a flag.", "Service"),
+}
+
+
+def with_flags(*columns: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command's ``**flags`` the service's flags and, if it reads ``columns``, a file's."""
+    flags = {f"{column}_column": COLUMNS[f"{column}_column"] for column in columns}
+    flags |= (SPELLING if columns else {}) | SERVICE
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        signature = inspect.signature(command)
+        *own, _ = signature.parameters.values()
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in flags.items()
+        ]
+        vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
+        command.__annotations__ |= flags
+        return command
+
+    return extend
+
+
+def printable(text: object) -> str:
+    """Users' text without the control characters that would steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in str(text))

@@ -1,0 +1,52 @@
+"""`fit` and `report`. The file is checked here first, where a bad row can be named by its line."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from calibrant.batch import Batch, Space, read_batch
+from calibrant.cli.sources import Flags, columns_of, connect, options_of, table_of, working
+from calibrant.errors import InvalidInputError, NotFoundError
+from calibrant.formats.forms import FIT, REPORT
+from calibrant.library.reporting import report_batch
+from calibrant.schemas.models import Version
+from calibrant.schemas.options import FitOptions, ReportOptions
+from calibrant.schemas.reports import Report
+
+
+def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
+    with connect(flags) as client, table_of(file, flags) as table, working("Fitting"):
+        options, known = options_of(FitOptions, given, table), None
+        payload = table.read_all(FIT.fields, FIT.required)
+        with suppress(NotFoundError):
+            known = Space.of_model(client.model(model_id))
+        batch = _require_rows(payload.validate(read_batch, Space.for_fit(options, known)))
+        return client.fit(model_id, **columns_of(batch), **options.model_dump(exclude_unset=True))
+
+
+def report(file: Path, given: Flags, flags: Flags) -> Report:
+    with table_of(file, flags) as table, working("Measuring"):
+        options = options_of(ReportOptions, given, table)
+        payload = table.read_all(REPORT.fields, REPORT.required)
+        if options.model_id is None:
+            batch = _require_rows(payload.validate(read_batch, Space.resolve(options, None)))
+            return report_batch(batch, options, None)
+        with connect(flags) as client:
+            space = Space.resolve(options, Space.of_model(client.model(options.model_id)))
+            batch = _require_rows(payload.validate(read_batch, space))
+            return client.report(**columns_of(batch), **options.model_dump(exclude_unset=True))
+
+
+def status(result: Report) -> str:
+    """The status of what would be served. A gate without one must not pass in silence."""
+    found: str | None = getattr(result.calibrated or result.raw, "status", None)
+    if found is None:
+        raise InvalidInputError(
+            "--fail-on needs a status: use detail full and, for raw scores, a model."
+        )
+    return found
+
+
+def _require_rows(batch: Batch) -> Batch:
+    if not batch.n:
+        raise InvalidInputError("The file has a header, but no rows.", "empty_file")
+    return batch

@@ -1,0 +1,78 @@
+"""What the commands that read a file share."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+
+from calibrant.batch import NO_LABEL, Batch
+from calibrant.client import Client
+from calibrant.formats.bodies import Chosen
+from calibrant.formats.files import open_table
+from calibrant.formats.query import read_option
+from calibrant.formats.tables.base import Chunk, Table
+from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
+
+Flags = dict[str, Any]
+_EVERY_OPTION = FitOptions.model_fields.keys() | ReportOptions.model_fields.keys()
+
+
+def connect(flags: Flags) -> Client:
+    return Client(flags["url"], flags["api_key"])
+
+
+def table_of(file: Path, flags: Flags) -> AbstractContextManager[Table]:
+    chosen = {name: value for name, value in flags.items() if name in TableOptions.model_fields}
+    return open_table(file, TableOptions.read(chosen))
+
+
+def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:
+    """The flags that were given, over the options that the file carries for this command."""
+    for_others = (_EVERY_OPTION - kind.model_fields.keys()) | {"model_id", "version"}
+    embedded = {name: value for name, value in table.embedded.items() if name not in for_others}
+    given = {
+        name: read_option(name, value, {"array"}) if isinstance(value, list) else value
+        for name, value in flags.items()
+        if value is not None
+    }
+    return kind.read(embedded | given)
+
+
+def columns_of(batch: Batch) -> dict[str, Any]:
+    """A checked batch, as the client's arguments."""
+    labels: Any = None
+    if len(batch.labels):
+        classes = [*batch.space.classes, None]  # NO_LABEL is -1, which picks the last
+        plain = batch.labels.min() != NO_LABEL and len(set(map(type, classes))) == 2
+        labels = np.array(classes[:-1] if plain else classes, None if plain else object)[
+            batch.labels
+        ]
+    columns = {
+        "scores": batch.scores if len(batch.scores) else None,
+        "labels": labels,
+        "weights": batch.weights,
+        "ids": batch.ids,
+        "segments": batch.segments,
+        "timestamps": None if batch.timestamps is None else batch.timestamps.astype("M8[us]"),
+    }
+    return {field: values for field, values in columns.items() if values is not None}
+
+
+def working(doing: str) -> Live:
+    """A spinner on standard error, where that is a terminal. Standard output is left alone."""
+    spinner, console = Spinner("dots", doing), Console(stderr=True)
+    return Live(spinner, console=console, transient=True, redirect_stdout=False)
+
+
+def counted(chunks: Iterator[Chunk], doing: str) -> Iterator[Chunk]:
+    rows = 0
+    with working(doing) as live:
+        for chunk in chunks:
+            yield chunk
+            rows += len(chunk.records)
+            live.update(Spinner("dots", f"{doing}: {rows:,} rows"))

@@ -1,0 +1,79 @@
+"""`calibrate` and `observe`: a chunk at a time, so that a file of any size fits in memory."""
+
+import hashlib
+from collections import Counter, deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from calibrant.batch import Batch, Space, read_batch, read_observations
+from calibrant.cli import writing
+from calibrant.cli.sources import Flags, columns_of, connect, counted, options_of, table_of
+from calibrant.errors import ConflictError
+from calibrant.formats.forms import CALIBRATE, OBSERVE
+from calibrant.formats.tables.base import Record
+from calibrant.numerics.arrays import Floats
+from calibrant.schemas.monitoring import Ingested
+from calibrant.schemas.options import CalibrateOptions, ScoreOptions
+
+
+def calibrate(
+    file: Path, output: Path | None, given: Flags, flags: Flags, *, record: bool, as_json: bool
+) -> None:
+    # An `id` column alone stores nothing: trying a model on a file must not feed its monitor.
+    record = record or bool(flags["id_column"])
+    fields, required = (
+        (CALIBRATE.fields, ("scores", "ids")) if record else (("scores",), ("scores",))
+    )
+    with connect(flags) as client, table_of(file, flags) as table:
+        options = options_of(CalibrateOptions, given, table)
+        model = client.model(options.model_id)
+        # Pinned, so that a promotion halfway through cannot mix two versions in one file.
+        number = options.version or model.active_version
+        if number is None:
+            raise ConflictError(
+                f'Model "{model.model_id}" has no active version. Name one with --version.'
+            )
+        version = client.version(model.model_id, number)
+        space = Space.resolve(
+            options, Space.of(version.score_type, version.classes, version.score_range)
+        )
+        if record:
+            checked = counted(table.chunks(fields, required), "Checking")
+            deque((chunk.payload.validate(read_batch, space) for chunk in checked), maxlen=0)
+        chunks = table.chunks(fields, required)
+
+        def answers() -> Iterator[tuple[list[Record], Floats]]:
+            for chunk in counted(chunks, "Calibrating"):
+                batch = chunk.payload.validate(read_batch, space)
+                probabilities = client.calibrate(
+                    model.model_id, **columns_of(batch), version=number
+                )
+                yield chunk.records, batch.shaped(probabilities)
+
+        with writing.destination(output) as stream:
+            if as_json:
+                writing.write_answer(stream, version, answers())
+            else:
+                writing.write_table(stream, table, version, answers())
+
+
+def observe(model_id: str, file: Path, flags: Flags) -> Ingested:
+    with connect(flags) as client, table_of(file, flags) as table:
+        known = Space.of_model(client.model(model_id))
+        space = Space.resolve(options_of(ScoreOptions, {}, table), known)
+
+        def batches(doing: str) -> Iterator[Batch]:
+            for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
+                yield chunk.payload.validate(read_observations, space)
+
+        deque(batches("Checking"), maxlen=0)  # a bad line anywhere stores nothing
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+        totals: Counter[str] = Counter()
+        sent = 0
+        for batch in batches("Sending"):
+            # Rows without IDs are named after the file's contents, so a second run repeats them.
+            batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in range(sent, sent + batch.n)]
+            totals.update(dict(client.observe(model_id, **columns_of(batch))))
+            sent += batch.n
+    return Ingested(**totals)

@@ -1,0 +1,192 @@
+"""The Python client, blocking and async. They run the same calls, and differ in how they wait."""
+
+import asyncio
+import inspect
+import os
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast, get_args
+
+import httpx2
+
+from calibrant.client import calls
+from calibrant.client.exchange import Flow, Outcome, Request, with_retries
+from calibrant.errors import InvalidInputError, quote
+
+__all__ = ["AsyncClient", "Client"]
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _connection(url: str | None, api_key: str | None) -> dict[str, Any]:
+    url = url or os.environ.get("CALIBRANT_URL") or "http://127.0.0.1:8000"
+    api_key = (api_key or os.environ.get("CALIBRANT_API_KEY") or "").strip()
+    try:
+        usable = httpx2.URL(url).scheme in ("http", "https")
+    except httpx2.InvalidURL:
+        usable = False
+    if not usable:
+        raise InvalidInputError(
+            f"The service's URL is {quote(url)}, but it must be like http://HOST:PORT."
+        )
+    if not api_key.isprintable():
+        raise InvalidInputError("The key holds a control character.")
+    return {
+        "base_url": url,
+        "headers": {"Authorization": f"Bearer {api_key}".encode()} if api_key else {},
+    }
+
+
+def _blocking(
+    call: Callable[Parameters, Flow[Result]],
+) -> Callable[Concatenate["Client", Parameters], Result]:
+    def method(self: "Client", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        flow = with_retries(call(*args, **kwargs), self._retries)
+        outcome: Outcome = None
+        while True:
+            try:
+                step = flow.send(outcome)
+            except StopIteration as done:
+                return cast(Result, done.value)
+            try:
+                if isinstance(step, Request):
+                    outcome = self._http.request(**step.arguments(self._timeout))
+                else:
+                    time.sleep(step)
+            except httpx2.TransportError as error:
+                outcome = error
+
+    return _described_as(call, method)
+
+
+def _awaitable(
+    call: Callable[Parameters, Flow[Result]],
+) -> Callable[Concatenate["AsyncClient", Parameters], Coroutine[Any, Any, Result]]:
+    async def method(
+        self: "AsyncClient", /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Result:
+        flow = with_retries(call(*args, **kwargs), self._retries)
+        outcome: Outcome = None
+        while True:
+            try:
+                step = flow.send(outcome)
+            except StopIteration as done:
+                return cast(Result, done.value)
+            try:
+                if isinstance(step, Request):
+                    outcome = await self._http.request(**step.arguments(self._timeout))
+                else:
+                    await asyncio.sleep(step)
+            except httpx2.TransportError as error:
+                outcome = error
+
+    return _described_as(call, method)
+
+
+def _described_as(call: Callable[..., Any], method: Method) -> Method:
+    """Give ``help`` and editors the call's name, text and parameters."""
+    signature = inspect.signature(call)
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    vars(method)["__signature__"] = signature.replace(
+        parameters=[own, *signature.parameters.values()],
+        return_annotation=get_args(signature.return_annotation)[-1],
+    )
+    method.__name__, method.__doc__ = call.__name__, call.__doc__
+    return method
+
+
+class Client:
+    """A connection to the service. By default, from CALIBRANT_URL and CALIBRANT_API_KEY.
+
+    ``timeout`` is in seconds: by default 30, and 900 for calls that compute or store many rows.
+    A call that finds the service away or overloaded is tried ``retries`` more times. Writes carry
+    an idempotency key, so a retry never stores twice. Problems raise ``calibrant.errors``.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float | None = None,
+        retries: int = 3,
+    ) -> None:
+        self._http = httpx2.Client(**_connection(url, api_key))
+        self._timeout, self._retries = timeout, retries
+
+    fit = _blocking(calls.fit)
+    calibrate = _blocking(calls.calibrate)
+    report = _blocking(calls.report)
+    models = _blocking(calls.models)
+    model = _blocking(calls.model)
+    delete = _blocking(calls.delete)
+    versions = _blocking(calls.versions)
+    version = _blocking(calls.version)
+    activate = _blocking(calls.activate)
+    history = _blocking(calls.history)
+    export = _blocking(calls.export)
+    import_version = _blocking(calls.import_version)
+    observe = _blocking(calls.observe)
+    drift = _blocking(calls.drift)
+    monitor = _blocking(calls.monitor)
+    configure_monitor = _blocking(calls.configure_monitor)
+    alerts = _blocking(calls.alerts)
+    refit = _blocking(calls.refit)
+    ready = _blocking(calls.ready)
+    metrics = _blocking(calls.metrics)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient:
+    """``Client``, for asyncio: the same methods, awaited."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float | None = None,
+        retries: int = 3,
+    ) -> None:
+        self._http = httpx2.AsyncClient(**_connection(url, api_key))
+        self._timeout, self._retries = timeout, retries
+
+    fit = _awaitable(calls.fit)
+    calibrate = _awaitable(calls.calibrate)
+    report = _awaitable(calls.report)
+    models = _awaitable(calls.models)
+    model = _awaitable(calls.model)
+    delete = _awaitable(calls.delete)
+    versions = _awaitable(calls.versions)
+    version = _awaitable(calls.version)
+    activate = _awaitable(calls.activate)
+    history = _awaitable(calls.history)
+    export = _awaitable(calls.export)
+    import_version = _awaitable(calls.import_version)
+    observe = _awaitable(calls.observe)
+    drift = _awaitable(calls.drift)
+    monitor = _awaitable(calls.monitor)
+    configure_monitor = _awaitable(calls.configure_monitor)
+    alerts = _awaitable(calls.alerts)
+    refit = _awaitable(calls.refit)
+    ready = _awaitable(calls.ready)
+    metrics = _awaitable(calls.metrics)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,61 @@
+"""Lists, arrays and pandas objects as binary bodies."""
+
+from typing import Any
+
+import numpy as np
+import pydantic_core
+from numpy.typing import NDArray
+
+from calibrant.batch.columns import as_column, as_list, read_numbers
+from calibrant.batch.metadata import read_names, read_timestamps
+from calibrant.formats.arrays import write_npz
+from calibrant.schemas.base import plain
+
+
+def given(**options: object) -> dict[str, Any]:
+    """The options that were chosen, as plain values."""
+    return plain(**{name: value for name, value in options.items() if value is not None})
+
+
+def encode_json(values: object) -> tuple[bytes, str]:
+    return pydantic_core.to_json(values, fallback=lambda value: value.tolist()), "application/json"
+
+
+def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes, str]:
+    """An .npz archive or, where an array would change a value (1 beside "a"), JSON."""
+    columns = {
+        field: _column(field, values) for field, values in rows.items() if values is not None
+    }
+    arrays = {name: _array(values) for name, values in (columns | options).items()}
+    if all(array is not None for array in arrays.values()):
+        return write_npz(arrays), "application/x-npz"
+    if "timestamps" in columns:
+        columns["timestamps"] = np.datetime_as_string(columns["timestamps"])
+    return encode_json(columns | options)
+
+
+def _column(field: str, values: object) -> Any:
+    if field == "labels":
+        column = as_column(field, values)
+        return (
+            column if isinstance(column, np.ndarray) and column.dtype != object else as_list(column)
+        )
+    if field == "timestamps":
+        return read_timestamps(values).astype("M8[us]")
+    if field in ("ids", "segments"):
+        return read_names(field, values)
+    if field == "scores" and getattr(values, "dtype", None) == np.float32:
+        return np.asarray(values)  # half the bytes, and the same values
+    return read_numbers(field, values, nested=field == "scores")
+
+
+def _array(values: Any) -> NDArray[Any] | None:
+    if isinstance(values, np.ndarray):
+        return values
+    kinds = set(map(type, values if isinstance(values, list) else [values]))
+    if len(kinds) > 1 or not all(
+        issubclass(kind, str | int | float | np.generic) for kind in kinds
+    ):
+        return None
+    array = np.array(values)
+    return None if array.dtype == object else array

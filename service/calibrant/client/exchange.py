@@ -1,0 +1,93 @@
+"""Requests, retries and problems, with no input or output of their own."""
+
+import random
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import httpx2
+from pydantic import ValidationError
+
+from calibrant import errors
+from calibrant.schemas.models import Problem
+
+Result = TypeVar("Result")
+_BUSY = (429, 502, 503, 504)
+_ERRORS: dict[int, type[errors.CalibrantError]] = {
+    400: errors.UnreadableError,
+    401: errors.UnauthorizedError,
+    403: errors.ForbiddenError,
+    404: errors.NotFoundError,
+    409: errors.ConflictError,
+    413: errors.TooLargeError,
+    415: errors.UnsupportedTypeError,
+    422: errors.InvalidInputError,
+    **dict.fromkeys(_BUSY, errors.UnavailableError),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    url: str
+    params: dict[str, Any] = field(default_factory=dict)
+    content: bytes | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    slow: bool = False
+
+    def arguments(self, timeout: float | None) -> dict[str, Any]:
+        seconds = timeout or (900 if self.slow else 30)
+        given = {name: value for name, value in vars(self).items() if name != "slow"}
+        return given | {"timeout": httpx2.Timeout(seconds, connect=min(seconds, 5))}
+
+
+Flow = Generator[Request, httpx2.Response, Result]
+"""A call: it yields requests, is sent their successful answers, and returns its result."""
+Outcome = httpx2.Response | httpx2.TransportError | None
+
+
+def with_retries(flow: Flow[Result], retries: int) -> Generator[Request | float, Outcome, Result]:
+    """Yields requests to send and seconds to wait. A retry is the same request, key included."""
+    try:
+        request = next(flow)
+        while True:
+            for attempt in range(max(retries, 0) + 1):
+                outcome = yield request
+                error = _error(outcome)
+                passing = isinstance(error, errors.UnavailableError) and error.code != "job_timeout"
+                if not passing or attempt == retries:
+                    break
+                yield _pause(outcome, attempt)
+            if error:
+                raise error
+            request = flow.send(cast(httpx2.Response, outcome))
+    except StopIteration as done:
+        return cast(Result, done.value)
+
+
+def _pause(outcome: Outcome, attempt: int) -> float:
+    asked = outcome.headers.get("retry-after", "") if isinstance(outcome, httpx2.Response) else ""
+    back_off = 0.25 * 2.0 ** min(attempt, 7) * random.uniform(1, 1.5)
+    return min(max(back_off, int(asked) if asked.isdecimal() else 0), 30)
+
+
+def _error(outcome: Outcome) -> errors.CalibrantError | None:
+    if isinstance(outcome, httpx2.TransportError):
+        url = outcome.request.url
+        detail = (
+            f"No answer from {url.scheme}://{url.netloc.decode()}: "
+            f"{str(outcome) or type(outcome).__name__}."
+        )
+        return errors.UnavailableError(
+            f"{detail} Is `calibrant serve` running there?", "unreachable"
+        )
+    if outcome is None or outcome.is_success:
+        return None
+    kind = _ERRORS.get(outcome.status_code, errors.CalibrantError)
+    try:
+        problem = Problem.model_validate_json(outcome.content)
+    except ValidationError:  # a proxy's page, or another service
+        return kind(
+            f"The answer was {outcome.status_code} {outcome.reason_phrase}, and not from Calibrant."
+        )
+    return kind(problem.detail, problem.code)
