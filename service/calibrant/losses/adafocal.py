@@ -1,0 +1,75 @@
+"""AdaFocal (Ghosh et al. 2022): focal loss whose γ follows the calibration of validation rows."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from calibrant.losses.focal import ModulatedLoss, Reduction, shortfall
+from calibrant.losses.inputs import read, require
+
+_SWITCH = 0.2
+_LOWEST, _HIGHEST = -2.0, 20.0
+
+
+class AdaFocalLoss(ModulatedLoss):
+    """One γ for each equal-mass bin of validation confidence. Call ``update`` once an epoch.
+
+    A row takes the γ of the bin that holds its p_t. A positive γ gives -(1 - p_t)^γ log p_t, which
+    lowers confidence; a negative one gives -(1 + p_t)^|γ| log p_t, which raises it.
+    ``gammas`` and the inner bin ``edges`` are buffers, so they travel in ``state_dict``.
+    """
+
+    gammas: Tensor
+    edges: Tensor
+
+    def __init__(
+        self,
+        bins: int = 15,
+        *,
+        rate: float = 1.0,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: Reduction = "mean",
+    ) -> None:
+        super().__init__(weight, ignore_index, reduction)
+        require(isinstance(bins, int) and bins > 0, "bins", bins, "a positive whole number")
+        require(0 < rate < math.inf, "rate", rate, "finite and positive")
+        self.rate = rate
+        self.register_buffer("gammas", torch.ones(bins))
+        self.register_buffer("edges", torch.linspace(0, 1, bins + 1)[1:-1].clone())
+
+    @torch.no_grad()
+    def update(self, logits: Tensor, targets: Tensor) -> None:
+        """Move each bin's γ by its confidence less its accuracy, over all validation rows."""
+        predictions = read(logits, targets, self.ignore_index)
+        confidence, right = (values[predictions.kept] for values in predictions.top())
+        require(len(confidence) > 0, "the number of targets", 0, "at least 1")
+        require(bool(confidence.isfinite().all()), "a row of logits", math.nan, "finite")
+
+        bins = len(self.gammas)
+        cuts = torch.arange(1, bins, device=confidence.device) * len(confidence) // bins
+        self.edges.copy_(confidence.sort().values[cuts])
+        # A sum through a mask gives the same bits on every run, which index_add on a GPU does not.
+        members = self._bins(confidence) == torch.arange(bins, device=confidence.device)[:, None]
+        gaps = (members * (confidence - right.to(confidence))).sum(dim=1) / members.sum(
+            dim=1
+        ).clamp(min=1)
+
+        old = self.gammas.to(gaps)
+        moved = old * torch.exp(self.rate * gaps * old.sign())
+        # An empty bin does not move, and a γ that sits at the switch must not flip for that.
+        crossed = (moved.abs() < _SWITCH) & (moved != old)
+        self.gammas.copy_(
+            torch.where(crossed, -_SWITCH * old.sign(), moved).clamp(_LOWEST, _HIGHEST)
+        )
+
+    def _bins(self, probabilities: Tensor) -> Tensor:
+        # In the edges' own precision, so that the row that made an edge lies on it.
+        edges = self.edges.to(probabilities.device)
+        return torch.bucketize(probabilities.to(edges.dtype), edges, right=True)
+
+    def _factor(self, log_true: Tensor) -> Tensor:
+        true = log_true.exp()
+        gammas = self.gammas.to(log_true)[self._bins(true.detach())]
+        return torch.where(gammas >= 0, shortfall(log_true), 1 + true).pow(gammas.abs())

@@ -1,0 +1,78 @@
+"""Focal loss (Lin et al. 2017)."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from calibrant.losses.inputs import read, require
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+class ModulatedLoss(nn.Module):
+    """Cross-entropy times a factor for each row, with the options of ``nn.CrossEntropyLoss``."""
+
+    weight: Tensor | None
+
+    def __init__(self, weight: Tensor | None, ignore_index: int, reduction: Reduction) -> None:
+        super().__init__()
+        require(reduction in ("mean", "sum", "none"), "reduction", reduction, "mean, sum or none")
+        if weight is not None:
+            weight = torch.as_tensor(weight)
+            require(
+                weight.ndim == 1 and bool((weight >= 0).all()),
+                "weight",
+                weight,
+                "flat and not negative",
+            )
+        self.register_buffer("weight", weight)
+        self.ignore_index, self.reduction = ignore_index, reduction
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        predictions = read(logits, targets, self.ignore_index)
+        log_true = predictions.log_true()
+        weights = predictions.kept.to(log_true.dtype)
+        if self.weight is not None:
+            k = predictions.logits.shape[1]
+            require(len(self.weight) == k, "weight's length", len(self.weight), f"{k}, one a class")
+            weights = weights * self.weight.to(log_true)[predictions.targets]
+        log_true = torch.where(predictions.kept, log_true, 0)
+        losses = -weights * self._factor(log_true) * log_true
+        if self.reduction == "none":
+            return losses.reshape(targets.shape)
+        if self.reduction == "sum":
+            return losses.sum()
+        total = weights.sum()
+        return losses.sum() / torch.where(total > 0, total, 1)  # 0, not NaN, if all are ignored
+
+    def _factor(self, log_true: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def shortfall(log_true: Tensor) -> Tensor:
+    """1 - p_t, kept off 0, where a power below 1 has an infinite slope."""
+    return (-torch.expm1(log_true)).clamp(min=torch.finfo(log_true.dtype).eps ** 2)
+
+
+class FocalLoss(ModulatedLoss):
+    """-(1 - p_t)^γ log p_t, where p_t is the true class's probability. γ = 0 is cross-entropy."""
+
+    def __init__(
+        self,
+        gamma: float = 2.0,
+        *,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: Reduction = "mean",
+    ) -> None:
+        super().__init__(weight, ignore_index, reduction)
+        require(0 <= gamma < math.inf, "gamma", gamma, "finite and not negative")
+        self.gamma = gamma
+
+    def _factor(self, log_true: Tensor) -> Tensor:
+        return shortfall(log_true).pow(self.gamma)
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma}"
