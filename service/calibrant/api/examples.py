@@ -1,4 +1,4 @@
-"""An example for every body. Run in the order of /docs, each one works."""
+"""An example for every body. Each works once the fit's has been run."""
 
 from typing import Any
 
@@ -23,7 +23,6 @@ _EXPORT = {
     "classes": [0, 1],
     "n": 1000,
     "created_at": "2026-01-05T09:30:00Z",
-    "evaluation": None,
     "warnings": [],
     "fitted_range": [0.0, 1.0],
     "data_sha256": "0" * 64,

@@ -70,6 +70,8 @@ def documented(
         status: {"description": _MEANINGS[status], "content": problem}
         for status in sorted({*usual, *statuses})
     }
+    if 400 in responses:  # the HTTP server's own refusal, of an address over 64 KiB
+        responses[400]["content"] = problem | {"text/plain": {"schema": {"type": "string"}}}
     extra: Schema = {"parameters": [_IDEMPOTENCY_KEY] if once else []}
     if isinstance(takes, Form):
         extra["requestBody"] = _body(takes)

@@ -4,7 +4,8 @@ from calibrant.batch import Batch, Space, read_batch, read_observations
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.formats import forms
 from calibrant.formats.bodies import Body, merge_options
-from calibrant.formats.json_body import parse_plainly, require_few_values
+from calibrant.formats.counting import require_few_values
+from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
 from calibrant.library.exports import Export, read_export

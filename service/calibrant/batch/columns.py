@@ -26,7 +26,7 @@ def as_column(field: str, values: object) -> Column:
         column = values
     elif isinstance(values, tuple | range | np.ma.MaskedArray):
         column = list(values)
-    elif hasattr(values, "__array__") and np.ndim(values):
+    elif hasattr(values, "__array__") and np.asarray(values).ndim:
         column = np.asarray(values)
     else:
         raise InvalidInputError(f"{field} is {quote(values)}, but it must be a list, one a row.")
@@ -47,8 +47,10 @@ def read_numbers(field: str, values: object, *, nested: bool = False) -> Floats:
     if isinstance(column, list) or column.dtype.kind not in "fiu":
         column = _from_list(field, as_list(column), nested)
     if column.ndim > 1 + nested:
-        shape = "a flat list, or one row of numbers a prediction" if nested else "a flat list"
-        raise InvalidInputError(f"{field} has {column.ndim} dimensions, but it must be {shape}.")
+        index = (0,) * (1 + nested)
+        raise InvalidRowError(
+            field, index, column[index] if column.size else [], f"{field} must be numbers."
+        )
     limits.require(column.size, limits.SCORES, f"values in {field}")
     return np.ascontiguousarray(column, np.float64)
 

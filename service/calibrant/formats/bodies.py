@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
 from calibrant.formats.arrays import read_npy, read_npz
+from calibrant.formats.counting import require_few_lines
 from calibrant.formats.json_body import read_json
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
@@ -42,6 +43,7 @@ class Form(Generic[Chosen]):
         self.require_type(body)
         query = read_query(body.query, self.options, TableOptions) if body.query else {}
         if body.media_type == CSV:
+            require_few_lines(body.content)
             layout = {name: query.pop(name) for name in TableOptions.model_fields if name in query}
             table = DelimitedTable(io.BytesIO(body.content), TableOptions.read(layout))
             return self._options(query), table.read_all(self.fields, self.required)

@@ -8,7 +8,8 @@ import simdjson
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
-from calibrant.numerics.arrays import Floats, chunks
+from calibrant.formats.counting import count, require_few_values
+from calibrant.numerics.arrays import Floats
 
 _NUMERIC_FIELDS = frozenset({"scores", "labels", "weights"})
 _MOST_FIELDS = 64
@@ -42,17 +43,10 @@ def read_json(body: bytes) -> dict[str, Any]:
             value = {}  # no field takes an object, so its contents cannot matter
         fields[name] = value
     # as_buffer flattens [0.1, [0.2], 0.3] in silence. A bracket too many is the only trace.
-    if _count(body, b"[") != brackets:
+    if _has_more_brackets(body, brackets):
         arrays = (name for name, value in fields.items() if isinstance(value, np.ndarray))
         fields |= {name: document[name].as_list() for name in arrays}  # type: ignore[union-attr]
     return fields
-
-
-def require_few_values(body: bytes) -> None:
-    """Checked before the parse, which takes 20 bytes of memory a value."""
-    if len(body) > limits.JSON_VALUES:
-        values = _count(body, b",") + _count(body, b"[") + _count(body, b"{")
-        limits.require(values, limits.JSON_VALUES, "values in the JSON body (.npz takes more)")
 
 
 def parse_plainly(text: bytes, name: str = "The body") -> object:
@@ -80,9 +74,10 @@ def _numbers(array: Any) -> Floats | None:
         return None
 
 
-def _count(body: bytes, character: bytes) -> int:
-    if len(body) < 4_096:
-        return body.count(character)
-    # Ten times as fast as bytes.count, which would take longer than the parse itself.
-    view, code = np.frombuffer(body, np.uint8), ord(character)
-    return sum(int(np.count_nonzero(view[part] == code)) for part in chunks(len(view), 1 << 18))
+def _has_more_brackets(body: bytes, expected: int) -> bool:
+    if expected > _MOST_FIELDS:
+        return count(body, b"[") > expected
+    position = -1
+    for _ in range(expected + 1):  # with few to find, memchr beats any count
+        position = body.find(b"[", position + 1)
+    return position >= 0

@@ -10,7 +10,7 @@ from calibrant.drift.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.registry.cache import Served
 
-_LOOSE_SCORES = 2_048
+_LOOSE_SCORES = 4_096
 
 
 @dataclass(slots=True)

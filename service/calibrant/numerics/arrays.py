@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
+CHUNK = 16_384
 
 
 def _stored(dimensions: int, dtype: type, item: core_schema.CoreSchema) -> GetPydanticSchema:
@@ -35,7 +36,7 @@ class Parameters(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-def chunks(n: int, size: int = 16_384) -> list[slice]:
+def chunks(n: int, size: int = CHUNK) -> list[slice]:
     """Slices small enough for their temporaries to stay in the processor's cache."""
     return [slice(start, start + size) for start in range(0, n, size)]
 

@@ -36,7 +36,8 @@ class Fit(Result):
     classes: Classes
     n: int
     created_at: datetime
-    evaluation: Evaluation | None
+    evaluation: Evaluation | None = None
+    """Null where there were too few rows to hold any out."""
     warnings: list[Notice]
     candidates: list[Candidate] | None = None
     weighted: bool = False

@@ -13,6 +13,7 @@ from calibrant.api.exchange import Worker
 from calibrant.api.gate import Gate
 from calibrant.api.routes import calibrate, models, monitoring, operations
 from calibrant.api.services import Services
+from calibrant.server.tuning import tune_process
 from calibrant.settings import Settings
 from calibrant.web import pages
 
@@ -23,6 +24,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         services.start()
+        tune_process()
         yield
         services.stop()
 
@@ -30,8 +32,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         title="Calibrant",
         version=__version__,
         summary="Fit, serve and monitor probability calibrators.",
-        description="Options go in the JSON body or in the query string. The examples "
-        "work in order.",
+        description="Options go in the JSON body or in the query string. "
+        "Run the fit first: the other examples use its model.",
         openapi_tags=[
             {"name": name}
             for name in ("Fit", "Calibrate", "Report", "Models", "Monitor", "Operations")

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import model_validator
 
 from calibrant.calibrators.maps.base import Map
-from calibrant.numerics.arrays import Floats, Integers, Vector, chunks
+from calibrant.numerics.arrays import CHUNK, Floats, Integers, Vector, chunks
 
-_CELLS_PER_KNOT = 16
+_CELLS_PER_KNOT = 64
+_MOST_CELLS = 65_536
 _GRID_MIN_BATCH = 512  # below this, the grid's extra passes cost more than they save
 
 
@@ -43,6 +44,8 @@ class KnotMap(Map):
     def apply(self, scores: Floats) -> Floats:
         if len(scores) < _GRID_MIN_BATCH:
             return self._interpolate(scores, self.scores.searchsorted(scores, "right"))
+        if len(scores) <= CHUNK:
+            return self._interpolate(scores, self._grid.find(scores))
         probabilities = np.empty(len(scores))
         for rows in chunks(len(scores)):
             probabilities[rows] = self._interpolate(scores[rows], self._grid.find(scores[rows]))
@@ -56,9 +59,9 @@ class KnotMap(Map):
 
     def _interpolate(self, scores: Floats, segments: Integers) -> Floats:
         origins, slopes, bases = self._segments
-        probabilities = scores - origins[segments]
-        probabilities *= slopes[segments]
-        probabilities += bases[segments]
+        probabilities = scores - origins.take(segments)
+        probabilities *= slopes.take(segments)
+        probabilities += bases.take(segments)
         return probabilities
 
     @cached_property
@@ -85,7 +88,7 @@ class Grid:
         self._padded = np.append(knots, [np.inf, np.inf])
         self._crowded = len(knots) + 1
         self._low, high = knots[[len(knots) // 100, -1 - len(knots) // 100]]
-        self._last_cell = _CELLS_PER_KNOT * len(knots)
+        self._last_cell = min(_CELLS_PER_KNOT * len(knots), _MOST_CELLS)
         self._scale = self._last_cell / max(high - self._low, 1e-100)
         counts = np.bincount(self._cells(knots), minlength=self._last_cell + 1)
         below = np.where(counts > 1, self._crowded, np.cumsum(counts) - counts)

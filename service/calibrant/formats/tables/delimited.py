@@ -17,7 +17,6 @@ from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.schemas.options import TableOptions
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _HEAD_LINES = 100
 _BLOCK = 1 << 18
 _LONGEST_LINE = 1 << 20
@@ -118,6 +117,11 @@ def _encoding(stream: IO[bytes]) -> str:
     """Plain ASCII says nothing, so the sample is the first block that holds anything else."""
     blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(_BLOCK), b"")
     sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    whole_characters = sample + b"\0" * (len(sample) % 2 * (b"\0" in sample))
-    match = from_bytes(whole_characters, cp_isolation=_ENCODINGS, threshold=1).best()
-    return match.encoding if match else "utf_8"
+    wide = b"\0" in sample  # UTF-16, whose line ends take two bytes
+    choices = ["utf_16", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"]
+    matches = from_bytes(
+        sample + b"\0" * (wide and len(sample) % 2), cp_isolation=choices, threshold=1
+    )
+    # Valid UTF-8 is no accident, however well it would read as something else.
+    names = [match.encoding for match in matches]
+    return "utf_8" if "utf_8" in names or not names else names[0]

@@ -61,12 +61,13 @@ def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> L
         or {field, field[:-1], f"{field[:-1]}_0"}
         for field in fields
     ]
-    best, most = None, (0, 0)
+    best, most = None, (0, False, 0)
     for delimiter, records in splits.items():
         for index, record in enumerate(records):
             names = set(map(fold, record))
-            merit = sum(not names.isdisjoint(choices) for choices in wanted), width(record)
-            if merit[0] and merit > most and _heads(record, records[index + 1 :], delimiter):
+            found = sum(not names.isdisjoint(choices) for choices in wanted)
+            merit = found, delimiter != " ", width(record)
+            if found and merit > most and _heads(record, records[index + 1 :], delimiter):
                 best, most = Layout(delimiter, index + 1, list(map(str.strip, record)), True), merit
     return best
 
