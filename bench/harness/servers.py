@@ -1,0 +1,203 @@
+"""Throwaway servers on loopback: Calibrant, PostgreSQL and PgBouncer."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import httpx2
+import psycopg
+
+import calibrant
+
+# PostgreSQL and PgBouncer refuse to run as root.
+_UNPRIVILEGED: dict[str, Any] = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition: Callable[[], Any], seconds: float = 30) -> Any:
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Still not so after {seconds} seconds.")
+        time.sleep(0.02)
+    return outcome
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def find_tool(name: str) -> str | None:
+    """Debian keeps PostgreSQL's tools, and PgBouncer, off a user's PATH."""
+    extra = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]
+    return shutil.which(name, path=os.pathsep.join([*map(str, extra), os.environ["PATH"]]))
+
+
+def clean_environment(**settings: object) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("CALIBRANT_")}
+    return kept | {f"CALIBRANT_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+class Server:
+    """`calibrant serve`, in a process group of its own. Keywords become its settings."""
+
+    def __init__(
+        self,
+        database_url: str | None = None,
+        *,
+        workers: int = 1,
+        prefix: Sequence[str] = (),
+        **settings: object,
+    ) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="calibrant-"))
+        self.database_url = database_url or f"sqlite:///{self.folder / 'calibrant.db'}"
+        self.port, self.log = free_port(), self.folder / "log"
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.key = str(settings.get("admin_keys", "")).partition(",")[0] or None
+        self._environment = clean_environment(database_url=self.database_url, **settings)
+        self._environment["TMPDIR"] = str(self.folder)
+        self._command = [*prefix, sys.executable, "-m", "calibrant", "serve"]
+        self._command += ["--port", str(self.port), "--workers", str(workers)]
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        self.http = httpx2.Client(base_url=self.url, headers=headers, timeout=300)
+        self.client = calibrant.Client(self.url, self.key, retries=0)
+
+    def launch(self) -> None:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command, env=self._environment, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def wait(self) -> None:
+        def answers() -> bool:
+            if self.process.poll() is not None:
+                raise RuntimeError(f"The server exited:\n{self.log.read_text()}")
+            with suppress(httpx2.TransportError):
+                return self.http.get("/healthz", timeout=1).is_success
+            return False
+
+        wait_until(answers, 120)
+
+    def start(self) -> Self:
+        self.launch()
+        self.wait()
+        return self
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait(60)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def close(self) -> None:
+        self.http.close()
+        self.client.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.terminate()  # first, so that its job processes free their semaphores
+            self.process.wait(5)
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Postgres:
+    def __init__(self) -> None:
+        self.folder, self.port = _unprivileged_folder(), free_port()
+        self._run(
+            "initdb",
+            "-D",
+            self.folder / "data",
+            "-U",
+            "calibrant",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        )
+
+    def start(self) -> Self:
+        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -N 300"
+        self._run(
+            "pg_ctl", "-D", self.folder / "data", "-o", options, "-l", self.folder / "log", "start"
+        )
+        return self
+
+    def stop(self) -> None:
+        self._run("pg_ctl", "-D", self.folder / "data", "-m", "immediate", "stop")
+
+    def new_database(self) -> str:
+        base, name = f"postgresql://calibrant@127.0.0.1:{self.port}", f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{base}/{name}"
+
+    def _run(self, tool: str, *arguments: object) -> None:
+        command = [find_tool(tool), *map(str, arguments)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **_UNPRIVILEGED)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        if is_listening(self.port):
+            self.stop()
+        shutil.rmtree(self.folder)
+
+
+class PgBouncer:
+    """In transaction mode, with few server connections and no help with prepared statements."""
+
+    def __init__(self, postgres: Postgres) -> None:
+        self.folder, self.port, self._behind = _unprivileged_folder(), free_port(), postgres.port
+
+    def route(self, database_url: str) -> str:
+        return database_url.replace(f":{self._behind}/", f":{self.port}/")
+
+    def __enter__(self) -> Self:
+        (self.folder / "users").write_text('"calibrant" ""\n')
+        (self.folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._behind}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {self.folder / 'users'}\n"
+            "pool_mode = transaction\ndefault_pool_size = 8\nserver_login_retry = 1\n"
+        )
+        command = [find_tool("pgbouncer"), "-q", self.folder / "ini"]
+        self._process = subprocess.Popen(command, **_UNPRIVILEGED)
+        wait_until(lambda: is_listening(self.port))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self.folder)
+
+
+def _unprivileged_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="calibrant-postgres-"))
+    if _UNPRIVILEGED:
+        shutil.chown(folder, _UNPRIVILEGED["user"])
+    return folder

@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness.data import real_files
+from harness.servers import Postgres, Server, clean_environment
+from tests.support import ROOT, require_tool
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require_tool("initdb")
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'test.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A real process, shared by the tests that leave it running."""
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres):
+    with Server(postgres.new_database()) as running:
+        yield running
+
+
+@pytest.fixture(params=["server", "postgres_server"])
+def each_server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def model_id():
+    return f"m-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def command(server, tmp_path):
+    """Runs `calibrant` against the shared server, in an empty folder."""
+
+    def run(*arguments, expect=0, **variables):
+        done = subprocess.run(
+            [sys.executable, "-m", "calibrant", *map(str, arguments)],
+            env=clean_environment(**{"url": server.url} | variables) | {"COLUMNS": "120"},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == expect, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_folder():
+    """Public scores that are not part of the project: see docs/development.md."""
+    folder = Path(os.environ.get("REAL_SCORES", ROOT.parent / "shared" / "data"))
+    if not (folder / "expected.json").exists():
+        pytest.skip("the folder of real scores is absent; REAL_SCORES names it")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data(real_folder):
+    return real_files(real_folder)

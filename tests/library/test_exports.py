@@ -1,0 +1,77 @@
+import copy
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import calibrant
+from calibrant.errors import InvalidInputError
+from harness.data import binary, multiclass
+
+P, Y = binary(100)
+LOGITS, CLASSES = multiclass(100, 3)
+EXPORTS = [
+    *((P, calibrant.fit(P, Y, method=method).export()) for method in ("isotonic", "vector")),
+    *(
+        (LOGITS, calibrant.fit(LOGITS, CLASSES, method=m, score_type="logit").export())
+        for m in ("auto", "matrix")
+    ),
+]
+
+
+def test_a_saved_file_loads(tmp_path):
+    calibrator = calibrant.fit(
+        P, np.array(["stayed", "left"])[Y], classes=["stayed", "left"], score_range=(0, 1)
+    )
+    calibrator.save(tmp_path / "churn.json")
+    loaded = calibrant.load(tmp_path / "churn.json")
+    assert loaded.export() == calibrator.export()
+    assert loaded.classes == ["stayed", "left"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "needs a newer Calibrant"),
+        ({"classes": [0, 1, 2]}, "for its 3 classes"),
+        ({"map": {"kind": "pickle"}}, "map is not valid"),
+        ({"map": {"kind": "knots", "scores": [1, 0], "probabilities": [0.1, 0.2]}}, "must rise"),
+        (
+            {"map": {"kind": "knots", "scores": [0, 1], "probabilities": [0.1, 1.2]}},
+            "between 0 and 1",
+        ),
+        ({"map": {"kind": "unchanged", "score_type": "logit"}}, "for probability scores"),
+        ({"surprise": 1}, '"surprise" is not a field'),
+    ],
+)
+def test_a_damaged_export_is_refused(change, message):
+    with pytest.raises(InvalidInputError, match=message):
+        calibrant.load(EXPORTS[0][1] | change)
+
+
+def test_a_file_that_is_not_json_is_refused(tmp_path):
+    (tmp_path / "cut").write_text(json.dumps(EXPORTS[0][1])[:100])
+    with pytest.raises(InvalidInputError, match="not JSON"):
+        calibrant.load(tmp_path / "cut")
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(EXPORTS), st.data())
+def test_an_edited_export_is_refused_or_answers_probabilities(example, data):
+    scores, export = example[0], copy.deepcopy(example[1])
+    holder, key = export, data.draw(st.sampled_from(["map", "drift_reference"]))
+    while isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9)):
+        holder = holder[key]
+        key = data.draw(
+            st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        )
+    holder[key] = data.draw(
+        st.floats() | st.sampled_from([None, "x", [], [[]], [0.5], {}, True, 10**400])
+    )
+    with suppress(InvalidInputError):
+        answers = calibrant.load(export).apply(scores)
+        assert answers.shape == scores.shape
+        assert ((answers > 0) & (answers < 1)).all()

@@ -1,0 +1,69 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+import calibrant
+from calibrant.sklearn import CalibratedClassifier, CalibratorTransformer
+from harness.data import binary
+
+X, Y = make_classification(900, flip_y=0.2, random_state=0)
+NAMES = np.array(["no", "yes"])[Y]
+# Weights are ratios here, not counts of rows; and the array API is not supported.
+CHECKS = [
+    pytest.param(estimator, check, id=check.func.__name__)
+    for estimator, check in estimator_checks_generator(
+        CalibratedClassifier(LogisticRegression(), cv=2)
+    )
+    if not any(name in check.func.__name__ for name in ("sample_weight_equivalence", "array_api"))
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("estimator", "check"), CHECKS)
+def test_the_estimator_checks_that_apply(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("base", [GaussianNB(), LogisticRegression()])
+def test_a_fitted_classifier_is_left_alone_and_calibrated_as_scikit_learn_would(base):
+    base.fit(X[:400], NAMES[:400])
+    before = base.predict_proba(X)
+    ours = CalibratedClassifier(base, method="sigmoid").fit(X[400:], NAMES[400:])
+    theirs = CalibratedClassifierCV(FrozenEstimator(base)).fit(X[400:], NAMES[400:])
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
+    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+    np.testing.assert_array_equal(base.predict_proba(X), before)
+
+
+def test_a_frozen_classifier_survives_clone():
+    base = GaussianNB().fit(X[:400], Y[:400])
+    one, other = (
+        c.fit(X[400:], Y[400:])
+        for c in (CalibratedClassifier(base), clone(CalibratedClassifier(FrozenEstimator(base))))
+    )
+    np.testing.assert_array_equal(one.predict_proba(X), other.predict_proba(X))
+
+
+def test_a_class_that_the_classifier_lacks_is_refused():
+    with pytest.raises(ValueError, match=r"y\[0\] is 7"):
+        CalibratedClassifier(GaussianNB().fit(X, Y)).fit(X, np.append(7, Y[1:]))
+
+
+def test_the_transformer_works_in_a_pickled_pipeline():
+    scores, labels = binary(300, scale=2)
+    calibrator = calibrant.fit(scores, labels)
+    pipeline = pickle.loads(
+        pickle.dumps(make_pipeline(clone(CalibratorTransformer(calibrator.export()))))
+    )
+    np.testing.assert_array_equal(
+        pipeline.transform(scores[:, None])[:, 0], calibrator.apply(scores)
+    )
