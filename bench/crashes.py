@@ -1,0 +1,140 @@
+"""kill -9 during fits and ingest, and an outage under load: python bench/crashes.py"""
+
+import argparse
+import itertools
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import orjson
+from sqlalchemy import create_engine, text
+
+import calibrant
+from calibrant.errors import UnavailableError
+from harness.data import binary
+from harness.load import Call
+from harness.printing import Targets
+from harness.servers import Postgres, Server, wait_until
+
+BATCH = 250
+
+
+def until_it_dies(step: Callable[[], None]) -> None:
+    with suppress(UnavailableError):
+        while True:
+            step()
+
+
+def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targets) -> None:
+    versions, batches, numbers = [], [], itertools.count()
+    server, dice = Server(database_url), random.Random(0)
+    client, export = server.client, calibrant.fit(*binary(200), method="platt").export()
+
+    def add_version(kind: str) -> None:
+        mark = str(next(numbers))
+        if kind == "fit":
+            version = client.fit(
+                "m", *binary(200), method="platt", description=mark, activate=False
+            )
+        else:  # the same write, without the wait for a job: many more of them meet the kill
+            version = client.import_version("m", export | {"description": mark}, activate=False)
+        versions.append((version.version, mark))
+
+    def ingest() -> None:
+        mark = next(numbers)
+        client.observe(
+            "m",
+            *binary(BATCH, mark),
+            ids=[f"{mark}-{row}" for row in range(BATCH)],
+            segments=[mark] * BATCH,
+        )
+        batches.append(str(mark))
+
+    with server, ThreadPoolExecutor(4) as threads:
+        client.import_version("m", export)
+        for _ in range(rounds):
+            add_version("fit")  # starts the job process
+            steps = (lambda: add_version("fit"), lambda: add_version("import"), ingest, ingest)
+            writers = [threads.submit(until_it_dies, step) for step in steps]
+            time.sleep(dice.uniform(0.02, 0.3))
+            server.kill()
+            for writer in writers:
+                writer.result()
+            server.start()
+
+        stored = {version.version: version.description for version in client.versions("m")}
+        drift = client.drift("m")
+        with create_engine(server.database_url).connect() as connection:
+            sizes = dict(
+                connection.execute(
+                    text("SELECT segment, count(*) FROM observations GROUP BY 1")
+                ).all()
+            )
+    targets.at_most(
+        f"{name}: lost, of {len(versions):,} acknowledged versions",
+        sum(stored.get(n) != mark for n, mark in versions),
+        0,
+        "d",
+    )
+    targets.at_most(
+        f"{name}: version numbers used twice", len(versions) - len(dict(versions)), 0, "d"
+    )
+    targets.at_most(
+        f"{name}: lost, of {len(batches):,} acknowledged batches",
+        len(set(batches) - set(sizes)),
+        0,
+        "d",
+    )
+    targets.at_most(
+        f"{name}: half-stored batches", sum(size != BATCH for size in sizes.values()), 0, "d"
+    )
+    targets.at_most(
+        f"{name}: rows that the detector missed or took twice",
+        abs(drift.calibration.rows - sum(sizes.values())),
+        0,
+        "d",
+    )
+
+
+def outage(postgres: Postgres, targets: Targets) -> None:
+    with Server(postgres.new_database()) as server, ThreadPoolExecutor(1) as thread:
+        rows = binary(200)
+        server.client.fit("m", *rows)
+        call = Call(f"{server.url}/calibrate", [orjson.dumps({"model_id": "m", "scores": [0.5]})])
+        load = thread.submit(call.hammer, 70, 8, pinned=False)
+        time.sleep(2)
+        postgres.stop()
+        time.sleep(60)
+        postgres.start()
+        back = time.perf_counter()
+        body = {"scores": rows[0].tolist(), "labels": rows[1].tolist()}
+        wait_until(lambda: server.http.post("/models/m/fit", json=body).is_success)
+        targets.at_most(
+            "Seconds from PostgreSQL's return to a stored fit", time.perf_counter() - back, 3
+        )
+        # hammer raises where any request fails.
+        targets.at_least(
+            "Calls served, none failing, around a minute's outage", 70 * load.result()[0], 1, ",.0f"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=100)
+    rounds, targets = parser.parse_args().rounds, Targets()
+    with Postgres() as postgres:
+        with ThreadPoolExecutor(2) as threads:
+            databases = {"SQLite": None, "PostgreSQL": postgres.new_database()}
+            list(
+                threads.map(
+                    lambda name: kill_rounds(name, databases[name], rounds, targets), databases
+                )
+            )
+        outage(postgres, targets)
+    targets.conclude()
+
+
+if __name__ == "__main__":
+    main()

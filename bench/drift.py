@@ -1,0 +1,299 @@
+"""False alarms and delays of the detector, beside baselines: python bench/drift.py DATA_FOLDER"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import calibrant
+from calibrant import clock
+from calibrant.batch import Space, read_observations
+from calibrant.drift import shift
+from calibrant.drift.detector import Detector
+from calibrant.drift.diagnosis import describe
+from calibrant.drift.reference import watched
+from calibrant.library import contest
+from calibrant.library.exports import Export, read_export
+from calibrant.monitor.monitors import Monitors
+from calibrant.registry.cache import Cache
+from calibrant.registry.callers import Caller
+from calibrant.registry.versions import Registry
+from calibrant.schemas.monitoring import Change, MonitorSettings
+from calibrant.schemas.options import FitRecipe
+from calibrant.store import Database
+from harness import streams
+from harness.data import Array, Scores, binary, real_files
+from harness.parallel import spread
+from harness.printing import Targets, table
+from harness.streams import BEFORE, RARE, STEADY, Stream
+
+STREAMS, CHECK = 200, 500
+RULES = ("Calibrant", "ECE > 0.05", "Mean + 3 sd", "Oracle CUSUM")
+CUSUM_THRESHOLD = 11.0  # about as many false alarms as Calibrant is allowed
+
+
+@dataclass
+class Run:
+    alarms: dict[str, float]
+    """The row of each rule's first alarm."""
+    change: Change = field(default_factory=Change)
+    shifted: bool = False
+    repaired_ece: float = np.nan
+
+
+def fitted(stream: Stream) -> Export:
+    fit = stream.fit
+    calibrator = calibrant.fit(
+        fit.scores, fit.labels, score_type=fit.score_type, base_rate=stream.base_rate
+    )
+    return read_export(calibrator.export())
+
+
+def chunk_eces(export: Export, rows: Scores) -> Array:
+    predicted, happened = watched(export.map.apply(rows.scores), rows.labels)
+    cells = np.arange(len(rows)) // CHECK * 10 + np.minimum(predicted * 10, 9).astype(int)
+    gaps = np.bincount(cells, happened - predicted, -(-len(rows) // CHECK) * 10)
+    return np.abs(gaps).reshape(-1, 10).sum(axis=1) / CHECK
+
+
+def baselines(export: Export, stream: Stream) -> dict[str, float]:
+    eces, usual = chunk_eces(export, stream.live), chunk_eces(export, stream.fit)
+    rings = {RULES[1]: eces > 0.05, RULES[2]: eces > usual.mean() + 3 * usual.std(ddof=1)}
+    if stream.log_ratios is not None:
+        walk = np.cumsum(stream.log_ratios)
+        rings[RULES[3]] = (walk - np.minimum.accumulate(walk.clip(max=0)))[
+            CHECK - 1 :: CHECK
+        ] > CUSUM_THRESHOLD
+    return {
+        rule: CHECK * (ring.argmax() + 1) if ring.any() else np.inf for rule, ring in rings.items()
+    }
+
+
+def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> Run:
+    stream = make(seed)
+    export, live = fitted(stream), stream.live
+    reference, detector = export.drift_reference, Detector.start(export.drift_reference)
+    run, buckets = Run({RULES[0]: np.inf} | baselines(export, stream)), []
+    for start in range(0, len(live), 5_000):
+        rows, times = live[start : start + 5_000], np.arange(start, start + 5_000)
+        detector = detector.advance(
+            reference, rows.scores, export.map.apply(rows.scores), rows.labels, times, 0.1
+        )
+        buckets = shift.add_counts(buckets, reference.count(reference.ranks(rows.scores)))
+        run.shifted |= shift.stability_index(reference, buckets) > shift.shift_threshold(
+            reference, np.sum(buckets)
+        )
+    if alarm := detector.alarm:
+        run.alarms[RULES[0]], run.change = alarm.rows, describe(alarm, export.space.classes)
+    if repair and alarm and alarm.rows > BEFORE:
+        since = live[alarm.changed_at : alarm.rows + 5_000]
+        refit, comparison = contest.refit(since.scores, since.labels, export, FitRecipe())
+        serving = refit if comparison.verdict == "helps" else export
+        truth = make.keywords["shift"]
+        scores, labels = binary(
+            50_000, [seed, 1], mean=streams.COMMON + truth, scale=1.4, shift=0.3 - 1.4 * truth
+        )
+        run.repaired_ece = calibrant.report(
+            serving.map.apply(scores), labels, detail="summary"
+        ).raw.ece
+    return run
+
+
+@contextmanager
+def stored_model(export: Export) -> Iterator[Monitors]:
+    """The service's own use cases, on a real SQLite file."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(f"sqlite:///{folder}/db")) as database,
+    ):
+        database.migrate()
+        cache = Cache(database, 1 << 28)
+        Registry(database, cache).add("m", export, "fit", True, Caller())
+        yield Monitors(database, cache, notify=False)
+
+
+def through_store(send: Callable[[Monitors, Scores, int], None], mean: float, seed: int) -> Run:
+    stream = streams.logistic(seed, mean=mean)
+    export = fitted(stream)
+    with stored_model(export) as monitors:
+        send(monitors, stream.live, seed)
+        with monitors.current("m") as seen:
+            detector = seen.state.episode.detector
+    if detector.rows != STEADY:
+        raise RuntimeError(f"The detector took {detector.rows} rows, not {STEADY}.")
+    return Run(
+        {RULES[0]: detector.alarm.rows if detector.alarm else np.inf} | baselines(export, stream)
+    )
+
+
+def observe(monitors: Monitors, **rows: object) -> None:
+    monitors.observe("m", read_observations(rows, Space(classes=(0, 1))), Caller())
+
+
+def send_thrice(monitors: Monitors, live: Scores, _seed: int) -> None:
+    for start in np.arange(0, STEADY, 5_000).repeat(3):
+        rows = live[start : start + 5_000]
+        observe(
+            monitors, scores=rows.scores, labels=rows.labels, ids=np.arange(start, start + 5_000)
+        )
+
+
+def send_fraud(monitors: Monitors, live: Scores, seed: int) -> None:
+    """On a simulated clock: 2,000 payments a day, chargebacks up to 30 days late, else silence."""
+    day_of = np.arange(STEADY) // 2_000
+    reported = np.where(
+        live.labels, day_of + np.random.default_rng(seed).integers(0, 30, STEADY), -1
+    )
+    monitors.configure("m", MonitorSettings(label_delay_seconds=30 * 86_400, missing_label=0))
+    start = clock.now() - 100 * clock.DAY
+    for day in range(day_of[-1] + 31):
+        with mock.patch.object(clock, "now", return_value=start + day * clock.DAY):
+            paid, disputed = np.flatnonzero(day_of == day), np.flatnonzero(reported == day)
+            observe(monitors, ids=paid, scores=live.scores[paid])
+            observe(monitors, ids=disputed, labels=live.labels[disputed])
+
+
+def line(run: Callable[[int], Run]) -> list[Run]:
+    return spread(run, range(STREAMS))
+
+
+def alarm_rows(runs: list[Run], rule: str = RULES[0]) -> Array:
+    return np.array([run.alarms[rule] for run in runs if rule in run.alarms])
+
+
+def median_delay(runs: list[Run], rule: str = RULES[0]) -> float:
+    """Over the streams that had no false alarm before the change."""
+    delays = alarm_rows(runs, rule) - BEFORE
+    return float(np.median(delays[delays > 0])) if (delays > 0).any() else np.nan
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    files = real_files(parser.parse_args().folder)
+    targets = Targets()
+
+    def logistic(**change: float) -> list[Run]:
+        return line(
+            partial(
+                watch,
+                partial(streams.logistic, **change),
+                repair=abs(change.get("shift", 0)) == 0.5,
+            )
+        )
+
+    def real(makers: list[Callable[[int], Stream]]) -> list[Run]:
+        count = -(-STREAMS // len(makers)) * len(makers)
+        return spread(watch, cycle(makers), range(count))
+
+    steady = {
+        "40% base rate": logistic(),
+        "2% base rate": logistic(mean=RARE),
+        "2% base rate, fitted on balanced rows": line(partial(watch, streams.balanced_fit)),
+        "Ten-point grades": logistic(grades=True),
+        "10 classes": line(partial(watch, streams.ten_classes)),
+        "Real files, resampled": real(
+            [partial(streams.resampled, data=data) for data in files.values()]
+        ),
+        "The fraud guide's stream": line(partial(through_store, send_fraud, RARE)),
+        "Sent three times with IDs": line(partial(through_store, send_thrice, streams.COMMON)),
+    }
+    moved = logistic(move=1)
+    table(
+        ["False alarms", *RULES],
+        (
+            [
+                name,
+                *(
+                    f"{np.isfinite(r).mean():.1%}" if len(r := alarm_rows(runs, rule)) else "–"
+                    for rule in RULES
+                ),
+            ]
+            for name, runs in (steady | {"The mean logit moves by 1": moved}).items()
+        ),
+    )
+    for name, runs in steady.items():
+        targets.at_most(f"False alarms: {name}", np.isfinite(alarm_rows(runs)).mean(), 0.02, ".1%")
+    targets.at_most(
+        "Steady streams called `shifted`",
+        np.mean([r.shifted for runs in list(steady.values())[:6] for r in runs]),
+        0.02,
+        ".1%",
+    )
+    targets.at_least("Moved scores called `shifted`", np.mean([r.shifted for r in moved]), 1, ".1%")
+    targets.at_most(
+        "Moved scores: calibration alarms", np.isfinite(alarm_rows(moved)).mean(), 0.05, ".1%"
+    )
+
+    cifar = files["cifar10_resnet20_logits"]
+    changed = {
+        "Shift +0.5": (logistic(shift=0.5), 1_500, "underpredicts"),
+        "Shift −0.5": (logistic(shift=-0.5), 1_500, "overpredicts"),
+        "Shift ±0.3": (logistic(shift=0.3) + logistic(shift=-0.3), 4_500, None),
+        "Scale 1.5": (logistic(scale=1.5), 2_500, "underconfident"),
+        "Scale 1/1.5": (logistic(scale=1 / 1.5), 2_500, "overconfident"),
+        "Shift +0.5 at 2%, fitted on balanced rows": (
+            line(partial(watch, partial(streams.balanced_fit, shift=0.5))),
+            None,
+            None,
+        ),
+        "CIFAR-10, one class triples": (
+            real([partial(streams.resampled, data=cifar, tripled=k) for k in range(10)]),
+            None,
+            None,
+        ),
+    }
+
+    def cell(runs: list[Run], rule: str) -> str:
+        rows = alarm_rows(runs, rule)
+        return (
+            f"{median_delay(runs, rule):,.0f} ({(rows <= BEFORE).mean():.0%})" if len(rows) else "–"
+        )
+
+    table(
+        ["Median delay in rows (alarms before the change)", *RULES],
+        ([name, *(cell(runs, rule) for rule in RULES)] for name, (runs, _, _) in changed.items()),
+    )
+    for name, (runs, limit, direction) in changed.items():
+        if limit:
+            targets.at_most(f"Median delay: {name}", median_delay(runs), limit, ",.0f")
+        if direction:
+            targets.at_least(
+                f"`{direction}`: {name}",
+                np.mean([r.change.direction == direction for r in runs]),
+                0.95,
+                ".1%",
+            )
+    tripled = changed["CIFAR-10, one class triples"][0]
+    named = [
+        run.alarms[RULES[0]] > BEFORE and run.change.class_ == s % 10
+        for s, run in enumerate(tripled)
+    ]
+    targets.at_least("The tripled class is named within 5,000 rows", np.mean(named), 0.9, ".1%")
+    shifted = [
+        run
+        for name in ("Shift +0.5", "Shift −0.5")
+        for run in changed[name][0]
+        if run.change.changed_at
+    ]
+    misses = [abs(clock.from_datetime(run.change.changed_at) - BEFORE) for run in shifted]
+    print(f"After a 0.5 shift, `changed_at` is off by a median of {np.median(misses):.0f} rows.\n")
+    eces = np.array([run.repaired_ece for run in shifted if not np.isnan(run.repaired_ece)])
+    targets.at_most(
+        f"Median ECE after a refit ({(eces < 0.025).mean():.1%} of streams under the target)",
+        np.median(eces),
+        0.025,
+        ".4f",
+    )
+    targets.conclude()
+
+
+if __name__ == "__main__":
+    main()
