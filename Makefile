@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint openapi constraints
+
+run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibrant.db
+	$(BIN)/calibrant serve $(ARGS)
+
+test: .venv/installed-dev  ## Tests that need a missing tool are left out, and listed at the end
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev  ## mypy needs torch, for the losses
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+openapi: .venv/installed
+	$(BIN)/python -m calibrant.server.document > openapi/openapi.json
+
+constraints:  ## Pin the newest versions that work together
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/python -m pip install --quiet ".[dev]"
+	.venv-pins/bin/python -m pip list --format freeze --exclude calibrant --exclude pip --exclude setuptools > constraints.txt
+	rm -r .venv-pins
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[dev]"
+	touch $@ .venv/installed

@@ -1,0 +1,44 @@
+# Every replica reports every model's gauges, so those rules take the maximum over replicas.
+groups:
+  - name: calibrant
+    rules:
+      - alert: CalibrationDrift
+        expr: max by (model_id) (calibrant_drift_status{status="drift"}) == 1
+        labels: {severity: page}
+        annotations:
+          summary: "The probabilities of {{ $labels.model_id }} no longer hold. Refit it, or roll back upstream."
+      - alert: LabelsStale
+        expr: max by (model_id) (calibrant_drift_status{status="stale"}) == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "Labels for {{ $labels.model_id }} have stopped, so drift would go unseen."
+      - alert: ScoresShifted
+        expr: max by (model_id) (calibrant_score_shifted) == 1
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The scores of {{ $labels.model_id }} have moved. Calibration may still hold."
+      - alert: CalibrantDatabaseAway
+        expr: calibrant_database_up == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} serves from memory alone, and refuses writes."
+      - alert: CalibrantErrors
+        expr: sum(rate(calibrant_requests_total{status=~"5.."}[5m])) / sum(rate(calibrant_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "More than 1% of requests fail."
+      - alert: CalibrateIsSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(calibrant_request_duration_seconds_bucket{route="/calibrate"}[5m]))) > 0.1
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The p99 of /calibrate is over 100 ms."
+      - alert: WebhooksUndelivered
+        expr: max(calibrant_webhooks_pending) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The webhook's receiver has not taken an alert for 15 minutes."
