@@ -79,7 +79,7 @@ def test_a_drift_alert_shows_on_a_phone(page, server, model_id):
     expect(page.get_by_role("row").filter(has_text=model_id)).to_contain_text("drift")
     page.get_by_role("link", name=model_id).click()
     expect(page.get_by_role("alert")).to_contain_text("overpredicts")
-    expect(page.get_by_text("Noise alone (95%)")).to_be_visible()
+    expect(page.locator(".legendtext").filter(has_text="Noise")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 

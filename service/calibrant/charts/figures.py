@@ -16,7 +16,7 @@ _NAMED_CLASSES, _SAMPLED_CLASSES = 6, 40
 
 
 def reliability(raw: Summary, calibrated: Summary | None) -> Figure | None:
-    """Observed against predicted with 95% intervals, above the share of rows in each bin."""
+    """Observed against predicted with 95% intervals, above the number of rows in each bin."""
     sides = [
         (name, color, side.reliability)
         for name, color, side in (("Raw", _RAW, raw), ("Calibrated", _CALIBRATED, calibrated))
@@ -27,8 +27,8 @@ def reliability(raw: Summary, calibrated: Summary | None) -> Figure | None:
     # Rare events would otherwise huddle in one corner.
     top = min(1.0, 1.1 * max(max(b.upper, b.observed) for _, _, bins in sides for b in bins))
     traces = [_diagonal()]
-    for name, color, bins in sides:
-        traces += [_points(name, color, bins), _histogram(name, color, bins)]
+    for place, (name, color, bins) in enumerate(sides):
+        traces += [_points(name, color, bins), _histogram(name, color, bins, place, len(sides))]
     span = [-0.02 * top, 1.02 * top]
     return _figure(
         traces,
@@ -54,17 +54,20 @@ def _points(name: str, color: str, bins: list[ReliabilityBin]) -> Figure:
     }
 
 
-def _histogram(name: str, color: str, bins: list[ReliabilityBin]) -> Figure:
+def _histogram(name: str, color: str, bins: list[ReliabilityBin], place: int, of: int) -> Figure:
+    """Bars that share each bin's width with the other side's."""
+    widths = [max(0.9 * (b.upper - b.lower) / of, 0.004) for b in bins]
     return {
         "type": "bar",
         "name": name,
         "legendgroup": name,
         "showlegend": False,
         "x": [(b.lower + b.upper) / 2 for b in bins],
-        "width": [max(0.94 * (b.upper - b.lower), 0.004) for b in bins],
+        "width": widths,
+        "offset": [(place - of / 2) * width for width in widths],
         "y": [b.count for b in bins],
         "yaxis": "y2",
-        "marker": {"color": color, "opacity": 0.45},
+        "marker": {"color": color, "opacity": 0.7},
         "hovertemplate": "%{y:,} rows",
     }
 
@@ -72,10 +75,11 @@ def _histogram(name: str, color: str, bins: list[ReliabilityBin]) -> Figure:
 def fitted_map(export: Export) -> Figure:
     answer = _axis("Calibrated probability", rangemode="tozero")
     if len(export.classes) > 2:
-        claim = _axis("One class's raw probability, the rest equal")
+        claim = _axis("A class's raw probability, others equal")
         return _figure([_diagonal(), *_class_curves(export)], xaxis=claim, yaxis=answer)
     scores = np.linspace(*export.fitted_range, 400)
     curve = _line("Map", _CALIBRATED, scores.tolist(), export.map.apply(scores).tolist())
+    curve["showlegend"] = False
     if export.fitted_range[0] == export.fitted_range[1]:
         curve["mode"] = "markers"
     guides = [_diagonal(*export.fitted_range)] if export.score_type == "probability" else []
@@ -107,9 +111,7 @@ def drift_over_time(drift: Drift) -> Figure | None:
         return None
     times = [(w.start + (w.end - w.start) / 2).replace(tzinfo=None).isoformat() for w in windows]
     dotted = {"mode": "lines+markers", "marker": {"size": 5}}
-    noise = _band(
-        "Noise alone (95%)", times, [0] * len(times), [w.ece_noise_floor.p95 for w in windows]
-    )
+    noise = _band("Noise", times, [0] * len(times), [w.ece_noise_floor.p95 for w in windows])
     if len(windows) == 1:  # a band needs two points
         noise = [noise[1] | {"mode": "markers", "marker": {"symbol": "line-ew-open", "size": 40}}]
     traces = [
@@ -130,6 +132,7 @@ def drift_over_time(drift: Drift) -> Figure | None:
             "textposition": "end",
             "textangle": 0,
             "xanchor": "right",
+            "yanchor": "top",
             "font": {"color": _ALARM},
         }
         line = {"color": _ALARM, "dash": "dash", "width": 1.5}
@@ -186,13 +189,14 @@ def _axis(title: str, **rest: Any) -> Figure:
 
 def _figure(traces: list[Figure], **layout: Any) -> Figure:
     common = {
-        "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        "margin": {"l": 10, "r": 10, "t": 34, "b": 10},
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#3b4454"},
         "legend": {
             "orientation": "h",
             "x": 0,
-            "y": 1.01,
-            "yanchor": "bottom",
+            "yref": "container",
+            "y": 1,
+            "yanchor": "top",
             "traceorder": "normal",
         },
         "colorway": [_CALIBRATED, _RAW, "#0f8a6a", "#7c3aed", "#db2777", "#64748b"],

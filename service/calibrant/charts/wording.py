@@ -57,13 +57,13 @@ def bin_row(row: ReliabilityBin) -> list[str]:
 
 def segment_rows(report: Report) -> tuple[list[str], list[list[str]]]:
     """Headings and rows, for what would be served."""
-    names = ("ece", "noise", "brier", "auc", "status")
+    names = ("status", "ece", "noise", "brier", "auc")
     rows = [
         [name, f"{segment.n:,}", *(_cell(segment.calibrated or segment.raw, n) for n in names)]
         for name, segment in (report.segments or {}).items()
     ]
-    heading = "Calibrated" if report.calibrated else "Segment"
-    return [heading, "Rows", "ECE", "Noise", "Brier", "AUC", "Status"], rows
+    heading = "Calibrated segment" if report.calibrated else "Segment"
+    return [heading, "Rows", "Status", "ECE", "Noise", "Brier", "AUC"], rows
 
 
 def blend(candidates: list[Candidate]) -> str:

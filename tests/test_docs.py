@@ -1,0 +1,127 @@
+"""The manual's examples run, and nothing public is missing from it."""
+
+import doctest
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import calibrant.library
+from calibrant import limits
+from calibrant.cli.commands import app
+from calibrant.schemas.monitoring import MonitorSettings
+from calibrant.schemas.options import TableOptions
+from calibrant.selection.choice import METHOD_NAMES
+from calibrant.settings import Settings
+from harness.servers import Server, clean_environment
+from tests.support import ROOT, require_module, require_tool
+
+PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+SOURCE = "".join(file.read_text() for file in (ROOT / "service").rglob("*.py"))
+
+
+def blocks(page, language):
+    """`bash` blocks install or deploy, and are not run."""
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S))
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")])
+def test_the_examples_run(page, own_server, tmp_path):
+    require_tool("curl")
+    if page == "training":
+        require_module("torch")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    environment = clean_environment(url=own_server.url)
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    shell = (
+        blocks(page, "sh")
+        .replace("http://127.0.0.1:8000", own_server.url)
+        .replace("curl ", "curl --fail ")
+    )
+    printed = ""
+    for command in (["sh", "-ec", shell], [sys.executable, "-c", blocks(page, "python")]):
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        printed += done.stdout
+    outcomes = {
+        "README": r'"probabilities":\[0\.6',
+        "monitoring": r"calibration_drift.* underpredicts.*\nThe refit beats.*\nVersion 2 is consistent",
+        "training": r"accuracy 9\d",
+    }
+    assert re.search(outcomes.get(page, "."), printed), printed
+
+
+def test_the_docstrings_examples_run():
+    assert tuple(doctest.testmod(calibrant.library)) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("operations", [f"`CALIBRANT_{name.upper()}`" for name in Settings.model_fields]),
+        ("monitoring", [f"`{name}`" for name in MonitorSettings.model_fields]),
+        ("files", [f"`{name}`" for name in TableOptions.model_fields]),
+        ("methods", [f"`{name}`" for name in METHOD_NAMES]),
+        ("reports", [f"`{code}`" for code in re.findall(r'Notice\(\s*code="(\w+)"', SOURCE)]),
+        (
+            "command-line",
+            [f"`calibrant {command.callback.__name__}" for command in app.registered_commands],
+        ),
+        (
+            "python",
+            [
+                *calibrant.__all__,
+                *(f"`{n}`" for n in vars(calibrant.Client) if n[0] != "_" and n != "close"),
+            ],
+        ),
+        (
+            "limits",
+            [
+                f"{value:,}"
+                for name, value in vars(limits).items()
+                if name.isupper() and isinstance(value, int)
+            ],
+        ),
+    ],
+)
+def test_everything_is_documented(page, names):
+    assert names
+    assert [name for name in names if name not in PAGES[page].read_text()] == []
+
+
+def test_every_route_and_metric_is_documented(server):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    routes = [f"`{method.upper()} {path}`" for path, methods in paths.items() for method in methods]
+    assert [route for route in routes if route not in PAGES["api"].read_text()] == []
+    metrics = set(re.findall(r"^# TYPE (\w+)", server.client.metrics(), re.M))
+    assert metrics == set(re.findall(r"`(calibrant_\w+)`", PAGES["operations"].read_text()))
+    rules = (ROOT / "examples" / "prometheus_rules.yml").read_text()
+    assert {name.removesuffix("_bucket") for name in re.findall(r"calibrant_\w+", rules)} <= metrics
+
+
+def test_the_alert_rules_pass_promtool():
+    subprocess.run(
+        [require_tool("promtool"), "check", "rules", ROOT / "examples" / "prometheus_rules.yml"],
+        check=True,
+    )
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([\w-]+))?\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists()
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
