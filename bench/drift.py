@@ -53,7 +53,7 @@ def fitted(stream: Stream) -> Export:
     calibrator = calibrant.fit(
         fit.scores, fit.labels, score_type=fit.score_type, base_rate=stream.base_rate
     )
-    return read_export(calibrator.export())
+    return read_export(calibrator.export() | {"version": 1})
 
 
 def chunk_eces(export: Export, rows: Scores) -> Array:
@@ -174,25 +174,22 @@ def median_delay(runs: list[Run], rule: str = RULES[0]) -> float:
     return float(np.median(delays[delays > 0])) if (delays > 0).any() else np.nan
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    files = real_files(parser.parse_args().folder)
-    targets = Targets()
-
-    def logistic(**change: float) -> list[Run]:
-        return line(
-            partial(
-                watch,
-                partial(streams.logistic, **change),
-                repair=abs(change.get("shift", 0)) == 0.5,
-            )
+def logistic(**change: float) -> list[Run]:
+    return line(
+        partial(
+            watch,
+            partial(streams.logistic, **change),
+            repair=abs(change.get("shift", 0)) == 0.5,
         )
+    )
 
-    def real(makers: list[Callable[[int], Stream]]) -> list[Run]:
-        count = -(-STREAMS // len(makers)) * len(makers)
-        return spread(watch, cycle(makers), range(count))
 
+def real(makers: list[Callable[[int], Stream]]) -> list[Run]:
+    count = -(-STREAMS // len(makers)) * len(makers)
+    return spread(watch, cycle(makers), range(count))
+
+
+def false_alarms(files: dict[str, Scores], targets: Targets) -> None:
     steady = {
         "40% base rate": logistic(),
         "2% base rate": logistic(mean=RARE),
@@ -232,6 +229,8 @@ def main() -> None:
         "Moved scores: calibration alarms", np.isfinite(alarm_rows(moved)).mean(), 0.05, ".1%"
     )
 
+
+def delays(files: dict[str, Scores], targets: Targets) -> None:
     cifar = files["cifar10_resnet20_logits"]
     changed = {
         "Shift +0.5": (logistic(shift=0.5), 1_500, "underpredicts"),
@@ -292,6 +291,17 @@ def main() -> None:
         0.025,
         ".4f",
     )
+
+
+def main() -> None:
+    parts = {"false-alarms": false_alarms, "delays": delays}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", choices=parts)
+    arguments, targets = parser.parse_args(), Targets()
+    for name, part in parts.items():
+        if arguments.only in (None, name):
+            part(real_files(arguments.folder), targets)
     targets.conclude()
 
 

@@ -21,8 +21,8 @@ IDS: dict[str, Callable[[int], str]] = {
     "random UUIDs": lambda _: str(uuid.uuid4()),
 }
 _INSERT = (
-    "INSERT INTO observations (model_key, id, stage, predicted_at, score, label) "
-    "VALUES (?,?,?,?,?,?)"
+    "INSERT INTO observations (model_key, id, stage, predicted_at, turn, score, label) "
+    "VALUES (?,?,?,?,?,?,?)"
 )
 
 
@@ -45,7 +45,7 @@ def rates(
                 ids = list(map(name_of, range(batch * BATCH, (batch + 1) * BATCH)))
                 body = orjson.dumps({"ids": ids, "scores": scores, "labels": labels})
                 rows = [
-                    (1, name, 3, batch, *row)
+                    (1, name, 3, batch, 0, *row)
                     for name, *row in zip(ids, scores, labels, strict=True)
                 ]
                 started = time.perf_counter()

@@ -106,6 +106,8 @@ def test_an_unreadable_body_is_refused(server, path, body, status):
         ("GET", "/models/known%0A", 422, "model_id"),
         ("GET", "/models/known/versions/one", 422, "version"),
         ("GET", "/models/known/drift?since=soon", 422, "ISO 8601"),
+        ("GET", "/models/known/drift?since=1701011012345", 422, "ISO 8601"),
+        ("PATCH", "/models/known/monitor?missing_label=7&label_delay_seconds=1", 422, "is 7,"),
         ("GET", "/models/unknown/alerts", 404, "unknown"),
         ("GET", "/nowhere", 404, "no route"),
         ("GET", "/calibrate", 405, "no route"),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from calibrant import clock
-from calibrant.batch import NO_LABEL, Space, read_batch
+from calibrant.batch import NO_LABEL, Cells, Space, read_batch
 from calibrant.errors import InvalidInputError
 
 BINARY = Space(classes=(0, 1))
@@ -26,6 +26,12 @@ BINARY = Space(classes=(0, 1))
 )
 def test_labels_become_class_indices(labels, classes, expected):
     assert read_batch({"labels": labels}, Space(classes=classes)).labels.tolist() == expected
+
+
+@pytest.mark.parametrize("labels", [[1, True], np.array([True]), Cells(["yes"])])
+def test_true_is_not_the_class_named_one(labels):
+    with pytest.raises(InvalidInputError, match="among the classes"):
+        read_batch({"labels": labels}, Space(classes=(1, 2)))
 
 
 def test_a_label_may_be_missing_only_beside_an_id_and_a_score():
@@ -99,6 +105,7 @@ def test_an_integer_id_is_its_text():
         ({"timestamps": ["yesterday"]}, "ISO 8601"),
         ({"timestamps": ["1701011012345"]}, "ISO 8601"),
         ({"timestamps": [1_700_000_000]}, "ISO 8601"),
+        ({"timestamps": np.array([2**62], "M8[D]")}, "a day ahead"),
         ({"timestamps": [pd.NaT]}, "timestamps[0]"),
         ({"timestamps": ["2026-01-05", "9000-01-01"]}, "timestamps[1]"),
         ({"scores": [0.1, 0.2], "labels": [1]}, "labels has length 1 and scores has length 2"),

@@ -51,6 +51,7 @@ CASES = {
     "4 classes, always right": (LOGITS, LOGITS.argmax(axis=1), "logit"),
     "4 classes, always wrong": (LOGITS, LOGITS.argmin(axis=1), "logit"),
     "4 classes, all equal": (np.zeros((200, 4)), CLASSES, "logit"),
+    "denormal margins": (np.eye(3)[[1, 0, 2]] * 5e-324, [1, 0, 0], "logit"),
     "4 classes, two rows": (LOGITS[:2], [0, 1], "logit"),
 }
 
@@ -135,6 +136,10 @@ class TestEveryBinaryMethod:
             calibrant.fit(P, Y, method=method, weights=w).apply(P) for w in (weights, 300 * weights)
         )
         np.testing.assert_allclose(one, other, atol=2e-6)
+
+    def test_one_row_may_outweigh_all_others(self, method):
+        weights = np.append(1e20, np.ones(19))
+        check_contract(calibrant.fit(P[:20], Y[:20], method=method, weights=weights), np.sort(P))
 
     def test_a_row_of_no_weight_is_no_row(self, method):
         weighted = calibrant.fit(P, Y, method=method, weights=1.0 * (np.arange(300) < 200))

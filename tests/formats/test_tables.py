@@ -90,6 +90,14 @@ def test_columns_go_by_position_with_or_without_a_header(text):
     assert found(read(text, score_column=["2"], label_column=["1"]))[:2] == ([0.25, 0.5], [0, 1])
 
 
+@pytest.mark.parametrize(
+    ("text", "options"), [("N/A\n0.1\n", {}), (",a\n0.1,c\n", {"header": False})]
+)
+def test_a_bad_first_row_is_not_taken_for_a_header_or_a_title(text, options):
+    with pytest.raises(InvalidInputError, match="Line 1, "):
+        read(text, score_column=["1"], **options)
+
+
 def test_numbered_score_columns_go_in_numeric_order():
     frame = pd.DataFrame([range(12)], columns=[f"score_{k}" for k in range(12)]).sort_index(axis=1)
     assert read(frame.to_csv(), Space("logit")).scores.tolist() == [list(range(12))]
@@ -154,6 +162,7 @@ def test_another_row_or_an_option_settles_the_order_of_a_date(second, options):
         ("score,label\n0.5,0.5\n", 'Line 2, column "label": the value is "0.5"'),
         ("score,label\n0.5,\n", 'Line 2, column "label": the value is empty'),
         ("score,label\n0.5,1\nNA,1\n", 'Line 3, column "score": the value is "NA"'),
+        ('score\n0.1\n""\n0.9\n', 'Line 3, column "score": the value is empty'),
         ("score,label\n0_1,1\n", "must be a number"),
         ("score,label\n85,1\n", 'Line 2, column "score": the value is 85, but probabilities'),
         ("score_0,score_1\n0.5,nan\n", 'Line 2, column "score_1"'),

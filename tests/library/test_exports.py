@@ -44,6 +44,7 @@ def test_a_saved_file_loads(tmp_path):
             "between 0 and 1",
         ),
         ({"map": {"kind": "unchanged", "score_type": "logit"}}, "for probability scores"),
+        ({"n": 10**30}, "n is "),
         ({"surprise": 1}, '"surprise" is not a field'),
     ],
 )

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import text
 
+from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.registry.callers import Caller
 from calibrant.schemas.options import Promotion
@@ -117,6 +118,27 @@ def test_the_detector_does_not_depend_on_batches_restarts_or_the_wait(watched):
     watched.observe(scores=scores, labels=labels)
     watched.wait(1)
     assert states == {watched.detector().model_dump_json()}
+
+
+def test_rows_of_one_date_are_not_taken_in_the_order_of_their_labels(watched):
+    watched.configure(label_delay_seconds=30 * DAY)
+    (scores, labels), today = binary(5_000, 1), f"{clock.to_datetime(watched.now):%F}"
+    for rows in (labels == 1, labels == 0):
+        watched.observe(scores=scores[rows], labels=labels[rows], timestamps=[today] * rows.sum())
+    watched.wait(30)
+    assert (watched.detector().rows, watched.detector().alarm) == (5_000, None)
+
+
+def test_a_batch_sorted_by_score_is_no_shift(watched):
+    watched.observe(ids=range(30_000), scores=np.sort(binary(30_000, 1)[0]))
+    assert (watched.drift().scores.status, watched.alerts()) == ("ok", [])
+
+
+def test_rows_past_retention_never_reach_the_detector(watched):
+    watched.configure(retention_days=7)
+    for _ in range(2):
+        watched.observe(ids=[1], scores=[0.5], labels=[1], timestamps=["2020-01-01"])
+    assert (watched.drift().labeled, watched.drift().calibration.rows) == (0, 0)
 
 
 def test_a_backlog_larger_than_one_step_is_taken_whole_and_once(watched):

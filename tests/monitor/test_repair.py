@@ -33,6 +33,8 @@ def client(each_server, model_id):
 
 
 def test_calibrate_stores_rows_with_ids_and_only_counts_the_others(client, model_id):
+    client.calibrate(model_id, [])
+    assert client.drift(model_id).scores.status == "no_data"
     client.calibrate(model_id, [0.1, 0.2], ids=["a", "b"], segments=["x", "y"])
     assert client.drift(model_id).pending == 2
     assert client.observe(model_id, labels=[1], ids=["b"]).stored == 1
@@ -93,6 +95,28 @@ def test_a_refit_needs_rows_and_replaces_only_what_it_beats(client, model_id):
     assert 5_500 < repaired.n < 6_500  # since the estimated change
     assert "beats version 1" in client.history(model_id)[0].reason
     assert client.report(*drifted(50_000, 4), model_id=model_id).calibrated.ece < 0.025
+
+
+def test_a_score_range_holds_from_then_on_and_identity_is_refitted_with_auto(server, model_id):
+    client, (scores, labels) = server.client, drifted(3_000, 1)
+    client.fit(model_id, scores, labels, method="identity")
+    client.observe(model_id, np.append(scores, 1), np.append(labels, 0), idempotency_key="first")
+    client.fit(model_id, scores, labels, score_range=[0, 0.9999])
+    client.activate(model_id, 1)
+    assert_problem(server.http.post("/calibrate", json={"model_id": model_id, "scores": [1]}), 422)
+    assert (
+        client.observe(
+            model_id, np.append(scores, 1), np.append(labels, 0), idempotency_key="first"
+        ).stored
+        == 3_001
+    )
+    refit = client.refit(model_id)
+    assert (refit.n, refit.method, refit.active, refit.score_range) == (
+        3_000,
+        "auto",
+        True,
+        [0, 0.9999],
+    )
 
 
 def test_auto_refit_repairs_by_itself_but_not_while_labels_are_stale(client, model_id):

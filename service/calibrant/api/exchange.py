@@ -98,7 +98,10 @@ class Exchange:
         return Form(kind).read(await self.body(limits.OPTIONS_BYTES))[0]
 
     async def caller(self, body: Body | None = None) -> Caller:
-        """The caller of a write. Given the ``body``, an Idempotency-Key is honored."""
+        """The caller of a write. Given the ``body``, an Idempotency-Key is honored.
+
+        A key belongs to its caller and its model, so the model's lock covers it.
+        """
         actor, key = self.key.fingerprint, self.headers.get(b"idempotency-key")
         if body is None or key is None:
             return Caller(actor)
@@ -109,7 +112,11 @@ class Exchange:
         request = hashlib.sha256(repr((self.scope["path"], body.query, body.media_type)).encode())
         await asyncio.to_thread(request.update, body.content)
         return Caller(
-            actor, hashlib.sha256(repr((actor, key)).encode()).hexdigest(), request.hexdigest()
+            actor,
+            hashlib.sha256(
+                repr((actor, self.scope["path_params"]["model_id"], key)).encode()
+            ).hexdigest(),
+            request.hexdigest(),
         )
 
     def release(self) -> None:

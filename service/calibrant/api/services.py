@@ -13,6 +13,7 @@ from calibrant.monitor.monitors import Monitors
 from calibrant.monitor.refits import Refits
 from calibrant.monitor.webhooks import Courier
 from calibrant.registry.cache import Cache, Served
+from calibrant.registry.callers import Caller, Reply
 from calibrant.registry.catalog import Catalog
 from calibrant.registry.jobs import Jobs
 from calibrant.registry.versions import Registry
@@ -96,6 +97,15 @@ class Services:
         return self.cache.peek(model_id, version) or await self.call(
             self.cache.fetch, model_id, version
         )
+
+    async def first_reply(self, caller: Caller, kind: type[Reply]) -> Reply | None:
+        """Spares a retry the work. The write itself checks again, under its lock."""
+
+        def find() -> Reply | None:
+            with self.database.read() as connection:
+                return caller.first_reply(connection, kind)
+
+        return await self.call(find) if caller.idempotency_key else None
 
     def _repeat(self, step: Callable[[], bool | None], pause: float) -> None:
         """Run ``step`` until shutdown. It returns true where it wants to run again at once."""

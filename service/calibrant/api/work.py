@@ -30,8 +30,10 @@ def fit(body: Body, known: Space | None) -> tuple[Export, bool | None]:
     return fit_batch(batch, options), options.activate
 
 
-def report(options: ReportOptions, payload: Payload, export: Export | None) -> Report:
-    space = Space.resolve(options, export.space if export else None)
+def report(
+    options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
+) -> Report:
+    space = Space.resolve(options, known)
     return report_batch(
         payload.validate(read_batch, space, *forms.REPORT.required), options, export
     )

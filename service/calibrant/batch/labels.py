@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.batch.columns import Cells, as_column, as_list, refuse_first
+from calibrant.batch.columns import Cells, Column, as_column, as_list, refuse_first
 from calibrant.errors import InvalidInputError, InvalidRowError, quote
 from calibrant.numerics.arrays import Integers
+from calibrant.schemas.base import ClassNames
 
 NO_LABEL = -1
 
 _UNKNOWN = -2
 _MINUS_ONE = -3
 _WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
-Classes = tuple[int | str, ...]
+_BOOLEANS = {bool, np.bool_}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Positions:
     width: int
 
 
-def read_labels(values: object, classes: Classes, *, allow_blank: bool) -> Integers:
+def read_labels(values: object, classes: ClassNames, *, allow_blank: bool) -> Integers:
     if isinstance(values, Positions):
         if values.width != len(classes):
             raise InvalidInputError(
@@ -35,6 +36,8 @@ def read_labels(values: object, classes: Classes, *, allow_blank: bool) -> Integ
             )
         return values.indices
     column = as_column("labels", values)
+    if set(classes) != {0, 1}:
+        _refuse_booleans(column, classes)
     index_of = _indexer(classes, spelled=isinstance(values, Cells), allow_blank=allow_blank)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
         with np.errstate(invalid="ignore"):
@@ -63,7 +66,16 @@ def read_labels(values: object, classes: Classes, *, allow_blank: bool) -> Integ
     return indices
 
 
-def _indexer(classes: Classes, *, spelled: bool, allow_blank: bool) -> Callable[[Any], int]:
+def _refuse_booleans(column: Column, classes: ClassNames) -> None:
+    """Python takes true for 1, which among the classes 1 and 2 is the negative one."""
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "bO":
+        return
+    if _BOOLEANS & set(map(type, column)):
+        row = next(row for row, value in enumerate(column) if type(value) in _BOOLEANS)
+        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column[row]))
+
+
+def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callable[[Any], int]:
     table: dict[Hashable, int] = {name: index for index, name in enumerate(classes)}
     if classes == (0, 1):
         table[-1] = _MINUS_ONE
@@ -77,7 +89,7 @@ def _indexer(classes: Classes, *, spelled: bool, allow_blank: bool) -> Callable[
         if spelled and isinstance(value, str) and value not in table:
             if value.casefold() in folded:
                 return folded[value.casefold()]
-            value = _spelled_value(value, binary=len(classes) == 2)
+            value = _spelled_value(value, binary=set(classes) == {0, 1})
         if value is None or (isinstance(value, float) and np.isnan(value)):
             return NO_LABEL if allow_blank else _UNKNOWN
         return table.get(value, _UNKNOWN)
@@ -96,7 +108,7 @@ def _spelled_value(cell: str, *, binary: bool) -> object:
     return cell
 
 
-def _rule(classes: Classes, value: object) -> str:
+def _rule(classes: ClassNames, value: object) -> str:
     if classes == (0, 1):
         rule = "binary labels are 0/1, false/true or -1/1."
         if str(value).replace(",", ".").rstrip("0") == "0.5":

@@ -1,7 +1,6 @@
 """What may come with a row beside its score and label: an ID, a segment, a timestamp."""
 
 from contextlib import suppress
-from datetime import date, datetime, time
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from calibrant.batch.columns import as_column, as_list, refuse_first
 from calibrant.errors import InvalidRowError
 from calibrant.numerics.arrays import Integers
 
-_EARLIEST = clock.from_datetime(datetime.fromisoformat("1000-01-01"))
+_EARLIEST = clock.read("1000-01-01")
 
 
 def read_names(field: str, values: object) -> list[str]:
@@ -47,6 +46,10 @@ def read_timestamps(values: object) -> Integers:
     column = as_column("timestamps", values)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "M":
         refuse_first("timestamps", column, np.isnat(column), "each row needs its timestamp.")
+        if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D", "h", "m", "s", "ms"):
+            column = column.clip(
+                *np.array(["0001", "9999"], "M8[Y]").astype(column.dtype)
+            )  # or it wraps
         moments = column.astype("datetime64[us]").astype(np.int64)
     else:
         moments = np.array(
@@ -63,12 +66,7 @@ def read_timestamps(values: object) -> Integers:
 
 
 def _read(row: int, value: Any) -> int:
-    with suppress(ValueError, TypeError):
-        # fromisoformat would read some Unix times as dates in the 1700s.
-        if isinstance(value, str) and not (value[:8].isdigit() and value[8:9].isdigit()):
-            return clock.from_datetime(datetime.fromisoformat(value))
-        if isinstance(value, date):
-            moment = value if isinstance(value, datetime) else datetime.combine(value, time())
-            return int(clock.from_datetime(moment))
+    with suppress(ValueError):
+        return clock.read(value)
     rule = "timestamps are ISO 8601 dates or date-times, such as 2026-01-05T09:30:00Z."
     raise InvalidRowError("timestamps", (row,), value, rule)

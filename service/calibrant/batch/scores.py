@@ -8,8 +8,8 @@ import numpy as np
 from calibrant import limits
 from calibrant.batch.columns import read_numbers, refuse_first
 from calibrant.errors import ConflictError, InvalidInputError, InvalidRowError, quote
-from calibrant.numerics.arrays import Floats
-from calibrant.schemas.base import ScoreType
+from calibrant.numerics.arrays import Booleans, Floats
+from calibrant.schemas.base import ClassNames, ScoreType
 from calibrant.schemas.models import Model
 from calibrant.schemas.options import FitRecipe, ScoreOptions
 
@@ -19,7 +19,7 @@ _SUM_TOLERANCE = 0.05 + 1e-9
 @dataclass(frozen=True, slots=True)
 class Space:
     score_type: ScoreType = "probability"
-    classes: tuple[int | str, ...] = ()
+    classes: ClassNames = ()
     """Empty until the first scores show how many there are."""
     score_range: tuple[float, ...] | None = None
 
@@ -88,6 +88,11 @@ def read_scores(values: object, space: Space) -> tuple[Floats, Space, bool]:
     if space.score_type == "probability":
         return scores[:, 1].copy(), space, True
     return (scores[:, 1] - scores[:, 0]).clip(-limits.MAGNITUDE, limits.MAGNITUDE), space, True
+
+
+def within(scores: Floats, score_range: list[float]) -> Booleans:
+    inside = (scores >= score_range[0]) & (scores <= score_range[1])
+    return inside if scores.ndim == 1 else np.asarray(inside.all(axis=1))
 
 
 def _check_width(scores: Floats, width: int, space: Space) -> Space:

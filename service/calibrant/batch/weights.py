@@ -5,6 +5,7 @@ import numpy as np
 from calibrant.batch.columns import read_numbers, refuse_first
 from calibrant.errors import InvalidInputError, quote
 from calibrant.numerics.arrays import Floats, Integers
+from calibrant.schemas.base import ClassNames
 
 _LIGHTEST = 1e-30  # as a share of the heaviest weight, so that no power of one underflows
 
@@ -21,7 +22,7 @@ def read_weights(values: object) -> Floats:
 def relative_weights(
     weights: Floats | None,
     labels: Integers,
-    classes: tuple[int | str, ...],
+    classes: ClassNames,
     base_rate: float | list[float] | None,
 ) -> Floats:
     """Positive weights of mean 1, under which the classes have their production shares."""

@@ -22,6 +22,10 @@ def fit_matrix(sample: Sample) -> Curve | SoftmaxMap:
     return _fit_binary(sample, "full") if sample.binary else _fit(sample, "full")
 
 
+def _smoothing(sample: Sample) -> float:
+    return 1 / (max(sample.n, 1) + 1)  # a fold without the heaviest rows can weigh next to nothing
+
+
 def _correct(features: Floats, sample: Sample, form: Form) -> tuple[Floats, Floats]:
     k = float(sample.n_classes)
     return correct(
@@ -30,7 +34,7 @@ def _correct(features: Floats, sample: Sample, form: Form) -> tuple[Floats, Floa
 
 
 def _fit(sample: Sample, form: Form) -> SoftmaxMap:
-    smoothed = tempered_softmax(sample).model_copy(update={"smoothing": 1 / (sample.n + 1)})
+    smoothed = tempered_softmax(sample).model_copy(update={"smoothing": _smoothing(sample)})
     change, bias = _correct(smoothed.features(sample.scores), sample, form)
     linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
     return smoothed.model_copy(update={"bias": bias, **linear})
@@ -38,7 +42,7 @@ def _fit(sample: Sample, form: Form) -> SoftmaxMap:
 
 def _fit_binary(sample: Sample, form: Form) -> Curve:
     """With two classes only differences of logits matter, which leaves a bent curve."""
-    tempered, smoothing = tempered_curve(sample), 1 / (sample.n + 1)
+    tempered, smoothing = tempered_curve(sample), _smoothing(sample)
     logits = tempered.logits(sample.scores)
     features = SoftmaxMap(smoothing=smoothing).features(np.column_stack([0 * logits, logits]))
     change, bias = _correct(features, sample, form)

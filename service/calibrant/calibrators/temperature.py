@@ -68,7 +68,7 @@ def _best_temperature(logits: Floats, sample: Sample) -> float:
     near, way = 0.0, -1.0 if excess(0.0) > 0 else 1.0
     for distance in (1.0, 3.0, _LOG_RANGE):
         far = way * distance
-        if excess(near) * excess(far) <= 0:
+        if np.sign(excess(near)) * np.sign(excess(far)) <= 0:
             return unit / float(np.exp(brentq(excess, near, far, xtol=1e-9)))
         near = far
     return unit / float(np.exp(near))

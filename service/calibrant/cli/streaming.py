@@ -35,7 +35,8 @@ def calibrate(
             )
         version = client.version(model.model_id, number)
         space = Space.resolve(
-            options, Space.of(version.score_type, version.classes, version.score_range)
+            options,
+            Space.of(version.score_type, version.classes, version.score_range or model.score_range),
         )
         if record:
             checked = counted(table.chunks(fields, required), "Checking")

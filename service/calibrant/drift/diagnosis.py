@@ -4,6 +4,7 @@ from calibrant import clock
 from calibrant.drift.detector import Alarm
 from calibrant.drift.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
 from calibrant.errors import quote
+from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import Change, Direction, Region
 
 _REGIONS: dict[int, Region] = {BOTTOM: "bottom", TOP: "top"}
@@ -14,7 +15,7 @@ _WHERE = {
 }
 
 
-def describe(alarm: Alarm, classes: tuple[int | str, ...]) -> Change:
+def describe(alarm: Alarm, classes: ClassNames) -> Change:
     one_class = alarm.view >= DECILE_VIEWS
     direction: Direction
     if alarm.view == TILT or (len(classes) > 2 and not one_class):

@@ -79,7 +79,7 @@ class Reference(Parameters):
 
     def count(self, ranks: Floats) -> Integers:
         """Rows in each decile. Nine comparisons take a tenth of the time of one search."""
-        at_least = [np.count_nonzero(ranks >= edge) for edge in self.edges]
+        at_least = [int(np.count_nonzero(ranks >= edge)) for edge in self.edges]
         return np.subtract([len(ranks), *at_least], [*at_least, 0])
 
 

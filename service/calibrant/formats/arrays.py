@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError, quote
 
-_MOST_ARRAYS = 64
 _LONGEST_HEADER = 4_096
 
 
@@ -68,17 +67,27 @@ def write_npy(array: NDArray[np.float64]) -> bytes:
     return b"".join([b"\x93NUMPY\x01\x00\x76\x00", header.encode(), b"\n", values])
 
 
-def read_npz(body: bytes, most_bytes: int) -> dict[str, NDArray[Any]]:
+def open_npz(body: bytes) -> zipfile.ZipFile:
+    # Looked at in the bytes: listing a million empty members would itself take seconds.
+    end = body.rfind(b"PK\x05\x06", -(1 << 17))
+    if end >= 0:
+        directory = int.from_bytes(body[end + 12 : end + 16], "little")
+        limits.require(directory, limits.OPTIONS_BYTES, "bytes in the archive's directory")
     try:
-        archive = zipfile.ZipFile(io.BytesIO(body))
-        members = archive.infolist()
+        return zipfile.ZipFile(io.BytesIO(body))
     except Exception as error:  # zipfile has no one exception for a damaged archive
         raise UnreadableError(f"The body is not a .npz archive: {str(error)[:100]}.") from None
-    limits.require(len(members), _MOST_ARRAYS, "arrays in the archive")
-    limits.require(sum(member.file_size for member in members), most_bytes, "bytes unpacked")
 
+
+def unpacked_size(archive: zipfile.ZipFile) -> int:
+    return sum(member.file_size for member in archive.infolist())
+
+
+def read_npz(body: bytes, most_bytes: int) -> dict[str, NDArray[Any]]:
+    archive = open_npz(body)
+    limits.require(unpacked_size(archive), most_bytes, "bytes unpacked")
     fields: dict[str, Any] = {}
-    for member in members:
+    for member in archive.infolist():
         name = member.filename.removesuffix(".npy")
         if name in fields:
             raise InvalidInputError(f"{quote(name)} appears twice in the archive.")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
-from calibrant.formats.arrays import read_npy, read_npz
+from calibrant.formats.arrays import open_npz, read_npy, read_npz, unpacked_size
 from calibrant.formats.counting import require_few_lines
 from calibrant.formats.json_body import read_json
 from calibrant.formats.payload import Payload
@@ -28,6 +28,11 @@ class Body:
     media_type: str
     query: bytes
     most_unpacked: int
+
+    def unpacked_size(self) -> int:
+        return (
+            unpacked_size(open_npz(self.content)) if self.media_type == NPZ else len(self.content)
+        )
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def read_option(name: str, texts: list[str], types: Collection[str]) -> object:
             raise InvalidInputError(
                 f"{quote(name)} is given {len(texts)} times, but takes one value."
             )
-        return texts[0] if "string" in types else _literal(texts[0])
+        return texts[0] if set(types) <= {"string", "null"} else _literal(texts[0])
     if name.endswith("_column"):
         return texts
     if len(texts) == 1:

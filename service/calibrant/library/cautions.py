@@ -7,7 +7,7 @@ import numpy as np
 from calibrant.errors import listed, quote
 from calibrant.numerics.arrays import Floats, effective_size, run_starts
 from calibrant.numerics.sample import Sample
-from calibrant.schemas.base import Interval, Notice
+from calibrant.schemas.base import ClassNames, Interval, Notice
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
 
 _FEW_ROWS = 200
@@ -15,7 +15,6 @@ _FEW_OF_A_CLASS = 50
 _FEW_OF_ONE_AMONG_MANY = 10
 _SEPARATED_AUC = 0.999
 _TIED_PAIRS = 0.05
-Classes = tuple[int | str, ...]
 
 
 def few_rows(sample: Sample) -> Notice | None:
@@ -35,7 +34,7 @@ def no_evaluation() -> Notice:
     return Notice(code="no_evaluation", detail=detail)
 
 
-def few_positives(sample: Sample, classes: Classes) -> Notice | None:
+def few_positives(sample: Sample, classes: ClassNames) -> Notice | None:
     counts = sample.class_counts()
     enough = _FEW_OF_A_CLASS if sample.binary else _FEW_OF_ONE_AMONG_MANY
     scarce = np.flatnonzero((counts > 0) & (counts < enough))
@@ -46,7 +45,7 @@ def few_positives(sample: Sample, classes: Classes) -> Notice | None:
     return Notice(code="few_positives", detail=detail)
 
 
-def class_without_labels(sample: Sample, classes: Classes) -> Notice | None:
+def class_without_labels(sample: Sample, classes: ClassNames) -> Notice | None:
     missing = np.flatnonzero(sample.class_counts() == 0)
     if not len(missing):
         return None

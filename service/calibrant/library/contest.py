@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibrant.batch import Batch
+from calibrant.batch import Batch, Space
 from calibrant.errors import ConflictError
 from calibrant.library.exports import Export
 from calibrant.library.fitting import fit_batch
@@ -38,9 +38,9 @@ def refit(
     scores: Floats, labels: Integers, active: Export, recipe: FitRecipe
 ) -> tuple[Export, Contest]:
     """Rows come oldest first. The contest holds out the newest; the version is fitted on all."""
-    cut = _cut(labels)
+    cut, space = _cut(labels), Space.for_fit(recipe, active.space)
     older, whole = (
-        fit_batch(Batch(active.space, end, scores[:end], labels[:end]), recipe)
+        fit_batch(Batch(space, end, scores[:end], labels[:end]), recipe)
         for end in (cut, len(labels))
     )
     held_out = len(labels) - cut

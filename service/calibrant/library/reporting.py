@@ -20,7 +20,8 @@ _ALPHA = 0.05
 def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
     names = sorted(set(batch.segments or ()))
     limits.require(len(names), limits.SEGMENTS, "segments")
-    limits.require(len(names) * recipe.bins, limits.SEGMENT_BINS, "bins over all segments")
+    cells = len(names) * max(recipe.bins, len(batch.space.classes))
+    limits.require(cells, limits.SEGMENT_CELLS, "bins, or classes, over all segments")
     sample, order = ordered_sample(batch, recipe.base_rate)
     raw = Measurement(sample)
     calibrated = measure(export.map.apply(sample.scores), sample) if export else None

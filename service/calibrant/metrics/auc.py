@@ -6,8 +6,7 @@ from calibrant.metrics.outcomes import Outcomes
 from calibrant.metrics.scoring import Z_95
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.links import expit, logit
-
-Interval = tuple[float, float]
+from calibrant.schemas.base import Interval
 
 
 class Ranking:

@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from calibrant.metrics.auc import Interval, binary_auc, macro_auc
+from calibrant.metrics.auc import binary_auc, macro_auc
 from calibrant.metrics.binning import Bins, classwise_ece
 from calibrant.metrics.gaps import has_class_gap, has_gap
 from calibrant.metrics.kernels import mmce, smooth_ece
@@ -15,6 +15,7 @@ from calibrant.metrics.scoring import brier_losses, log_losses, mean_interval
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.numerics.links import as_probabilities, logit, logit_bounds
 from calibrant.numerics.sample import Sample
+from calibrant.schemas.base import Interval
 from calibrant.schemas.options import ReportRecipe, Strategy
 from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Summary
 

@@ -8,13 +8,14 @@ from calibrant import clock, limits
 from calibrant.batch import Batch
 from calibrant.batch.labels import read_labels
 from calibrant.drift.diagnosis import describe
-from calibrant.errors import InvalidInputError, InvalidRowError, NotFoundError
+from calibrant.errors import InvalidInputError, InvalidRowError, NotFoundError, UnavailableError
 from calibrant.monitor import windows
 from calibrant.monitor.ingest import ingest
 from calibrant.monitor.traffic import Traffic
 from calibrant.monitor.watch import Watch
 from calibrant.registry.cache import Cache
 from calibrant.registry.callers import Caller
+from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import (
     AlertPage,
     CalibrationState,
@@ -118,10 +119,18 @@ class Monitors:
         """Rows mature, labels go stale and rows expire without any request."""
         with self._database.read() as connection:
             due = monitors.due(connection, clock.now(), _MODELS_A_TICK)
+        failure = None
         for model_id in due:
-            with suppress(NotFoundError), self.change(model_id):
-                pass
+            try:
+                with suppress(NotFoundError), self.change(model_id):
+                    pass
+            except UnavailableError:
+                raise
+            except Exception as error:  # one model's fault must not stop the others' monitors
+                failure = error
         self.flush(_MODELS_A_TICK)
+        if failure:
+            raise failure
 
     def flush(self, limit: int | None = None) -> None:
         for model_id in self.traffic.longest_waiting(limit):
@@ -136,7 +145,7 @@ class Monitors:
                     watch.count_scores(tally.total())
 
 
-def _checked(settings: MonitorSettings, classes: tuple[int | str, ...]) -> MonitorSettings:
+def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
     delay, retention = settings.label_delay_seconds, settings.retention_days
     if retention is not None and retention * 86_400 < delay:
         raise InvalidInputError(

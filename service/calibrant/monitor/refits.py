@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from calibrant import clock, limits
+from calibrant.batch.scores import within
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.library import contest
 from calibrant.library.exports import Export
@@ -42,9 +43,13 @@ class Refits:
                 since = clock.from_datetime(options.since)
             limit = min(limits.STORED_ROWS, limits.READ_SCORES // len(active.classes))
             rows = watch.read_mature(watch.readable_stages, limit=limit, since=since, newest=True)
+        if watch.model.score_range:  # rows from before the range was set
+            rows = rows[within(rows.scores, watch.model.score_range)]
         contest.require_rows(rows.labels)
         recipe = FitRecipe(
-            method=options.method or active.method,
+            # An uncorrected model is what a refit is there to correct.
+            method=options.method or ("auto" if active.method == "identity" else active.method),
+            score_range=watch.model.score_range,
             bins=options.bins or (None if options.method else active.bins),
             description=options.description,
         )

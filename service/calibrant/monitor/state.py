@@ -22,6 +22,7 @@ class Episode(BaseModel):
 
 class State(BaseModel):
     episode: Episode = Episode()
+    arrived: int = 0
     labeled: int = 0
     pending: int = 0
     last_label_at: int | None = None

@@ -48,6 +48,11 @@ class Watch:
         return self.now - round(delay * clock.SECOND) if delay else self.now + 2 * clock.DAY
 
     @property
+    def kept_from(self) -> int:
+        days = self.settings.retention_days
+        return -(2**62) if days is None else self.now - round(days * clock.DAY)
+
+    @property
     def is_stale(self) -> bool:
         return self._stale_at is not None and self._stale_at <= self.now
 
@@ -108,7 +113,7 @@ class Watch:
 
     def count_scores(self, counts: Integers) -> None:
         """Add to the recent scores' counts by decile."""
-        if self.export is None:
+        if self.export is None or not counts.any():
             return
         episode, reference = self.state.episode, self.export.drift_reference
         episode.score_counts = shift.add_counts(episode.score_counts, counts)
@@ -198,17 +203,17 @@ class Watch:
     def _expire(self) -> int | None:
         if self.settings.retention_days is None:
             return None
-        kept_for, key = round(self.settings.retention_days * clock.DAY), self.model.key
+        key = self.model.key
         for stage in Stage:
             removed = observations.remove_oldest(
-                self.connection, key, stage, limit=_STEP_ROWS, before=self.now - kept_for
+                self.connection, key, stage, limit=_STEP_ROWS, before=self.kept_from
             )
             if stage in (Stage.LABELED, Stage.TAKEN):
                 self.state.labeled -= removed
             elif stage is not Stage.UNMATCHED:
                 self.state.pending -= removed
         oldest = observations.earliest(self.connection, key, Stage)
-        return None if oldest is None else oldest + kept_for + 1
+        return None if oldest is None else oldest + 1 + self.now - self.kept_from
 
     def _check_staleness(self) -> int | None:
         if not self.is_stale:

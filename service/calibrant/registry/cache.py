@@ -6,6 +6,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
 
+from calibrant.batch import Space
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.library.exports import Export
 from calibrant.store import Connection, Database, history, models
@@ -46,6 +47,12 @@ class Cache:
             return self._versions[slot]
         except KeyError:
             return None
+
+    def space(self, served: Served) -> Space:
+        """A version without a score range of its own keeps to the one that its model has since."""
+        model = self._models.get(served.model_id)
+        inherits = model and model.key == served.model_key and not served.export.score_range
+        return model.space if model and inherits else served.export.space
 
     def fetch(self, model_id: str, version: int | None) -> Served:
         """Read through on a miss."""

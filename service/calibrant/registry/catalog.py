@@ -1,7 +1,6 @@
 """Reading the registry."""
 
 from calibrant.batch import Space
-from calibrant.registry.callers import Caller, Reply
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, history, models
@@ -46,8 +45,3 @@ class Catalog:
                 raise models.no_such_model(model_id)
             events, cursor = history.page(connection, model_id, options)
         return EventPage(events=events, next_cursor=cursor)
-
-    def first_reply(self, caller: Caller, kind: type[Reply]) -> Reply | None:
-        """Spares a retry the work. The write itself checks again, under its lock."""
-        with self._database.read() as connection:
-            return caller.first_reply(connection, kind)

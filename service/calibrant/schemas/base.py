@@ -1,7 +1,7 @@
 """Field types and base classes that every schema shares."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
@@ -36,9 +36,8 @@ def _ordered(bounds: list[float]) -> list[float]:
 
 def _to_utc(value: object) -> datetime:
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)  # type: ignore[arg-type]
-        return clock.to_datetime(clock.from_datetime(moment)).astimezone(UTC)
-    except (TypeError, ValueError, OverflowError):
+        return clock.to_datetime(clock.read(value))
+    except (ValueError, OverflowError):
         raise ValueError("it must be an ISO 8601 date or date-time") from None
 
 
@@ -55,6 +54,7 @@ Classes = Annotated[
 ]
 ScoreRange = Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 Moment = Annotated[datetime, BeforeValidator(_to_utc)]
+ClassNames = tuple[int | str, ...]
 Interval = tuple[float, float]
 
 

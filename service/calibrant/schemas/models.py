@@ -1,11 +1,14 @@
 """Models, their versions and their history."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from calibrant.schemas.base import (
     Classes,
     Interval,
+    Moment,
     Name,
     Notice,
     Result,
@@ -34,8 +37,8 @@ class Fit(Result):
     method: Name
     score_type: ScoreType
     classes: Classes
-    n: int
-    created_at: datetime
+    n: Annotated[int, Field(ge=2, le=2**53)]
+    created_at: Moment
     evaluation: Evaluation | None = None
     """Null where there were too few rows to hold any out."""
     warnings: list[Notice]

@@ -51,7 +51,7 @@ class RefitOptions(ActivationOptions):
     since: Moment | None = None
     """The first prediction time to fit on. By default, the estimated change."""
     method: Name | None = None
-    """By default, the active version's."""
+    """By default the active version's, or `auto` where that is `identity`."""
     bins: Bins | None = None
     """The number of bins of the `histogram` method."""
     description: Text | None = None

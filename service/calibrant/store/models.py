@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import orjson
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -31,7 +32,7 @@ class StoredModel:
     activated_at: int | None
     created_at: int
 
-    @property
+    @cached_property
     def space(self) -> Space:
         return Space.of(self.score_type, self.classes, self.score_range)
 
@@ -98,7 +99,7 @@ def add_version(connection: Connection, model: StoredModel, version: Version, ex
 def activate(connection: Connection, model: StoredModel, version: Version, event: int) -> None:
     changes = {
         "active_version": version.version,
-        "score_range": version.score_range,
+        "score_range": version.score_range or model.score_range,
         "activation": event,
         "activated_at": clock.now(),
     }

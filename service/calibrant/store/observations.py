@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import orjson
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
 from calibrant.batch import NO_LABEL
 from calibrant.numerics.arrays import Booleans, Floats, Integers
 from calibrant.store.tables import observations
 
 _C = observations.c
-_WRITTEN = "model_key, id, stage, predicted_at, score, scores, label, segment, version"
+_WRITTEN = "model_key, id, stage, predicted_at, turn, score, scores, label, segment, version"
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o.label"
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
@@ -54,7 +54,7 @@ class Known(NamedTuple):
 class Stream:
     """Scored rows, as arrays."""
 
-    seqs: Integers
+    turns: Integers
     times: Integers
     scores: Floats
     labels: Integers
@@ -63,7 +63,7 @@ class Stream:
         return len(self.times)
 
     def __getitem__(self, rows: slice | Integers | Booleans) -> Self:
-        return type(self)(self.seqs[rows], self.times[rows], self.scores[rows], self.labels[rows])
+        return type(self)(self.turns[rows], self.times[rows], self.scores[rows], self.labels[rows])
 
 
 def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
@@ -87,6 +87,7 @@ def insert(
     *,
     stages: Integers,
     times: Integers,
+    turns: Integers,
     labels: Integers,
     scores: Floats | None,
     ids: list[str] | None,
@@ -101,13 +102,13 @@ def insert(
         packed = map(np.ndarray.tobytes, scores.astype("<f8", copy=False))
     known_labels = [None if label == NO_LABEL else label for label in labels.tolist()]
     rows = zip(
-        repeat(key), ids or nothing, stages.tolist(), times.tolist(), flat, packed, known_labels,
-        segments or nothing, repeat(version), strict=False,
+        repeat(key), ids or nothing, stages.tolist(), times.tolist(), turns.tolist(), flat, packed,
+        known_labels, segments or nothing, repeat(version), strict=False,
     )  # fmt: skip
     cursor: Any = connection.connection.cursor()
     if connection.dialect.name == "sqlite":
         cursor.executemany(
-            f"INSERT INTO observations ({_WRITTEN}) VALUES (?,?,?,?,?,?,?,?,?)", rows
+            f"INSERT INTO observations ({_WRITTEN}) VALUES (?,?,?,?,?,?,?,?,?,?)", rows
         )
     else:
         with cursor.copy(f"COPY observations ({_WRITTEN}) FROM STDIN") as copy:
@@ -141,34 +142,34 @@ def read(
 ) -> Stream:
     """The oldest, or newest, rows in these stages and times, in the order of their times."""
     label = func.coalesce(_C.label, NO_LABEL)
-    query = select(_C.seq, _C.predicted_at, label, _C.score, _C.scores).limit(limit)
+    query = select(_C.turn, _C.predicted_at, label, _C.score, _C.scores).limit(limit)
     query = query.where(_C.predicted_at <= through)
     if since is not None:
         query = query.where(_C.predicted_at >= since)
     if segment is not None:
         query = query.where(_C.segment == segment)
-    order = (_C.predicted_at, _C.seq)
+    order = (_C.predicted_at, _C.turn)
     query = query.order_by(*(column.desc() if newest else column for column in order))
 
-    rows = [
-        row for stage in stages for row in connection.execute(query.where(_in(key, stage))).all()
-    ]
-    seqs, times, labels, flat, packed = zip(*rows, strict=True) if rows else ((),) * 5
+    # One statement, or a row that changed its stage meanwhile could be missed or read twice.
+    parts = (query.where(_in(key, stage)).subquery().select() for stage in stages)
+    rows = connection.execute(union_all(*parts)).all()
+    turns, times, labels, flat, packed = zip(*rows, strict=True) if rows else ((),) * 5
     if rows and packed[0] is not None:
         scores = np.frombuffer(b"".join(packed), "<f8").reshape(len(rows), -1)
     else:
         scores = np.array(flat, np.float64)
     stream = Stream(
-        np.array(seqs, np.int64), np.array(times, np.int64), scores, np.array(labels, np.int64)
+        np.array(turns, np.int64), np.array(times, np.int64), scores, np.array(labels, np.int64)
     )
-    in_order = np.lexsort((stream.seqs, stream.times))
+    in_order = np.lexsort((stream.turns, stream.times))
     return stream[in_order[-limit:] if newest else in_order[:limit]]
 
 
 def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Stream) -> None:
     """Move on the waiting rows up to the last one of ``taken``."""
-    time, seq = int(taken.times[-1]), int(taken.seqs[-1])
-    reached = (_C.predicted_at <= time) & ((_C.predicted_at < time) | (_C.seq <= seq))
+    time, turn = int(taken.times[-1]), int(taken.turns[-1])
+    reached = (_C.predicted_at <= time) & ((_C.predicted_at < time) | (_C.turn <= turn))
     for stage in stages:
         after = Stage.TAKEN if stage is Stage.LABELED else Stage.GUESSED
         connection.execute(

@@ -14,9 +14,11 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    text,
 )
 
 metadata = MetaData()
+_SEGMENTED = text("segment IS NOT NULL")
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER counts by itself there
 
 
@@ -87,6 +89,7 @@ observations = Table(
     Column("id", Text),
     Column("stage", SmallInteger, nullable=False),
     Column("predicted_at", BigInteger, nullable=False),
+    Column("turn", BigInteger, nullable=False),  # the order among rows of one time
     Column("score", Double),
     Column("scores", LargeBinary),  # little-endian float64, for more than two classes
     Column("label", SmallInteger),
@@ -94,7 +97,17 @@ observations = Table(
     Column("version", Integer),
     Index("observations_by_id", "model_key", "id", unique=True),
     # The stage comes first so that no planner mistakes this for a way to look up IDs.
-    Index("observations_by_time", "stage", "model_key", "predicted_at", "seq"),
+    Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),
+    Index(
+        "observations_by_segment",
+        "segment",
+        "stage",
+        "model_key",
+        "predicted_at",
+        "turn",
+        sqlite_where=_SEGMENTED,
+        postgresql_where=_SEGMENTED,
+    ),
 )
 
 alerts = Table(

@@ -17,12 +17,12 @@ from calibrant.formats.payload import Payload
 from calibrant.registry.cache import Served
 from calibrant.registry.callers import Caller
 from calibrant.schemas.models import Calibrated
-from calibrant.schemas.options import CalibrateOptions
 
 # Larger bodies would hold up other callers for milliseconds, and go to a thread. An archive may
 # unpack to any size.
 _INLINE_BYTES = {CSV: 1 << 16, NPZ: 0}
 _INLINE_DEFAULT = 1 << 22
+_INLINE_CLASSES = 200
 
 router = APIRouter(tags=["Calibrate"])
 
@@ -34,7 +34,9 @@ async def answer(exchange: Exchange) -> None:
         CALIBRATE.read(body) if inline else await asyncio.to_thread(CALIBRATE.read, body)
     )
     served = await services.served(options.model_id, options.version)
-    job = (served, options, payload, body.media_type == NPY)
+    space = Space.resolve(options, services.cache.space(served))
+    job = (served, space, payload, body.media_type == NPY)
+    inline = inline and len(space.classes) <= _INLINE_CLASSES
     batch, content = _calibrate(*job) if inline else await asyncio.to_thread(_calibrate, *job)
 
     if batch.ids:
@@ -56,11 +58,9 @@ async def answer(exchange: Exchange) -> None:
     await exchange.send({"type": "http.response.body", "body": content})
 
 
-def _calibrate(
-    served: Served, options: CalibrateOptions, payload: Payload, npy: bool
-) -> tuple[Batch, bytes]:
+def _calibrate(served: Served, space: Space, payload: Payload, npy: bool) -> tuple[Batch, bytes]:
     export = served.export
-    batch = payload.validate(read_batch, Space.resolve(options, export.space), "scores")
+    batch = payload.validate(read_batch, space, "scores")
     probabilities = batch.shaped(export.map.apply(batch.scores))
     if npy:
         return batch, write_npy(probabilities)

@@ -31,9 +31,11 @@ router = APIRouter(tags=["Monitor"])
 async def observe(model_id: ModelId, exchange: Current) -> Ingested:
     """Store `scores` with `labels`; or `ids` with either or both, in any order of arrival."""
     services, body = exchange.services, await exchange.body()
+    caller = await exchange.caller(body)
+    if first := await services.first_reply(caller, Ingested):
+        return first
     model = await services.call(services.catalog.model, model_id)
     batch = await asyncio.to_thread(work.read_observed, body, Space.of_model(model))
-    caller = await exchange.caller(body)
     counts = await services.call(services.monitors.observe, model_id, batch, caller)
     telemetry.rows("observe").inc(batch.n)
     return counts
@@ -80,7 +82,7 @@ async def refit(model_id: ModelId, exchange: Current) -> Version:
     """Fit a version on stored observations. It is activated only if it wins on the newest rows."""
     services, body = exchange.services, await exchange.body(limits.OPTIONS_BYTES)
     options, caller = Form(RefitOptions).read(body)[0], await exchange.caller(body)
-    if first := await services.call(services.catalog.first_reply, caller, Version):
+    if first := await services.first_reply(caller, Version):
         return first
     attempt = await services.call(services.refits.start, model_id, options)
     await asyncio.wrap_future(attempt.job)

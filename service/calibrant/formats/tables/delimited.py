@@ -63,7 +63,7 @@ class DelimitedTable(Table):
                     raise TooLargeError(
                         f"A line is over the limit of {_LONGEST_LINE:,} characters."
                     )
-                yield line
+                yield "\n" if line.isspace() else line
                 line = self._text.readline(_LONGEST_LINE)
         except UnicodeError:
             raise UnreadableError(
@@ -75,7 +75,7 @@ class DelimitedTable(Table):
         reader = layout.reader(self._lines(), self.delimiter)
         full = len(self.header)
         least = layout.width(self.header) if self._named else full
-        filled = (record for record in reader if "".join(record).strip())
+        filled = filter(layout.is_filled, reader)
         numbers: list[int] = []
         records: list[Record] = []
         try:

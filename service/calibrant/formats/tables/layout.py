@@ -13,7 +13,7 @@ from calibrant.formats.tables.numbers import is_number
 from calibrant.schemas.options import TableOptions
 
 _DELIMITERS = ";\t|, "  # among equals the first wins: commas and spaces also occur inside cells
-_VALUE_WORDS = {"na", "nan", "null", "true", "false", "yes", "no"}
+_VALUE_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "true", "false", "yes", "no"}
 Splits = dict[str, list[list[str]]]
 
 
@@ -41,6 +41,11 @@ def reader(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
+def is_filled(record: list[str]) -> bool:
+    """A lone "" is no empty row: it is how a one-column file spells a missing value."""
+    return bool("".join(record).strip()) or record == [""]
+
+
 def width(record: Sequence[str]) -> int:
     """The number of cells, less empty ones at the end."""
     return max((index + 1 for index, cell in enumerate(record) if cell.strip()), default=0)
@@ -50,7 +55,7 @@ def _split(lines: list[str], delimiter: str) -> list[list[str]]:
     records = []
     with suppress(csv.Error):  # the wrong delimiter, or a quoted cell that the sample cuts short
         for record in reader(lines, delimiter):
-            records += [record] if "".join(record).strip() else []
+            records += [record] if is_filled(record) else []
     return records
 
 
@@ -76,7 +81,8 @@ def _heads(record: list[str], below: list[list[str]], delimiter: str) -> bool:
     """A title such as "Scores by label" holds wanted words too, but heads no numbers."""
     if width(record) > 1 and delimiter != " ":
         return True
-    return all(width(row) == width(record) and any(map(is_number, row)) for row in below[:1])
+    rows = [row for row in below if width(row)]
+    return all(width(row) == width(record) and any(map(is_number, row)) for row in rows[:1])
 
 
 def _by_shape(splits: Splits, header: bool | None) -> Layout:
@@ -92,8 +98,7 @@ def _by_shape(splits: Splits, header: bool | None) -> Layout:
     in_table = (
         index
         for index, record in enumerate(records)
-        if any(map(is_number, record))
-        or (len(record) == cells and sum(map(bool, record)) > cells // 2)
+        if any(map(is_number, record)) or (len(record) == cells and width(record) > cells // 2)
     )
     start = next(in_table, 0)
     first = list(map(str.strip, records[start]))
@@ -110,4 +115,6 @@ def _is_header(first: list[str]) -> bool:
             "Set header to true or false.",
             "ambiguous_header",
         )
-    return not any(is_number(cell) or cell.casefold() in _VALUE_WORDS for cell in filled)
+    return bool(filled) and not any(
+        is_number(cell) or cell.casefold() in _VALUE_WORDS for cell in filled
+    )

@@ -6,6 +6,7 @@ from alembic import op
 revision = "1"
 down_revision = None
 
+_SEGMENTED = sa.text("segment IS NOT NULL")
 _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
@@ -66,13 +67,24 @@ def upgrade() -> None:
         sa.Column("id", sa.Text),
         sa.Column("stage", sa.SmallInteger, nullable=False),
         sa.Column("predicted_at", sa.BigInteger, nullable=False),
+        sa.Column("turn", sa.BigInteger, nullable=False),
         sa.Column("score", sa.Double),
         sa.Column("scores", sa.LargeBinary),
         sa.Column("label", sa.SmallInteger),
         sa.Column("segment", sa.Text),
         sa.Column("version", sa.Integer),
         sa.Index("observations_by_id", "model_key", "id", unique=True),
-        sa.Index("observations_by_time", "stage", "model_key", "predicted_at", "seq"),
+        sa.Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),
+        sa.Index(
+            "observations_by_segment",
+            "segment",
+            "stage",
+            "model_key",
+            "predicted_at",
+            "turn",
+            sqlite_where=_SEGMENTED,
+            postgresql_where=_SEGMENTED,
+        ),
     )
     op.create_table(
         "alerts",
