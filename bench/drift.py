@@ -251,10 +251,9 @@ def delays(files: dict[str, Scores], targets: Targets) -> None:
     }
 
     def cell(runs: list[Run], rule: str) -> str:
-        rows = alarm_rows(runs, rule)
-        return (
-            f"{median_delay(runs, rule):,.0f} ({(rows <= BEFORE).mean():.0%})" if len(rows) else "–"
-        )
+        rows, delay = alarm_rows(runs, rule), median_delay(runs, rule)
+        shown = "–" if np.isnan(delay) else "missed" if np.isinf(delay) else f"{delay:,.0f}"
+        return f"{shown} ({(rows <= BEFORE).mean():.0%})" if len(rows) else shown
 
     table(
         ["Median delay in rows (alarms before the change)", *RULES],

@@ -28,10 +28,16 @@ def slow_fit():
 def busy_job(server):
     """The process that runs a fit, once it does."""
 
+    server_priority = psutil.Process(server.process.pid).nice()
+
     def find():
         children = psutil.Process(server.process.pid).children()
         return next(
-            (child for child in children if child.nice() == 19 and child.status() == "running"),
+            (
+                child
+                for child in children
+                if child.nice() > server_priority and child.status() == "running"
+            ),
             None,
         )
 

@@ -15,7 +15,6 @@ from calibrant.schemas.reports import Headline
 from calibrant.selection.verdict import judge
 
 MIN_ROWS = 200
-_HELD_OUT = 0.3
 
 
 def require_rows(labels: Integers) -> None:
@@ -64,4 +63,5 @@ def refit(
 
 
 def _cut(labels: Integers) -> int:
-    return len(labels) - round(len(labels) * _HELD_OUT)
+    # Half is held out: a map needs fewer rows to be fitted than to be shown better.
+    return len(labels) // 2

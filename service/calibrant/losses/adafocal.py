@@ -42,8 +42,7 @@ class AdaFocalLoss(ModulatedLoss):
     @torch.no_grad()
     def update(self, logits: Tensor, targets: Tensor) -> None:
         """Move each bin's γ by its confidence less its accuracy, over all validation rows."""
-        predictions = read(logits, targets, self.ignore_index)
-        confidence, right = (values[predictions.kept] for values in predictions.top())
+        confidence, right = read(logits, targets, self.ignore_index).top()
         require(len(confidence) > 0, "the number of targets", 0, "at least 1")
         require(bool(confidence.isfinite().all()), "a row of logits", math.nan, "finite")
 
@@ -70,6 +69,7 @@ class AdaFocalLoss(ModulatedLoss):
         return torch.bucketize(probabilities.to(edges.dtype), edges, right=True)
 
     def _factor(self, log_true: Tensor) -> Tensor:
-        true = log_true.exp()
-        gammas = self.gammas.to(log_true)[self._bins(true.detach())]
-        return torch.where(gammas >= 0, shortfall(log_true), 1 + true).pow(gammas.abs())
+        gammas = self.gammas.to(log_true)[self._bins(log_true.detach().exp())]
+        rest = shortfall(log_true)
+        # exp and log, because pow with a tensor of exponents is slow, most of all backwards.
+        return (gammas.abs() * torch.where(gammas >= 0, rest, 2 - rest).log()).exp()

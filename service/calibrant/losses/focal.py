@@ -32,20 +32,24 @@ class ModulatedLoss(nn.Module):
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         predictions = read(logits, targets, self.ignore_index)
-        log_true = predictions.log_true()
-        weights = predictions.kept.to(log_true.dtype)
+        # -log p_t, from log-softmax, which stays finite where p_t rounds to 0.
+        surprise = nn.functional.cross_entropy(
+            predictions.logits, predictions.targets, reduction="none"
+        )
+        losses = self._factor(-surprise) * surprise
+        total: Tensor | int = max(len(losses), 1)  # 0, not NaN, where every row is ignored
         if self.weight is not None:
             k = predictions.logits.shape[1]
             require(len(self.weight) == k, "weight's length", len(self.weight), f"{k}, one a class")
-            weights = weights * self.weight.to(log_true)[predictions.targets]
-        log_true = torch.where(predictions.kept, log_true, 0)
-        losses = -weights * self._factor(log_true) * log_true
-        if self.reduction == "none":
-            return losses.reshape(targets.shape)
-        if self.reduction == "sum":
-            return losses.sum()
-        total = weights.sum()
-        return losses.sum() / torch.where(total > 0, total, 1)  # 0, not NaN, if all are ignored
+            weights = self.weight.to(losses)[predictions.targets]
+            losses, total = losses * weights, torch.where(weights.any(), weights.sum(), 1)
+        if self.reduction != "none":
+            return losses.sum() if self.reduction == "sum" else losses.sum() / total
+        if predictions.kept is not None:
+            losses = losses.new_zeros(len(predictions.kept)).masked_scatter(
+                predictions.kept, losses
+            )
+        return losses.reshape(targets.shape)
 
     def _factor(self, log_true: Tensor) -> Tensor:
         raise NotImplementedError
@@ -53,7 +57,7 @@ class ModulatedLoss(nn.Module):
 
 def shortfall(log_true: Tensor) -> Tensor:
     """1 - p_t, kept off 0, where a power below 1 has an infinite slope."""
-    return (-torch.expm1(log_true)).clamp(min=torch.finfo(log_true.dtype).eps ** 2)
+    return torch.finfo(log_true.dtype).eps ** 2 - torch.expm1(log_true)
 
 
 class FocalLoss(ModulatedLoss):

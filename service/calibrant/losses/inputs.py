@@ -14,13 +14,8 @@ class Predictions:
     logits: Tensor
     """One row a prediction and one column a class, in at least single precision."""
     targets: Tensor
-    """Class indices; 0 where ignored."""
-    kept: Tensor
-    """False where the target is ``ignore_index``."""
-
-    def log_true(self) -> Tensor:
-        """log p_t, from log-softmax, which stays finite where p_t rounds to 0."""
-        return -torch.nn.functional.cross_entropy(self.logits, self.targets, reduction="none")
+    kept: Tensor | None = None
+    """Which of the caller's rows these are, where some were left out for ``ignore_index``."""
 
     def top(self) -> tuple[Tensor, Tensor]:
         """The confidence in the predicted class, and whether that class is right."""
@@ -38,7 +33,7 @@ def read(logits: Tensor, targets: Tensor, ignore_index: int) -> Predictions:
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     one_a_class = logits.ndim > 1 and logits.shape[:1] + logits.shape[2:] == targets.shape
     if one_a_class and logits.shape[1] > 1:
-        logits = logits.movedim(1, -1).flatten(end_dim=-2)
+        logits = logits.movedim(1, -1).flatten(end_dim=-2) if logits.ndim > 2 else logits
     elif logits.ndim == 1 and targets.ndim == 0 and len(logits) > 1:
         logits = logits[None]
     elif one_a_class or (logits.shape == targets.shape and math.prod(logits.shape[1:2]) == 1):
@@ -52,6 +47,11 @@ def read(logits: Tensor, targets: Tensor, ignore_index: int) -> Predictions:
 
     flat = targets.flatten()
     indices = flat.long()
+    if len(flat) and not flat.is_floating_point():
+        # The usual batch passes in one step. The masks below would cost a tenth of the loss.
+        low, high = map(int, indices.aminmax())
+        if low >= 0 and high < logits.shape[1] and not low <= ignore_index <= high:
+            return Predictions(logits, indices)
     kept = indices != ignore_index
     bad = kept & ((indices < 0) | (indices >= logits.shape[1]) | (indices != flat))
     if bad.any():
@@ -60,7 +60,7 @@ def read(logits: Tensor, targets: Tensor, ignore_index: int) -> Predictions:
             f"targets[{row}] is {flat[row].item()}, but targets are whole numbers from 0 to "
             f"{logits.shape[1] - 1}, or ignore_index ({ignore_index})."
         )
-    return Predictions(logits, indices * kept, kept)
+    return Predictions(logits[kept], indices[kept], kept)
 
 
 def require(holds: bool, name: str, value: object, rule: str) -> None:

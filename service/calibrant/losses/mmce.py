@@ -22,8 +22,7 @@ class MMCELoss(nn.Module):
         self.weighted, self.ignore_index = weighted, ignore_index
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        predictions = read(logits, targets, self.ignore_index)
-        confidence, right = (values[predictions.kept] for values in predictions.top())
+        confidence, right = read(logits, targets, self.ignore_index).top()
         counts = torch.where(right, right.sum(), (~right).sum()) if self.weighted else len(right)
         residuals = (right.to(confidence) - confidence) / counts
 

@@ -82,7 +82,7 @@ def _settle(server: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     if hasattr(os, "nice"):
-        os.nice(19)
+        os.nice(10)  # serving comes first, but a saturated machine still finishes the job
 
     def die_with_the_server() -> None:
         while os.getppid() == server:

@@ -28,8 +28,6 @@ def serve(host: str, port: int, workers: int) -> None:
             cause = " ".join(str(error.__cause__).split())
             raise UnavailableError(f"The database cannot be opened: {cause}") from None
 
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # workers are the parallelism
-    os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
     with ExitStack() as stack:
         if workers > 1:
             counters = stack.enter_context(tempfile.TemporaryDirectory(prefix="calibrant-metrics-"))

@@ -5,11 +5,14 @@ import gc
 import platform
 import sys
 
+from threadpoolctl import threadpool_limits
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MIB = 1 << 20
 
 
 def tune_process() -> None:
+    threadpool_limits(1)  # workers are the parallelism
     # A full collection would walk every imported module: a pause of tens of milliseconds.
     gc.collect()
     gc.freeze()

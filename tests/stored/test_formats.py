@@ -1,0 +1,55 @@
+"""What a release stored opens in every later one. Add to these files; never regenerate them."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psycopg
+import pytest
+
+import calibrant
+from harness.servers import Server
+
+FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+
+
+def assert_holds(now, then):
+    """All that was answered then is answered now. New fields may have come."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert_holds(now[name], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_an_export_gives_the_answers_that_it_gave(folder):
+    cases = list(map(json.loads, (folder / "exports.jsonl").read_text().splitlines()))
+    assert cases
+    for case in cases:
+        answers = calibrant.load(case["export"]).apply(case["scores"])
+        np.testing.assert_allclose(answers, case["probabilities"], rtol=1e-12)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_database_opens_whole_and_carries_on(folder, database_url):
+    kind = database_url.partition(":")[0]
+    dump = (folder / f"{kind}.sql").read_text()
+    if kind == "sqlite":
+        with closing(sqlite3.connect(database_url.removeprefix("sqlite:///"))) as connection:
+            connection.executescript(dump)
+    else:
+        with psycopg.connect(database_url) as connection:
+            connection.execute(dump)
+
+    with Server(database_url) as server:
+        for path, answer in json.loads((folder / f"{kind}.json").read_text()).items():
+            assert_holds(server.http.get(path).json(), answer)
+        counts = server.client.observe("b", [[1, 2, 3]] * 2, ids=["p", "w"])
+        assert (counts.conflicts, counts.stored, server.client.drift("b").labeled) == (1, 1, 2)
+        assert server.client.fit("a", [0.1, 0.9], [0, 1]).version == 3
