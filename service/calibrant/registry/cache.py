@@ -76,7 +76,7 @@ class Cache:
         if served := self._versions.get((model.key, version)):
             return served
         text = models.get_export(connection, model, version)
-        size = 4 * len(text) + 16_384  # arrays and the grid index, and the objects around them
+        size = 5 * len(text) + 16_384  # arrays and the grid index, and the objects around them
         served = Served(model.key, model.model_id, version, Export.model_validate_json(text), size)
         with self._admitting:
             if self._versions.setdefault((model.key, version), served) is served:

@@ -4,13 +4,14 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import model_validator
 
 from calibrant.calibrators.maps.base import Map
-from calibrant.numerics.arrays import CHUNK, Floats, Integers, Vector, chunks
+from calibrant.numerics.arrays import Floats, Integers, Vector, chunks
 
-_CELLS_PER_KNOT = 64
-_MOST_CELLS = 65_536
+_CELLS_PER_KNOT = 128
+_MOST_CELLS = 131_072
 _GRID_MIN_BATCH = 512  # below this, the grid's extra passes cost more than they save
 
 
@@ -44,11 +45,9 @@ class KnotMap(Map):
     def apply(self, scores: Floats) -> Floats:
         if len(scores) < _GRID_MIN_BATCH:
             return self._interpolate(scores, self.scores.searchsorted(scores, "right"))
-        if len(scores) <= CHUNK:
-            return self._interpolate(scores, self._grid.find(scores))
         probabilities = np.empty(len(scores))
         for rows in chunks(len(scores)):
-            probabilities[rows] = self._interpolate(scores[rows], self._grid.find(scores[rows]))
+            self._interpolate(scores[rows], self._grid.find(scores[rows]), probabilities[rows])
         return probabilities
 
     def accepts(self, n_classes: int) -> bool:
@@ -57,9 +56,9 @@ class KnotMap(Map):
     def corners(self) -> Floats:
         return self.scores
 
-    def _interpolate(self, scores: Floats, segments: Integers) -> Floats:
+    def _interpolate(self, scores: Floats, segments: Integers, out: Floats | None = None) -> Floats:
         origins, slopes, bases = self._segments
-        probabilities = scores - origins.take(segments)
+        probabilities: Floats = np.subtract(scores, origins.take(segments), out=out)
         probabilities *= slopes.take(segments)
         probabilities += bases.take(segments)
         return probabilities
@@ -80,29 +79,28 @@ class Grid:
     """``knots.searchsorted(scores, "right")``, exactly, without its mispredicted branches.
 
     A score's cell never falls as the score rises. So knots in earlier cells lie below it and
-    knots in later cells above it, whatever the rounding: only its own cell needs a look.
+    knots in later cells above it, whatever the rounding: only a cell with a knot needs a search.
     """
 
     def __init__(self, knots: Floats) -> None:
         self._knots = knots
-        self._padded = np.append(knots, [np.inf, np.inf])
-        self._crowded = len(knots) + 1
+        self._occupied = len(knots) + 1
         self._low, high = knots[[len(knots) // 100, -1 - len(knots) // 100]]
         self._last_cell = min(_CELLS_PER_KNOT * len(knots), _MOST_CELLS)
         self._scale = self._last_cell / max(high - self._low, 1e-100)
         counts = np.bincount(self._cells(knots), minlength=self._last_cell + 1)
-        below = np.where(counts > 1, self._crowded, np.cumsum(counts) - counts)
-        self._knots_below = below.astype(np.min_scalar_type(self._crowded))
+        below = np.where(counts, self._occupied, np.cumsum(counts))
+        self._knots_below = below.astype(np.min_scalar_type(self._occupied))
 
     def find(self, scores: Floats) -> Integers:
-        segments: Integers = self._knots_below.take(self._cells(scores)).astype(np.int64)
-        segments += scores >= self._padded.take(segments)
-        unsure = (segments == self._crowded).nonzero()[0]
+        below = self._knots_below.take(self._cells(scores))
+        unsure = (below == self._occupied).nonzero()[0]
+        segments: Integers = below.astype(np.int64)
         segments[unsure] = self._knots.searchsorted(scores[unsure], "right")
         return segments
 
-    def _cells(self, scores: Floats) -> Integers:
+    def _cells(self, scores: Floats) -> NDArray[np.int32]:
         cells = scores - self._low
         cells *= self._scale
-        indices: Integers = cells.clip(0, self._last_cell, out=cells).astype(np.int64)
-        return indices
+        # Floats turn into int32 four times as fast as into int64.
+        return cells.clip(0, self._last_cell, out=cells).astype(np.int32)
