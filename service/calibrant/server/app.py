@@ -44,6 +44,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         lifespan=lifespan,
+        # The gate measures and logs. Looking for OpenTelemetry took 6% of a small call.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     for section in (calibrate, models, monitoring, operations):
         app.include_router(section.router)

@@ -103,4 +103,5 @@ class Grid:
         cells = scores - self._low
         cells *= self._scale
         # Floats turn into int32 four times as fast as into int64.
-        return cells.clip(0, self._last_cell, out=cells).astype(np.int32)
+        indices: NDArray[np.int32] = cells.clip(0, self._last_cell, out=cells).astype(np.int32)
+        return indices
