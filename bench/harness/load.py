@@ -14,7 +14,9 @@ local requests, turn = {}, 0
 init = function(args)
   wrk.method = "POST"
   for i = 1, tonumber(args[2]) do
-    wrk.body = io.open(args[1] .. "/" .. i, "rb"):read("*a")
+    local file = io.open(args[1] .. "/" .. i, "rb")
+    wrk.body = file:read("*a")
+    file:close()
     requests[i] = wrk.format()
   end
 end

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import io
 import itertools
 import os
 import re
@@ -123,10 +124,9 @@ class Exchange:
         self.worker.room += self._held
 
     async def _rest(self, message: Message, limit: int) -> bytes:
-        parts, size = [], 0
+        content, size = io.BytesIO(), 0  # grows in place: joining parts would take twice the memory
         while message["type"] == "http.request":
-            parts.append(message.get("body", b""))
-            size += len(parts[-1])
+            size += content.write(message.get("body", b""))
             if size > limit:
                 raise _too_large(limit)
             if size > _SMALL_BODY:
@@ -137,12 +137,7 @@ class Exchange:
                         "Too many large bodies are in flight. Try again shortly.", "overloaded"
                     )
             if not message.get("more_body"):
-                # Copying a large body takes milliseconds. On a thread, others are served meanwhile.
-                return (
-                    await asyncio.to_thread(b"".join, parts)
-                    if size > 8 * _SMALL_BODY
-                    else b"".join(parts)
-                )
+                return content.getvalue()
             try:
                 async with asyncio.timeout(_STALLED_SECONDS):
                     message = await self._receive()
