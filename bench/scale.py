@@ -29,6 +29,17 @@ def medians(*calls: Call, pinned: bool = True) -> np.ndarray:
     return np.median([[c.hammer(2, 16, pinned=pinned)[0] for c in calls] for _ in range(7)], axis=0)
 
 
+def in_turn_over_one(one: Server, many: Server, names: list[str]) -> float:
+    ratios, busy = [], psutil.Process(many.process.pid)
+    for _ in range(11):
+        spread, _ = call(many, names).hammer(2, 16)
+        busy.suspend()  # or it would store its score counts in the other server's time
+        alone, _ = call(one, names[:1]).hammer(2, 16)
+        busy.resume()
+        ratios.append(spread / alone)
+    return float(np.median(ratios))
+
+
 def many_models(targets: Targets) -> list[list[str]]:
     export = calibrant.fit(*binary(4_000, scale=1.5), method="isotonic").export()
     names = [f"m{number}" for number in range(MODELS)]
@@ -41,13 +52,13 @@ def many_models(targets: Targets) -> list[list[str]]:
         many.start()
         start_up = time.perf_counter() - started
         alone, among = medians(call(one, names[:1]), call(many, names[:1]))
-        (spread,) = medians(call(many, names))
+        spread = in_turn_over_one(one, many, names)
         memory = psutil.Process(many.process.pid).memory_info().rss / 1e6
     targets.at_least("One score with 10,000 models stored, over one", among / alone, 0.9)
     return [
         ["One score, one model stored", f"{alone:,.0f} a second"],
         ["One score, 10,000 models stored", f"{among:,.0f} a second"],
-        ["One score, to each of the 10,000 in turn", f"{spread:,.0f} a second"],
+        ["One score to each of the 10,000 in turn, over one model", f"{spread:.2f} times"],
         ["Start-up and memory with 10,000 models", f"{start_up:.1f} s, {memory:.0f} MB"],
     ]
 

@@ -55,6 +55,7 @@ class Gate:
             await response(scope, receive, exchange.send)
         finally:
             exchange.release()
+            del scope["exchange"]  # a cycle would leave every request to the garbage collector
             # The route's template, never the path: a caller must not be able to mint labels.
             route = path if is_calibrate else getattr(scope.get("route"), "path", "other")
             seconds = perf_counter() - started

@@ -30,7 +30,9 @@ from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, alerts, monitors
 
 _DEFAULT_WINDOW_ROWS = 50_000
-_MODELS_A_TICK = 25  # bounds the background writes, however many models are in use
+# These bound the background writes, however many models are in use. Flushes never run out under
+# load, and at 25 a tick they took a fifth of the worker's time.
+_MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
 
 
 class Monitors:
@@ -128,7 +130,7 @@ class Monitors:
                 raise
             except Exception as error:  # one model's fault must not stop the others' monitors
                 failure = error
-        self.flush(_MODELS_A_TICK)
+        self.flush(_FLUSHES_A_TICK)
         if failure:
             raise failure
 

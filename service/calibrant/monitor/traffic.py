@@ -10,24 +10,37 @@ from calibrant.drift.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.registry.cache import Served
 
-_LOOSE_SCORES = 4_096
+_LOOSE_BYTES = 32_768
 
 
 @dataclass(slots=True)
 class Tally:
     served: Served
+    row_shape: tuple[int, ...]
     counts: Integers = field(default_factory=lambda: np.zeros(DECILES, np.int64))
-    loose: list[Floats] = field(default_factory=list)
-    """Small batches, counted together later: alone, each would cost as much as its answer."""
-    n_loose: int = 0
+    loose: bytearray = field(default_factory=bytearray)
+    """Small batches, counted together later: alone, each would cost as much as its answer.
+
+    Kept as arrays for thousands of models, they made the garbage collector pause for 100 ms.
+    """
+
+    def add(self, scores: Floats) -> None:
+        if scores.nbytes >= _LOOSE_BYTES:
+            self._count(scores)
+            return
+        self.loose += scores.tobytes()
+        if len(self.loose) >= _LOOSE_BYTES:
+            self.total()
 
     def total(self) -> Integers:
         if self.loose:
-            reference = self.served.export.drift_reference
-            scores = self.loose[0] if len(self.loose) == 1 else np.concatenate(self.loose)
-            self.counts += reference.count(reference.ranks(scores))
-            self.loose, self.n_loose = [], 0
+            self._count(np.frombuffer(self.loose).reshape(-1, *self.row_shape))
+            self.loose = bytearray()
         return self.counts
+
+    def _count(self, scores: Floats) -> None:
+        reference = self.served.export.drift_reference
+        self.counts += reference.count(reference.ranks(scores))
 
 
 class Traffic:
@@ -39,11 +52,8 @@ class Traffic:
         with self._lock:
             tally = self._tallies.get(served.model_id)
             if tally is None or tally.served is not served:  # another version has other deciles
-                tally = self._tallies[served.model_id] = Tally(served)
-            tally.loose.append(scores)
-            tally.n_loose += scores.size
-            if tally.n_loose >= _LOOSE_SCORES:
-                tally.total()
+                tally = self._tallies[served.model_id] = Tally(served, scores.shape[1:])
+            tally.add(scores)
 
     def pop(self, model_id: str) -> Tally | None:
         with self._lock:

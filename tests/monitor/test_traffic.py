@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+import calibrant
+from calibrant.library.exports import Export
+from calibrant.monitor.traffic import Traffic
+from calibrant.registry.cache import Served
+from harness.data import binary, multiclass
+
+
+@pytest.mark.parametrize("rows", [binary(12_000), multiclass(12_000, 4)], ids=["binary", "four"])
+def test_counts_do_not_depend_on_the_batches(rows):
+    scores, labels = rows
+    score_type = "probability" if scores.ndim == 1 else "logit"
+    fitted = calibrant.fit(scores[:500], labels[:500], method="temperature", score_type=score_type)
+    export = Export.model_validate(fitted.export())
+    served, traffic = Served(1, "m", 1, export, 0), Traffic()
+    for batch in np.split(scores, [0, 1, 2, 80, 3_000, 6_000, 11_000, 11_999]):
+        traffic.add(served, batch)
+    expected = np.bincount(export.drift_reference.deciles(scores))
+    assert traffic.pop("m").total().tolist() == expected.tolist()
+    assert traffic.pop("m") is None
