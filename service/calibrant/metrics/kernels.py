@@ -5,7 +5,7 @@ from scipy.fft import dct, idct
 from scipy.optimize import brentq
 
 from calibrant.metrics.outcomes import Outcomes
-from calibrant.numerics.arrays import dot
+from calibrant.numerics.arrays import chunks, dot
 
 _MMCE_WIDTH = 0.4
 _CELLS = 2_048
@@ -31,10 +31,15 @@ def smooth_ece(outcomes: Outcomes) -> float:
     A Gaussian reflected at 0 and 1 damps each cosine wave on [0, 1] by a known factor, so one
     cosine transform of the residuals serves every bandwidth.
     """
-    position = (outcomes.predicted * _CELLS - 0.5).clip(0, _CELLS - 1)
-    cells = np.minimum(position.astype(np.int64), _CELLS - 2)
-    spill = np.bincount(cells, outcomes.residuals * (position - cells), minlength=_CELLS)
-    grid = np.bincount(cells, outcomes.residuals, minlength=_CELLS) - spill + np.roll(spill, 1)
+    grid = np.zeros(_CELLS)
+    for rows in chunks(len(outcomes.predicted)):
+        position = (outcomes.predicted[rows] * _CELLS - 0.5).clip(0, _CELLS - 1)
+        cells, residuals = (
+            np.minimum(position.astype(np.int64), _CELLS - 2),
+            outcomes.residuals[rows],
+        )
+        spill = np.bincount(cells, residuals * (position - cells), minlength=_CELLS)
+        grid += np.bincount(cells, residuals, minlength=_CELLS) - spill + np.roll(spill, 1)
     waves = dct(grid / outcomes.total)
     decay = -0.5 * (np.pi * np.arange(_CELLS)) ** 2
 

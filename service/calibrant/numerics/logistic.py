@@ -22,14 +22,14 @@ def fit_logistic(
     features: list[Floats], targets: Floats, weights: Floats, *, ridge: float = 0.0
 ) -> Floats:
     """The coefficients, intercept last, of least total log loss + ridge |slopes|² / 2."""
-    design = np.vstack([*features, np.ones_like(targets)])
     penalty = np.append(np.full(len(features), ridge), 0.0)
 
     def evaluate(coefficients: Floats) -> tuple[float, Floats, Floats]:
         loss = dot(penalty, coefficients**2) / 2
         gradient, information = penalty * coefficients, np.diag(penalty)
         for rows in chunks(len(targets)):
-            x, y, w = design[:, rows], targets[rows], weights[rows]
+            y, w = targets[rows], weights[rows]
+            x = np.array([*(feature[rows] for feature in features), np.ones_like(y)])
             logits = coefficients @ x
             tail = np.exp(-np.abs(logits))
             likelier = 1 / (1 + tail)
@@ -39,7 +39,7 @@ def fit_logistic(
             information += (x * (w * likelier * rarer)) @ x.T
         return loss, gradient, information
 
-    coefficients = np.zeros(len(design))
+    coefficients = np.zeros(len(penalty))
     if len(targets) > _WARM_START_ROWS:  # a thinned fit leaves two or three steps on all rows
         thin = slice(None, None, 32)
         thinned = [feature[thin] for feature in features]
