@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import httpx2
 import psutil
+import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -121,6 +122,36 @@ def test_known_models_keep_serving_while_postgres_is_away(pooled):
         postgres.start()
         version = wait_until(lambda: http.post("/models/m/fit", json=ROWS).json().get("version"))
         assert (version, http.get("/models/m/drift").json()["pending"]) == (2, 0)
+
+
+def test_a_held_query_gives_503_while_the_database_refuses_all_others(postgres):
+    """As PgBouncer does when PostgreSQL leaves: it holds the first queries and refuses the rest."""
+    url = postgres.new_database()
+    cluster, _, name = url.rpartition("/")
+    with (
+        Server(url) as server,
+        ThreadPoolExecutor(1) as thread,
+        psycopg.connect(f"{cluster}/postgres", autocommit=True) as operator,
+        psycopg.connect(url) as blocker,
+    ):
+        server.client.fit("m", *binary(200), method="platt")
+        blocker.execute("LOCK TABLE versions")
+        held = thread.submit(server.http.get, "/models/m/versions", timeout=10)
+        sessions = f"FROM pg_stat_activity WHERE datname = '{name}'"
+        wait_until(
+            lambda: operator.execute(f"SELECT {sessions} AND wait_event = 'relation'").rowcount
+        )
+        operator.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+
+        def cut_off_the_others():
+            operator.execute(
+                f"SELECT pg_terminate_backend(pid) {sessions} AND pid <> {blocker.info.backend_pid}"
+                " AND wait_event IS DISTINCT FROM 'relation'"
+            )
+            return held.done()
+
+        wait_until(cut_off_the_others)
+        assert_problem(held.result(), 503, "database")
 
 
 @pytest.mark.skipif(

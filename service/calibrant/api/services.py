@@ -60,7 +60,7 @@ class Services:
 
     def stop(self) -> None:
         self._stopping.set()
-        if self.cache.database_is_up:
+        if not self.cache.database_is_away:
             with suppress(UnavailableError):
                 self.monitors.flush(1_000)
         for loop in self._loops:
@@ -70,8 +70,8 @@ class Services:
         self.database.close()
 
     async def call(self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments) -> Outcome:
-        """Run what needs the database on a thread, and give up as soon as the database hangs."""
-        if self.cache.database_hangs:
+        """Run what needs the database on a thread, and give up once the database is away."""
+        if self.cache.database_is_away:
             raise DatabaseAwayError
         if self._calls >= _MOST_CALLS:
             raise UnavailableError("Too many requests are waiting for the database.", "overloaded")
@@ -85,7 +85,7 @@ class Services:
         self._calls += 1
         try:
             while not (await asyncio.wait([future], timeout=0.25))[0]:
-                if self.cache.database_hangs:
+                if self.cache.database_is_away:
                     given_up.set()
                     future.cancel()
                     raise DatabaseAwayError

@@ -12,7 +12,7 @@ from calibrant.library.exports import Export
 from calibrant.store import Connection, Database, history, models
 from calibrant.store.models import StoredModel
 
-_HUNG_SECONDS = 2.0
+_PATIENCE_SECONDS = 2.0
 _RELOAD_ALL = 5_000  # revisions behind; also keeps the list of IDs within SQL's limits
 
 
@@ -35,8 +35,7 @@ class Cache:
         self._size = 0
         self._revision: int | None = None
         self._syncing, self._admitting = threading.Lock(), threading.Lock()
-        self._asked_at: float | None = None
-        self._reached = False
+        self._unanswered_since: float | None = None
 
     def peek(self, model_id: str, version: int | None) -> Served | None:
         """From memory alone: it never waits."""
@@ -88,15 +87,12 @@ class Cache:
     def sync(self) -> None:
         """Follow all that was committed before this call. Polled: LISTEN fails on PgBouncer."""
         with self._syncing:
-            self._asked_at, reached = time.monotonic(), False
-            try:
-                with self._database.read() as connection:
-                    revision = history.current_revision(connection)
-                    self._asked_at, reached = None, True
-                    if revision != self._revision:
-                        self._follow(connection, revision)
-            finally:
-                self._asked_at, self._reached = None, reached
+            self._unanswered_since = self._unanswered_since or time.monotonic()
+            with self._database.read() as connection:
+                revision = history.current_revision(connection)
+                self._unanswered_since = None
+                if revision != self._revision:
+                    self._follow(connection, revision)
 
     def sync_after_write(self) -> None:
         """The write stands even if the database leaves now. The next poll will catch up."""
@@ -104,14 +100,10 @@ class Cache:
             self.sync()
 
     @property
-    def database_hangs(self) -> bool:
-        """Whether the poll has gone unanswered, as it does behind a pooler or a dead link."""
-        asked_at = self._asked_at
-        return asked_at is not None and time.monotonic() - asked_at > _HUNG_SECONDS
-
-    @property
-    def database_is_up(self) -> bool:
-        return self._reached and not self.database_hangs
+    def database_is_away(self) -> bool:
+        """Refused polls count like hung ones: a pooler refuses some queries and holds others."""
+        since = self._unanswered_since
+        return since is not None and time.monotonic() - since > _PATIENCE_SECONDS
 
     def _follow(self, connection: Connection, revision: int) -> None:
         changed = None

@@ -34,7 +34,7 @@ async def healthz() -> Liveness:
 @router.get("/readyz", openapi_extra={"security": []})
 async def readyz(exchange: Current) -> Readiness:
     """It can serve. Without its database it is `degraded`, and still serves the models it knows."""
-    up = exchange.services.cache.database_is_up
+    up = not exchange.services.cache.database_is_away
     return Readiness(status="ok" if up else "degraded", database=up)
 
 
