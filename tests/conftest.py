@@ -1,15 +1,12 @@
-import os
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness.data import real_files
 from harness.servers import Postgres, Server, clean_environment
-from tests.support import ROOT, require_tool
+from tests.support import require_tool
 
 settings.register_profile(
     "seeded",
@@ -76,17 +73,3 @@ def command(server, tmp_path):
         return done
 
     return run
-
-
-@pytest.fixture(scope="session")
-def real_folder():
-    """Public scores that are not part of the project: see docs/development.md."""
-    folder = Path(os.environ.get("REAL_SCORES", ROOT.parent / "shared" / "data"))
-    if not (folder / "expected.json").exists():
-        pytest.skip("the folder of real scores is absent; REAL_SCORES names it")
-    return folder
-
-
-@pytest.fixture(scope="session")
-def real_data(real_folder):
-    return real_files(real_folder)

@@ -1,6 +1,8 @@
-"""Public model outputs, against figures that others computed."""
+"""Public model outputs, against figures that others computed: make test-real DATA=FOLDER"""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,19 @@ import pytest
 from scipy.stats import entropy
 
 import calibrant
+from harness.data import real_files
 from tests.metrics.direct import decomposition, smooth_ece
 from tests.support import assert_problem, typed
+
+
+@pytest.fixture(scope="module")
+def real_folder():
+    return Path(os.environ["DATA"])
+
+
+@pytest.fixture(scope="module")
+def real_data(real_folder):
+    return real_files(real_folder)
 
 
 def test_every_file_reports_its_expected_figures_fits_and_calibrates(
