@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from calibrant.losses.focal import ModulatedLoss, Reduction, shortfall
+from calibrant.losses.focal import ModulatedLoss, Reduction, almost_one
 from calibrant.losses.inputs import read, require
 
 _SWITCH = 0.2
@@ -68,8 +68,8 @@ class AdaFocalLoss(ModulatedLoss):
         edges = self.edges.to(probabilities.device)
         return torch.bucketize(probabilities.to(edges.dtype), edges, right=True)
 
-    def _factor(self, log_true: Tensor) -> Tensor:
-        gammas = self.gammas.to(log_true)[self._bins(log_true.detach().exp())]
-        rest = shortfall(log_true)
+    def _factor(self, p_true: Tensor) -> Tensor:
+        gammas = self.gammas.to(p_true).index_select(0, self._bins(p_true.detach()))
+        signs = gammas.sign() * -almost_one(p_true.dtype)
         # exp and log, because pow with a tensor of exponents is slow, most of all backwards.
-        return (gammas.abs() * torch.where(gammas >= 0, rest, 2 - rest).log()).exp()
+        return torch.exp(gammas.abs() * torch.log1p(signs * p_true))

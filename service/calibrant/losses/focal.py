@@ -36,7 +36,7 @@ class ModulatedLoss(nn.Module):
         surprise = nn.functional.cross_entropy(
             predictions.logits, predictions.targets, reduction="none"
         )
-        losses = self._factor(-surprise) * surprise
+        losses = self._factor(torch.exp(-surprise)) * surprise
         total: Tensor | int = max(len(losses), 1)  # 0, not NaN, where every row is ignored
         if self.weight is not None:
             k = predictions.logits.shape[1]
@@ -51,13 +51,13 @@ class ModulatedLoss(nn.Module):
             )
         return losses.reshape(targets.shape)
 
-    def _factor(self, log_true: Tensor) -> Tensor:
+    def _factor(self, p_true: Tensor) -> Tensor:
         raise NotImplementedError
 
 
-def shortfall(log_true: Tensor) -> Tensor:
-    """1 - p_t, kept off 0, where a power below 1 has an infinite slope."""
-    return torch.finfo(log_true.dtype).eps ** 2 - torch.expm1(log_true)
+def almost_one(dtype: torch.dtype) -> float:
+    """Times p_t, it keeps 1 - p_t off 0, where a power below 1 has an infinite slope."""
+    return 1 - torch.finfo(dtype).eps
 
 
 class FocalLoss(ModulatedLoss):
@@ -75,8 +75,8 @@ class FocalLoss(ModulatedLoss):
         require(0 <= gamma < math.inf, "gamma", gamma, "finite and not negative")
         self.gamma = gamma
 
-    def _factor(self, log_true: Tensor) -> Tensor:
-        return shortfall(log_true).pow(self.gamma)
+    def _factor(self, p_true: Tensor) -> Tensor:
+        return (1 - almost_one(p_true.dtype) * p_true).pow(self.gamma)
 
     def extra_repr(self) -> str:
         return f"gamma={self.gamma}"
