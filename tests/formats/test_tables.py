@@ -98,6 +98,36 @@ def test_a_bad_first_row_is_not_taken_for_a_header_or_a_title(text, options):
         read(text, score_column=["1"], **options)
 
 
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("0,1,label\n.9,.1,0\n.7,.3,1\n", "1"),
+        (",0,1,label\n0,.9,.1,0\n1,.7,.3,1\n", "1"),
+        ("0,1,label\n.9,.1,0\n.7,.3,1\n", "#2"),
+        ("0,outcome\n.1,0\n.3,1\n", "0"),
+    ],
+)
+def test_a_number_is_a_columns_name_before_it_is_a_position(text, column):
+    table = DelimitedTable(io.BytesIO(text.encode()), TableOptions(score_column=[column]))
+    assert table.read_all(["scores"], ["scores"]).rows["scores"].tolist() == [0.1, 0.3]
+
+
+@pytest.mark.parametrize(
+    "text", ["0\n.1\n", ",0\n0,.1\n", "user,0,1\nann,.9,.1\n", "user,1,2\nann,.9,.1\n"]
+)
+def test_a_header_of_numbers_is_never_scored_as_a_row(text):
+    last = [f"#{text.count(',') // 2 + 1}"]
+    with pytest.raises(InvalidInputError, match="could be a header or a row"):
+        read(text, score_column=last)
+    assert read(text, score_column=last, header=True).scores.tolist() == [0.1]
+
+
+def test_the_labels_column_cannot_be_the_scores_too():
+    table = DelimitedTable(io.BytesIO(b"label,p\n0,.5\n"), TableOptions(score_column=["1"]))
+    with pytest.raises(InvalidInputError, match='"label" is chosen twice'):
+        table.read_all(FIELDS, ("scores", "labels"))
+
+
 def test_numbered_score_columns_go_in_numeric_order():
     frame = pd.DataFrame([range(12)], columns=[f"score_{k}" for k in range(12)]).sort_index(axis=1)
     assert read(frame.to_csv(), Space("logit")).scores.tolist() == [list(range(12))]

@@ -1,6 +1,7 @@
 """Which columns of a table hold which field."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from calibrant.batch import FIELDS
@@ -16,7 +17,7 @@ def fold(name: str) -> str:
 
 
 def is_position(reference: str) -> bool:
-    return re.fullmatch("[0-9]{1,6}", reference) is not None
+    return re.fullmatch("#?[0-9]{1,6}", reference) is not None
 
 
 def references(options: TableOptions, field: str) -> list[str]:
@@ -41,7 +42,8 @@ def select(
     claimed = [index for indices in selection.values() for index in indices]
     for field in fields:
         if getattr(options, f"{field[:-1]}_column") is None:
-            selection[field] = [i for i in _by_default(field, header, folded) if i not in claimed]
+            found = _by_default(field, header, folded)
+            selection[field] = [i for i in found if i not in claimed or field in required]
         if not selection[field] and field in required:
             raise missing(field[:-1], field, header)
     for field in ("scores", "labels"):
@@ -50,8 +52,10 @@ def select(
         ]
         chosen = selection.get(field, [])
         if len(set(chosen) - set(others)) < len(chosen):
+            twice = Counter(chosen + others).most_common(1)[0][0]
             raise InvalidInputError(
-                "One column is chosen twice, but each score and label needs its own."
+                f"The column {quote(header[twice])} is chosen twice, but each score and label "
+                "needs its own."
             )
     if not any(selection.values()):
         raise missing(fields[0][:-1], fields[0], header)
@@ -67,14 +71,15 @@ def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
 
 
 def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) -> int:
-    if is_position(reference):
-        if not 1 <= int(reference) <= len(header):
+    exact = [index for index, name in enumerate(header) if name == reference]
+    if is_position(reference) and (reference.startswith("#") or not exact):
+        position = int(reference.removeprefix("#"))
+        if not 1 <= position <= len(header):
             raise InvalidInputError(
                 f"{field[:-1]}_column is {reference}, but positions run from 1 to {len(header)}.",
                 "missing_column",
             )
-        return int(reference) - 1
-    exact = [index for index, name in enumerate(header) if name == reference]
+        return position - 1
     found = exact or [index for index, name in enumerate(folded) if name == fold(reference)]
     if not found:
         raise missing(reference, field, header)

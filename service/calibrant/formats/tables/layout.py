@@ -102,19 +102,28 @@ def _by_shape(splits: Splits, header: bool | None) -> Layout:
     )
     start = next(in_table, 0)
     first = list(map(str.strip, records[start]))
-    if _is_header(first) if header is None else header:
+    if _is_header(first, records[start + 1 : start + 2]) if header is None else header:
         return Layout(delimiter, start + 1, first, True)
     return Layout(delimiter, start, [str(n + 1) for n in range(len(first))], False)
 
 
-def _is_header(first: list[str]) -> bool:
-    filled = list(filter(None, first))
-    if len(filled) > 1 and filled == list(map(str, range(len(filled)))):  # as pandas names columns
-        raise InvalidInputError(
-            f"The first line, {quote(', '.join(first))}, could be a header or a row. "
-            "Set header to true or false.",
-            "ambiguous_header",
-        )
-    return bool(filled) and not any(
-        is_number(cell) or cell.casefold() in _VALUE_WORDS for cell in filled
+def _is_header(first: list[str], below: list[list[str]]) -> bool:
+    if not any(first) or any(cell.casefold() in _VALUE_WORDS for cell in first):
+        return False
+    numbers = list(filter(is_number, first))
+    if not _count_up(numbers):
+        return not numbers
+    pairs = (pair for row in below for pair in zip(first, row, strict=False))
+    if any(name and not is_number(name) and is_number(cell) for name, cell in pairs):
+        return True
+    raise InvalidInputError(
+        f"The first line, {quote(', '.join(first))}, could be a header or a row. "
+        "Set header to true or false.",
+        "ambiguous_header",
     )
+
+
+def _count_up(numbers: list[str]) -> bool:
+    """As pandas names columns, and as classes often are: 0, 1, 2, ... or 1, 2, ..."""
+    counting = list(map(str, range(len(numbers) + 1)))
+    return numbers not in ([], ["1"]) and numbers in (counting[:-1], counting[1:])

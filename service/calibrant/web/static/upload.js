@@ -46,7 +46,7 @@ function addColumns(query) {
   // Columns named score_0, score_1, ... go by their numbers; any others keep the file's order.
   selects.sort((a, b) => a.dataset.order - b.dataset.order);
   for (const select of selects.filter((select) => select.value)) {
-    query.append(`${select.value}_column`, select.dataset.position);
+    query.append(`${select.value}_column`, `#${select.dataset.position}`);
   }
 }
 
