@@ -58,6 +58,7 @@ SAVED = {
     "TRUE and FALSE": CLEAN.replace(",0,", ",FALSE,").replace(",1,", ",TRUE,"),
     "yes and no": CLEAN.replace(",0,", ",no,").replace(",1,", ",Yes,"),
     "float labels": CLEAN.replace(",0,", ",-1.0,").replace(",1,", ",1.0,"),
+    "numpy's labels": CLEAN.replace(",0,", f",{0:.18e},").replace(",1,", f",{1:.18e},"),
     "percent signs": CLEAN.replace("0.25", "25%")
     .replace("0.875", "87.5 %")
     .replace("\n1,", "\n100%,"),
@@ -141,6 +142,11 @@ def test_one_hot_labels_point_at_named_classes():
     assert batch.labels.tolist() == [2, 0]
 
 
+def test_ids_that_became_floats_are_whole_again():
+    assert read("score,id\n.5,1.0\n.5,20.0\n").ids == ["1", "20"]
+    assert read("score,id\n.5,1.0\n.5,1.1\n").ids == ["1.0", "1.1"]
+
+
 def test_a_default_column_can_be_switched_off():
     assert read("score,weight\n0.5,80 kg\n", weight_column="").weights is None
 
@@ -212,6 +218,7 @@ def test_another_row_or_an_option_settles_the_order_of_a_date(second, options):
         ("score,timestamp\n0.5,Jan 2026\n", "whole date"),
         ("score,timestamp\n0.5,46023\n", "whole date"),
         ("score,timestamp\n0.5,2026-01-05 09:30 EST\n", "whole date"),
+        ("score,id\n0.5,7\n0.5,1.23457E+18\n", 'Line 3, column "id"'),
         ("0,1\n0.5,1\n", "could be a header or a row"),
         ("\n\n", "no rows"),
     ],

@@ -102,13 +102,15 @@ def _spelled_value(cell: str, *, binary: bool) -> object:
         return None
     if binary and cell.casefold() in _WORDS:
         return _WORDS[cell.casefold()]
-    whole, _, fraction = cell.replace(",", ".").replace("−", "-").partition(".")
     with suppress(ValueError):
-        return cell if fraction.strip("0") else int(whole)
+        if (number := float(cell.replace(",", ".").replace("−", "-"))).is_integer():
+            return int(number)
     return cell
 
 
 def _rule(classes: ClassNames, value: object) -> str:
+    if value is None or (isinstance(value, str) and not value):
+        return "a label may be missing only in an observation with an ID and a score."
     if classes == (0, 1):
         rule = "binary labels are 0/1, false/true or -1/1."
         if str(value).replace(",", ".").rstrip("0") == "0.5":

@@ -14,6 +14,7 @@ from calibrant.formats.tables import layout
 from calibrant.formats.tables.base import Record, Table
 from calibrant.formats.tables.columns import Selection
 from calibrant.formats.tables.dates import DateReader
+from calibrant.formats.tables.ids import read_ids
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.schemas.options import TableOptions
 
@@ -68,7 +69,7 @@ class DelimitedTable(Table):
         except UnicodeError:
             raise UnreadableError(
                 f"The file is not {self._text.encoding} text throughout. "
-                "Save it as CSV in UTF-8, or set encoding."
+                "Save it as uncompressed CSV in UTF-8, or set encoding."
             ) from None
 
     def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
@@ -110,6 +111,8 @@ class DelimitedTable(Table):
         cells = list(map(str.strip, values))
         if field == "timestamps":
             return self._dates.read(cells)
+        if field == "ids":
+            return read_ids(cells)
         return Cells(cells) if field == "labels" else cells
 
 
