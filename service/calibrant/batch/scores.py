@@ -1,5 +1,6 @@
 """Scores, and the space that says what they mean."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -67,6 +68,17 @@ class Space:
                 "classes_mismatch",
             )
 
+    def confirm_order(self, columns: Iterable[object]) -> None:
+        """Columns go by position. Where they bear the classes' names, the two must agree."""
+        names = tuple(columns)
+        named = all(isinstance(name, str | int) for name in names)  # Arrow's columns are arrays
+        if named and names != self.classes and set(names) == set(self.classes):
+            raise InvalidInputError(
+                f"The columns are {quote(list(names))}, but they must come in the order of the "
+                f"classes, {quote(list(self.classes))}.",
+                "column_order",
+            )
+
 
 def read_scores(values: object, space: Space) -> tuple[Floats, Space, bool]:
     """The scores, their space, and whether they were binary scores in two columns."""
@@ -78,6 +90,7 @@ def read_scores(values: object, space: Space) -> tuple[Floats, Space, bool]:
         return np.empty((0, k) if k > 2 else 0), space, k == 2 and scores.ndim == 2
     if scores.ndim == 2 or len(space.classes) != 2:
         space = _check_width(scores, width, space)
+        space.confirm_order(getattr(values, "columns", ()))
     _check_values(scores, space)
     if scores.ndim == 1:
         return scores, space, False
@@ -104,9 +117,10 @@ def _check_width(scores: Floats, width: int, space: Space) -> Space:
         rule = "raw scores are binary, and come as a flat list with one number a prediction."
         raise InvalidRowError("scores", (0,), scores[0], rule)
     if space.classes and len(space.classes) != width:
+        shape = "is one number" if scores.ndim == 1 else f"has the shape of {width} classes"
         raise InvalidInputError(
-            f"scores[0] has the shape of {width} classes, but there are {len(space.classes)} "
-            "classes, and each row needs one score for each.",
+            f"scores[0] {shape}, but there are {len(space.classes)} classes, and each prediction "
+            "needs a row with one score for each.",
             "width_mismatch",
         )
     return space if space.classes else replace(space, classes=tuple(range(width)))
