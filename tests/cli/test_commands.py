@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import joblib
 import numpy as np
@@ -72,6 +74,24 @@ def test_calibrate_keeps_the_other_columns_and_writes_no_formula(command, server
     assert server.client.drift(fitted).pending == 0
     command("calibrate", fitted, "in.csv", "--score-column", "probability", "--record")
     assert server.client.drift(fitted).pending == 2
+
+
+def test_one_column_comes_back_with_commas(command, fitted, tmp_path):
+    (tmp_path / "one.csv").write_text("score\n0.5\n")
+    assert command("calibrate", fitted, "one.csv").stdout.startswith("score,probability")
+
+
+def test_output_is_not_named_after_a_format_that_it_lacks(command, fitted, tmp_path):
+    refusal = command("calibrate", fitted, "scores.csv", "-o", "out.parquet", expect=2)
+    assert ("plain CSV" in refusal.stderr, list(tmp_path.glob("out*"))) == (True, [])
+
+
+@pytest.mark.parametrize("flags", [[], ["--json", "--bins", "1000"]])
+def test_a_closed_pipe_is_not_a_failed_gate(flags, tmp_path):
+    arguments = [sys.executable, "-m", "calibrant", "report", tmp_path / "scores.csv", *flags]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 141
 
 
 def test_long_files_stream_and_a_late_bad_line_leaves_nothing(command, server, fitted, tmp_path):

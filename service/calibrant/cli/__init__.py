@@ -1,24 +1,26 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
-import os
 import sys
 
 from calibrant.cli.commands import app
 from calibrant.cli.flags import printable
-from calibrant.errors import CalibrantError, InvalidInputError, UnavailableError
+from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError, UnavailableError
 
-BAD_INPUT, REFUSED, UNAVAILABLE = 2, 3, 4
+BAD_INPUT, REFUSED, UNAVAILABLE, PIPE_CLOSED = 2, 3, 4, 141
 
 
 def main() -> None:
     try:
         app(prog_name="calibrant")
-    except BrokenPipeError:  # `| head` has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except SystemExit as stop:
+        # Typer and Rich answer `| head` with 1, which here would mean that --fail-on was met.
+        sys.exit(PIPE_CLOSED if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except OSError as error:
         _fail(f"{error.filename or 'The system'}: {error.strerror or error}.", BAD_INPUT)
     except InvalidInputError as error:
         _fail(error.detail, BAD_INPUT)
+    except UnauthorizedError:
+        _fail("The key is missing or unknown. Set CALIBRANT_API_KEY.", REFUSED)
     except CalibrantError as error:
         _fail(error.detail, UNAVAILABLE if isinstance(error, UnavailableError) else REFUSED)
 

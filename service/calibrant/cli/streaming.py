@@ -19,6 +19,7 @@ from calibrant.schemas.options import CalibrateOptions, ScoreOptions
 def calibrate(
     file: Path, output: Path | None, given: Flags, flags: Flags, *, record: bool, as_json: bool
 ) -> None:
+    writing.require_fitting_name(output, as_json=as_json)
     # An `id` column alone stores nothing: trying a model on a file must not feed its monitor.
     record = record or bool(flags["id_column"])
     fields, required = (

@@ -13,6 +13,7 @@ import numpy as np
 import orjson
 
 from calibrant.cli.sources import Flags, connect
+from calibrant.errors import InvalidInputError
 from calibrant.formats.tables.base import Record, Table
 from calibrant.formats.tables.columns import fold
 from calibrant.formats.tables.numbers import is_number
@@ -21,6 +22,7 @@ from calibrant.schemas.models import Version
 
 Answers = Iterator[tuple[list[Record], Floats]]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FORMAT_ENDINGS = {".csv", ".json", ".jsonl", ".gz", ".zip", ".parquet", ".npy", ".npz", ".xlsx"}
 
 
 @contextmanager
@@ -40,6 +42,12 @@ def destination(path: Path | None) -> Iterator[IO[bytes]]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def require_fitting_name(path: Path | None, *, as_json: bool) -> None:
+    ending, kind = path.suffix.lower() if path else "", "JSON" if as_json else "CSV"
+    if ending in _FORMAT_ENDINGS and ending != f".{kind.lower()}":
+        raise InvalidInputError(f"--output ends in {ending}, but the file would be plain {kind}.")
 
 
 def write_answer(stream: IO[bytes], version: Version, answers: Answers) -> None:
@@ -76,7 +84,8 @@ def write_table(stream: IO[bytes], table: Table, version: Version, answers: Answ
 
 def _write_rows(stream: IO[bytes], table: Table, rows: Iterable[Iterable[Any]]) -> None:
     text = io.StringIO()
-    csv.writer(text, delimiter=table.delimiter).writerows(rows)
+    shows_delimiter = len(table.header) > 1 or table.decimal_comma
+    csv.writer(text, delimiter=table.delimiter if shows_delimiter else ",").writerows(rows)
     stream.write(text.getvalue().encode())
 
 
