@@ -74,6 +74,7 @@ def test_calibrate_keeps_the_other_columns_and_writes_no_formula(command, server
     assert server.client.drift(fitted).pending == 0
     command("calibrate", fitted, "in.csv", "--score-column", "probability", "--record")
     assert server.client.drift(fitted).pending == 2
+    assert "Too few scores to tell" in command("drift", fitted).stdout
 
 
 def test_one_column_comes_back_with_commas(command, fitted, tmp_path):

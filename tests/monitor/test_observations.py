@@ -28,6 +28,12 @@ def test_scores_and_labels_join_in_either_order(watched):
     ) == (2, 1, 2, 0.5)
 
 
+def test_single_precision_makes_no_conflict(watched):
+    watched.observe(ids=[1], scores=[0.10000000149011612])  # float32's 0.1
+    assert watched.observe(ids=[1], scores=[0.1]) == {"duplicates": 1}
+    assert watched.observe(ids=[1], scores=[0.100001]) == {"conflicts": 1}
+
+
 def test_repeats_count_once_labels_are_corrected_and_the_first_score_stays(watched):
     assert watched.observe(ids=[1, 1], scores=[0.1, 0.1], labels=[0, 0]) == {
         "stored": 1,

@@ -25,7 +25,9 @@ def read_names(field: str, values: object) -> list[str]:
     for row, value in enumerate(column):
         if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
             but = ", not floats" if isinstance(value, float) else ""
-            raise InvalidRowError(field, (row,), value, f"{field} must be strings or integers{but}.")
+            raise InvalidRowError(
+                field, (row,), value, f"{field} must be strings or integers{but}."
+            )
         if not (_fits(len(str(value))) and _storable(str(value))):
             rule = f"{field} hold 1 to {limits.NAME_LENGTH} characters of Unicode, without NUL."
             raise InvalidRowError(field, (row,), value, rule)

@@ -1,5 +1,6 @@
 """The sentences and table cells that the command line and the dashboard share."""
 
+from calibrant.drift.shift import MIN_SCORES
 from calibrant.errors import listed, quote
 from calibrant.schemas.models import Candidate
 from calibrant.schemas.monitoring import CalibrationState, ScoreState
@@ -107,5 +108,7 @@ def calibration(state: CalibrationState) -> str:
 def scores(state: ScoreState) -> str:
     if state.psi is None:
         return "No score has arrived since this version was activated."
+    if state.n < MIN_SCORES:
+        return f"Too few scores to tell: {state.n:,} of the {MIN_SCORES} needed."
     how = "differently from" if state.status == "shifted" else "like"
     return f"The latest {state.n:,} scores are spread {how} the fit's (PSI {state.psi:.2f})."

@@ -15,6 +15,7 @@ from calibrant.schemas.reports import Headline
 from calibrant.selection.verdict import judge
 
 MIN_ROWS = 200
+_OUTCOMES: dict[str | None, str] = {"helps": "beats", "hurts": "loses to"}
 
 
 def require_rows(labels: Integers) -> None:
@@ -50,7 +51,7 @@ def refit(
         for export in (active, older)
     )
     comparison = judge(before, after)
-    outcome = "beats" if comparison.verdict == "helps" else "does not clearly beat"
+    outcome = _OUTCOMES.get(comparison.verdict, "does not clearly beat")
     was, now = (Headline(**dict(side.summary(ReportRecipe()))) for side in (before, after))
     advice = (
         f"The refit {outcome} version {active.version} on the newest {held_out:,} rows, held out: "

@@ -1,7 +1,9 @@
 """Joining a batch to what is stored under its IDs, whichever of score and label came first."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -67,10 +69,17 @@ def join(batch: Batch, known: dict[str, Known]) -> Join:
         outcomes = {
             arrival if is_new else "stored": is_new or (changes_label and before == NO_LABEL),
             "corrected": changes_label and before != NO_LABEL,
-            "conflicts": scored and batch.scores[row].tolist() != score,
+            "conflicts": scored and not _same(batch.scores[row].tolist(), score),
         }
         for outcome in [outcome for outcome, so in outcomes.items() if so] or ["duplicates"]:
             result.counts[outcome] += 1
         result.brought_labels |= changes_label
     result.new_rows = np.fromiter(first_rows.values(), np.int64)
     return result
+
+
+def _same(score: Any, other: Any) -> bool:
+    """A float32 score that came once as bytes and once as its shortest text is one score."""
+    if isinstance(score, list):
+        return score == other or all(map(_same, score, other))
+    return math.isclose(score, other, rel_tol=2e-7)

@@ -68,8 +68,8 @@ class Cache:
         version = version or model.active_version
         if version is None:
             raise ConflictError(
-                f'Model "{model.model_id}" has no active version. Pin one with version, or '
-                f"activate one with PUT /models/{model.model_id}/active.",
+                f'Model "{model.model_id}" has no active version. Activate one with '
+                f"PUT /models/{model.model_id}/active or, to calibrate or report, name a version.",
                 "no_active_version",
             )
         if served := self._versions.get((model.key, version)):

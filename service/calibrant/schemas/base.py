@@ -38,7 +38,7 @@ def _to_utc(value: object) -> datetime:
     try:
         return clock.to_datetime(clock.read(value))
     except (ValueError, OverflowError):
-        raise ValueError("it must be an ISO 8601 date or date-time") from None
+        raise ValueError("it must be an ISO 8601 date or date-time; in a URL, + is %2B") from None
 
 
 ScoreType = Literal["probability", "logit", "raw"]
