@@ -110,16 +110,24 @@ class Cache:
         if self._revision is not None and 0 < revision - self._revision < _RELOAD_ALL:
             changed = history.changed_since(connection, self._revision)
         elif self._revision is not None and revision < self._revision:  # a backup was restored
-            with self._admitting:
-                self._versions.clear()
-                self._size = 0
+            self._forget({key for key, _ in list(self._versions)})
         found = {model.model_id: model for model in models.find_all(connection, changed)}
         for model in found.values():
             # Loaded ahead of need, so that it keeps serving if the database goes away.
             if model.active_version and (changed or self._size < self._budget):
                 with suppress(NotFoundError):  # deleted this instant; the next poll will see it
                     self.load(connection, model)
+        known = [self._models[name] for name in changed or self._models if name in self._models]
         self._models.update(found)
-        for model_id in (changed or set(self._models)) - found.keys():
-            self._models.pop(model_id, None)
+        for model in known:
+            if model.model_id not in found:
+                del self._models[model.model_id]
+        if deleted := {model.key for model in known} - {model.key for model in found.values()}:
+            self._forget(deleted)
         self._revision = revision
+
+    def _forget(self, model_keys: set[int]) -> None:
+        with self._admitting:
+            for slot in list(self._versions):  # a copy, because ``peek`` reorders without the lock
+                if slot[0] in model_keys:
+                    self._size -= self._versions.pop(slot).size
