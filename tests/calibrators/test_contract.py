@@ -16,7 +16,7 @@ from harness.data import binary, multiclass
 from tests.support import codes
 
 ALL = ["auto", *METHODS]
-BINARY = [name for name in ALL if name != "biased_temperature"]
+BINARY = [name for name in ALL if not name.startswith("biased_")]
 RAW = ["auto", "platt", "sigmoid", "beta", "isotonic", "centered_isotonic", "histogram"]
 MULTICLASS = [name for name in ALL if name not in ("platt", "sigmoid", "beta")]
 

@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import calibrant
 from harness.data import binary, multiclass
@@ -100,11 +101,25 @@ def test_matrix_scaling_minimizes_its_published_objective(method, k):
     np.testing.assert_allclose(ours.apply(logits), expected, atol=1e-4)
 
 
-def test_biased_temperature_recovers_a_known_distortion():
+@pytest.mark.parametrize("strength", [1, 100])
+def test_biased_temperature_recovers_a_known_distortion(strength):
     logits, labels = multiclass(20_000, 4)
-    distorted = 2 * logits + [1, 0, -2, 0]
+    distorted = 2 * logits + strength * np.array([1, 0, -2, 0])
     ours = calibrant.fit(distorted, labels, method="biased_temperature", score_type="logit")
     np.testing.assert_allclose(ours.apply(distorted), softmax(logits, axis=1), atol=0.03)
+
+
+def test_auto_mends_a_strong_bias_together_with_mixed_classes():
+    logits, labels = multiclass(21_000, 4)
+    distorted = logits @ (0.3 * np.eye(4) + 0.15 * np.eye(4, k=1)) + [4, 0, -3, 1]
+
+    def excess_loss(method):
+        fitted = calibrant.fit(distorted[:1_000], labels[:1_000], method=method, score_type="logit")
+        best = log_loss(labels[1_000:], softmax(logits[1_000:], axis=1))
+        return log_loss(labels[1_000:], fitted.apply(distorted[1_000:])) - best
+
+    assert max(excess_loss("auto"), excess_loss("biased_matrix")) < 0.03
+    assert min(excess_loss("matrix"), excess_loss("biased_temperature")) > 0.06
 
 
 @pytest.mark.parametrize("labels", [CLASSES, LOGITS.argmin(axis=1)], ids=["sound", "reversed"])

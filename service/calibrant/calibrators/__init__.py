@@ -9,7 +9,7 @@ from calibrant.calibrators.histogram import fit_histogram
 from calibrant.calibrators.identity import fit_identity
 from calibrant.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
 from calibrant.calibrators.maps import Map
-from calibrant.calibrators.matrix import fit_matrix, fit_vector
+from calibrant.calibrators.matrix import fit_biased_matrix, fit_matrix, fit_vector
 from calibrant.calibrators.platt import fit_platt, fit_sigmoid
 from calibrant.calibrators.temperature import fit_biased_temperature, fit_temperature
 from calibrant.numerics.sample import Sample
@@ -21,6 +21,8 @@ class Method:
     classes: Literal["any", "two", "many"] = "any"
     takes_raw: bool = True
     in_auto: bool = True
+    quadratic: bool = False
+    """Whether it has a parameter for each pair of classes."""
 
     def suits(self, sample: Sample) -> bool:
         return self.classes in ("any", "two" if sample.binary else "many") and (
@@ -39,5 +41,6 @@ METHODS = {
     "temperature": Method(fit_temperature, takes_raw=False),
     "biased_temperature": Method(fit_biased_temperature, classes="many", takes_raw=False),
     "vector": Method(fit_vector, takes_raw=False),
-    "matrix": Method(fit_matrix, takes_raw=False),
+    "matrix": Method(fit_matrix, takes_raw=False, quadratic=True),
+    "biased_matrix": Method(fit_biased_matrix, classes="many", takes_raw=False, quadratic=True),
 }

@@ -9,17 +9,30 @@ import numpy as np
 from calibrant.calibrators.maps.curve import Bend, Curve
 from calibrant.calibrators.maps.multiclass import SoftmaxMap
 from calibrant.calibrators.softmax_regression import Form, correct
-from calibrant.calibrators.temperature import tempered_curve, tempered_softmax
+from calibrant.calibrators.temperature import (
+    fit_biased_temperature,
+    tempered_curve,
+    tempered_softmax,
+)
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.sample import Sample
 
 
 def fit_vector(sample: Sample) -> Curve | SoftmaxMap:
-    return _fit_binary(sample, "diagonal") if sample.binary else _fit(sample, "diagonal")
+    return _fit(sample, "diagonal")
 
 
 def fit_matrix(sample: Sample) -> Curve | SoftmaxMap:
-    return _fit_binary(sample, "full") if sample.binary else _fit(sample, "full")
+    return _fit(sample, "full")
+
+
+def fit_biased_matrix(sample: Sample) -> SoftmaxMap:
+    """Regularized towards softmax(z / T + b) instead.
+
+    Under a strong bias the best lone T flattens everything, and the penalty keeps it flat.
+    """
+    biased = fit_biased_temperature(sample)
+    return _refine(biased.model_copy(update={"offset": biased.bias, "bias": None}), sample, "full")
 
 
 def _smoothing(sample: Sample) -> float:
@@ -33,8 +46,14 @@ def _correct(features: Floats, sample: Sample, form: Form) -> tuple[Floats, Floa
     )
 
 
-def _fit(sample: Sample, form: Form) -> SoftmaxMap:
-    smoothed = tempered_softmax(sample).model_copy(update={"smoothing": _smoothing(sample)})
+def _fit(sample: Sample, form: Form) -> Curve | SoftmaxMap:
+    if sample.binary:
+        return _fit_binary(sample, form)
+    return _refine(tempered_softmax(sample), sample, form)
+
+
+def _refine(start: SoftmaxMap, sample: Sample, form: Form) -> SoftmaxMap:
+    smoothed = start.model_copy(update={"smoothing": _smoothing(sample)})
     change, bias = _correct(smoothed.features(sample.scores), sample, form)
     linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
     return smoothed.model_copy(update={"bias": bias, **linear})

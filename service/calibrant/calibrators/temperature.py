@@ -1,6 +1,6 @@
 """Temperature scaling (Guo et al. 2017), alone and with a bias for each class."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.optimize import brentq
@@ -12,6 +12,7 @@ from calibrant.numerics.arrays import Floats, dot
 from calibrant.numerics.sample import Sample
 
 _LOG_RANGE = 12.0  # how far log T may stray from the size of a typical margin
+_LARGEST_OFFSET = 1e6  # a class that is masked in most rows has no typical logit
 
 
 def fit_temperature(sample: Sample) -> Curve | SoftmaxMap:
@@ -33,13 +34,34 @@ def tempered_softmax(sample: Sample) -> SoftmaxMap:
 
 def fit_biased_temperature(sample: Sample) -> SoftmaxMap:
     """softmax(z / T + b): K + 1 parameters that mend a bias towards some classes."""
-    tempered = tempered_softmax(sample)
-    logits = tempered.features(sample.scores)
+    # Under a strong bias the best lone T flattens everything, which is too far off to start from.
+    start = min(tempered_softmax(sample), _centered(sample), key=partial(_loss, sample))
+    logits = start.features(sample.scores)
     # Masked classes come as -1e30; far less than that is just as impossible, and well conditioned.
     logits = np.maximum(logits - logits.max(axis=1, keepdims=True), -100)
     (change,), bias = correct(logits, sample, "scalar", bias_penalty=0.5, scale_penalty=0.5)
-    temperature = min(tempered.temperature / max(1 + change, 1e-3), 1e100)
-    return SoftmaxMap(floor=tempered.floor, temperature=temperature, bias=bias)
+    sharpening = max(1 + change, 1e-3)
+    if start.offset is not None:
+        bias += sharpening * start.offset
+    temperature = min(start.temperature / sharpening, 1e100)
+    return SoftmaxMap(floor=start.floor, temperature=temperature, bias=bias)
+
+
+def _centered(sample: Sample) -> SoftmaxMap:
+    """Temperature scaling, once every class's typical logit has been made the same."""
+    neutral = neutral_softmax(sample)
+    by_class = neutral.features(sample.scores).T.copy()
+    by_class -= by_class.max(axis=0)
+    centers = np.median(by_class, axis=1)
+    by_class -= centers[:, None]
+    temperature = _best_temperature(by_class, sample)
+    offset = np.minimum(-centers / temperature, _LARGEST_OFFSET)
+    return SoftmaxMap(floor=neutral.floor, temperature=temperature, offset=offset)
+
+
+def _loss(sample: Sample, candidate: SoftmaxMap) -> float:
+    answers = candidate.apply(sample.scores)[np.arange(len(sample.labels)), sample.labels]
+    return -dot(sample.weights, np.log(answers))
 
 
 def _best_temperature(logits: Floats, sample: Sample) -> float:

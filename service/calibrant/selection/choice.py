@@ -57,7 +57,7 @@ def _check_method(sample: Sample, method: str, bins: int | None) -> None:
         )
     if bins is not None and method != "histogram":
         raise InvalidInputError(f'bins is for method "histogram", but method is {quote(method)}.')
-    if method == "matrix":
+    if method != "auto" and METHODS[method].quadratic:
         limits.require(sample.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
 
 
@@ -67,7 +67,7 @@ def _auto(sample: Sample) -> Choice:
     whole = splitter.whole()
     names = [name for name, entry in METHODS.items() if entry.in_auto and entry.suits(sample)]
     if sample.n_classes > _AUTO_MATRIX_CLASSES:
-        names.remove("matrix")
+        names = [name for name in names if not METHODS[name].quadratic]
     fitters = [METHODS[name].fit for name in names]
     worth = _worth_of_a_row(sample)
 

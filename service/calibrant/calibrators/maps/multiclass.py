@@ -18,12 +18,13 @@ class SoftmaxMap(Map):
     """softmax(W u + bias), where W is ``matrix``, or diagonal from ``scale``, or the identity.
 
     With ``floor``, z is the logarithm of the floored score; without it, the score itself.
-    u is z / T or, with smoothing s, log((1 - s) softmax(z / T) + s / K).
+    With v = z / T + ``offset``, u is v or, with smoothing s, log((1 - s) softmax(v) + s / K).
     """
 
     kind: Literal["softmax"] = "softmax"
     floor: Probability | None = None
     temperature: Annotated[float, Field(ge=1e-100, le=1e100)] = 1.0
+    offset: Vector | None = None
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     scale: Vector | None = None
     matrix: Matrix | None = None
@@ -32,6 +33,8 @@ class SoftmaxMap(Map):
     def features(self, scores: Floats) -> Floats:
         logits = scores if self.floor is None else np.log(np.maximum(scores, self.floor))
         logits = logits / self.temperature
+        if self.offset is not None:
+            logits += self.offset
         if not self.smoothing:
             return logits
         smoothed: Floats = np.log(
@@ -51,7 +54,8 @@ class SoftmaxMap(Map):
         return inside_unit_interval(softmax(logits))
 
     def accepts(self, n_classes: int) -> bool:
-        parts = [part for part in (self.scale, self.matrix, self.bias) if part is not None]
+        given = self.offset, self.scale, self.matrix, self.bias
+        parts = [part for part in given if part is not None]
         return n_classes > 2 and all(
             set(part.shape) == {n_classes} and np.abs(part).max() <= 1e50 for part in parts
         )
