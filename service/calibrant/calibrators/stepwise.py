@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from calibrant.calibrators.maps import KnotMap, OneVsRest
-from calibrant.numerics.arrays import Floats, is_sorted
+from calibrant.numerics.arrays import Floats, sort_rows
 from calibrant.numerics.links import as_probabilities
 from calibrant.numerics.sample import Sample
 
@@ -17,8 +17,8 @@ def margin(sample: Sample) -> float:
 
 def in_score_order(sample: Sample) -> tuple[Floats, Floats, Floats]:
     """The scores in rising order, with their weights and their weights as positives."""
-    ordered = sample if is_sorted(sample.scores) else sample.take(np.argsort(sample.scores))
-    return ordered.scores, ordered.weights, ordered.weights * ordered.labels
+    scores, labels, weights = sort_rows(sample.scores, sample.labels, sample.weights)
+    return scores, weights, weights * labels
 
 
 def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | OneVsRest:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from calibrant.numerics.arrays import Booleans, Floats, Integers, is_sorted, run_starts, run_sums
+from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts, run_sums, sort_rows
 from calibrant.numerics.variance import residual_variances
 
 
@@ -20,10 +20,7 @@ class Outcomes:
 
     @classmethod
     def sort(cls, predicted: Floats, happened: Booleans | Integers, weights: Floats) -> Self:
-        if is_sorted(predicted):
-            return cls(predicted, happened.astype(np.float64), weights)
-        order = np.argsort(predicted)
-        return cls(predicted[order], happened[order].astype(np.float64), weights[order])
+        return cls(*sort_rows(predicted, happened, weights))
 
     @cached_property
     def total(self) -> float:

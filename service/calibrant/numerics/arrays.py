@@ -59,6 +59,22 @@ def is_sorted(values: Floats) -> bool:
     return bool((values[1:] >= values[:-1]).all())
 
 
+def sort_rows(
+    scores: Floats, positive: Booleans | Integers, weights: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Binary rows in the order of their scores, with the labels as 1.0 and 0.0."""
+    if is_sorted(scores):
+        return scores, positive.astype(np.float64), weights
+    if weights.min() < weights.max():
+        order = np.argsort(scores)
+        return scores[order], positive[order].astype(np.float64), weights[order]
+    # Sorting each class's values and merging the two runs takes about half as long as argsort.
+    negatives, positives = scores.compress(positive == 0), scores.compress(positive)
+    runs = np.concatenate([np.sort(negatives), np.sort(positives)])
+    order = np.argsort(runs, kind="stable")
+    return runs[order], (order >= len(negatives)).astype(np.float64), weights
+
+
 def run_starts(ordered: NDArray[Any]) -> Integers:
     """The index at which each run of equal values begins."""
     return np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
