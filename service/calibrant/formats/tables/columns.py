@@ -71,8 +71,7 @@ def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
 
 
 def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) -> int:
-    exact = [index for index, name in enumerate(header) if name == reference]
-    if is_position(reference) and (reference.startswith("#") or not exact):
+    if is_position(reference) and (reference.startswith("#") or reference not in header):
         position = int(reference.removeprefix("#"))
         if not 1 <= position <= len(header):
             raise InvalidInputError(
@@ -80,7 +79,8 @@ def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) 
                 "missing_column",
             )
         return position - 1
-    found = exact or [index for index, name in enumerate(folded) if name == fold(reference)]
+    names, wanted = (header, reference) if reference in header else (folded, fold(reference))
+    found = [index for index, name in enumerate(names) if name == wanted]
     if not found:
         raise missing(reference, field, header)
     return _only(found, field, header)[0]
