@@ -14,20 +14,19 @@ import numpy as np
 
 import calibrant
 from calibrant import clock
-from calibrant.batch import Space, read_observations
 from calibrant.drift import shift
 from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe
-from calibrant.drift.reference import watched
-from calibrant.library import contest
-from calibrant.library.exports import Export, read_export
+from calibrant.library import refit
+from calibrant.maps.export import Export, read_export
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
-from calibrant.registry.callers import Caller
+from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import Registry
 from calibrant.schemas.monitoring import Change, MonitorSettings
 from calibrant.schemas.options import FitRecipe
 from calibrant.store import Database
+from calibrant.validation import Space, read_observations
 from harness import streams
 from harness.data import Array, Scores, binary, real_files
 from harness.parallel import spread
@@ -57,7 +56,7 @@ def fitted(stream: Stream) -> Export:
 
 
 def chunk_eces(export: Export, rows: Scores) -> Array:
-    predicted, happened = watched(export.map.apply(rows.scores), rows.labels)
+    predicted, happened = export.space.task.event(export.apply(rows), rows.labels)
     cells = np.arange(len(rows)) // CHECK * 10 + np.minimum(predicted * 10, 9).astype(int)
     gaps = np.bincount(cells, happened - predicted, -(-len(rows) // CHECK) * 10)
     return np.abs(gaps).reshape(-1, 10).sum(axis=1) / CHECK
@@ -84,7 +83,7 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
     for start in range(0, len(live), 5_000):
         rows, times = live[start : start + 5_000], np.arange(start, start + 5_000)
         detector = detector.advance(
-            reference, rows.scores, export.map.apply(rows.scores), rows.labels, times, 0.1
+            reference, rows.scores, export.apply(rows), rows.labels, times, 0.1
         )
         buckets = shift.add_counts(buckets, reference.count(reference.ranks(rows.scores)))
         run.shifted |= shift.stability_index(reference, buckets) > shift.shift_threshold(
@@ -94,8 +93,8 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
         run.alarms[RULES[0]], run.change = alarm.rows, describe(alarm, export.space.classes)
     if repair and alarm and alarm.rows > BEFORE:
         since = live[alarm.changed_at : alarm.rows + 5_000]
-        refit, comparison = contest.refit(since.scores, since.labels, export, FitRecipe())
-        serving = refit if comparison.verdict == "helps" else export
+        repaired, comparison = refit.refit(since.scores, since.labels, export, FitRecipe())
+        serving = repaired if comparison.verdict == "helps" else export
         truth = make.keywords["shift"]
         scores, labels = binary(
             50_000, [seed, 1], mean=streams.COMMON + truth, scale=1.4, shift=0.3 - 1.4 * truth

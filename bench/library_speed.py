@@ -14,6 +14,7 @@ import numpy as np
 import calibrant
 from calibrant.calibrators.isotonic import fit_isotonic
 from calibrant.numerics.sample import Sample
+from calibrant.numerics.task import BINARY
 from harness.data import Array, binary, real_files
 from harness.printing import Targets, best_times, table
 
@@ -74,7 +75,7 @@ def main() -> None:
             3,
         ),
         "The isotonic map, against `IsotonicRegression.fit`": (
-            lambda: fit_isotonic(Sample(scores, labels, np.ones(N), "probability")),
+            lambda: fit_isotonic(Sample(BINARY, scores, labels, np.ones(N))),
             lambda: isotonic.IsotonicRegression().fit(scores, labels),
             0.5,
         ),

@@ -22,6 +22,7 @@ import orjson
 from harness.data import Array, binary
 from harness.load import PINNED, Call
 from harness.printing import Targets, table
+from harness.released import RELEASE, released
 from harness.servers import Server, free_port, is_listening, wait_until
 
 SIZES = (1, 1_000, 100_000)
@@ -110,11 +111,15 @@ def calls_for(scores: Array, urls: dict[str, str]) -> dict[str, Call]:
         calls["MLServer"] = Call(urls["MLServer"], [orjson.dumps({"inputs": [tensor]})])
     array, key = io.BytesIO(), {"Authorization": "Bearer bench"}
     np.save(array, scores)
-    for method in ("isotonic", "auto"):
-        calls[method] = Call(urls["ours"], body(method), headers=key)
+    for name, method, url in (
+        ("isotonic", "isotonic", urls["ours"]),
+        (RELEASE, "isotonic", urls[RELEASE]),
+        ("auto", "auto", urls["ours"]),
+    ):
+        calls[name] = Call(url, body(method), headers=key)
         if (len(scores), " .npy") in GOALS:
-            url = f"{urls['ours']}?model_id={method}"
-            calls[f"{method} .npy"] = Call(url, [array.getvalue()], "application/x-npy", key)
+            address = f"{url}?model_id={method}"
+            calls[f"{name} .npy"] = Call(address, [array.getvalue()], "application/x-npy", key)
     return calls
 
 
@@ -153,7 +158,9 @@ def main() -> None:
         server = stack.enter_context(Server(prefix=PINNED, admin_keys="bench"))
         for method in ("isotonic", "auto"):
             server.client.fit(method, *rows, method=method)
-        urls = {"ours": f"{server.url}/calibrate"}
+        old = stack.enter_context(Server(prefix=(*PINNED, *released()), admin_keys="bench"))
+        old.client.fit("isotonic", *rows, method="isotonic")
+        urls = {"ours": f"{server.url}/calibrate", RELEASE: f"{old.url}/calibrate"}
         urls |= {
             "Plain FastAPI": start_rival(stack, "plain", folder),
             "ASGI echo": start_rival(stack, "echo", folder),
@@ -194,6 +201,7 @@ def main() -> None:
         targets.at_least(
             f"{size:,}{form}, `auto` over `isotonic`", rates[size, f"auto{form}"] / ours, 0.8
         )
+        targets.at_least(f"{size:,}{form}, × {RELEASE}", ours / rates[size, RELEASE + form], 0.95)
     targets.conclude()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import calibrant.library
-from calibrant import limits
+from calibrant import limits, results
 from calibrant.cli.commands import app
 from calibrant.schemas.monitoring import MonitorSettings
 from calibrant.schemas.options import TableOptions
@@ -83,15 +83,8 @@ def test_the_docstrings_examples_run():
             "python",
             [
                 *calibrant.__all__,
+                *(f"`{name}`" for name in vars(results) if name[0].isupper()),
                 *(f"`{n}`" for n in vars(calibrant.Client) if n[0] != "_" and n != "close"),
-            ],
-        ),
-        (
-            "limits",
-            [
-                f"{value:,}"
-                for name, value in vars(limits).items()
-                if name.isupper() and isinstance(value, int)
             ],
         ),
     ],
@@ -99,6 +92,32 @@ def test_the_docstrings_examples_run():
 def test_everything_is_documented(page, names):
     assert names
     assert [name for name in names if name not in PAGES[page].read_text()] == []
+
+
+LIMIT_ROWS = {
+    "ROWS": "Rows in a request",
+    "SCORES": "Scores in a request",
+    "JSON_VALUES": "Values in a JSON body",
+    "STORED_ROWS": "Rows stored by one request",
+    "READ_SCORES": "Rows behind a refit",
+    "CLASSES": "Classes",
+    "MATRIX_CLASSES": "Classes",
+    "BINS": "`bins`",
+    "SEGMENTS": "Segments in a report",
+    "SEGMENT_CELLS": "Segments in a report",
+    "NAME_LENGTH": "An ID, segment",
+    "TEXT_LENGTH": "A description",
+    "OPTIONS_BYTES": "A body without rows",
+    "PAGE": "`bins`, and a page's",
+    "WINDOWS": "Windows in an answer",
+}
+
+
+@pytest.mark.parametrize("name", [n for n, value in vars(limits).items() if type(value) is int])
+def test_each_limit_stands_in_its_own_row(name):
+    lines = PAGES["limits"].read_text().splitlines()
+    row = next(line for line in lines if line.startswith(f"| {LIMIT_ROWS[name]}"))
+    assert f"{getattr(limits, name):,}" in re.findall(r"\d+(?:,\d{3})*", row.split("|")[2])
 
 
 def test_every_route_and_metric_is_documented(server):

@@ -1,11 +1,15 @@
+import inspect
 import os
 import subprocess
 import sys
 import zipfile
+from typing import get_args
 
 import pytest
+from pydantic import BaseModel
 
 import calibrant
+from calibrant import results
 from harness.data import binary
 from harness.servers import Server
 from tests.support import ROOT
@@ -64,3 +68,26 @@ def test_a_built_wheel_serves_outside_the_checkout(tmp_path):
         assert all(
             server.http.get(path).is_success for path in ("/ui/models/m", "/static/style.css")
         )
+
+
+def test_loading_and_applying_need_numpy_and_pydantic_alone(tmp_path):
+    calibrant.fit(*binary(200)).save(tmp_path / "m.json")
+    code = "import sys, calibrant; calibrant.load('m.json').apply([0.5]); print(*sys.modules)"
+    loaded = set(python(code, cwd=tmp_path, check=True).stdout.split())
+    assert loaded & {"scipy", "sklearn", "fastapi", "starlette", "httpx2", "sqlalchemy"} == set()
+
+
+def models_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+        for field in annotation.model_fields.values():
+            yield from models_in(field.annotation)
+    for part in get_args(annotation):
+        yield from models_in(part)
+
+
+def test_every_type_that_a_caller_can_get_is_public():
+    calls = [calibrant.report, *filter(inspect.isfunction, vars(calibrant.Client).values())]
+    calls += [p.fget for p in vars(calibrant.Calibrator).values() if isinstance(p, property)]
+    returned = {m for call in calls for m in models_in(inspect.signature(call).return_annotation)}
+    assert returned == {kind for name, kind in vars(results).items() if name[0].isupper()}

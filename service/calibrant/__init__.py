@@ -1,7 +1,7 @@
 """Fit, serve and monitor probability calibrators.
 
 The public Python surface is the names in ``__all__``, with ``calibrant.errors``,
-``calibrant.losses`` and ``calibrant.sklearn``. Every other module is internal.
+``calibrant.results``, ``calibrant.losses`` and ``calibrant.sklearn``. The rest is internal.
 """
 
 from importlib import import_module
@@ -16,14 +16,10 @@ __version__ = "0.1.0"
 __all__ = ["AsyncClient", "CalibrantError", "Calibrator", "Client", "fit", "load", "report"]
 
 # Loaded on first use, so that `import calibrant` and `calibrant --help` start at once.
-_HOMES = {
+_HOMES = dict.fromkeys(__all__, "library") | {
     "AsyncClient": "client",
     "Client": "client",
     "CalibrantError": "errors",
-    "Calibrator": "library",
-    "fit": "library",
-    "load": "library",
-    "report": "library",
 }
 
 

@@ -117,7 +117,7 @@ def quote(value: object) -> str:
     return reprlib.repr(value)[:80]
 
 
-def listed(items: Iterable[str], most: int = 5) -> str:
+def listed(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
-    every = list(items)
+    every = list(map(str, items))
     return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")

@@ -84,7 +84,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def predict_proba(self, X: Any) -> Floats:
         check_is_fitted(self)
         probabilities = self.calibrator_.apply(getattr(self.estimator_, self._response)(X))
-        if probabilities.ndim == 1:
+        if probabilities.ndim == 1:  # from margins
             return np.column_stack([1 - probabilities, probabilities])
         return probabilities
 
@@ -96,11 +96,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     @property
     def _response(self) -> str:
         # Margins come first, as in scikit-learn: they keep what probabilities round to 0 or 1.
-        return (
-            "decision_function"
-            if hasattr(self.estimator_, "decision_function")
-            else "predict_proba"
-        )
+        has_margins = hasattr(self.estimator_, "decision_function")
+        return "decision_function" if has_margins else "predict_proba"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import json
 import socket
@@ -5,6 +6,8 @@ import socket
 import httpx2
 import pytest
 
+from calibrant.server.app import create_app
+from calibrant.settings import Settings
 from harness.data import binary
 from harness.servers import Server
 from tests.support import assert_problem, rows
@@ -110,3 +113,14 @@ def test_open_access_is_an_explicit_choice(command):
     assert "CALIBRANT_ALLOW_OPEN_ACCESS" in command("serve", "--host", "0.0.0.0", expect=2).stderr
     with Server(allow_open_access=True) as server:
         assert send(server, "GET", "/models", headers={"Host": "calibrant.internal"}).is_success
+
+
+def test_a_route_that_declares_no_right_does_not_start(tmp_path):
+    app = create_app(Settings(database_url=f"sqlite:///{tmp_path / 'unused.db'}"))
+    app.add_api_route("/forgotten", lambda: "secret")
+    with pytest.raises(RuntimeError, match="/forgotten declares no right"):
+        asyncio.run(app.router.lifespan_context(app).__aenter__())
+
+
+def test_an_unknown_route_asks_for_a_key_first(keyed):
+    assert [send(keyed, "GET", "/nowhere", key).status_code for key in (None, CLIENT)] == [401, 404]

@@ -8,8 +8,9 @@ from scipy.special import expit, logit
 
 from calibrant.calibrators import METHODS
 from calibrant.calibrators.blend import blend
-from calibrant.calibrators.maps.knots import Grid, KnotMap
+from calibrant.maps.knots import Grid, KnotMap
 from calibrant.numerics.sample import Sample
+from calibrant.numerics.task import BINARY
 from harness.data import binary
 
 NUMBERS = st.floats(-1e100, 1e100) | st.floats(0, 1)
@@ -47,7 +48,12 @@ def test_a_compiled_blend_keeps_absolute_and_relative_precision(score_type, mean
         score_type
     ]
     sample = Sample(
-        to_scores(logit(probabilities)), labels, np.ones(5_000), score_type, score_type != "raw"
+        BINARY,
+        to_scores(logit(probabilities)),
+        labels,
+        np.ones(5_000),
+        score_type,
+        score_type != "raw",
     )
     names = (
         ["platt", "beta"]

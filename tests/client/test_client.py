@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import re
 from contextlib import closing
 from datetime import date
 
@@ -10,7 +11,7 @@ import pytest
 
 import calibrant
 from calibrant import errors
-from calibrant.client import calls, exchange
+from calibrant.client import calls, retries
 from harness.data import binary
 from harness.servers import free_port
 
@@ -95,7 +96,29 @@ def test_a_lost_answer_is_retried_and_stored_once(server, model_id, monkeypatch)
 
     with monkeypatch.context() as patch, calibrant.Client(server.url) as client:
         patch.setattr(httpx2.Client, "send", lose_the_first_two)
-        patch.setattr(exchange, "_pause", lambda *_: 0)
+        patch.setattr(retries, "_pause", lambda *_: 0)
         assert client.observe(model_id, P, Y).stored == 400
     assert sent == ["application/x-npz"] * 3
     assert server.client.drift(model_id).labeled == 400
+
+
+def test_kinds_and_statuses_from_a_newer_service_are_accepted(server, model_id, monkeypatch):
+    server.client.fit(model_id, P, Y)
+    server.client.observe(model_id, P, 1 - Y)
+    send = httpx2.Client.send
+
+    def from_a_newer_release(self, request, **options):
+        listed = r'"(kind|status|verdict|direction|region|strategy|score_type)":"\w+"'
+        text = re.sub(listed, r'"\1":"newer"', send(self, request, **options).text)
+        return httpx2.Response(200, text=text)
+
+    monkeypatch.setattr(httpx2.Client, "send", from_a_newer_release)
+    client, report = server.client, server.client.report(P, Y)
+    drift, (version,) = client.drift(model_id), client.versions(model_id)
+    assert {
+        *(item.kind for item in [*client.history(model_id), *client.alerts(model_id)]),
+        *(drift.calibration.status, drift.calibration.direction, drift.scores.status),
+        *(version.evaluation.verdict, version.score_type, client.model(model_id).score_type),
+        *(report.raw.status, report.raw.ece_by_binning[0].strategy),
+    } == {"newer"}
+    assert '"status":"newer"' in report.model_dump_json()

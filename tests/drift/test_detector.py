@@ -6,7 +6,7 @@ from calibrant import clock
 from calibrant.drift import shift
 from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe, summarize
-from calibrant.library.exports import read_export
+from calibrant.maps.export import read_export
 from harness import streams
 from harness.data import Scores, multiclass
 from harness.streams import BEFORE, RARE
@@ -24,7 +24,7 @@ def watch(export, live, batch=10**6):
         rows = live[start : start + batch]
         times = np.arange(start, start + len(rows))
         detector = detector.advance(
-            reference, rows.scores, export.map.apply(rows.scores), rows.labels, times, 0.1
+            reference, rows.scores, export.apply(rows), rows.labels, times, 0.1
         )
         detector = Detector.model_validate_json(detector.model_dump_json())
     return detector
@@ -33,7 +33,7 @@ def watch(export, live, batch=10**6):
 def test_the_recursion_equals_a_plain_reading_of_its_formulas():
     stream = streams.logistic(0, shift=0.5)
     export, fit, live = fitted(stream), stream.fit, stream.live[BEFORE - 500 : BEFORE + 300]
-    p, y = export.map.apply(fit.scores), fit.labels
+    p, y = export.apply(fit), fit.labels
     cuts = np.sort(fit.scores)[400::400]
     d = np.searchsorted(cuts, fit.scores, "right")
     c = np.average(d, weights=p * (1 - p))
@@ -55,7 +55,7 @@ def test_the_recursion_equals_a_plain_reading_of_its_formulas():
                 for block in (live[start : start + 100] for start in range(0, 800, 100)):
                     w, q = (
                         view(np.searchsorted(cuts, block.scores, "right")),
-                        export.map.apply(block.scores),
+                        export.apply(block),
                     )
                     v = w**2 @ (q * (1 - q) + 1 / n)
                     r = (

@@ -11,12 +11,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from calibrant.batch import Space, read_batch
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError
 from calibrant.formats.arrays import read_npy, read_npz, write_npy
 from calibrant.formats.json_body import read_json
 from calibrant.formats.query import read_query
 from calibrant.schemas.options import FitOptions
+from calibrant.validation import Space, read_batch
 from tests.support import npy, npz
 
 NUMBER = st.floats(-9, 9) | st.integers(-1, 2)

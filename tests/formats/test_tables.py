@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibrant import clock
-from calibrant.batch import Space, read_batch
 from calibrant.errors import InvalidInputError
 from calibrant.formats.files import open_table
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.schemas.options import TableOptions
+from calibrant.validation import Space, read_batch
 
 FIELDS = ("scores", "labels", "weights", "ids", "segments", "timestamps")
 CLEAN = "score,label,segment\n0.25,0,Zürich\n0.875,1,Köln\n1,1,São Paulo\n"

@@ -1,6 +1,6 @@
 import copy
 import json
-from contextlib import suppress
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -35,7 +35,8 @@ def test_a_saved_file_loads(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "needs a newer Calibrant"),
+        ({"format_version": 99}, "needs a newer Calibrant: upgrade"),
+        ({"format_version": 0}, "format_version is 0, but it should be"),
         ({"classes": [0, 1, 2]}, "for its 3 classes"),
         ({"map": {"kind": "pickle"}}, "map is not valid"),
         ({"map": {"kind": "knots", "scores": [1, 0], "probabilities": [0.1, 0.2]}}, "must rise"),
@@ -59,20 +60,30 @@ def test_a_file_that_is_not_json_is_refused(tmp_path):
         calibrant.load(tmp_path / "cut")
 
 
-@settings(max_examples=500)
-@given(st.sampled_from(EXPORTS), st.data())
-def test_an_edited_export_is_refused_or_answers_probabilities(example, data):
-    scores, export = example[0], copy.deepcopy(example[1])
-    holder, key = export, data.draw(st.sampled_from(["map", "drift_reference"]))
-    while isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9)):
-        holder = holder[key]
-        key = data.draw(
-            st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder)))
+def test_an_edited_export_is_refused_or_answers_probabilities():
+    outcomes = Counter()
+
+    @settings(max_examples=500)
+    @given(st.sampled_from(EXPORTS), st.data())
+    def edit(example, data):
+        scores, export = example[0], copy.deepcopy(example[1])
+        holder, key = export, data.draw(st.sampled_from(["map", "drift_reference"]))
+        while isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9)):
+            holder = holder[key]
+            keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+            key = data.draw(st.sampled_from(keys))
+        holder[key] = data.draw(
+            st.floats() | st.sampled_from([None, "x", [], [[]], [0.5], {}, True, 10**400])
         )
-    holder[key] = data.draw(
-        st.floats() | st.sampled_from([None, "x", [], [[]], [0.5], {}, True, 10**400])
-    )
-    with suppress(InvalidInputError):
-        answers = calibrant.load(export).apply(scores)
+        try:
+            calibrator = calibrant.load(export)
+        except InvalidInputError:
+            outcomes["refused"] += 1
+            return
+        answers = calibrator.apply(scores)
         assert answers.shape == scores.shape
         assert ((answers > 0) & (answers < 1)).all()
+        outcomes["answered"] += 1
+
+    edit()
+    assert min(outcomes["refused"], outcomes["answered"]) >= 20, outcomes

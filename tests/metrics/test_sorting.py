@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import calibrant
+from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import sort_rows
+from calibrant.numerics.sample import Sample
+from calibrant.numerics.task import BINARY
+from calibrant.schemas.options import ReportRecipe
 from harness.data import binary
 
 SCORES = st.floats(allow_nan=False) | st.sampled_from([0.25, 0.5])
@@ -31,6 +34,14 @@ def leaves(value):
 def test_the_order_of_tied_rows_changes_no_figure(grades):
     scores, labels = binary(30_000)
     scores = (np.floor(scores * grades) + 0.5) / grades
-    mixed = np.argsort(scores, kind="stable")
-    one, other = (calibrant.report(scores[r], labels[r]).raw for r in (slice(None), mixed))
-    assert leaves(one.model_dump()) == pytest.approx(leaves(other.model_dump()), abs=1e-9)
+
+    def figures(rows):
+        # A report would put tied rows in one canonical order first, so measure them directly.
+        measurement = Measurement(Sample(BINARY, scores[rows], labels[rows], np.ones(len(rows))))
+        return measurement.outcomes.happened, measurement.full(ReportRecipe(), 0.05).model_dump()
+
+    (order, one), (other_order, other) = (
+        figures(np.lexsort((ties, scores))) for ties in (labels, -labels)
+    )
+    assert (order != other_order).any()
+    assert leaves(one) == pytest.approx(leaves(other), abs=1e-9)

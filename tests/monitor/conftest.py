@@ -4,15 +4,15 @@ import pytest
 
 import calibrant
 from calibrant import clock
-from calibrant.batch import read_observations
-from calibrant.library.exports import read_export
+from calibrant.maps.export import read_export
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
-from calibrant.registry.callers import Caller
+from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import Registry
 from calibrant.schemas.monitoring import DriftOptions, MonitorSettings
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database
+from calibrant.validation import read_observations
 from harness.data import binary
 
 EXPORT = read_export(calibrant.fit(*binary(4_000), method="platt").export())
@@ -54,8 +54,8 @@ class Watched:
         return [(alert.kind, alert.resolved_at is None) for alert in found]
 
     def detector(self):
-        with self.monitors.current(self.model_id) as watch:
-            return watch.state.episode.detector
+        with self.monitors.current(self.model_id) as monitor:
+            return monitor.state.episode.detector
 
     def wait(self, days):
         self.now += int(days * clock.DAY)

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from calibrant import clock
 from calibrant.errors import InvalidInputError
-from calibrant.registry.callers import Caller
+from calibrant.registry.idempotency import Caller
 from calibrant.schemas.options import Promotion
 from harness.data import binary
 
@@ -79,8 +79,8 @@ def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched,
         for name, score, label in rows:
             scores |= {} if kind == "labels" or name in scores else {name: score}
             labels |= {} if kind == "scores" else {name: label}
-    with watched.monitors.current(watched.model_id) as watch:
-        stored = watch.read_mature(watch.readable_stages, limit=99)
+    with watched.monitors.current(watched.model_id) as monitor:
+        stored = monitor.read_mature(monitor.readable_stages, limit=99)
     joined = sorted((scores[name], labels[name]) for name in scores.keys() & labels.keys())
     assert sorted(zip(stored.scores, stored.labels, strict=True)) == joined
     drift = watched.drift()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import calibrant
-from calibrant.library.exports import Export
+from calibrant.maps.export import Export
 from calibrant.monitor.traffic import Traffic
 from calibrant.registry.cache import Served
 from harness.data import binary, multiclass

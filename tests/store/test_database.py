@@ -9,9 +9,9 @@ from sqlalchemy import select, text, update
 
 import calibrant
 from calibrant.errors import UnavailableError
-from calibrant.library.exports import read_export
+from calibrant.maps.export import read_export
 from calibrant.registry.cache import Cache
-from calibrant.registry.callers import Caller
+from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import Registry
 from calibrant.store import Database, tables
 from calibrant.store.database import abandoned

@@ -2,16 +2,9 @@
 
 from typing import Any
 
+from calibrant.schemas import options
 from calibrant.schemas.base import Options
 from calibrant.schemas.monitoring import MonitorSettings, RefitOptions
-from calibrant.schemas.options import (
-    ActivationOptions,
-    CalibrateOptions,
-    FitOptions,
-    Promotion,
-    ReportOptions,
-    ScoreOptions,
-)
 
 _SCORES = [0.02, 0.05, 0.12, 0.2, 0.31, 0.45, 0.6, 0.72, 0.85, 0.91, 0.95, 0.99]
 _LABELS = [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
@@ -41,20 +34,24 @@ _EXPORT = {
 }
 
 JSON_BODIES: dict[type[Options], dict[str, Any]] = {
-    FitOptions: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
-    CalibrateOptions: {"model_id": "churn", "scores": [0.85, 0.2]},
-    ReportOptions: {"model_id": "churn", "scores": [0.1, 0.3, 0.8, 0.9], "labels": [0, 1, 0, 1]},
-    Promotion: {"version": 1, "reason": "Back to the first fit."},
-    ActivationOptions: _EXPORT,
+    options.FitOptions: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
+    options.CalibrateOptions: {"model_id": "churn", "scores": [0.85, 0.2]},
+    options.ReportOptions: {
+        "model_id": "churn",
+        "scores": [0.1, 0.3, 0.8, 0.9],
+        "labels": [0, 1, 0, 1],
+    },
+    options.Promotion: {"version": 1, "reason": "Back to the first fit."},
+    options.ActivationOptions: _EXPORT,
     # Enough rows for the refit's example, which would otherwise get a 409.
-    ScoreOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
+    options.ScoreOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
     MonitorSettings: {"tolerance": 0.1, "retention_days": 365},
     RefitOptions: {"activate": False},
 }
 
 
-def csv_body(options: type[Options]) -> str:
-    example = JSON_BODIES[options]
+def csv_body(kind: type[Options]) -> str:
+    example = JSON_BODIES[kind]
     fields = [field for field in ("scores", "labels") if field in example]
     rows = zip(*([field[:-1], *example[field][:12]] for field in fields), strict=True)
     return "".join(",".join(map(str, row)) + "\n" for row in rows)

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
+from calibrant.api.keys import Right
 from calibrant.errors import CalibrantError, InvalidInputError, UnavailableError, quote
 from calibrant.schemas.models import Problem
 
@@ -52,6 +53,7 @@ def own_the_framework_errors(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
+        request.scope["request"].authorize(Right.READ)  # strangers learn nothing of the routes
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"There is no route {request.method} {quote(request.scope['path'])}. See /docs."
         allowed = _methods(app, request.scope["path"]) if error.status_code == 405 else None

@@ -8,10 +8,10 @@ from calibrant.calibrators.beta import fit_beta
 from calibrant.calibrators.histogram import fit_histogram
 from calibrant.calibrators.identity import fit_identity
 from calibrant.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
-from calibrant.calibrators.maps import Map
 from calibrant.calibrators.matrix import fit_biased_matrix, fit_matrix, fit_vector
 from calibrant.calibrators.platt import fit_platt, fit_sigmoid
 from calibrant.calibrators.temperature import fit_biased_temperature, fit_temperature
+from calibrant.maps import Map
 from calibrant.numerics.sample import Sample
 
 
@@ -25,7 +25,7 @@ class Method:
     """Whether it has a parameter for each pair of classes."""
 
     def suits(self, sample: Sample) -> bool:
-        return self.classes in ("any", "two" if sample.binary else "many") and (
+        return self.classes in ("any", "two" if sample.task.binary else "many") and (
             self.takes_raw or sample.score_type != "raw"
         )
 

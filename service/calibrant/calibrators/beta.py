@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calibrant.calibrators.maps.curve import Bend, Curve, neutral_curve
 from calibrant.calibrators.platt import WEAK_RIDGE, fit_platt
+from calibrant.maps.curve import Bend, Curve, neutral_curve
 from calibrant.numerics.links import log_expit
 from calibrant.numerics.logistic import fit_logistic, standardize
 from calibrant.numerics.sample import Sample

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from calibrant import limits
-from calibrant.calibrators.maps import KnotMap, Map, Mixture
-from calibrant.calibrators.maps.multiclass import average
+from calibrant.maps import KnotMap, Map, Mixture
+from calibrant.maps.multiclass import average
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import expit
 from calibrant.numerics.sample import Sample
@@ -19,7 +19,7 @@ _PROBES = np.array([[0.25], [0.5], [0.75]])
 
 
 def blend(maps: Sequence[Map], weights: Sequence[float], sample: Sample) -> Map:
-    if not sample.binary:
+    if not sample.task.binary:
         return maps[0] if len(maps) == 1 else Mixture(maps=list(maps), weights=list(weights))
     seeds = np.concatenate([_ladder(sample), *(part.corners() for part in maps)])
     return _trace(partial(average, maps, weights), np.unique(seeds), rising=sample.rising)

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from calibrant.calibrators.maps import KnotMap, OneVsRest
 from calibrant.calibrators.stepwise import in_score_order, margin, per_class
+from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import quantile_edges
 from calibrant.numerics.sample import Sample
 

@@ -1,6 +1,6 @@
 """No correction: the right answer for a model that is already calibrated."""
 
-from calibrant.calibrators.maps import Unchanged
+from calibrant.maps import Unchanged
 from calibrant.numerics.sample import Sample
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from calibrant.calibrators.maps import KnotMap, OneVsRest
 from calibrant.calibrators.stepwise import in_score_order, margin, per_class
+from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums
 from calibrant.numerics.links import expit, inside_unit_interval, logit
 from calibrant.numerics.sample import Sample

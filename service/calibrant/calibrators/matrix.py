@@ -6,14 +6,14 @@ total log loss the penalty is K (|b|² + |diag D|²) + K (K - 1) |offdiag D|².
 
 import numpy as np
 
-from calibrant.calibrators.maps.curve import Bend, Curve
-from calibrant.calibrators.maps.multiclass import SoftmaxMap
 from calibrant.calibrators.softmax_regression import Form, correct
 from calibrant.calibrators.temperature import (
     fit_biased_temperature,
     tempered_curve,
     tempered_softmax,
 )
+from calibrant.maps.curve import Bend, Curve
+from calibrant.maps.multiclass import SoftmaxMap
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.sample import Sample
 
@@ -36,18 +36,20 @@ def fit_biased_matrix(sample: Sample) -> SoftmaxMap:
 
 
 def _smoothing(sample: Sample) -> float:
-    return 1 / (max(sample.n, 1) + 1)  # a fold without the heaviest rows can weigh next to nothing
+    return 1 / (
+        max(sample.total_weight, 1) + 1
+    )  # a fold without the heaviest rows can weigh next to nothing
 
 
 def _correct(features: Floats, sample: Sample, form: Form) -> tuple[Floats, Floats]:
-    k = float(sample.n_classes)
+    k = float(sample.task.n_classes)
     return correct(
         features, sample, form, bias_penalty=k, scale_penalty=k, mixing_penalty=k * (k - 1)
     )
 
 
 def _fit(sample: Sample, form: Form) -> Curve | SoftmaxMap:
-    if sample.binary:
+    if sample.task.binary:
         return _fit_binary(sample, form)
     return _refine(tempered_softmax(sample), sample, form)
 

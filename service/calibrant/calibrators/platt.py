@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibrant.calibrators.maps.curve import Curve, neutral_curve
+from calibrant.maps.curve import Curve, neutral_curve
 from calibrant.numerics.arrays import dot
 from calibrant.numerics.logistic import fit_logistic, standardize
 from calibrant.numerics.sample import Sample
@@ -29,7 +29,9 @@ def fit_sigmoid(sample: Sample) -> Curve:
     """Platt (1999) to the letter, as scikit-learn has it: the labels are smoothed by one row."""
     positives = dot(sample.weights, sample.labels.astype(np.float64))
     targets = np.where(
-        sample.labels == 1, (positives + 1) / (positives + 2), 1 / (sample.n - positives + 2)
+        sample.labels == 1,
+        (positives + 1) / (positives + 2),
+        1 / (sample.total_weight - positives + 2),
     )
     center, scale = standardize(sample.scores, sample.weights)
     slope, intercept = fit_logistic([(sample.scores - center) / scale], targets, sample.weights)

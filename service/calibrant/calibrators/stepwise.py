@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from calibrant.calibrators.maps import KnotMap, OneVsRest
+from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import Floats, sort_rows
-from calibrant.numerics.links import as_probabilities
 from calibrant.numerics.sample import Sample
+from calibrant.numerics.task import BINARY
 
 
 def margin(sample: Sample) -> float:
     """How near to 0 or 1 a rate may come: n rows cannot show anything rarer."""
-    return 1 / (2 * (sample.n + 1))
+    return 1 / (2 * (sample.total_weight + 1))
 
 
 def in_score_order(sample: Sample) -> tuple[Floats, Floats, Floats]:
@@ -23,11 +23,11 @@ def in_score_order(sample: Sample) -> tuple[Floats, Floats, Floats]:
 
 def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | OneVsRest:
     """Fit a binary sample as it is, and any other one class against the rest."""
-    if sample.binary:
+    if sample.task.binary:
         return fit(sample)
-    columns = as_probabilities(sample.scores, sample.score_type).T.copy()
+    columns = sample.task.claimed(sample.scores, sample.score_type).T.copy()
     maps = [
-        fit(Sample(column, (sample.labels == k).astype(np.int64), sample.weights, "probability"))
+        fit(Sample(BINARY, column, (sample.labels == k).astype(np.int64), sample.weights))
         for k, column in enumerate(columns)
     ]
     return OneVsRest(score_type=sample.score_type, maps=maps)

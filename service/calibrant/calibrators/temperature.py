@@ -5,9 +5,9 @@ from functools import cache, partial
 import numpy as np
 from scipy.optimize import brentq
 
-from calibrant.calibrators.maps.curve import Curve, neutral_curve
-from calibrant.calibrators.maps.multiclass import SoftmaxMap, neutral_softmax
 from calibrant.calibrators.softmax_regression import correct
+from calibrant.maps.curve import Curve, neutral_curve
+from calibrant.maps.multiclass import SoftmaxMap, neutral_softmax
 from calibrant.numerics.arrays import Floats, dot
 from calibrant.numerics.sample import Sample
 
@@ -16,7 +16,7 @@ _LARGEST_OFFSET = 1e6  # a class that is masked in most rows has no typical logi
 
 
 def fit_temperature(sample: Sample) -> Curve | SoftmaxMap:
-    return tempered_curve(sample) if sample.binary else tempered_softmax(sample)
+    return tempered_curve(sample) if sample.task.binary else tempered_softmax(sample)
 
 
 def tempered_curve(sample: Sample) -> Curve:
@@ -60,7 +60,7 @@ def _centered(sample: Sample) -> SoftmaxMap:
 
 
 def _loss(sample: Sample, candidate: SoftmaxMap) -> float:
-    answers = candidate.apply(sample.scores)[np.arange(len(sample.labels)), sample.labels]
+    answers = sample.task.of_label(candidate.apply(sample.scores), sample.labels)
     return -dot(sample.weights, np.log(answers))
 
 
@@ -77,7 +77,7 @@ def _best_temperature(logits: Floats, sample: Sample) -> float:
         return 1.0
     unit = float(np.clip(np.median(typical), 1e-90, 1e90))
     logits /= unit
-    observed = dot(sample.weights, logits[sample.labels, np.arange(len(sample.labels))])
+    observed = dot(sample.weights, logits[sample.labels, np.arange(len(sample))])
 
     @cache
     def excess(log_sharpness: float) -> float:

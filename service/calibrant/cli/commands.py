@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from calibrant import __version__
+import calibrant
 from calibrant.cli.flags import BaseRate, Classes, File, Json, Model, ScoreType, Version, with_flags
 
 GATE_FAILED = 1
@@ -14,11 +14,16 @@ GATE_FAILED = 1
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _given(arguments: dict[str, Any], but: tuple[str, ...]) -> dict[str, Any]:
+    """A command's arguments that are options of its route."""
+    return {name: value for name, value in arguments.items() if name not in (*but, "json", "flags")}
+
+
 @app.callback(invoke_without_command=True)
 def root(version: Annotated[bool, Option("--version", help="Print the release.")] = False) -> None:
     """Fit, serve and monitor probability calibrators."""
     if version:
-        print(f"calibrant {__version__}")
+        print(f"calibrant {calibrant.__version__}")
         raise typer.Exit
 
 
@@ -53,18 +58,9 @@ def fit(
     **flags: Any,
 ) -> None:
     """Fit a new version on a file of labeled scores."""
+    options = _given(locals(), but=("model", "file"))
     from calibrant.cli import display, labeled
 
-    options = {
-        "method": method,
-        "score_type": score_type,
-        "classes": classes,
-        "base_rate": base_rate,
-        "bins": bins,
-        "score_range": score_range,
-        "description": description,
-        "activate": activate,
-    }
     display.show(labeled.fit(model, file, options, flags), display.version, json)
 
 
@@ -113,21 +109,12 @@ def report(
     **flags: Any,
 ) -> None:
     """Measure a file of labeled scores, as they are and after a model's calibrator."""
+    options = _given(locals(), but=("arguments", "html", "fail_on"))
     from calibrant.cli import display, labeled
 
     if len(arguments) > 2:
         raise typer.BadParameter("give FILE, or MODEL and FILE")
-    options = {
-        "model_id": arguments[0] if len(arguments) == 2 else None,
-        "version": version,
-        "score_type": score_type,
-        "classes": classes,
-        "base_rate": base_rate,
-        "bins": bins,
-        "strategy": strategy,
-        "detail": detail,
-        "tolerance": tolerance,
-    }
+    options["model_id"] = arguments[0] if len(arguments) == 2 else None
     file = Path(arguments[-1])
     result = labeled.report(file, options, flags)
     failed = fail_on and labeled.status(result) == fail_on
@@ -153,11 +140,10 @@ def observe(model: Model, file: File, json: Json = False, **flags: Any) -> None:
 @with_flags()
 def models(json: Json = False, **flags: Any) -> None:
     """List the models."""
-    from calibrant import Client
     from calibrant.cli import display
     from calibrant.schemas.models import ModelPage
 
-    with Client(**flags) as client:
+    with calibrant.Client(**flags) as client:
         display.show(ModelPage(models=client.models(), next_cursor=None), display.models, json)
 
 
@@ -175,10 +161,9 @@ def drift(
     **flags: Any,
 ) -> None:
     """Show whether a model's calibration holds in production."""
-    from calibrant import Client
     from calibrant.cli import display
 
-    with Client(**flags) as client:
+    with calibrant.Client(**flags) as client:
         result = client.drift(model, window=window, since=since, until=until, segment=segment)
     display.show(result, display.drift, json)
 
@@ -193,10 +178,9 @@ def activate(
     **flags: Any,
 ) -> None:
     """Promote a version, or roll back to one."""
-    from calibrant import Client
     from calibrant.cli import display
 
-    with Client(**flags) as client:
+    with calibrant.Client(**flags) as client:
         display.show(client.activate(model, version, reason=reason), display.activated, json)
 
 
@@ -226,9 +210,8 @@ def export(
 @with_flags()
 def demo(json: Json = False, **flags: Any) -> None:
     """Fill a running service with three generated models: distorted, sound and drifting."""
-    from calibrant import Client
     from calibrant.cli import display
     from calibrant.cli.demo import populate
 
-    with Client(**flags) as client:
+    with calibrant.Client(**flags) as client:
         display.show(populate(client), display.demo, json)

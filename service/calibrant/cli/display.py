@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from calibrant.charts import wording
 from calibrant.cli.flags import printable
 from calibrant.errors import listed
+from calibrant.presentation import sentences
 from calibrant.schemas.base import Notice, Result
 from calibrant.schemas.models import Model, ModelPage, Version
 from calibrant.schemas.monitoring import Drift, Ingested
@@ -30,19 +30,16 @@ def show(result: Shown, for_people: Callable[[Shown], None], as_json: bool) -> N
 
 def version(fitted: Version) -> None:
     state = "active" if fitted.active else "not active"
-    _say(
-        f"{fitted.model_id} version {fitted.version}: {fitted.method} on {fitted.n:,} "
-        f"rows, {state}",
-        "bold",
-    )
+    name = f"{fitted.model_id} version {fitted.version}"
+    _say(f"{name}: {fitted.method} on {fitted.n:,} rows, {state}", "bold")
     if fitted.candidates:
-        _say(f"Blend: {wording.blend(fitted.candidates)}")
+        _say(f"Blend: {sentences.blend(fitted.candidates)}")
     if evaluation := fitted.evaluation:
         _table(
             ["Held out", "Raw", "Calibrated"],
-            wording.figure_rows(evaluation.raw, evaluation.calibrated),
+            sentences.figure_rows(evaluation.raw, evaluation.calibrated),
         )
-        _say(wording.conclusion(evaluation), "bold")
+        _say(sentences.conclusion(evaluation), "bold")
     _warn(fitted.warnings)
 
 
@@ -50,16 +47,16 @@ def report(result: Report) -> None:
     subject = f", against {result.model_id} version {result.version}" if result.model_id else ""
     _say(f"{result.n:,} rows{subject}", "bold")
     sides = [side for side in (result.raw, result.calibrated) if side]
-    _table(["", "Raw", "Calibrated"][: len(sides) + 1], wording.figure_rows(*sides))
+    _table(["", "Raw", "Calibrated"][: len(sides) + 1], sentences.figure_rows(*sides))
     if reliability := sides[-1].reliability:
         heading = "Calibrated bin" if result.calibrated else "Bin"
         _table(
             [heading, "Rows", "Predicted", "Observed", "95% interval"],
-            map(wording.bin_row, reliability),
+            map(sentences.bin_row, reliability),
         )
     if result.segments:
-        _table(*wording.segment_rows(result))
-    _say(wording.conclusion(result), "bold")
+        _table(*sentences.segment_rows(result))
+    _say(sentences.conclusion(result), "bold")
     _warn(result.warnings)
 
 
@@ -71,17 +68,12 @@ def models(page: ModelPage) -> None:
     if not page.models:
         _say("No models yet. `calibrant fit MODEL FILE` makes one, and `calibrant demo` three.")
         return
-    rows = (
-        [
-            m.model_id,
-            m.score_type,
-            listed(map(str, m.classes), 3),
-            m.active_version or "none",
-            m.latest_version,
-        ]
-        for m in page.models
-    )
+    rows = ([m.model_id, m.score_type, listed(m.classes, 3), *_versions(m)] for m in page.models)
     _table(["Model", "Scores", "Classes", "Active", "Latest"], rows)
+
+
+def _versions(model: Model) -> tuple[object, int]:
+    return model.active_version or "none", model.latest_version
 
 
 def demo(page: ModelPage) -> None:
@@ -98,24 +90,9 @@ def drift(result: Drift) -> None:
         f"{result.model_id}: {result.labeled:,} labeled predictions, {result.pending:,} pending",
         "bold",
     )
-    _say(f"Calibration: {result.calibration.status}. {wording.calibration(result.calibration)}")
-    _say(f"Scores: {result.scores.status}. {wording.scores(result.scores)}")
-    rows = [
-        [
-            f"{window.start:%Y-%m-%d %H:%M}",
-            f"{window.n:,}",
-            *map(
-                wording.number,
-                (
-                    window.mean_predicted,
-                    window.observed_rate,
-                    window.ece,
-                    window.ece_noise_floor.p95,
-                ),
-            ),
-        ]
-        for window in result.windows[-_WINDOWS:]
-    ]
+    _say(f"Calibration: {result.calibration.status}. {sentences.calibration(result.calibration)}")
+    _say(f"Scores: {result.scores.status}. {sentences.scores(result.scores)}")
+    rows = list(map(sentences.window_row, result.windows[-_WINDOWS:]))
     if rows:
         _table(["From (UTC)", "Rows", "Predicted", "Observed", "ECE", "Noise up to"], rows)
     if len(result.windows) > _WINDOWS:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from calibrant.batch import Batch, Space, read_batch
 from calibrant.cli.sources import Flags, columns_of, connect, options_of, table_of, working
 from calibrant.errors import InvalidInputError, NotFoundError
 from calibrant.formats.forms import FIT, REPORT
@@ -11,6 +10,7 @@ from calibrant.library.reporting import report_batch
 from calibrant.schemas.models import Version
 from calibrant.schemas.options import FitOptions, ReportOptions
 from calibrant.schemas.reports import Report
+from calibrant.validation import Batch, Space, read_batch
 
 
 def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:

@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 
-from calibrant.batch import NO_LABEL, Batch
 from calibrant.client import Client
 from calibrant.formats.bodies import Chosen
 from calibrant.formats.files import open_table
 from calibrant.formats.query import read_option
 from calibrant.formats.tables.base import Chunk, Table
 from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
+from calibrant.validation import NO_LABEL, Batch
 
 Flags = dict[str, Any]
 _EVERY_OPTION = FitOptions.model_fields.keys() | ReportOptions.model_fields.keys()
@@ -49,9 +49,8 @@ def columns_of(batch: Batch) -> dict[str, Any]:
     if len(batch.labels):
         classes = [*batch.space.classes, None]  # NO_LABEL is -1, which picks the last
         plain = batch.labels.min() != NO_LABEL and len(set(map(type, classes))) == 2
-        labels = np.array(classes[:-1] if plain else classes, None if plain else object)[
-            batch.labels
-        ]
+        names = np.array(classes[:-1]) if plain else np.array(classes, object)
+        labels = names[batch.labels]
     columns = {
         "scores": batch.scores if len(batch.scores) else None,
         "labels": labels,

@@ -5,7 +5,6 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from calibrant.batch import Batch, Space, read_batch, read_observations
 from calibrant.cli import writing
 from calibrant.cli.sources import Flags, columns_of, connect, counted, options_of, table_of
 from calibrant.errors import ConflictError
@@ -14,6 +13,7 @@ from calibrant.formats.tables.base import Record
 from calibrant.numerics.arrays import Floats
 from calibrant.schemas.monitoring import Ingested
 from calibrant.schemas.options import CalibrateOptions, ScoreOptions
+from calibrant.validation import Batch, Space, read_batch, read_observations
 
 
 def calibrate(
@@ -22,9 +22,8 @@ def calibrate(
     writing.require_fitting_name(output, as_json=as_json)
     # An `id` column alone stores nothing: trying a model on a file must not feed its monitor.
     record = record or bool(flags["id_column"])
-    fields, required = (
-        (CALIBRATE.fields, ("scores", "ids")) if record else (("scores",), ("scores",))
-    )
+    required = ("scores", "ids") if record else ("scores",)
+    fields = CALIBRATE.fields if record else required
     with connect(flags) as client, table_of(file, flags) as table:
         options = options_of(CalibrateOptions, given, table)
         model = client.model(options.model_id)
@@ -35,10 +34,8 @@ def calibrate(
                 f'Model "{model.model_id}" has no active version. Name one with --version.'
             )
         version = client.version(model.model_id, number)
-        space = Space.resolve(
-            options,
-            Space.of(version.score_type, version.classes, version.score_range or model.score_range),
-        )
+        bounds = version.score_range or model.score_range
+        space = Space.resolve(options, Space.of(version.score_type, version.classes, bounds))
         if record:
             checked = counted(table.chunks(fields, required), "Checking")
             deque((chunk.payload.validate(read_batch, space) for chunk in checked), maxlen=0)

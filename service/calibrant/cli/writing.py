@@ -52,10 +52,8 @@ def require_fitting_name(path: Path | None, *, as_json: bool) -> None:
 
 def write_answer(stream: IO[bytes], version: Version, answers: Answers) -> None:
     """The answer that /calibrate would give to the whole file."""
-    head: dict[str, Any] = version.model_dump(include={"model_id", "version", "classes"}) | {
-        "probabilities": []
-    }
-    stream.write(orjson.dumps(head).removesuffix(b"]}"))
+    head = version.model_dump(include={"model_id", "version", "classes"})
+    stream.write(orjson.dumps({**head, "probabilities": []}).removesuffix(b"]}"))
     for index, (_, probabilities) in enumerate(answers):
         numbers = orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
         stream.write(b"," * (index > 0) + numbers)

@@ -5,38 +5,20 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast, get_args
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, get_args
 
 import httpx2
 
 from calibrant.client import calls
-from calibrant.client.exchange import Flow, Outcome, Request, with_retries
+from calibrant.client.retries import Flow, Outcome, Request, with_retries
 from calibrant.errors import InvalidInputError, quote
 
 __all__ = ["AsyncClient", "Client"]
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Http = TypeVar("Http", httpx2.Client, httpx2.AsyncClient)
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _connection(url: str | None, api_key: str | None) -> dict[str, Any]:
-    url = url or os.environ.get("CALIBRANT_URL") or "http://127.0.0.1:8000"
-    api_key = (api_key or os.environ.get("CALIBRANT_API_KEY") or "").strip()
-    try:
-        usable = httpx2.URL(url).scheme in ("http", "https")
-    except httpx2.InvalidURL:
-        usable = False
-    if not usable:
-        raise InvalidInputError(
-            f"The service's URL is {quote(url)}, but it must be like http://HOST:PORT."
-        )
-    if not api_key.isprintable():
-        raise InvalidInputError("The key holds a control character.")
-    return {
-        "base_url": url,
-        "headers": {"Authorization": f"Bearer {api_key}".encode()} if api_key else {},
-    }
 
 
 def _blocking(
@@ -97,13 +79,8 @@ def _described_as(call: Callable[..., Any], method: Method) -> Method:
     return method
 
 
-class Client:
-    """A connection to the service. By default, from CALIBRANT_URL and CALIBRANT_API_KEY.
-
-    ``timeout`` is in seconds: by default 30, and 900 for calls that compute or store many rows.
-    A call that finds the service away or overloaded is tried ``retries`` more times. Writes carry
-    an idempotency key, so a retry never stores twice. Problems raise ``calibrant.errors``.
-    """
+class _Connection(Generic[Http]):
+    _transport: type[Http]
 
     def __init__(
         self,
@@ -113,9 +90,32 @@ class Client:
         timeout: float | None = None,
         retries: int = 3,
     ) -> None:
-        self._http = httpx2.Client(**_connection(url, api_key))
+        url = url or os.environ.get("CALIBRANT_URL") or "http://127.0.0.1:8000"
+        api_key = (api_key or os.environ.get("CALIBRANT_API_KEY") or "").strip()
+        try:
+            usable = httpx2.URL(url).scheme in ("http", "https")
+        except httpx2.InvalidURL:
+            usable = False
+        if not usable:
+            raise InvalidInputError(
+                f"The service's URL is {quote(url)}, but it must be like http://HOST:PORT."
+            )
+        if not api_key.isprintable():
+            raise InvalidInputError("The key holds a control character.")
+        headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        self._http: Http = self._transport(base_url=url, headers=headers)
         self._timeout, self._retries = timeout, retries
 
+
+class Client(_Connection[httpx2.Client]):
+    """A connection to the service. By default, from CALIBRANT_URL and CALIBRANT_API_KEY.
+
+    ``timeout`` is in seconds: by default 30, and 900 for calls that compute or store many rows.
+    A call that finds the service away or overloaded is tried ``retries`` more times. Writes carry
+    an idempotency key, so a retry never stores twice. Problems raise ``calibrant.errors``.
+    """
+
+    _transport = httpx2.Client
     fit = _blocking(calls.fit)
     calibrate = _blocking(calls.calibrate)
     report = _blocking(calls.report)
@@ -147,20 +147,10 @@ class Client:
         self.close()
 
 
-class AsyncClient:
+class AsyncClient(_Connection[httpx2.AsyncClient]):
     """``Client``, for asyncio: the same methods, awaited."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        api_key: str | None = None,
-        *,
-        timeout: float | None = None,
-        retries: int = 3,
-    ) -> None:
-        self._http = httpx2.AsyncClient(**_connection(url, api_key))
-        self._timeout, self._retries = timeout, retries
-
+    _transport = httpx2.AsyncClient
     fit = _awaitable(calls.fit)
     calibrate = _awaitable(calls.calibrate)
     report = _awaitable(calls.report)

@@ -11,20 +11,22 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from calibrant import limits
-from calibrant.batch.columns import read_numbers
 from calibrant.client.encoding import encode_json, encode_rows, given
-from calibrant.client.exchange import Flow, Request
+from calibrant.client.retries import Flow, Request
 from calibrant.errors import ConflictError
 from calibrant.formats.arrays import read_npy, write_npy
 from calibrant.numerics.arrays import Floats
-from calibrant.schemas.base import ScoreType, plain
+from calibrant.schemas.base import FROM_SERVICE, ScoreType, plain
 from calibrant.schemas.models import Event, Model, Version
 from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize
 from calibrant.schemas.options import CalibrateOptions, Detail, Strategy
 from calibrant.schemas.reports import Report
+from calibrant.validation import split_arguments
+from calibrant.validation.columns import read_numbers
 
 Item = TypeVar("Item", bound=BaseModel)
 Classes = Sequence[int | str]
+_NOT_IN_THE_BODY = {"model_id": None, "idempotency_key": None}
 
 
 class MonitorChanges(TypedDict, total=False):
@@ -53,17 +55,7 @@ def fit(
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
     """Fit a new version. The first fit creates the model."""
-    options = given(
-        method=method,
-        score_type=score_type,
-        classes=classes,
-        base_rate=base_rate,
-        bins=bins,
-        score_range=score_range,
-        description=description,
-        activate=activate,
-    )
-    body = encode_rows({"scores": scores, "labels": labels, "weights": weights}, options)
+    body = encode_rows(*split_arguments(locals() | _NOT_IN_THE_BODY))
     return _read(Version, _once(_path(model_id, "/fit"), body, idempotency_key))
 
 
@@ -78,15 +70,14 @@ def calibrate(
     segments: ArrayLike | None = None,
 ) -> Flow[Floats]:
     """Calibrated probabilities, in the shape of ``scores``. With ``ids``, the rows are stored."""
-    options = given(model_id=model_id, version=version, classes=classes)
-    if all(extra is None for extra in (ids, timestamps, segments, classes)):
+    rows, options = split_arguments(locals())
+    if rows.keys() <= {"scores"} and classes is None:
         content = write_npy(read_numbers("scores", scores, nested=True))
         answer = yield Request(
             "POST", "/calibrate", options, content, {"Content-Type": "application/x-npy"}
         )
         return read_npy(answer.content).copy()
-    rows = {"scores": scores, "ids": ids, "timestamps": timestamps, "segments": segments}
-    answer = yield _with_body("POST", "/calibrate", encode_rows(dict(rows), options))
+    answer = yield _with_body("POST", "/calibrate", encode_rows(rows, options))
     return np.array(orjson.loads(answer.content)["probabilities"], np.float64)
 
 
@@ -107,20 +98,7 @@ def report(
     tolerance: float | None = None,
 ) -> Flow[Report]:
     """Measure labeled scores as they are and, with a model, after its calibrator."""
-    options = given(
-        model_id=model_id,
-        version=version,
-        score_type=score_type,
-        classes=classes,
-        base_rate=base_rate,
-        bins=bins,
-        strategy=strategy,
-        detail=detail,
-        tolerance=tolerance,
-    )
-    body = encode_rows(
-        {"scores": scores, "labels": labels, "weights": weights, "segments": segments}, options
-    )
+    body = encode_rows(*split_arguments(locals()))
     return _read(Report, _with_body("POST", "/report", body, slow=True))
 
 
@@ -195,14 +173,7 @@ def observe(
     idempotency_key: str | None = None,
 ) -> Flow[Ingested]:
     """Store scores with labels; or IDs with either or both, in any order of arrival."""
-    rows = {
-        "scores": scores,
-        "labels": labels,
-        "ids": ids,
-        "timestamps": timestamps,
-        "segments": segments,
-    }
-    body = encode_rows(dict(rows), {})
+    body = encode_rows(*split_arguments(locals() | _NOT_IN_THE_BODY))
     return _read(Ingested, _once(_path(model_id, "/observations"), body, idempotency_key))
 
 
@@ -246,10 +217,8 @@ def refit(
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
     """Fit on stored observations. The version is activated only if it wins on the newest rows."""
-    options = given(
-        since=since, method=method, bins=bins, description=description, activate=activate
-    )
-    return _read(Version, _once(_path(model_id, "/refit"), encode_json(options), idempotency_key))
+    body = encode_json(given(**locals() | _NOT_IN_THE_BODY))
+    return _read(Version, _once(_path(model_id, "/refit"), body, idempotency_key))
 
 
 def ready() -> Flow[bool]:
@@ -281,7 +250,7 @@ def _once(path: str, body: tuple[bytes, str], key: str | None) -> Request:
 
 def _read(kind: type[Item], request: Request) -> Flow[Item]:
     answer = yield request
-    return kind.model_validate_json(answer.content, extra="ignore")
+    return kind.model_validate_json(answer.content, extra="ignore", context=FROM_SERVICE)
 
 
 def _list(kind: type[Item], path: str, name: str) -> Flow[list[Item]]:
@@ -290,6 +259,6 @@ def _list(kind: type[Item], path: str, name: str) -> Flow[list[Item]]:
         page = orjson.loads(
             (yield Request("GET", path, given(limit=limits.PAGE, cursor=cursor))).content
         )
-        items += [kind.model_validate(item) for item in page[name]]
+        items += [kind.model_validate(item, context=FROM_SERVICE) for item in page[name]]
         if (cursor := page["next_cursor"]) is None:
             return items

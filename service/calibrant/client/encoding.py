@@ -6,10 +6,10 @@ import numpy as np
 import pydantic_core
 from numpy.typing import NDArray
 
-from calibrant.batch.columns import as_column, as_list, read_numbers
-from calibrant.batch.metadata import read_names, read_timestamps
 from calibrant.formats.arrays import write_npz
 from calibrant.schemas.base import plain
+from calibrant.validation.columns import as_column, as_list, read_numbers
+from calibrant.validation.metadata import read_names, read_timestamps
 
 
 def given(**options: object) -> dict[str, Any]:
@@ -23,9 +23,7 @@ def encode_json(values: object) -> tuple[bytes, str]:
 
 def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes, str]:
     """An .npz archive or, where an array would change a value (1 beside "a"), JSON."""
-    columns = {
-        field: _column(field, values) for field, values in rows.items() if values is not None
-    }
+    columns = {field: _column(field, values) for field, values in rows.items()}
     arrays = {name: _array(values) for name, values in (columns | options).items()}
     if all(array is not None for array in arrays.values()):
         return write_npz(arrays), "application/x-npz"

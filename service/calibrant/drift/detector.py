@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import logsumexp
 
-from calibrant.drift.reference import DECILE_VIEWS, TILT, Reference, watched
+from calibrant.maps.reference import DECILE_VIEWS, TILT, Reference
 from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
 
 BLOCK = 100
@@ -137,10 +137,10 @@ def _views(reference: Reference, block: Floats) -> tuple[Floats, Floats, Floats]
     labels, probabilities = block[:, _LABEL].astype(np.int64), block[:, _PROBABILITIES]
     w, p, y = np.ones((3, len(reference.sizes), len(block)))
     w[:DECILE_VIEWS] = reference.view_weights[:, block[:, _DECILE].astype(np.int64)]
-    if probabilities.shape[1] == 1:
-        p[:], y[:] = watched(probabilities[:, 0], labels)
+    if reference.task.binary:
+        p[:], y[:] = probabilities[:, 0], labels
     else:
-        p[:DECILE_VIEWS], y[:DECILE_VIEWS] = watched(probabilities, labels)
+        p[:DECILE_VIEWS], y[:DECILE_VIEWS] = reference.task.event(probabilities, labels)
         p[DECILE_VIEWS:] = probabilities.T
         y[DECILE_VIEWS:] = np.arange(probabilities.shape[1])[:, None] == labels
     return w, p, y

@@ -2,17 +2,13 @@
 
 from calibrant import clock
 from calibrant.drift.detector import Alarm
-from calibrant.drift.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
 from calibrant.errors import quote
+from calibrant.maps.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import Change, Direction, Region
 
 _REGIONS: dict[int, Region] = {BOTTOM: "bottom", TOP: "top"}
-_WHERE = {
-    "all": "",
-    "bottom": " in the lowest tenth of scores",
-    "top": " in the highest tenth of scores",
-}
+_WHERE = {"bottom": " in the lowest tenth of scores", "top": " in the highest tenth of scores"}
 
 
 def describe(alarm: Alarm, classes: ClassNames) -> Change:
@@ -33,16 +29,17 @@ def describe(alarm: Alarm, classes: ClassNames) -> Change:
     )
 
 
-def summarize(change: Change, alarm: Alarm) -> str:
-    """What changed, where, since when and by how much."""
+def headline(change: Change) -> str:
+    """What changed, where and since when."""
     what = f"is {change.direction}" if "confident" in str(change.direction) else change.direction
-    if change.class_ is not None:
-        what = f"{what} class {quote(change.class_)}"
+    whose = "" if change.class_ is None else f" class {quote(change.class_)}"
+    since, where = f"{change.changed_at:%Y-%m-%d %H:%M} UTC", _WHERE.get(change.region or "", "")
+    return f"Since about {since} the calibrator {what}{whose}{where}"
+
+
+def summarize(change: Change, alarm: Alarm) -> str:
     size = f"it predicted {change.mean_predicted:.1%} and {change.observed_rate:.1%} came true"
     if alarm.view == TILT:
         fault = "mild" if alarm.too_low else "extreme"
         size = f"its probabilities were about {abs(alarm.gap):.2f} logits too {fault} at both ends"
-    return (
-        f"Since about {change.changed_at:%Y-%m-%d %H:%M} UTC the calibrator {what}"
-        f"{_WHERE[change.region or 'all']}: over {change.n:,} rows {size}."
-    )
+    return f"{headline(change)}: over {change.n:,} rows {size}."

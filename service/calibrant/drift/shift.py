@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibrant.drift.reference import DECILES, Reference
+from calibrant.maps.reference import DECILES, Reference
 from calibrant.numerics.arrays import Integers
 
 BUCKET = 1_000

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
 from calibrant.formats.arrays import open_npz, read_npy, read_npz, unpacked_size
-from calibrant.formats.counting import require_few_lines
 from calibrant.formats.json_body import read_json
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
+from calibrant.formats.size_checks import require_few_lines
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.schemas.base import Options
 from calibrant.schemas.options import TableOptions
@@ -28,11 +28,6 @@ class Body:
     media_type: str
     query: bytes
     most_unpacked: int
-
-    def unpacked_size(self) -> int:
-        return (
-            unpacked_size(open_npz(self.content)) if self.media_type == NPZ else len(self.content)
-        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +71,21 @@ class Form(Generic[Chosen]):
         return self.options.read(values, also_known=self.fields)
 
 
+@dataclass(frozen=True)
+class Upload(Generic[Chosen]):
+    """Rows that are not parsed yet, so that a use case can choose where to spend that time."""
+
+    form: Form[Chosen]
+    body: Body
+
+    def read(self) -> tuple[Chosen, Payload]:
+        return self.form.read(self.body)
+
+    def is_under(self, size: int) -> bool:
+        content, packed = self.body.content, self.body.media_type == NPZ
+        return len(content) < size and not (packed and unpacked_size(open_npz(content)) >= size)
+
+
 def _as_option(array: NDArray[Any]) -> object:
     """What JSON would give. An array too large for any option stays one, and is refused."""
     return array.tolist() if array.ndim < 2 and array.size <= limits.CLASSES else array
@@ -83,9 +93,7 @@ def _as_option(array: NDArray[Any]) -> object:
 
 def merge_options(from_body: dict[str, Any], from_query: dict[str, Any]) -> dict[str, Any]:
     for name in from_body.keys() & from_query.keys():
-        if isinstance(from_body[name], np.ndarray) or from_body[name] not in (
-            None,
-            from_query[name],
-        ):
+        value = from_body[name]
+        if isinstance(value, np.ndarray) or value not in (None, from_query[name]):
             raise InvalidInputError(f"{quote(name)} differs between the body and the query.")
     return from_body | from_query

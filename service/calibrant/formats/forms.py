@@ -1,6 +1,10 @@
 """What each call that carries rows takes."""
 
-from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, Form
+from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, Body, Form, merge_options
+from calibrant.formats.json_body import parse_plainly
+from calibrant.formats.query import read_query
+from calibrant.formats.size_checks import require_few_values
+from calibrant.maps.export import Export, read_export
 from calibrant.schemas.options import (
     ActivationOptions,
     CalibrateOptions,
@@ -18,3 +22,13 @@ REPORT = Form(ReportOptions, (*_LABELED, "weights", "segments"), _LABELED, (JSON
 OBSERVE = Form(ScoreOptions, (*_LABELED, *_TRACKED), (), (JSON, NPZ, CSV))
 IMPORT = Form(ActivationOptions)
 """Its body is an export, which may hold `activate` too."""
+
+
+def read_import(body: Body) -> tuple[Export, bool | None]:
+    """The export, and the caller's choice of `activate`."""
+    IMPORT.require_type(body)
+    require_few_values(body.content)
+    document, options = parse_plainly(body.content), read_query(body.query, IMPORT.options)
+    if isinstance(document, dict) and "activate" in document:
+        options = merge_options({"activate": document.pop("activate")}, options)
+    return read_export(document), IMPORT.options.read(options).activate

@@ -8,7 +8,7 @@ import simdjson
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
-from calibrant.formats.counting import count, require_few_values
+from calibrant.formats.size_checks import count, require_few_values
 from calibrant.numerics.arrays import Floats
 
 _NUMERIC_FIELDS = frozenset({"scores", "labels", "weights"})

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from calibrant.batch import Batch
 from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote
 from calibrant.numerics.arrays import Integers
+from calibrant.validation import Batch
 
 
 @dataclass(slots=True)

@@ -1,4 +1,8 @@
-"""Fit, report and load: the whole job, without a server. The service runs the same code."""
+"""Fit, report and load: the whole job, without a server. The service runs the same code.
+
+Fitting and reporting are imported on first use, so that ``load`` and ``apply`` need no SciPy.
+Saved pickles name ``calibrant.library.load``: it must stay here.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,15 +12,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from calibrant.batch import Space, read_batch
 from calibrant.errors import UnreadableError
 from calibrant.library.calibrator import Calibrator
-from calibrant.library.exports import read_export
-from calibrant.library.fitting import fit_batch
-from calibrant.library.reporting import report_batch
-from calibrant.schemas.base import ScoreType, plain
+from calibrant.maps.export import read_export
+from calibrant.schemas.base import ScoreType
 from calibrant.schemas.options import Detail, FitRecipe, ReportRecipe, Strategy
 from calibrant.schemas.reports import Report
+from calibrant.validation import Space, read_batch, split_arguments
 
 __all__ = ["Calibrator", "fit", "load", "report"]
 
@@ -40,19 +42,12 @@ def fit(
     >>> calibrator.apply([0.9])
     array([0.75])
     """
-    options = plain(
-        method=method,
-        score_type=score_type,
-        classes=classes,
-        base_rate=base_rate,
-        bins=bins,
-        score_range=score_range,
-        description=description,
-    )
+    rows, options = split_arguments(locals())
+    from calibrant.library.fitting import fit_batch
+
     recipe = FitRecipe.read(options)
-    space = Space.for_fit(recipe, None)
-    rows = {"scores": scores, "labels": labels, "weights": weights}
-    return Calibrator(fit_batch(read_batch(rows, space, "scores", "labels"), recipe))
+    batch = read_batch(rows, Space.for_fit(recipe, None), "scores", "labels")
+    return Calibrator(fit_batch(batch, recipe))
 
 
 def report(
@@ -75,19 +70,12 @@ def report(
     >>> round(report([0.95, 1.0], [1, 0]).raw.ece, 3)
     0.475
     """
-    options = plain(
-        score_type=score_type,
-        classes=classes,
-        base_rate=base_rate,
-        bins=bins,
-        strategy=strategy,
-        detail=detail,
-        tolerance=tolerance,
-    )
+    rows, options = split_arguments(locals() | {"calibrator": None})
+    from calibrant.library.reporting import report_batch
+
     recipe = ReportRecipe.read(options)
     export = calibrator._export if calibrator else None
     space = Space.resolve(recipe, export.space if export else None)
-    rows = {"scores": scores, "labels": labels, "weights": weights, "segments": segments}
     return report_batch(read_batch(rows, space, "scores", "labels"), recipe, export)
 
 

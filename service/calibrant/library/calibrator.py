@@ -7,12 +7,12 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 import calibrant
-from calibrant.batch import read_batch
-from calibrant.library.exports import Export
+from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 from calibrant.schemas.base import Notice, ScoreType
 from calibrant.schemas.models import Candidate
 from calibrant.schemas.reports import Evaluation
+from calibrant.validation import read_batch
 
 
 class Calibrator:
@@ -24,7 +24,7 @@ class Calibrator:
     def apply(self, scores: ArrayLike) -> Floats:
         """Calibrated probabilities, in the shape of ``scores``."""
         batch = read_batch({"scores": scores}, self._export.space, "scores")
-        return batch.shaped(self._export.map.apply(batch.scores))
+        return batch.shaped(self._export.apply(batch))
 
     def export(self) -> dict[str, Any]:
         """The JSON document that ``calibrant.load`` and the import route read."""

@@ -6,17 +6,17 @@ from datetime import UTC, datetime
 from threadpoolctl import ThreadpoolController
 
 from calibrant import __version__
-from calibrant.batch import Batch
 from calibrant.drift.reference import build_reference
 from calibrant.errors import InvalidInputError, quote
-from calibrant.library import cautions
-from calibrant.library.exports import Export
+from calibrant.library import warnings
 from calibrant.library.samples import fingerprint, ordered_sample
-from calibrant.metrics.figures import Measurement, measure
+from calibrant.maps.export import Export
+from calibrant.metrics.measurement import Measurement, measure
 from calibrant.schemas.options import FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation
 from calibrant.selection.choice import choose
 from calibrant.selection.verdict import judge
+from calibrant.validation import Batch
 
 _THREADS = ThreadpoolController()
 
@@ -56,14 +56,14 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
     leader = recipe.method
     if choice.candidates and choice.candidates[0].weight > 0.99:
         leader = choice.candidates[0].method
-    warnings = [
-        cautions.few_rows(sample),
-        cautions.no_evaluation() if evaluation is None else None,
-        cautions.few_positives(sample, space.classes),
-        cautions.class_without_labels(sample, space.classes),
-        cautions.falling_scores(sample, auc),
-        cautions.separated_scores(sample, auc),
-        cautions.ranking_lost(sample, probabilities, leader),
+    notices = [
+        warnings.few_rows(sample),
+        warnings.no_evaluation() if evaluation is None else None,
+        warnings.few_positives(sample, space.classes),
+        warnings.class_without_labels(sample, space.classes),
+        warnings.falling_scores(sample, auc),
+        warnings.separated_scores(sample, auc),
+        warnings.ranking_lost(sample, probabilities, leader),
     ]
     return Export(
         format_version=1,
@@ -73,7 +73,7 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         n=batch.n,
         created_at=datetime.now(UTC),
         evaluation=evaluation,
-        warnings=list(filter(None, warnings)),
+        warnings=list(filter(None, notices)),
         candidates=choice.candidates,
         weighted=batch.weights is not None,
         base_rate=recipe.base_rate,

@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant import limits
-from calibrant.batch import Batch
-from calibrant.library import cautions
-from calibrant.library.exports import Export
+from calibrant.library import warnings
 from calibrant.library.samples import fingerprint, ordered_sample
-from calibrant.metrics.figures import Measurement, measure
+from calibrant.maps.export import Export
+from calibrant.metrics.measurement import Measurement, measure
 from calibrant.numerics.arrays import Integers
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary
 from calibrant.selection.verdict import judge
+from calibrant.validation import Batch
 
 _ALPHA = 0.05
 
@@ -24,7 +24,7 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
     limits.require(cells, limits.SEGMENT_CELLS, "bins, or classes, over all segments")
     sample, order = ordered_sample(batch, recipe.base_rate)
     raw = Measurement(sample)
-    calibrated = measure(export.map.apply(sample.scores), sample) if export else None
+    calibrated = measure(export.apply(sample), sample) if export else None
     whole = _figures(raw, recipe, _ALPHA)
 
     # Counting first spares nearly every other report the hash.
@@ -37,7 +37,7 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
     if batch.segments is not None:
         codes = {name: code for code, name in enumerate(names)}
         by_row = np.fromiter(map(codes.__getitem__, batch.segments), np.int16, batch.n)
-        counts = np.bincount(by_row)
+        counts, members = np.bincount(by_row), _group(by_row[order], len(names))
         alpha = _ALPHA / len(names)  # or one in twenty sound segments would be flagged
         segments = {
             name: SegmentReport(
@@ -45,20 +45,18 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
                 raw=_figures(raw.take(rows), recipe, alpha),
                 calibrated=calibrated and _figures(calibrated.take(rows), recipe, alpha),
             )
-            for name, count, rows in zip(
-                names, counts, _group(by_row[order], len(names)), strict=True
-            )
+            for name, count, rows in zip(names, counts, members, strict=True)
         }
 
     classes = batch.space.classes
-    warnings = [
-        cautions.same_rows() if same_rows else None,
-        cautions.few_rows(sample),
-        cautions.few_positives(sample, classes),
-        cautions.class_without_labels(sample, classes),
-        cautions.undefined_figures(sample, whole, segments or {}),
-        None if whole.auc is None else cautions.falling_scores(sample, whole.auc),
-        None if export is None else cautions.outside_range(sample, export.fitted_range),
+    notices = [
+        warnings.same_rows() if same_rows else None,
+        warnings.few_rows(sample),
+        warnings.few_positives(sample, classes),
+        warnings.class_without_labels(sample, classes),
+        warnings.undefined_figures(sample, whole, segments or {}),
+        None if whole.auc is None else warnings.falling_scores(sample, whole.auc),
+        None if export is None else warnings.outside_range(sample, export.fitted_range),
     ]
     return Report(
         n=batch.n,
@@ -67,7 +65,7 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
         raw=whole,
         calibrated=calibrated and _figures(calibrated, recipe, _ALPHA),
         segments=segments,
-        warnings=list(filter(None, warnings)),
+        warnings=list(filter(None, notices)),
         **dict(comparison),
     )
 
@@ -80,6 +78,6 @@ def _group(codes: NDArray[np.int16], count: int) -> list[Integers]:
 
 def _figures(measurement: Measurement, recipe: ReportRecipe, alpha: float) -> Summary:
     full = recipe.detail == "full"
-    if not len(measurement.sample.labels):  # a segment whose weights are all 0
+    if not measurement.sample.n:  # a segment whose weights are all 0
         return Figures(status=None) if full else Summary()
     return measurement.full(recipe, alpha) if full else measurement.summary(recipe)

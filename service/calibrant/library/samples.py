@@ -4,11 +4,11 @@ import hashlib
 
 import numpy as np
 
-from calibrant.batch import Batch
-from calibrant.batch.weights import relative_weights
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Integers, run_starts
 from calibrant.numerics.sample import Sample
+from calibrant.validation import Batch
+from calibrant.validation.weights import relative_weights
 
 
 def ordered_sample(batch: Batch, base_rate: float | list[float] | None) -> tuple[Sample, Integers]:
@@ -19,8 +19,8 @@ def ordered_sample(batch: Batch, base_rate: float | list[float] | None) -> tuple
     """
     if not batch.n:
         raise InvalidInputError("scores is empty, but at least one labeled row is needed.")
-    keys = batch.scores
-    if keys.ndim == 2:
+    keys, task = batch.scores, batch.space.task
+    if not task.binary:
         keys = np.vecdot(keys, np.sqrt(np.arange(2.0, keys.shape[1] + 2)))
     order = np.argsort(keys)
     keys = keys[order]
@@ -33,20 +33,18 @@ def ordered_sample(batch: Batch, base_rate: float | list[float] | None) -> tuple
     labels = batch.labels[order]
     given = None if batch.weights is None else batch.weights[order]
     weights = relative_weights(given, labels, batch.space.classes, base_rate)
-    scores = keys if batch.scores.ndim == 1 and len(order) == batch.n else batch.scores[order]
-    return Sample(scores, labels, weights, batch.space.score_type), order
+    scores = keys if task.binary and len(order) == batch.n else batch.scores[order]
+    return Sample(task, scores, labels, weights, batch.space.score_type), order
 
 
 def _break_ties(order: Integers, starts: Integers, batch: Batch) -> Integers:
     lengths = np.diff(starts, append=len(order))
     tied = np.flatnonzero((lengths > 1).repeat(lengths))
     rows = order[tied]
-    ranks = (
-        np.arange(len(starts)).repeat(lengths)[tied] * len(batch.space.classes) + batch.labels[rows]
-    )
-    within = (
-        np.argsort(ranks) if batch.weights is None else np.lexsort((batch.weights[rows], ranks))
-    )
+    runs = np.arange(len(starts)).repeat(lengths)[tied]
+    ranks = runs * len(batch.space.classes) + batch.labels[rows]
+    weights = batch.weights
+    within = np.argsort(ranks) if weights is None else np.lexsort((weights[rows], ranks))
     order[tied] = rows[within]
     return order
 

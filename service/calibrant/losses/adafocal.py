@@ -51,9 +51,8 @@ class AdaFocalLoss(ModulatedLoss):
         self.edges.copy_(confidence.sort().values[cuts])
         # A sum through a mask gives the same bits on every run, which index_add on a GPU does not.
         members = self._bins(confidence) == torch.arange(bins, device=confidence.device)[:, None]
-        gaps = (members * (confidence - right.to(confidence))).sum(dim=1) / members.sum(
-            dim=1
-        ).clamp(min=1)
+        sizes = members.sum(dim=1).clamp(min=1)
+        gaps = (members * (confidence - right.to(confidence))).sum(dim=1) / sizes
 
         old = self.gammas.to(gaps)
         moved = old * torch.exp(self.rate * gaps * old.sign())

@@ -21,12 +21,8 @@ class ModulatedLoss(nn.Module):
         require(reduction in ("mean", "sum", "none"), "reduction", reduction, "mean, sum or none")
         if weight is not None:
             weight = torch.as_tensor(weight)
-            require(
-                weight.ndim == 1 and bool((weight >= 0).all()),
-                "weight",
-                weight,
-                "flat and not negative",
-            )
+            usable = weight.ndim == 1 and bool((weight >= 0).all())
+            require(usable, "weight", weight, "flat and not negative")
         self.register_buffer("weight", weight)
         self.ignore_index, self.reduction = ignore_index, reduction
 

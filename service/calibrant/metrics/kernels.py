@@ -19,9 +19,8 @@ def mmce(outcomes: Outcomes) -> float:
     """
     factors = np.exp(outcomes.predicted / _MMCE_WIDTH)
     residuals = outcomes.residuals
-    square = 2 * dot(residuals / factors, np.cumsum(residuals * factors)) - dot(
-        residuals, residuals
-    )
+    below = np.cumsum(residuals * factors)
+    square = 2 * dot(residuals / factors, below) - dot(residuals, residuals)
     return float(np.sqrt(max(square, 0)) / outcomes.total)
 
 
@@ -34,10 +33,8 @@ def smooth_ece(outcomes: Outcomes) -> float:
     grid = np.zeros(_CELLS)
     for rows in chunks(len(outcomes.predicted)):
         position = (outcomes.predicted[rows] * _CELLS - 0.5).clip(0, _CELLS - 1)
-        cells, residuals = (
-            np.minimum(position.astype(np.int64), _CELLS - 2),
-            outcomes.residuals[rows],
-        )
+        cells = np.minimum(position.astype(np.int64), _CELLS - 2)
+        residuals = outcomes.residuals[rows]
         spill = np.bincount(cells, residuals * (position - cells), minlength=_CELLS)
         grid += np.bincount(cells, residuals, minlength=_CELLS) - spill + np.roll(spill, 1)
     waves = dct(grid / outcomes.total)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts, run_sums, sort_rows
+from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums, sort_rows
 from calibrant.numerics.variance import residual_variances
 
 
@@ -19,7 +20,7 @@ class Outcomes:
     weights: Floats
 
     @classmethod
-    def sort(cls, predicted: Floats, happened: Booleans | Integers, weights: Floats) -> Self:
+    def sort(cls, predicted: Floats, happened: NDArray[Any], weights: Floats) -> Self:
         return cls(*sort_rows(predicted, happened, weights))
 
     @cached_property

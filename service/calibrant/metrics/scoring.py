@@ -3,27 +3,23 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from calibrant.numerics.arrays import Floats, Integers, dot, effective_size, mean
-from calibrant.numerics.links import FLOOR
+from calibrant.numerics.arrays import Floats, dot, effective_size, mean
+from calibrant.numerics.links import inside_unit_interval
+from calibrant.numerics.sample import Sample
 
 Z_95 = 1.959963984540054
 
 
-def brier_losses(probabilities: Floats, labels: Integers) -> Floats:
-    if probabilities.ndim == 1:
-        return np.square(probabilities - labels)
-    given = probabilities[np.arange(len(labels)), labels]
+def brier_losses(probabilities: Floats, sample: Sample) -> Floats:
+    if sample.task.binary:
+        return np.square(probabilities - sample.labels)
+    given = sample.task.of_label(probabilities, sample.labels)
     losses: Floats = np.einsum("nk,nk->n", probabilities, probabilities) - 2 * given + 1
     return losses.clip(0)
 
 
-def log_losses(probabilities: Floats, labels: Integers) -> Floats:
-    if probabilities.ndim == 1:
-        given = np.abs(probabilities - (1 - labels))
-    else:
-        given = probabilities[np.arange(len(labels)), labels]
-    losses: Floats = -np.log(given.clip(FLOOR, 1 - FLOOR))
-    return losses
+def log_losses(probabilities: Floats, sample: Sample) -> Floats:
+    return -np.log(inside_unit_interval(sample.task.of_label(probabilities, sample.labels)))
 
 
 def mean_interval(values: Floats, weights: Floats) -> tuple[float, float] | None:

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
+import numpy as np
+
 from calibrant import clock, limits
-from calibrant.batch import Batch
-from calibrant.batch.labels import read_labels
 from calibrant.drift.diagnosis import describe
 from calibrant.errors import InvalidInputError, InvalidRowError, NotFoundError, UnavailableError
 from calibrant.monitor import windows
 from calibrant.monitor.ingest import ingest
+from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.monitor.traffic import Traffic
-from calibrant.monitor.watch import Watch
+from calibrant.numerics.sample import Sample
 from calibrant.registry.cache import Cache
-from calibrant.registry.callers import Caller
+from calibrant.registry.idempotency import Caller
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import (
     AlertPage,
@@ -28,10 +29,12 @@ from calibrant.schemas.monitoring import (
 )
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, alerts, monitors
+from calibrant.validation import Batch
+from calibrant.validation.labels import read_labels
 
 _DEFAULT_WINDOW_ROWS = 50_000
-# These bound the background writes, however many models are in use. Flushes never run out under
-# load, and at 25 a tick they took a fifth of the worker's time.
+# Caps on background writes. Under load there are always score counts to flush, and flushing 25
+# models on each tick would take a fifth of the worker's time.
 _MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
 
 
@@ -41,24 +44,24 @@ class Monitors:
         self.traffic = Traffic()
 
     @contextmanager
-    def change(self, model_id: str) -> Iterator[Watch]:
+    def change(self, model_id: str) -> Iterator[ModelMonitor]:
         """A write. The state is stored in the transaction that consumed the rows."""
         with self._database.write(model_id) as connection:
-            watch = Watch(connection, self._cache, model_id, notify=self._notify)
-            watch.follow_activation()
-            yield watch
-            watch.save()
+            monitor = ModelMonitor(connection, self._cache, model_id, notify=self._notify)
+            monitor.follow_activation()
+            yield monitor
+            monitor.save()
 
     @contextmanager
-    def current(self, model_id: str) -> Iterator[Watch]:
+    def current(self, model_id: str) -> Iterator[ModelMonitor]:
         """A read, after all the work that was due when it was asked for."""
         asked_at = clock.now()
         self._flush(model_id)
         while True:
             with self._database.read() as connection:
-                watch = Watch(connection, self._cache, model_id, notify=False)
-                if watch.due_at is None or watch.due_at > asked_at:
-                    yield watch
+                monitor = ModelMonitor(connection, self._cache, model_id, notify=False)
+                if monitor.due_at is None or monitor.due_at > asked_at:
+                    yield monitor
                     return
             with self.change(model_id):
                 pass
@@ -66,28 +69,28 @@ class Monitors:
     def observe(
         self, model_id: str, batch: Batch, caller: Caller, version: int | None = None
     ) -> Ingested:
-        with self.change(model_id) as watch:
-            first = caller.first_reply(watch.connection, Ingested)
-            return first or caller.remember(watch.connection, ingest(watch, batch, version))
+        with self.change(model_id) as monitor:
+            first = caller.first_reply(monitor.connection, Ingested)
+            return first or caller.remember(monitor.connection, ingest(monitor, batch, version))
 
     def settings(self, model_id: str) -> MonitorSettings:
         with self._database.read() as connection:
-            return Watch(connection, self._cache, model_id, notify=False).settings
+            return ModelMonitor(connection, self._cache, model_id, notify=False).settings
 
     def configure(self, model_id: str, patch: MonitorSettings) -> MonitorSettings:
-        with self.change(model_id) as watch:
-            merged = watch.settings.model_copy(update=patch.model_dump(exclude_unset=True))
-            watch.settings = _checked(merged, watch.model.space.classes)
-        return watch.settings
+        with self.change(model_id) as monitor:
+            merged = monitor.settings.model_copy(update=patch.model_dump(exclude_unset=True))
+            monitor.settings = _checked(merged, monitor.model.space.classes)
+        return monitor.settings
 
     def drift(self, model_id: str, options: DriftOptions) -> Drift:
-        with self.current(model_id) as watch:
-            found, truncated = _windows(watch, options)
-        state, health, detector = watch.state, watch.health(), watch.state.episode.detector
+        with self.current(model_id) as monitor:
+            found, truncated = _windows(monitor, options)
+        state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
         alarm = detector.alarm if detector else None
         return Drift(
             model_id=model_id,
-            version=watch.model.active_version,
+            version=monitor.model.active_version,
             labeled=state.labeled,
             pending=state.pending,
             last_label_received_at=_moment(state.last_label_at),
@@ -97,16 +100,16 @@ class Monitors:
                 evidence=health.evidence,
                 rows=detector.rows if detector else 0,
                 rows_at_alarm=alarm.rows if alarm else None,
-                **(dict(describe(alarm, watch.model.space.classes)) if alarm else {}),
+                **(dict(describe(alarm, monitor.model.space.classes)) if alarm else {}),
             ),
-            scores=watch.score_state(),
+            scores=monitor.score_state(),
             windows=found,
             windows_truncated=truncated,
         )
 
     def alerts(self, model_id: str, options: PageOptions) -> AlertPage:
-        with self.current(model_id) as watch:
-            found, cursor = alerts.page(watch.connection, watch.model.key, options)
+        with self.current(model_id) as monitor:
+            found, cursor = alerts.page(monitor.connection, monitor.model.key, options)
         return AlertPage(alerts=found, next_cursor=cursor)
 
     def healths(self, model_ids: list[str] | None = None) -> list[tuple[str, int | None, Health]]:
@@ -141,10 +144,10 @@ class Monitors:
 
     def _flush(self, model_id: str) -> None:
         if tally := self.traffic.pop(model_id):
-            with self.change(model_id) as watch:
+            with self.change(model_id) as monitor:
                 counted_for = tally.served.model_key, tally.served.version
-                if counted_for == (watch.model.key, watch.model.active_version):
-                    watch.count_scores(tally.total())
+                if counted_for == (monitor.model.key, monitor.model.active_version):
+                    monitor.count_scores(tally.total())
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
@@ -168,19 +171,19 @@ def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
     return settings.model_copy(update={"missing_label": classes[index]})
 
 
-def _windows(watch: Watch, options: DriftOptions) -> tuple[list[Window], bool]:
+def _windows(monitor: ModelMonitor, options: DriftOptions) -> tuple[list[Window], bool]:
     since, until = (
         None if moment is None else clock.from_datetime(moment)
         for moment in (options.since, options.until)
     )
     if since is not None and until is not None and since > until:
         raise InvalidInputError("since is after until, but it must come before it.")
-    if watch.export is None:
+    if monitor.export is None:
         return [], False
     limit = _DEFAULT_WINDOW_ROWS if since is None else limits.STORED_ROWS
-    limit = min(limit, limits.READ_SCORES // len(watch.model.classes))
-    rows = watch.read_mature(
-        watch.readable_stages,
+    limit = min(limit, limits.READ_SCORES // len(monitor.model.classes))
+    rows = monitor.read_mature(
+        monitor.readable_stages,
         limit=limit + 1,
         since=since,
         until=until,
@@ -190,9 +193,10 @@ def _windows(watch: Watch, options: DriftOptions) -> tuple[list[Window], bool]:
     kept = rows[-limit:]
     if not len(kept):
         return [], False
-    found, too_many = windows.split(
-        kept.times, watch.export.map.apply(kept.scores), kept.labels, options.window
+    sample = Sample(
+        monitor.model.space.task, monitor.export.apply(kept), kept.labels, np.ones(len(kept))
     )
+    found, too_many = windows.split(kept.times, sample, options.window)
     return found, too_many or len(rows) > limit
 
 

@@ -5,14 +5,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from calibrant import clock, limits
-from calibrant.batch.scores import within
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.library import contest
-from calibrant.library.exports import Export
+from calibrant.jobs.processes import Jobs
+from calibrant.library import refit
+from calibrant.maps.export import Export
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
-from calibrant.registry.callers import Caller
-from calibrant.registry.jobs import Jobs
+from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import append
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, Version
@@ -20,6 +19,7 @@ from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import FitRecipe
 from calibrant.store import Database, models, monitors
 from calibrant.store.models import StoredModel
+from calibrant.validation.scores import within
 
 log = logging.getLogger(__name__)
 
@@ -31,30 +31,39 @@ class Attempt:
 
 
 class Refits:
-    def __init__(self, database: Database, cache: Cache, watches: Monitors, jobs: Jobs) -> None:
-        self._database, self._cache, self._watches, self._jobs = database, cache, watches, jobs
+    def __init__(
+        self, database: Database, cache: Cache, all_monitors: Monitors, jobs: Jobs
+    ) -> None:
+        self._database, self._cache, self._monitors, self._jobs = (
+            database,
+            cache,
+            all_monitors,
+            jobs,
+        )
 
     def start(self, model_id: str, options: RefitOptions) -> Attempt:
-        with self._watches.current(model_id) as watch:
-            active = self._cache.load(watch.connection, watch.model).export
-            detector = watch.state.episode.detector
+        with self._monitors.current(model_id) as monitor:
+            active = self._cache.load(monitor.connection, monitor.model).export
+            detector = monitor.state.episode.detector
             since = detector.alarm.changed_at if detector and detector.alarm else None
             if options.since is not None:
                 since = clock.from_datetime(options.since)
             limit = min(limits.STORED_ROWS, limits.READ_SCORES // len(active.classes))
-            rows = watch.read_mature(watch.readable_stages, limit=limit, since=since, newest=True)
-        if watch.model.score_range:  # rows from before the range was set
-            rows = rows[within(rows.scores, watch.model.score_range)]
-        contest.require_rows(rows.labels)
+            rows = monitor.read_mature(
+                monitor.readable_stages, limit=limit, since=since, newest=True
+            )
+        if monitor.model.score_range:  # rows from before the range was set
+            rows = rows[within(rows.scores, monitor.model.score_range)]
+        refit.require_rows(rows.labels)
         recipe = FitRecipe(
             # An uncorrected model is what a refit is there to correct.
             method=options.method or ("auto" if active.method == "identity" else active.method),
-            score_range=watch.model.score_range,
+            score_range=monitor.model.score_range,
             bins=options.bins or (None if options.method else active.bins),
             description=options.description,
         )
-        job = self._jobs.submit(contest.refit, rows.scores, rows.labels, active, recipe)
-        return Attempt(watch.model, job)
+        job = self._jobs.submit(refit.refit, rows.scores, rows.labels, active, recipe)
+        return Attempt(monitor.model, job)
 
     def finish(self, attempt: Attempt, activate: bool | None, caller: Caller) -> Version:
         export, comparison = attempt.job.result()
@@ -96,10 +105,10 @@ class Refits:
                 log.info("auto_refit of %s waits: %s", model_id, error)
 
     def _claim(self, model_id: str) -> bool:
-        with self._watches.change(model_id) as watch:
-            ours = watch.refit_due
+        with self._monitors.change(model_id) as monitor:
+            ours = monitor.refit_due
             if ours:
-                watch.postpone_refit()
+                monitor.postpone_refit()
         return ours
 
     def _refit_if_better(self, model_id: str) -> None:

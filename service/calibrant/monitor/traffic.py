@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from calibrant.drift.reference import DECILES
+from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.registry.cache import Served
 

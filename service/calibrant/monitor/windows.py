@@ -4,8 +4,8 @@ import numpy as np
 
 from calibrant import clock, limits
 from calibrant.metrics.binning import Bins
-from calibrant.metrics.figures import Measurement
-from calibrant.numerics.arrays import Floats, Integers, run_starts
+from calibrant.metrics.measurement import Measurement
+from calibrant.numerics.arrays import Integers, run_starts
 from calibrant.numerics.sample import Sample
 from calibrant.schemas.monitoring import Window, WindowSize
 from calibrant.schemas.options import ReportRecipe
@@ -17,7 +17,7 @@ _USEFUL_COUNT = 60
 
 
 def split(
-    times: Integers, probabilities: Floats, labels: Integers, size: WindowSize | None
+    times: Integers, calibrated: Sample, size: WindowSize | None
 ) -> tuple[list[Window], bool]:
     """Windows over rows in time order, and whether there were more than an answer may hold."""
     starts, ends = _bounds(times, size or _useful_size(times))
@@ -25,9 +25,7 @@ def split(
     spans = list(zip(firsts, np.append(firsts[1:], len(times)), strict=True))
     windows = []
     for first, end in spans[-limits.WINDOWS :]:
-        rows = slice(first, end)
-        sample = Sample(probabilities[rows], labels[rows], np.ones(end - first), "probability")
-        measurement = Measurement(sample)
+        measurement = Measurement(calibrated.take(slice(first, end)))
         windows.append(
             Window(
                 **dict(measurement.summary(ReportRecipe())),

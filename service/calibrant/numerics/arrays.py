@@ -60,16 +60,16 @@ def is_sorted(values: Floats) -> bool:
 
 
 def sort_rows(
-    scores: Floats, positive: Booleans | Integers, weights: Floats
+    scores: Floats, positive: NDArray[Any], weights: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Binary rows in the order of their scores, with the labels as 1.0 and 0.0."""
     if is_sorted(scores):
-        return scores, positive.astype(np.float64), weights
+        return scores, positive.astype(np.float64, copy=False), weights
     if weights.min() < weights.max():
         order = np.argsort(scores)
         return scores[order], positive[order].astype(np.float64), weights[order]
     # Sorting each class's values and merging the two runs takes about half as long as argsort.
-    negatives, positives = scores.compress(positive == 0), scores.compress(positive)
+    negatives, positives = scores.compress(positive == 0), scores.compress(positive == 1)
     runs = np.concatenate([np.sort(negatives), np.sort(positives)])
     order = np.argsort(runs, kind="stable")
     return runs[order], (order >= len(negatives)).astype(np.float64), weights

@@ -33,13 +33,6 @@ def inside_unit_interval(probabilities: Floats) -> Floats:
     return np.clip(probabilities, FLOOR, 1 - FLOOR)
 
 
-def as_probabilities(scores: Floats, score_type: str) -> Floats:
-    """What probabilities or logits claim, uncorrected."""
-    if score_type == "probability":
-        return scores
-    return expit(scores) if scores.ndim == 1 else softmax(scores)
-
-
 def zero_bound(probabilities: Floats) -> float:
     """Where to clip before a logarithm: half the smallest positive probability.
 

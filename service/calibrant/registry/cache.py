@@ -6,11 +6,11 @@ from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from calibrant.batch import Space
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
-from calibrant.library.exports import Export
+from calibrant.maps.export import Export
 from calibrant.store import Connection, Database, history, models
 from calibrant.store.models import StoredModel
+from calibrant.validation import Space
 
 _PATIENCE_SECONDS = 2.0
 _RELOAD_ALL = 5_000  # revisions behind; also keeps the list of IDs within SQL's limits
@@ -48,7 +48,7 @@ class Cache:
             return None
 
     def space(self, served: Served) -> Space:
-        """A version without a score range of its own keeps to the one that its model has since."""
+        """A version without a score range of its own inherits the model's current one."""
         model = self._models.get(served.model_id)
         inherits = model and model.key == served.model_key and not served.export.score_range
         return model.space if model and inherits else served.export.space
@@ -101,7 +101,7 @@ class Cache:
 
     @property
     def database_is_away(self) -> bool:
-        """Refused polls count like hung ones: a pooler refuses some queries and holds others."""
+        """Whether polls have hung or failed for a while. A pooler does both during an outage."""
         since = self._unanswered_since
         return since is not None and time.monotonic() - since > _PATIENCE_SECONDS
 

@@ -1,9 +1,10 @@
 """Reading the registry."""
 
-from calibrant.batch import Space
+from calibrant.registry.idempotency import Caller, Reply
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, history, models
+from calibrant.validation import Space
 
 
 class Catalog:
@@ -45,3 +46,7 @@ class Catalog:
                 raise models.no_such_model(model_id)
             events, cursor = history.page(connection, model_id, options)
         return EventPage(events=events, next_cursor=cursor)
+
+    def first_reply(self, caller: Caller, kind: type[Reply]) -> Reply | None:
+        with self._database.read() as connection:
+            return caller.first_reply(connection, kind)

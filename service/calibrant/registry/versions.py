@@ -4,9 +4,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from calibrant.errors import UnavailableError
-from calibrant.library.exports import Export
+from calibrant.maps.export import Export
 from calibrant.registry.cache import Cache
-from calibrant.registry.callers import Caller
+from calibrant.registry.idempotency import Caller
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, Event, EventKind, Fit, Model, Version
 from calibrant.schemas.options import Promotion

@@ -3,17 +3,10 @@
 from collections.abc import Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationError,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from calibrant import clock, limits
 from calibrant.errors import InvalidInputError, quote
@@ -41,6 +34,15 @@ def _to_utc(value: object) -> datetime:
         raise ValueError("it must be an ISO 8601 date or date-time; in a URL, + is %2B") from None
 
 
+def _or_unknown(value: object, check: Any, info: pydantic.ValidationInfo) -> object:
+    return value if info.context == FROM_SERVICE and isinstance(value, str) else check(value)
+
+
+FROM_SERVICE = "from_service"
+_AS_IT_IS = pydantic.PlainSerializer(lambda value: value)
+Known = TypeVar("Known")
+Growing = Annotated[Known, pydantic.WrapValidator(_or_unknown), _AS_IT_IS]
+"""A list of values that may grow. The client, which reads FROM_SERVICE, accepts newer ones."""
 ScoreType = Literal["probability", "logit", "raw"]
 ModelId = Annotated[str, StringConstraints(pattern=MODEL_ID_PATTERN)]
 VersionNumber = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -53,7 +55,7 @@ Classes = Annotated[
     list[ClassName], Field(min_length=2, max_length=limits.CLASSES), AfterValidator(_distinct)
 ]
 ScoreRange = Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
-Moment = Annotated[datetime, BeforeValidator(_to_utc)]
+Moment = Annotated[datetime, pydantic.BeforeValidator(_to_utc)]
 ClassNames = tuple[int | str, ...]
 Interval = tuple[float, float]
 
@@ -82,7 +84,7 @@ class Options(BaseModel):
         """``also_known`` names the call's other fields, for the hint after a typo."""
         try:
             return cls.__pydantic_validator__.validate_python(values)  # type: ignore[no-any-return]
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise explain(error, [*also_known, *cls.model_fields]) from None
 
 
@@ -92,7 +94,7 @@ def _unknown_field(name: str, known: list[str]) -> InvalidInputError:
     return InvalidInputError(f"{quote(name)} is not a field of this call. {hint}", "unknown_field")
 
 
-def explain(error: ValidationError, known: list[str]) -> InvalidInputError:
+def explain(error: pydantic.ValidationError, known: list[str]) -> InvalidInputError:
     """Turn pydantic's first complaint into a sentence that does not echo the input."""
     # A typo also makes its field missing, and is the better thing to hear about.
     first = min(error.errors(include_url=False), key=lambda e: e["type"] != "extra_forbidden")

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from calibrant.schemas.base import (
     Classes,
+    Growing,
     Interval,
     Moment,
     Name,
@@ -35,7 +36,7 @@ class Fit(Result):
     """What a fit found, and how it was made."""
 
     method: Name
-    score_type: ScoreType
+    score_type: Growing[ScoreType]
     classes: Classes
     n: Annotated[int, Field(ge=2, le=2**53)]
     created_at: Moment
@@ -72,7 +73,7 @@ class Version(Fit):
 
 class Model(Result):
     model_id: str
-    score_type: ScoreType
+    score_type: Growing[ScoreType]
     classes: Classes
     score_range: ScoreRange | None
     active_version: int | None
@@ -81,7 +82,7 @@ class Model(Result):
 
 
 class Event(Result):
-    kind: EventKind
+    kind: Growing[EventKind]
     model_id: str
     version: int | None
     previous_version: int | None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from calibrant.schemas.base import ClassName, Moment, Name, Options, Result, Text
+from calibrant.schemas.base import ClassName, Growing, Moment, Name, Options, Result, Text
 from calibrant.schemas.models import Page
 from calibrant.schemas.options import ActivationOptions, Bins, Tolerance
 from calibrant.schemas.reports import NoiseFloor
@@ -77,8 +77,8 @@ class Change(Result):
     """What a calibration alarm found. The figures cover the region's rows since the change."""
 
     changed_at: datetime | None = None
-    direction: Direction | None = None
-    region: Region | None = None
+    direction: Growing[Direction] | None = None
+    region: Growing[Region] | None = None
     class_: int | str | None = Field(None, alias="class")
     n: int | None = None
     mean_predicted: float | None = None
@@ -86,7 +86,7 @@ class Change(Result):
 
 
 class CalibrationState(Change):
-    status: CalibrationStatus
+    status: Growing[CalibrationStatus]
     evidence: float
     """From 0 to 1; the alarm is at 1."""
     rows: int
@@ -95,7 +95,7 @@ class CalibrationState(Change):
 
 
 class ScoreState(Result):
-    status: ScoreStatus
+    status: Growing[ScoreStatus]
     psi: float | None
     n: int
 
@@ -128,7 +128,7 @@ class Drift(Result):
 
 class Alert(Change):
     id: str
-    kind: AlertKind
+    kind: Growing[AlertKind]
     model_id: str
     version: int | None
     created_at: datetime
@@ -144,8 +144,8 @@ class AlertPage(Page):
 class Health(Result):
     """A model at a glance, for lists and gauges."""
 
-    calibration: CalibrationStatus = "no_data"
-    scores: ScoreStatus = "no_data"
+    calibration: Growing[CalibrationStatus] = "no_data"
+    scores: Growing[ScoreStatus] = "no_data"
     evidence: float = 0.0
     psi: float | None = None
     recent_ece: float | None = None

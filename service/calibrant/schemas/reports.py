@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from calibrant.schemas.base import Interval, Notice, Result
+from calibrant.schemas.base import Growing, Interval, Notice, Result
 from calibrant.schemas.options import Strategy
 
 Verdict = Literal["helps", "no_clear_gain", "hurts"]
@@ -27,7 +27,7 @@ class NoiseFloor(Result):
 
 
 class BinnedEce(Result):
-    strategy: Strategy
+    strategy: Growing[Strategy]
     bins: int
     ece: float
 
@@ -69,7 +69,7 @@ class Summary(Headline):
 class Figures(Summary):
     """The figures of `detail=full`."""
 
-    status: Literal["miscalibrated", "consistent"] | None
+    status: Growing[Literal["miscalibrated", "consistent"]] | None
     ece_noise_floor: NoiseFloor | None = None
     ece_by_binning: list[BinnedEce] | None = None
     intervals: Intervals | None = None
@@ -85,7 +85,7 @@ class Figures(Summary):
 class Comparison(Result):
     """A paired test of two sets of probabilities on the same rows."""
 
-    verdict: Verdict | None = None
+    verdict: Growing[Verdict] | None = None
     brier_gain: float | None = None
     """How much lower the Brier score is with the calibrator."""
     brier_gain_interval: Interval | None = None

@@ -10,9 +10,9 @@ from calibrant import limits
 from calibrant.calibrators import METHODS
 from calibrant.calibrators.blend import blend
 from calibrant.calibrators.histogram import fit_histogram
-from calibrant.calibrators.maps import Map
-from calibrant.calibrators.maps.multiclass import average
 from calibrant.errors import InvalidInputError, quote
+from calibrant.maps import Map
+from calibrant.maps.multiclass import average
 from calibrant.metrics.scoring import log_losses
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.sample import Sample
@@ -51,14 +51,14 @@ def choose(sample: Sample, method: str, bins: int | None = None) -> Choice:
 def _check_method(sample: Sample, method: str, bins: int | None) -> None:
     suitable = ["auto", *(name for name, entry in METHODS.items() if entry.suits(sample))]
     if method not in suitable:
-        kind = f"{'binary' if sample.binary else 'multiclass'} {sample.score_type} scores"
+        kind = f"{'binary' if sample.task.binary else 'multiclass'} {sample.score_type} scores"
         raise InvalidInputError(
             f"method is {quote(method)}, but {kind} take {', '.join(suitable)}."
         )
     if bins is not None and method != "histogram":
         raise InvalidInputError(f'bins is for method "histogram", but method is {quote(method)}.')
     if method != "auto" and METHODS[method].quadratic:
-        limits.require(sample.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
+        limits.require(sample.task.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
 
 
 def _auto(sample: Sample) -> Choice:
@@ -66,7 +66,7 @@ def _auto(sample: Sample) -> Choice:
     splitter = Splitter(sample)
     whole = splitter.whole()
     names = [name for name, entry in METHODS.items() if entry.in_auto and entry.suits(sample)]
-    if sample.n_classes > _AUTO_MATRIX_CLASSES:
+    if sample.task.n_classes > _AUTO_MATRIX_CLASSES:
         names = [name for name in names if not METHODS[name].quadratic]
     fitters = [METHODS[name].fit for name in names]
     worth = _worth_of_a_row(sample)
@@ -86,7 +86,11 @@ def _auto(sample: Sample) -> Choice:
     totals = losses.sum(axis=0)
     maps, weights = _mix(lambda index: fitters[index](whole), worth * totals, whole)
     candidates = [
-        Candidate(method=name, log_loss=total / sample.n if len(losses) else None, weight=weight)
+        Candidate(
+            method=name,
+            log_loss=total / sample.total_weight if len(losses) else None,
+            weight=weight,
+        )
         for name, total, weight in zip(names, totals, weights, strict=True)
     ]
     candidates.sort(key=lambda candidate: (-candidate.weight, candidate.log_loss or 0))
@@ -102,7 +106,7 @@ class _Trial:
 
 def _try(fitters: list[Fitter], fold: Fold) -> _Trial:
     maps, test = [fit(fold.train) for fit in fitters], fold.test
-    losses = [dot(test.weights, log_losses(m.apply(test.scores), test.labels)) for m in maps]
+    losses = [dot(test.weights, log_losses(m.apply(test.scores), test)) for m in maps]
     return _Trial(fold.rows, maps, losses)
 
 
@@ -122,7 +126,7 @@ def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Sample) -> tuple[
 
 
 def _runs_the_right_way(candidate: Map, sample: Sample) -> bool:
-    if not sample.binary:
+    if not sample.task.binary:
         return True
     low, high = candidate.apply(sample.scores[[0, -1]])
     return bool(low <= high if sample.rising else low >= high)
@@ -134,6 +138,6 @@ def _worth_of_a_row(sample: Sample) -> float:
     Kish's effective size would undercount here. Under a small base rate the positives weigh
     little, yet there are many of them, and they carry most of the loss.
     """
-    shares = np.bincount(sample.labels, sample.weights) / sample.n
+    shares = np.bincount(sample.labels, sample.weights) / sample.total_weight
     surprise = sample.weights * np.maximum(1 - 2 * shares + shares @ shares, 1e-30)[sample.labels]
     return float(surprise.sum()) / dot(surprise, sample.weights)

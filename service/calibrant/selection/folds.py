@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.calibrators.maps.curve import neutral_curve
+from calibrant.maps.curve import neutral_curve
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.sample import Sample
 
@@ -23,7 +23,7 @@ class Fold:
 
 
 def can_hold_out(sample: Sample) -> bool:
-    return len(sample.labels) >= _MIN_ROWS and int((sample.class_counts() >= 2).sum()) >= 2
+    return sample.n >= _MIN_ROWS and int((sample.class_counts() >= 2).sum()) >= 2
 
 
 class Splitter:
@@ -31,14 +31,14 @@ class Splitter:
 
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        n = len(sample.labels)
+        n = len(sample)
         shuffled = np.random.default_rng(0).permutation(n)
         by_class = shuffled[np.argsort(sample.labels.astype(np.int16)[shuffled], kind="stable")]
         self._fold = np.empty(n, np.int8)
         self._fold[by_class] = np.resize(np.arange(FOLDS, dtype=np.int8), n)
 
         self._centers: Floats | None = None
-        if sample.binary and n > 2 * _BINS:
+        if sample.task.binary and n > 2 * _BINS:
             starts, self._centers = _bins(sample)
             bins = np.arange(len(starts)).repeat(np.diff(starts, append=n))
             cells = (bins * 2 + sample.labels) * FOLDS + self._fold
@@ -78,7 +78,6 @@ def _bins(sample: Sample) -> tuple[Integers, Floats]:
         scores[spaced.clip(max=len(scores) - 1)],
     ]
     starts = scores.searchsorted(np.unique(np.concatenate(edges)))
-    means = np.add.reduceat(scores * sample.weights, starts) / np.add.reduceat(
-        sample.weights, starts
-    )
+    masses = np.add.reduceat(sample.weights, starts)
+    means = np.add.reduceat(scores * sample.weights, starts) / masses
     return starts, means.clip(scores[starts], scores[np.append(starts[1:], len(scores)) - 1])

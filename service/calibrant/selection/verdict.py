@@ -1,6 +1,6 @@
 """Whether one set of probabilities beats another: a paired test on each row's Brier loss."""
 
-from calibrant.metrics.figures import Measurement
+from calibrant.metrics.measurement import Measurement
 from calibrant.metrics.scoring import mean_interval
 from calibrant.numerics.arrays import mean
 from calibrant.schemas.reports import Comparison, Verdict

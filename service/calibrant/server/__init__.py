@@ -1,1 +1,1 @@
-"""The application and its process: the API and the dashboard, behind one gate."""
+"""The process, the application, and the wiring of everything below them."""

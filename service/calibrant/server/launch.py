@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import uvicorn
 
-from calibrant.api.access import is_loopback
+from calibrant.api.keys import is_loopback
 from calibrant.errors import InvalidInputError, UnavailableError
 from calibrant.server import logs
 from calibrant.settings import Settings
@@ -20,7 +20,7 @@ def serve(host: str, port: int, workers: int) -> None:
             f"Without keys the server listens on loopback only, not on {host}. Set "
             "CALIBRANT_ADMIN_KEYS, or CALIBRANT_ALLOW_OPEN_ACCESS=true to let anyone in."
         )
-    # Each worker checks too, but here a wrong database is one clear line and no restart loop.
+    # Workers check too. Checking here first turns a restart loop into one clear error.
     with closing(Database(settings.database_url.get_secret_value())) as database:
         try:
             database.migrate()

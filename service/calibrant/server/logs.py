@@ -17,9 +17,8 @@ class JsonLines(logging.Formatter):
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            entry["exception"] = (
-                self.formatException(record.exc_info).encode(errors="replace").decode()
-            )
+            trace = self.formatException(record.exc_info)
+            entry["exception"] = trace.encode(errors="replace").decode()
         return orjson.dumps(entry, option=orjson.OPT_UTC_Z).decode()
 
 

@@ -1,20 +1,20 @@
 """Models and their versions."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import orjson
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from calibrant import clock
-from calibrant.batch import Space
 from calibrant.errors import NotFoundError
 from calibrant.schemas.base import ScoreType
 from calibrant.schemas.models import Model, Version
 from calibrant.schemas.options import PageOptions
 from calibrant.store.paging import read_page
 from calibrant.store.tables import alerts, models, monitors, outbox, versions
+from calibrant.validation import Space
 
 _FIND = select(models).where(models.c.model_id == bindparam("model_id"))
 
@@ -58,9 +58,8 @@ def get(connection: Connection, model_id: str) -> StoredModel:
 
 def find_all(connection: Connection, model_ids: Collection[str] | None) -> list[StoredModel]:
     """Those of ``model_ids`` that exist, or all, the last activated first."""
-    wanted = (
-        models.c.model_id.is_not(None) if model_ids is None else models.c.model_id.in_(model_ids)
-    )
+    names = models.c.model_id
+    wanted = names.is_not(None) if model_ids is None else names.in_(model_ids)
     query = select(models).where(wanted).order_by(models.c.activation.desc())
     return [StoredModel(**row._asdict()) for row in connection.execute(query)]
 
@@ -72,17 +71,8 @@ def page(connection: Connection, options: PageOptions) -> tuple[list[StoredModel
 
 
 def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
-    row = connection.execute(
-        insert(models).returning(models),
-        {
-            "model_id": model_id,
-            "score_type": space.score_type,
-            "classes": space.classes,
-            "score_range": space.score_range,
-            "latest_version": 0,
-            "created_at": clock.now(),
-        },
-    ).one()
+    fields = asdict(space) | {"model_id": model_id, "latest_version": 0, "created_at": clock.now()}
+    row = connection.execute(insert(models).returning(models), fields).one()
     connection.execute(insert(monitors), {"model_key": row.key, "refit_due": False})
     return StoredModel(**row._asdict())
 

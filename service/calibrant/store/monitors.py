@@ -8,14 +8,7 @@ from calibrant.schemas.monitoring import Health
 from calibrant.store.tables import models, monitors
 
 _OWNED = monitors.c.model_key == bindparam("key")
-_COLUMNS = (
-    monitors.c.due_at,
-    monitors.c.refit_due,
-    monitors.c.health,
-    monitors.c.settings,
-    monitors.c.state,
-)
-_GET = select(*_COLUMNS).where(_OWNED)
+_GET = select(*(column for column in monitors.c if not column.primary_key)).where(_OWNED)
 _SAVE = update(monitors).where(_OWNED)
 
 

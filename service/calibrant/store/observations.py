@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
-from calibrant.batch import NO_LABEL
 from calibrant.numerics.arrays import Booleans, Floats, Integers
+from calibrant.numerics.task import Task
 from calibrant.store.tables import observations
+from calibrant.validation import NO_LABEL
 
 _C = observations.c
 _WRITTEN = "model_key, id, stage, predicted_at, turn, score, scores, label, segment, version"
@@ -84,6 +85,7 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
 def insert(
     connection: Connection,
     key: int,
+    task: Task,
     *,
     stages: Integers,
     times: Integers,
@@ -96,9 +98,9 @@ def insert(
 ) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
     nothing = repeat(None)
-    flat: Iterable[object] = scores.tolist() if scores is not None and scores.ndim == 1 else nothing
+    flat: Iterable[object] = scores.tolist() if scores is not None and task.binary else nothing
     packed: Iterable[object] = nothing
-    if scores is not None and scores.ndim == 2:
+    if scores is not None and not task.binary:
         packed = map(np.ndarray.tobytes, scores.astype("<f8", copy=False))
     known_labels = [None if label == NO_LABEL else label for label in labels.tolist()]
     rows = zip(

@@ -6,8 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from calibrant import __version__
-from calibrant.charts import figures, wording
 from calibrant.errors import listed
+from calibrant.presentation import charts, sentences
 from calibrant.schemas.reports import Report
 
 STATIC = Path(__file__).with_name("static")
@@ -20,12 +20,9 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(wording=wording, figures=figures, release=__version__)
+_templates.globals.update(sentences=sentences, charts=charts, release=__version__)
 _templates.filters.update(
-    number=wording.number,
-    count="{:,}".format,
-    moment="{:%Y-%m-%d %H:%M}".format,
-    listed=lambda items, most: listed(map(str, items), most),
+    number=sentences.number, count="{:,}".format, moment="{:%Y-%m-%d %H:%M}".format, listed=listed
 )
 
 

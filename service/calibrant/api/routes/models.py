@@ -5,16 +5,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
-from calibrant.api import uses, work
-from calibrant.api.exchange import Current
 from calibrant.api.openapi import documented
+from calibrant.api.rights import MayAdminister, MayFit, MayRead, MayScore
 from calibrant.formats import forms
 from calibrant.formats.bodies import Form
-from calibrant.library.exports import Export
+from calibrant.maps.export import Export
 from calibrant.schemas.base import MODEL_ID_PATTERN, Options
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions, Promotion
 from calibrant.schemas.reports import Report
+from calibrant.usecases import fit as fitting
+from calibrant.usecases import report as reporting
 
 ModelId = Annotated[
     str, Path(pattern=MODEL_ID_PATTERN, openapi_examples={"churn": {"value": "churn"}})
@@ -27,72 +28,64 @@ router = APIRouter()
 @router.post(
     "/models/{model_id}/fit", tags=["Fit"], status_code=201, **documented(forms.FIT, 409, once=True)
 )
-async def fit(model_id: ModelId, exchange: Current) -> Version:
+async def fit(model_id: ModelId, request: MayFit) -> Version:
     """Fit a new version on labeled scores. The first fit creates the model."""
-    return await uses.fit(exchange, model_id)
+    rows = await request.upload(forms.FIT)
+    return await fitting.fit(request.backend, model_id, rows, await request.caller(rows.body))
 
 
 @router.post("/report", tags=["Report"], **documented(forms.REPORT, 404, 409))
-async def report(exchange: Current) -> Report:
+async def report(request: MayScore) -> Report:
     """Measure labeled scores, raw and after a model's calibrator. Nothing is stored."""
-    return await uses.report(exchange)
+    return await reporting.report(request.backend, await request.upload(forms.REPORT))
 
 
 @router.get("/models", tags=["Models"], **documented(PageOptions))
-async def list_models(exchange: Current) -> ModelPage:
+async def list_models(request: MayRead) -> ModelPage:
     """The models, in the order of their IDs."""
-    services = exchange.services
-    return await services.call(services.catalog.models, await exchange.options(PageOptions))
+    return await request.run(request.backend.catalog.models, await request.options(PageOptions))
 
 
 @router.get("/models/{model_id}", tags=["Models"], **documented(Options, 404))
-async def get_model(model_id: ModelId, exchange: Current) -> Model:
+async def get_model(model_id: ModelId, request: MayRead) -> Model:
     """What the model's scores are, and which version is active."""
-    await exchange.options(Options)
-    return await exchange.services.call(exchange.services.catalog.model, model_id)
+    await request.options(Options)
+    return await request.run(request.backend.catalog.model, model_id)
 
 
 @router.delete("/models/{model_id}", tags=["Models"], status_code=204, **documented(Options, 404))
-async def delete_model(model_id: ModelId, exchange: Current) -> None:
+async def delete_model(model_id: ModelId, request: MayAdminister) -> None:
     """Delete the model with its versions, observations and alerts. Its history stays."""
-    await exchange.options(Options)
-    await exchange.services.call(
-        exchange.services.registry.delete, model_id, await exchange.caller()
-    )
+    await request.options(Options)
+    await request.run(request.backend.registry.delete, model_id, await request.caller())
 
 
 @router.get("/models/{model_id}/versions", tags=["Models"], **documented(PageOptions, 404))
-async def list_versions(model_id: ModelId, exchange: Current) -> VersionPage:
+async def list_versions(model_id: ModelId, request: MayRead) -> VersionPage:
     """The versions, newest first."""
-    services = exchange.services
-    return await services.call(
-        services.catalog.versions, model_id, await exchange.options(PageOptions)
-    )
+    options = await request.options(PageOptions)
+    return await request.run(request.backend.catalog.versions, model_id, options)
 
 
 @router.get("/models/{model_id}/versions/{version}", tags=["Models"], **documented(Options, 404))
-async def get_version(model_id: ModelId, version: Number, exchange: Current) -> Version:
+async def get_version(model_id: ModelId, version: Number, request: MayRead) -> Version:
     """One version, with its evaluation."""
-    await exchange.options(Options)
-    return await exchange.services.call(exchange.services.catalog.version, model_id, version)
+    await request.options(Options)
+    return await request.run(request.backend.catalog.version, model_id, version)
 
 
 @router.put("/models/{model_id}/active", tags=["Models"], **documented(Form(Promotion), 404))
-async def activate(model_id: ModelId, exchange: Current) -> Model:
+async def activate(model_id: ModelId, request: MayFit) -> Model:
     """Promote a version, or roll back to one. Every worker follows within a second."""
-    services, promotion = exchange.services, await exchange.options(Promotion)
-    return await services.call(
-        services.registry.activate, model_id, promotion, await exchange.caller()
-    )
+    promotion, caller = await request.options(Promotion), await request.caller()
+    return await request.run(request.backend.registry.activate, model_id, promotion, caller)
 
 
 @router.get("/models/{model_id}/history", tags=["Models"], **documented(PageOptions, 404))
-async def get_history(model_id: ModelId, exchange: Current) -> EventPage:
+async def get_history(model_id: ModelId, request: MayRead) -> EventPage:
     """Each fit, import, refit, activation and delete, newest first."""
-    services = exchange.services
-    return await services.call(
-        services.catalog.history, model_id, await exchange.options(PageOptions)
-    )
+    options = await request.options(PageOptions)
+    return await request.run(request.backend.catalog.history, model_id, options)
 
 
 @router.get(
@@ -101,10 +94,10 @@ async def get_history(model_id: ModelId, exchange: Current) -> EventPage:
     response_model=Export,
     **documented(Options, 404),
 )
-async def export_version(model_id: ModelId, version: Number, exchange: Current) -> Response:
+async def export_version(model_id: ModelId, version: Number, request: MayRead) -> Response:
     """The version as one self-contained document, for `calibrant.load` or an import."""
-    await exchange.options(Options)
-    document = await exchange.services.call(exchange.services.catalog.export, model_id, version)
+    await request.options(Options)
+    document = await request.run(request.backend.catalog.export, model_id, version)
     return Response(document, media_type="application/json")
 
 
@@ -114,9 +107,11 @@ async def export_version(model_id: ModelId, version: Number, exchange: Current) 
     status_code=201,
     **documented(forms.IMPORT, 409, once=True),
 )
-async def import_version(model_id: ModelId, exchange: Current) -> Version:
+async def import_version(model_id: ModelId, request: MayFit) -> Version:
     """Store an export as the model's next version."""
-    services, body = exchange.services, await exchange.body()
-    export, activate = await asyncio.to_thread(work.read_import, body)
-    caller = await exchange.caller(body)
-    return await services.call(services.registry.add, model_id, export, "import", activate, caller)
+    body = await request.body()
+    export, activate = await asyncio.to_thread(forms.read_import, body)
+    caller = await request.caller(body)
+    return await request.run(
+        request.backend.registry.add, model_id, export, "import", activate, caller
+    )

@@ -7,11 +7,11 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from calibrant.api import telemetry
-from calibrant.api.exchange import Current
 from calibrant.api.openapi import documented
+from calibrant.api.rights import MayRead, Public
 from calibrant.errors import UnavailableError
 from calibrant.schemas.base import Result
+from calibrant.usecases import telemetry
 
 router = APIRouter(tags=["Operations"])
 
@@ -26,24 +26,24 @@ class Readiness(Result):
 
 
 @router.get("/healthz", openapi_extra={"security": []})
-async def healthz() -> Liveness:
+async def healthz(_: Public) -> Liveness:
     """The process lives."""
     return Liveness(status="ok")
 
 
 @router.get("/readyz", openapi_extra={"security": []})
-async def readyz(exchange: Current) -> Readiness:
+async def readyz(request: Public) -> Readiness:
     """It can serve. Without its database it is `degraded`, and still serves the models it knows."""
-    up = not exchange.services.cache.database_is_away
+    up = not request.backend.cache.database_is_away
     return Readiness(status="ok" if up else "degraded", database=up)
 
 
 @router.get("/metrics", response_class=PlainTextResponse, **documented(None))
-async def metrics(exchange: Current) -> Response:
+async def metrics(request: MayRead) -> Response:
     """Prometheus metrics, summed over this replica's workers."""
-    services, healths, undelivered = exchange.services, None, None
+    healths = undelivered = None
     with suppress(UnavailableError):
-        healths = await services.call(services.monitors.healths)
-        undelivered = await services.call(services.monitors.undelivered)
+        healths = await request.run(request.backend.monitors.healths)
+        undelivered = await request.run(request.backend.monitors.undelivered)
     text = await asyncio.to_thread(telemetry.render, healths, undelivered)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

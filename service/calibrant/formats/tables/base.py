@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from calibrant import limits
-from calibrant.batch.labels import Positions, read_labels
 from calibrant.errors import InvalidRowError
 from calibrant.formats.payload import Origin, Payload
 from calibrant.formats.tables.columns import Selection, select
 from calibrant.schemas.options import TableOptions
+from calibrant.validation.labels import Positions, read_labels
 
 Record = Sequence[Any]
 _CHUNK_ROWS = 50_000

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from calibrant.batch import FIELDS
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.schemas.options import TableOptions
+from calibrant.validation import FIELDS
 
 Selection = dict[str, list[int]]
 
@@ -46,17 +46,12 @@ def select(
             selection[field] = [i for i in found if i not in claimed or field in required]
         if not selection[field] and field in required:
             raise missing(field[:-1], field, header)
-    for field in ("scores", "labels"):
-        others = [
-            i for name in ("scores", "labels") if name != field for i in selection.get(name, [])
-        ]
-        chosen = selection.get(field, [])
-        if len(set(chosen) - set(others)) < len(chosen):
-            twice = Counter(chosen + others).most_common(1)[0][0]
-            raise InvalidInputError(
-                f"The column {quote(header[twice])} is chosen twice, but each score and label "
-                "needs its own."
-            )
+    uses = Counter(selection.get("scores", []) + selection.get("labels", []))
+    if twice := [index for index, count in uses.items() if count > 1]:
+        raise InvalidInputError(
+            f"The column {quote(header[twice[0]])} is chosen twice, but each score and label "
+            "needs its own."
+        )
     if not any(selection.values()):
         raise missing(fields[0][:-1], fields[0], header)
     return {field: indices for field, indices in selection.items() if indices}

@@ -2,13 +2,11 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
-
-from calibrant.batch import Cells
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
 from calibrant.formats.tables import layout
 from calibrant.formats.tables.base import Record, Table
@@ -17,6 +15,7 @@ from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.ids import read_ids
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.schemas.options import TableOptions
+from calibrant.validation import Cells
 
 _HEAD_LINES = 100
 _BLOCK = 1 << 18
@@ -96,11 +95,10 @@ class DelimitedTable(Table):
             yield numbers, records
 
     def _ragged(self, line: int, cells: int) -> InvalidInputError:
+        mark = quote(self.delimiter)
         return InvalidInputError(
-            f"Line {line} has {cells} cell{'s' * (cells > 1)}, but the table has "
-            f"{len(self.header)} "
-            "columns. Remove any note or total, and quote cells that hold "
-            f"{quote(self.delimiter)}.",
+            f"Line {line} has {cells} cell{'s' * (cells > 1)}, but the table has {len(self.header)}"
+            f" columns. Remove any note or total, and quote cells that hold {mark}.",
             "ragged_row",
         )
 
@@ -117,14 +115,10 @@ class DelimitedTable(Table):
 
 
 def _encoding(stream: IO[bytes]) -> str:
-    """Plain ASCII says nothing, so the sample is the first block that holds anything else."""
+    """UTF-8, except for the UTF-16 and Windows-1252 files that have always been read unasked."""
+    if (unicode := json.detect_encoding(stream.read(4))) != "utf-8":
+        return unicode
+    stream.seek(0)
     blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(_BLOCK), b"")
-    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    wide = b"\0" in sample  # UTF-16, whose line ends take two bytes
-    choices = ["utf_16", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"]
-    matches = from_bytes(
-        sample + b"\0" * (wide and len(sample) % 2), cp_isolation=choices, threshold=1
-    )
-    # Valid UTF-8 is no accident, however well it would read as something else.
-    names = [match.encoding for match in matches]
-    return "utf_8" if "utf_8" in names or not names else names[0]
+    sample = next((block for block in blocks if not block.isascii()), b"")
+    return "utf-8" if sample.decode(errors="ignore").encode() == sample else "cp1252"

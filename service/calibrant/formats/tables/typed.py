@@ -82,13 +82,9 @@ class ColumnTable(Table):
 
     def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
         columns = list(self._columns.values())
-        widest = max(
-            np.size(column[:1]) if isinstance(column, np.ndarray) else 1 for column in columns
-        )
+        widest = max(np.size(c[:1]) if isinstance(c, np.ndarray) else 1 for c in columns)
         for rows in chunks(len(columns[0]), max(size // max(widest // 10, 1), 1)):
-            records: list[Record] = list(
-                zip(*(_values(column[rows]) for column in columns), strict=True)
-            )
+            records: list[Record] = list(zip(*(_values(c[rows]) for c in columns), strict=True))
             yield range(rows.start + 1, rows.start + 1 + len(records)), records
 
 

@@ -1,0 +1,79 @@
+"""The one middleware: who is calling, errors as problems, metrics and the log."""
+
+import logging
+from collections.abc import Callable
+from time import perf_counter
+
+from fastapi import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from calibrant.api import problems
+from calibrant.api.keys import Right
+from calibrant.api.request import Request, Worker
+from calibrant.api.routes import calibrate
+from calibrant.errors import CalibrantError
+from calibrant.usecases import telemetry
+
+_QUIET_ROUTES = frozenset({"/calibrate", "/healthz", "/readyz", "/metrics"})
+
+log = logging.getLogger("calibrant.requests")
+
+
+class Middleware:
+    def __init__(
+        self,
+        app: ASGIApp,
+        worker: Worker,
+        error_page: Callable[[Request, CalibrantError], Response],
+    ) -> None:
+        self._app, self._worker, self._error_page = app, worker, error_page
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started = perf_counter()
+        method, path = scope["method"], scope["path"]
+        scope["request"] = request = Request(self._worker, scope, receive, send)
+        is_calibrate = path == "/calibrate" and method == "POST"
+        try:
+            request.key = self._worker.keys.of_header(method, request.headers)
+            if is_calibrate:
+                # Skip routing: it costs more than calibrating one score.
+                request.authorize(Right.SCORE)
+                await calibrate.answer(request)
+            else:
+                await self._app(scope, receive, request.send)
+        except Exception as failure:
+            if request.status:
+                raise
+            error = problems.as_known(failure, request.request_id.decode())
+            wants_html = b"text/html" in request.headers.get(b"accept", b"")
+            on_page = request.is_page or (wants_html and error.code == "foreign_host")
+            if on_page and (wants_html or method == "GET"):
+                response = self._error_page(request, error)
+            else:
+                response = problems.problem(error.status, error.code, error.detail)
+            await response(scope, receive, request.send)
+        finally:
+            request.release()
+            del scope["request"]  # a cycle would leave every request to the garbage collector
+            # The route's template, never the path: a caller must not be able to mint labels.
+            route = path if is_calibrate else getattr(scope.get("route"), "path", "other")
+            seconds = perf_counter() - started
+            telemetry.count_request(method, route, request.status, seconds)
+            quiet = route in _QUIET_ROUTES and request.status < 400
+            if log.isEnabledFor(level := logging.DEBUG if quiet else logging.INFO):
+                _log(level, request, seconds)
+
+
+def _log(level: int, request: Request, seconds: float) -> None:
+    fields = {
+        "request_id": request.request_id.decode(),
+        "method": request.scope["method"],
+        "path": request.scope["path"][:300],
+        "status": request.status,
+        "milliseconds": round(seconds * 1_000, 2),
+        "actor": request.key.fingerprint,
+    }
+    log.log(level, "request", extra={"fields": fields})

@@ -1,0 +1,38 @@
+"""A route declares the right that it needs by the type of its request: `request: MayRead`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import fastapi
+from fastapi.routing import iter_route_contexts
+from starlette.routing import BaseRoute
+from starlette.staticfiles import StaticFiles
+
+from calibrant.api.keys import Right
+from calibrant.api.request import Request
+
+
+@dataclass(frozen=True)
+class _Needs:
+    right: Right
+
+    async def __call__(self, connection: fastapi.Request) -> Request:
+        request: Request = connection.scope["request"]
+        request.authorize(self.right)
+        return request
+
+
+Public = Annotated[Request, fastapi.Depends(_Needs(Right.PUBLIC))]
+MayRead = Annotated[Request, fastapi.Depends(_Needs(Right.READ))]
+MayScore = Annotated[Request, fastapi.Depends(_Needs(Right.SCORE))]
+MayFit = Annotated[Request, fastapi.Depends(_Needs(Right.FIT))]
+MayAdminister = Annotated[Request, fastapi.Depends(_Needs(Right.ADMIN))]
+
+
+def require_declared_rights(routes: Sequence[BaseRoute]) -> None:
+    for route in iter_route_contexts(routes):
+        needs = getattr(getattr(route, "dependant", None), "dependencies", ())
+        declared = any(isinstance(need.call, _Needs) for need in needs)
+        if not declared and not isinstance(getattr(route, "app", None), StaticFiles):
+            raise RuntimeError(f"The route {route.path} declares no right.")

@@ -1,0 +1,67 @@
+"""The export: a fitted calibrator as one self-contained JSON document."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal, Protocol, Self
+
+from pydantic import ValidationError, model_validator
+
+from calibrant.errors import InvalidInputError, quote
+from calibrant.maps import StoredMap
+from calibrant.maps.reference import Reference
+from calibrant.numerics.arrays import Floats
+from calibrant.schemas.base import ModelId, VersionNumber, explain
+from calibrant.schemas.models import Fit
+from calibrant.validation import Space
+
+FORMAT_VERSION = 1
+
+
+class Scored(Protocol):
+    """Validated rows: a batch, a sample, or stored observations."""
+
+    @property
+    def scores(self) -> Floats: ...
+
+
+class Export(Fit):
+    """A version with all that is needed to serve and monitor it."""
+
+    format_version: Literal[1]
+    model_id: ModelId | None = None
+    version: VersionNumber | None = None
+    map: StoredMap
+    drift_reference: Reference
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        k = len(self.classes)
+        if not self.map.accepts(k) or not self.drift_reference.accepts(k):
+            raise ValueError(f"its map and drift_reference must be for its {k} classes")
+        if not self.map.takes(self.score_type):
+            raise ValueError(f"its map must be for {self.score_type} scores")
+        return self
+
+    @cached_property
+    def space(self) -> Space:
+        return Space.of(self.score_type, self.classes, self.score_range)
+
+    def apply(self, rows: Scored) -> Floats:
+        """Calibrated probabilities. Everything that applies a version does so through here."""
+        return self.map.apply(rows.scores)
+
+
+def read_export(document: object) -> Export:
+    """Check a parsed export. Each format only adds optional fields, so one model reads them all."""
+    if not isinstance(document, Mapping) or "format_version" not in document:
+        raise InvalidInputError("format_version is missing, so this is not a Calibrant export.")
+    if type(number := document["format_version"]) is int and number > FORMAT_VERSION:
+        raise InvalidInputError(
+            f"format_version is {quote(number)}, but this release reads formats up to "
+            f"{FORMAT_VERSION}. A newer export needs a newer Calibrant: upgrade it.",
+            "unknown_format",
+        )
+    try:
+        return Export.model_validate(document, extra="forbid")
+    except ValidationError as error:
+        raise explain(error, list(Export.model_fields)) from None

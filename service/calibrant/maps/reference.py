@@ -1,0 +1,89 @@
+"""What a version remembers of its fit rows, for the monitor to compare production with."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from calibrant.numerics.arrays import Floats, Integers, Parameters, Vector
+from calibrant.numerics.links import softmax
+from calibrant.numerics.task import Task, task_for
+
+DECILES = 10
+ALL, TILT, BOTTOM, TOP = range(4)
+DECILE_VIEWS = 4
+"""With more than two classes, these look at the top label, and one view a class follows."""
+
+
+class Reference(Parameters):
+    ranked_by: Literal["score", "falling_score", "top_probability", "top_softmax"]
+    edges: Vector
+    """Where deciles 1 to 9 begin. Ties can leave a decile empty."""
+    shares: Vector
+    """The fit's share of rows in each decile."""
+    rows: Annotated[float, Field(ge=1, le=1e12)]
+    """The fit's effective size."""
+    tilt: Vector
+    """The tilt view's weight for each decile."""
+    sizes: Vector
+    """For each view, n = Σ w²."""
+    residuals: Vector
+    """For each view, U = Σ w (y - p)."""
+    information: Vector
+    """For each view, I = Σ w² (p (1 - p) + 1 / n)."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        views = len(self.sizes)
+        sound = (
+            len(self.edges) + 1 == len(self.shares) == len(self.tilt) == DECILES
+            and len(self.residuals) == len(self.information) == views >= DECILE_VIEWS
+            and (np.diff(self.edges) >= 0).all()
+            and self.shares.min() >= 0
+            and abs(self.shares.sum() - 1) < 1e-6
+            and np.abs(self.tilt).max() <= 1
+            and min(self.sizes.min(), self.information.min()) >= 1
+            and np.abs(self.residuals).max() <= 1e100
+        )
+        if not sound:
+            raise ValueError("its deciles and views do not fit together")
+        return self
+
+    def accepts(self, n_classes: int) -> bool:
+        binary = n_classes == 2
+        views = DECILE_VIEWS + (0 if binary else n_classes)
+        return len(self.sizes) == views and self.ranked_by.endswith("score") == binary
+
+    @cached_property
+    def task(self) -> Task:
+        return task_for(len(self.sizes) - DECILE_VIEWS)
+
+    @cached_property
+    def view_weights(self) -> Floats:
+        return view_weights(self.tilt, self.shares)
+
+    def ranks(self, scores: Floats) -> Floats:
+        return rank_scores(scores, self.ranked_by)
+
+    def deciles(self, scores: Floats) -> Integers:
+        return self.edges.searchsorted(self.ranks(scores), "right")
+
+    def count(self, ranks: Floats) -> Integers:
+        """Rows in each decile. Nine comparisons take a tenth of the time of one search."""
+        at_least = [int(np.count_nonzero(ranks >= edge)) for edge in self.edges]
+        return np.subtract([len(ranks), *at_least], [*at_least, 0])
+
+
+def rank_scores(scores: Floats, ranked_by: str) -> Floats:
+    """One number for each row, from the raw scores alone, that rises with the probability."""
+    if ranked_by.endswith("score"):
+        return scores if ranked_by == "score" else -scores
+    top: Floats = (softmax(scores) if ranked_by == "top_softmax" else scores).max(axis=1)
+    return top
+
+
+def view_weights(tilt: Floats, shares: Floats) -> Floats:
+    """Each view's weight for each decile. The ends are the outermost deciles that hold rows."""
+    deciles, held = np.arange(DECILES), np.flatnonzero(shares)
+    return np.array([np.ones(DECILES), tilt, deciles <= held[0], deciles >= held[-1]])

@@ -1,0 +1,1 @@
+"""Results as people see them: charts, and the sentences and tables beside them."""

@@ -1,0 +1,110 @@
+"""The sentences and table cells that the command line and the dashboard share."""
+
+from calibrant.drift.diagnosis import headline
+from calibrant.drift.shift import MIN_SCORES
+from calibrant.errors import listed
+from calibrant.schemas.models import Candidate
+from calibrant.schemas.monitoring import CalibrationState, ScoreState, Window
+from calibrant.schemas.reports import Evaluation, Figures, ReliabilityBin, Report, Summary
+
+_ROWS = {
+    "status": "Status",
+    "ece": "ECE",
+    "noise": "ECE from noise alone",
+    "smooth_ece": "Smooth ECE",
+    "classwise_ece": "Classwise ECE",
+    "brier": "Brier score",
+    "log_loss": "Log loss",
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "slope": "Slope",
+    "intercept": "Intercept",
+    "mean_predicted": "Mean predicted",
+    "observed_rate": "Observed rate",
+}
+_NONE = "–"
+_VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return _NONE
+    return f"{value:.4f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1e}"
+
+
+def figure_rows(*sides: Summary) -> list[list[str]]:
+    """A row for each figure that either side has."""
+    rows = [[title, *(_cell(side, name) for side in sides)] for name, title in _ROWS.items()]
+    return [row for row in rows if set(row[1:]) != {_NONE}]
+
+
+def _cell(side: Summary, name: str) -> str:
+    if name == "noise":
+        floor = side.ece_noise_floor if isinstance(side, Figures) else None
+        return f"up to {number(floor.p95)}" if floor else _NONE
+    value = getattr(side, name, None)
+    return value if isinstance(value, str) else number(value)
+
+
+def bin_row(row: ReliabilityBin) -> list[str]:
+    interval = " to ".join(map(number, row.observed_interval or ())) or _NONE
+    span = f"{row.lower:.3g} to {row.upper:.3g}"
+    return [span, f"{row.count:,}", number(row.predicted), number(row.observed), interval]
+
+
+def window_row(window: Window) -> list[str]:
+    figures = window.mean_predicted, window.observed_rate, window.ece, window.ece_noise_floor.p95
+    return [f"{window.start:%Y-%m-%d %H:%M}", f"{window.n:,}", *map(number, figures)]
+
+
+def segment_rows(report: Report) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows, for what would be served."""
+    names = ("status", "ece", "noise", "brier", "auc")
+    rows = [
+        [name, f"{segment.n:,}", *(_cell(segment.calibrated or segment.raw, n) for n in names)]
+        for name, segment in (report.segments or {}).items()
+    ]
+    heading = "Calibrated segment" if report.calibrated else "Segment"
+    return [heading, "Rows", "Status", "ECE", "Noise", "Brier", "AUC"], rows
+
+
+def blend(candidates: list[Candidate]) -> str:
+    return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
+
+
+def conclusion(result: Report | Evaluation) -> str:
+    if result.advice:
+        return _VERDICTS.get(result.verdict or "", "") + result.advice
+    if result.raw.ece is None:
+        return "Raw scores are not probabilities: fit a calibrator to turn them into some."
+    if not isinstance(result.raw, Figures):
+        return "A summary cannot tell a gap from noise: the full detail does."
+    if result.raw.status == "miscalibrated":
+        return "These scores are miscalibrated, beyond chance: fit a calibrator."
+    return (
+        "These scores are consistent with being calibrated: no gap that matters stands "
+        "out from chance."
+    )
+
+
+def calibration(state: CalibrationState) -> str:
+    if state.status == "no_data":
+        return "No mature, labeled row has arrived since this version was activated."
+    if state.status == "stale":
+        return "Labels have stopped arriving, so drift would go unseen."
+    if state.status == "ok":
+        return (
+            f"No drift in {state.rows:,} labeled rows. The evidence is {state.evidence:.2f}; "
+            "the alarm is at 1."
+        )
+    # A newer service may know a status that comes without a change.
+    return f"{headline(state)}. Refit it, or roll back the change upstream." if state.region else ""
+
+
+def scores(state: ScoreState) -> str:
+    if state.psi is None:
+        return "No score has arrived since this version was activated."
+    if state.n < MIN_SCORES:
+        return f"Too few scores to tell: {state.n:,} of the {MIN_SCORES} needed."
+    how = "differently from" if state.status == "shifted" else "like"
+    return f"The latest {state.n:,} scores are spread {how} the fit's (PSI {state.psi:.2f})."

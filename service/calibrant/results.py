@@ -1,0 +1,28 @@
+"""The types of the results that the library and the client return: frozen pydantic models."""
+
+from calibrant.schemas import base, models, monitoring, reports
+
+Notice = base.Notice
+Model = models.Model
+Version = models.Version
+Event = models.Event
+Candidate = models.Candidate
+Contest = models.Contest
+Report = reports.Report
+SegmentReport = reports.SegmentReport
+Evaluation = reports.Evaluation
+Headline = reports.Headline
+Summary = reports.Summary
+Figures = reports.Figures
+ReliabilityBin = reports.ReliabilityBin
+BinnedEce = reports.BinnedEce
+NoiseFloor = reports.NoiseFloor
+Intervals = reports.Intervals
+BrierDecomposition = reports.BrierDecomposition
+Drift = monitoring.Drift
+Window = monitoring.Window
+Alert = monitoring.Alert
+CalibrationState = monitoring.CalibrationState
+ScoreState = monitoring.ScoreState
+Ingested = monitoring.Ingested
+MonitorSettings = monitoring.MonitorSettings

@@ -1,0 +1,72 @@
+"""Building one worker's parts, and running the loops that work beside its requests."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from calibrant.errors import UnavailableError
+from calibrant.jobs.processes import Jobs
+from calibrant.jobs.threads import DatabaseThreads
+from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.refits import Refits
+from calibrant.monitor.webhooks import Courier
+from calibrant.registry.cache import Cache
+from calibrant.registry.catalog import Catalog
+from calibrant.registry.versions import Registry
+from calibrant.settings import Settings
+from calibrant.store import Database
+from calibrant.usecases.backend import Backend
+
+log = logging.getLogger(__name__)
+
+
+def assemble(settings: Settings, database: Database) -> Backend:
+    cache = Cache(database, settings.cache_bytes)
+    jobs = Jobs(settings.max_running_jobs, settings.max_queued_jobs, settings.job_timeout_seconds)
+    monitors = Monitors(database, cache, notify=bool(settings.webhook_url))
+    registry, refits = Registry(database, cache), Refits(database, cache, monitors, jobs)
+    threads = DatabaseThreads(lambda: cache.database_is_away)
+    return Backend(cache, Catalog(database), registry, monitors, refits, jobs, threads)
+
+
+@contextmanager
+def running(settings: Settings, database: Database, backend: Backend) -> Iterator[None]:
+    database.migrate()
+    backend.cache.sync()
+    pauses: dict[Callable[[], bool | None], float] = {
+        backend.cache.sync: 0.2,
+        backend.monitors.tick: 0.5,
+        backend.refits.run_automatic: 1,
+        backend.registry.sweep: 5,
+    }
+    if settings.webhook_url and settings.webhook_secret:
+        secret = settings.webhook_secret.get_secret_value()
+        pauses[Courier(database, str(settings.webhook_url), secret).deliver_next] = 0.5
+    stop = threading.Event()
+    loops = [threading.Thread(None, _repeat, args=(*p, stop), daemon=True) for p in pauses.items()]
+    for loop in loops:
+        loop.start()
+    yield
+    stop.set()
+    if not backend.cache.database_is_away:
+        with suppress(UnavailableError):
+            backend.monitors.flush(1_000)
+    for loop in loops:
+        loop.join(1)
+    for part in (backend.jobs, backend.threads, database):
+        part.close()
+
+
+def _repeat(step: Callable[[], bool | None], pause: float, stop: threading.Event) -> None:
+    """Run ``step`` until shutdown. It returns true where it wants to run again at once."""
+    again, failing = None, False
+    while not stop.wait(0 if again else pause):
+        try:
+            again, failing = step(), False
+        except Exception as error:
+            if not failing:  # log once for each outage, not five times a second
+                unexpected = not isinstance(error, UnavailableError)
+                cause = error.__cause__ or error
+                log.warning("%s failed: %s", step.__name__, cause, exc_info=unexpected)
+            again, failing = None, True

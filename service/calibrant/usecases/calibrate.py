@@ -1,0 +1,39 @@
+"""Turning scores into probabilities, from memory, and showing them to the monitor."""
+
+import asyncio
+
+from calibrant.formats.payload import Payload
+from calibrant.numerics.arrays import Floats
+from calibrant.registry.cache import Served
+from calibrant.registry.idempotency import Caller
+from calibrant.schemas.options import CalibrateOptions
+from calibrant.usecases import telemetry
+from calibrant.usecases.backend import Backend
+from calibrant.validation import Batch, Space, read_batch
+
+_INLINE_CLASSES = 200
+
+
+async def calibrate(
+    backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
+) -> tuple[Served, Floats]:
+    """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
+    served = await backend.served(options.model_id, options.version)
+    space = Space.resolve(options, backend.cache.space(served))
+    if small and len(space.classes) <= _INLINE_CLASSES:
+        batch, probabilities = _apply(served, space, payload)
+    else:
+        batch, probabilities = await asyncio.to_thread(_apply, served, space, payload)
+
+    if batch.ids:
+        observe = backend.monitors.observe
+        await backend.threads.run(observe, served.model_id, batch, Caller(), served.version)
+    elif active := backend.cache.peek(served.model_id, None) if options.version else served:
+        backend.monitors.traffic.add(active, batch.scores)
+    telemetry.rows("calibrate").inc(batch.n)
+    return served, probabilities
+
+
+def _apply(served: Served, space: Space, payload: Payload) -> tuple[Batch, Floats]:
+    batch = payload.validate(read_batch, space, "scores")
+    return batch, batch.shaped(served.export.apply(batch))

@@ -1,0 +1,105 @@
+"""Prometheus metrics. Counters add up over workers; a model's gauges come from the database."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from calibrant.schemas.monitoring import CalibrationStatus, Health
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"})
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+_OWN = CollectorRegistry()
+_REQUESTS = Counter(
+    "calibrant_requests", "Requests answered.", ["method", "route", "status"], registry=_OWN
+)
+_LATENCY = Histogram(
+    "calibrant_request_duration_seconds",
+    "Time to answer.",
+    ["route"],
+    buckets=_BUCKETS,
+    registry=_OWN,
+)
+_ROWS = Counter("calibrant_rows", "Rows in successful requests.", ["operation"], registry=_OWN)
+
+Healths = Iterable[tuple[str, int | None, Health]]
+
+
+def count_request(method: str, route: str, status: int, seconds: float) -> None:
+    requests, latency = _series(method if method in _METHODS else "other", route, status)
+    requests.inc()
+    latency.observe(seconds)
+
+
+@cache  # looking up labels costs more than counting
+def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
+    return _REQUESTS.labels(method, route, status), _LATENCY.labels(route)
+
+
+@cache
+def rows(operation: str) -> Counter:
+    return _ROWS.labels(operation)
+
+
+def render(healths: Healths | None, undelivered: int | None) -> bytes:
+    """``healths`` is None while the database is away."""
+    registry = CollectorRegistry()
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    else:
+        registry.register(_OWN)
+    registry.register(_Stored(healths, undelivered))
+    return generate_latest(registry)
+
+
+class _Stored(Collector):
+    """Read at each scrape, because the multiprocess mode could never drop a deleted model."""
+
+    def __init__(self, healths: Healths | None, undelivered: int | None) -> None:
+        self._healths, self._undelivered = healths, undelivered
+
+    def collect(self) -> Iterator[Metric]:
+        up = self._healths is not None
+        yield GaugeMetricFamily("calibrant_database_up", "1 if the database answers.", int(up))
+        if self._undelivered is not None:
+            yield GaugeMetricFamily(
+                "calibrant_webhooks_pending", "Undelivered alerts.", self._undelivered
+            )
+
+        status = GaugeMetricFamily(
+            "calibrant_drift_status",
+            "1 for the calibration status that holds.",
+            labels=["model_id", "status"],
+        )
+        gauges = [
+            GaugeMetricFamily(f"calibrant_{name}", meaning, labels=["model_id"])
+            for name, meaning in (
+                ("active_version", "The version that is served."),
+                ("drift_evidence", "From 0 to 1; the alarm is at 1."),
+                ("recent_ece", "ECE over the latest few thousand labeled rows."),
+                ("score_psi", "How far recent scores have moved from the fit's."),
+                ("score_shifted", "1 while the scores' status is shifted."),
+            )
+        ]
+        for model_id, version, health in self._healths or ():
+            for name in get_args(CalibrationStatus):
+                status.add_metric([model_id, name], int(name == health.calibration))
+            shifted = health.scores == "shifted"
+            values = version, health.evidence, health.recent_ece, health.psi, shifted
+            for gauge, value in zip(gauges, values, strict=True):
+                if value is not None:
+                    gauge.add_metric([model_id], float(value))
+        yield from [status, *gauges]

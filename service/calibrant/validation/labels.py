@@ -1,0 +1,122 @@
+"""Labels, turned into class indices."""
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibrant.errors import InvalidInputError, InvalidRowError, quote
+from calibrant.numerics.arrays import Integers
+from calibrant.schemas.base import ClassNames
+from calibrant.validation.columns import Cells, Column, as_column, as_list, refuse_first
+
+NO_LABEL = -1
+
+_UNKNOWN = -2
+_MINUS_ONE = -3
+_WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+_BOOLEANS = {bool, np.bool_}
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Labels that came one-hot, and so point at a class whatever it is called."""
+
+    indices: Integers
+    width: int
+
+
+def read_labels(values: object, classes: ClassNames, *, allow_blank: bool) -> Integers:
+    if isinstance(values, Positions):
+        if values.width != len(classes):
+            raise InvalidInputError(
+                f"There are {values.width} one-hot label columns, but {len(classes)} classes."
+            )
+        return values.indices
+    column = as_column("labels", values)
+    if set(classes) != {0, 1}:
+        _refuse_booleans(column, classes)
+    index_of = _indexer(classes, spelled=isinstance(values, Cells), allow_blank=allow_blank)
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore"):
+            indices = column.astype(np.int64)
+        numbered = classes == tuple(range(len(classes)))
+        if numbered and ((indices == column) & (indices >= 0) & (indices < len(classes))).all():
+            return indices
+        distinct, inverse = np.unique(column, return_inverse=True)
+        indices = np.array([index_of(value) for value in distinct.tolist()], np.int64)[inverse]
+    else:
+        column = as_list(column)
+        try:
+            found = {value: index_of(value) for value in set(column)}
+            indices = np.fromiter(map(found.__getitem__, column), np.int64, len(column))
+        except TypeError:  # a list or an object among them
+            indices = np.fromiter(map(index_of, column), np.int64, len(column))
+
+    if (indices == _UNKNOWN).any():
+        row = int((indices == _UNKNOWN).argmax())
+        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column[row]))
+    minus_ones = indices == _MINUS_ONE
+    if (indices == 0).any():
+        rule = "other labels are 0. Binary labels are 0/1 or -1/1, never both."
+        refuse_first("labels", np.broadcast_to(-1, len(indices)), minus_ones, rule)
+    indices[minus_ones] = 0
+    return indices
+
+
+def _refuse_booleans(column: Column, classes: ClassNames) -> None:
+    """Python takes true for 1, which among the classes 1 and 2 is the negative one."""
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "bO":
+        return
+    if _BOOLEANS & set(map(type, column)):
+        row = next(row for row, value in enumerate(column) if type(value) in _BOOLEANS)
+        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column[row]))
+
+
+def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callable[[Any], int]:
+    table: dict[Hashable, int] = {name: index for index, name in enumerate(classes)}
+    if classes == (0, 1):
+        table[-1] = _MINUS_ONE
+    folded = {str(name).casefold(): index for index, name in enumerate(classes)}
+    if len(folded) < len(classes):
+        folded = {}  # classes that differ only in case must be spelled exactly
+
+    def index_of(value: Any) -> int:
+        if not isinstance(value, Hashable):
+            return _UNKNOWN
+        if spelled and isinstance(value, str) and value not in table:
+            if value.casefold() in folded:
+                return folded[value.casefold()]
+            value = _spelled_value(value, binary=set(classes) == {0, 1})
+        if value is None or (isinstance(value, float) and np.isnan(value)):
+            return NO_LABEL if allow_blank else _UNKNOWN
+        return table.get(value, _UNKNOWN)
+
+    return index_of
+
+
+def _spelled_value(cell: str, *, binary: bool) -> object:
+    if not cell:
+        return None
+    if binary and cell.casefold() in _WORDS:
+        return _WORDS[cell.casefold()]
+    with suppress(ValueError):
+        if (number := float(cell.replace(",", ".").replace("−", "-"))).is_integer():
+            return int(number)
+    return cell
+
+
+def _rule(classes: ClassNames, value: object) -> str:
+    if value is None or (isinstance(value, str) and not value):
+        return "a label may be missing only in an observation with an ID and a score."
+    if classes == (0, 1):
+        rule = "binary labels are 0/1, false/true or -1/1."
+        if str(value).replace(",", ".").rstrip("0") == "0.5":
+            return f"{rule} A tie is neither class: remove such rows, or count them as one class."
+    elif classes == tuple(range(len(classes))):
+        rule = f"labels for {len(classes)} classes are 0 to {len(classes) - 1}."
+    else:
+        return f"labels must be among the classes {quote(list(classes))}."
+    return f"{rule} For other names, give classes at the model's first fit."

@@ -1,0 +1,172 @@
+"""Scores, and the space that says what they mean."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.errors import ConflictError, InvalidInputError, InvalidRowError, quote
+from calibrant.numerics.arrays import Booleans, Floats
+from calibrant.numerics.task import Task, task_for
+from calibrant.schemas.base import ClassNames, ScoreType
+from calibrant.schemas.models import Model
+from calibrant.schemas.options import FitRecipe, ScoreOptions
+from calibrant.validation.columns import read_numbers, refuse_first
+
+_SUM_TOLERANCE = 0.05 + 1e-9
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    score_type: ScoreType = "probability"
+    classes: ClassNames = ()
+    """Empty until the first scores show how many there are."""
+    score_range: tuple[float, ...] | None = None
+
+    @property
+    def task(self) -> Task:
+        return task_for(len(self.classes))
+
+    @classmethod
+    def of(
+        cls,
+        score_type: ScoreType | None,
+        classes: list[int | str] | None,
+        score_range: list[float] | None = None,
+    ) -> Self:
+        bounds = tuple(score_range) if score_range else None
+        return cls(score_type or "probability", tuple(classes or ()), bounds)
+
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        return cls.of(model.score_type, model.classes, model.score_range)
+
+    @classmethod
+    def resolve(cls, options: ScoreOptions, known: Self | None) -> Self:
+        """The space of a call: the model's, which options may repeat, or the options' own."""
+        if known is None:
+            return cls.of(options.score_type, options.classes)
+        known.confirm(options.score_type, options.classes)
+        return known
+
+    @classmethod
+    def for_fit(cls, recipe: FitRecipe, known: Self | None) -> Self:
+        """A fit may also set a score range. Otherwise it keeps the model's."""
+        space = cls.resolve(recipe, known)
+        return replace(space, score_range=tuple(recipe.score_range or ()) or space.score_range)
+
+    def confirm(self, score_type: ScoreType | None, classes: list[int | str] | None) -> None:
+        if score_type is not None and score_type != self.score_type:
+            raise ConflictError(
+                f'score_type is "{score_type}", but the model\'s first fit fixed it as '
+                f'"{self.score_type}". Other scores need a new model ID.',
+                "score_type_mismatch",
+            )
+        if classes is not None and list(map(str, classes)) != list(map(str, self.classes)):
+            raise ConflictError(
+                f"classes is {quote(classes)}, but the model's first fit fixed them, in order, "
+                f"as {quote(list(self.classes))}. Other classes need a new model ID.",
+                "classes_mismatch",
+            )
+
+    def confirm_order(self, columns: Iterable[object]) -> None:
+        """Columns go by position. Where they bear the classes' names, the two must agree."""
+        names = tuple(columns)
+        named = all(isinstance(name, str | int) for name in names)  # Arrow's columns are arrays
+        if named and names != self.classes and set(names) == set(self.classes):
+            raise InvalidInputError(
+                f"The columns are {quote(list(names))}, but they must come in the order of the "
+                f"classes, {quote(list(self.classes))}.",
+                "column_order",
+            )
+
+
+def read_scores(values: object, space: Space) -> tuple[Floats, Space, bool]:
+    """The scores, their space, and whether they were binary scores in two columns."""
+    scores = read_numbers("scores", values, nested=True)
+    width = 2 if scores.ndim == 1 else scores.shape[1]
+    if not len(scores):
+        space = replace(space, classes=space.classes or (0, 1))
+        k = len(space.classes)
+        return np.empty((0, k) if k > 2 else 0), space, k == 2 and scores.ndim == 2
+    if scores.ndim == 2 or len(space.classes) != 2:
+        space = _check_width(scores, width, space)
+        space.confirm_order(getattr(values, "columns", ()))
+    _check_values(scores, space)
+    if scores.ndim == 1:
+        return scores, space, False
+    if space.score_type == "probability":
+        scores = _renormalized(scores)
+    if width > 2:
+        return scores, space, False
+    if space.score_type == "probability":
+        return scores[:, 1].copy(), space, True
+    return (scores[:, 1] - scores[:, 0]).clip(-limits.MAGNITUDE, limits.MAGNITUDE), space, True
+
+
+def within(scores: Floats, score_range: list[float]) -> Booleans:
+    """Which rows have all their scores inside the range."""
+    inside = (scores >= score_range[0]) & (scores <= score_range[1])
+    return np.asarray(inside.all(axis=tuple(range(1, scores.ndim))))
+
+
+def _check_width(scores: Floats, width: int, space: Space) -> Space:
+    limits.require(width, limits.CLASSES, "classes")
+    if width < 2:
+        rule = "a row needs one score for each of at least 2 classes. Binary scores can be flat."
+        raise InvalidRowError("scores", (0,), scores[0], rule)
+    if space.score_type == "raw" and scores.ndim == 2:
+        rule = "raw scores are binary, and come as a flat list with one number a prediction."
+        raise InvalidRowError("scores", (0,), scores[0], rule)
+    if space.classes and len(space.classes) != width:
+        shape = "is one number" if scores.ndim == 1 else f"has the shape of {width} classes"
+        raise InvalidInputError(
+            f"scores[0] {shape}, but there are {len(space.classes)} classes, and each prediction "
+            "needs a row with one score for each.",
+            "width_mismatch",
+        )
+    return space if space.classes else replace(space, classes=tuple(range(width)))
+
+
+def _check_values(scores: Floats, space: Space) -> None:
+    probability = space.score_type == "probability"
+    low, high = (0.0, 1.0) if probability else (-limits.MAGNITUDE, limits.MAGNITUDE)
+    floor, ceiling = low, high
+    if space.score_range:
+        floor, ceiling = max(low, space.score_range[0]), min(high, space.score_range[1])
+    # A NaN fails both comparisons. The ufuncs skip a microsecond of wrapping in min and max.
+    if floor <= np.minimum.reduce(scores, None) and np.maximum.reduce(scores, None) <= ceiling:
+        return
+
+    bad = ~((scores >= floor) & (scores <= ceiling))
+    value = scores.flat[bad.argmax()]
+    if not np.isfinite(value):
+        rule = "scores must be finite."
+    elif low <= value <= high:
+        rule = f"score_range is [{quote(floor)}, {quote(ceiling)}]."
+    elif probability:
+        rule = (
+            "probabilities lie in [0, 1]. "
+            'For logits or margins, fit with score_type "logit" or "raw".'
+        )
+    else:
+        rule = f"scores lie within ±{limits.MAGNITUDE:g}."
+    refuse_first("scores", scores, bad, rule)
+
+
+def _renormalized(scores: Floats) -> Floats:
+    totals = scores.sum(axis=1)
+    gaps = np.abs(totals - 1)
+    if gaps.max() > _SUM_TOLERANCE:
+        row = int((gaps > _SUM_TOLERANCE).argmax())
+        rule = (
+            f"a row of probabilities must sum to within 0.05 of 1, and this one sums to "
+            f'{totals[row]:.4g}. For logits, fit with score_type "logit".'
+        )
+        raise InvalidRowError("scores", (row,), scores[row], rule)
+    # Rows that are right but for rounding stay as they are: a 0.3 must not slip into the next bin.
+    totals[gaps < 1e-12] = 1
+    rescaled: Floats = scores / totals[:, None]
+    return rescaled

@@ -1,0 +1,56 @@
+"""Row weights, and the class weights that a base rate stands for."""
+
+import numpy as np
+
+from calibrant.errors import InvalidInputError, quote
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.schemas.base import ClassNames
+from calibrant.validation.columns import read_numbers, refuse_first
+
+_LIGHTEST = 1e-30  # as a share of the heaviest weight, so that no power of one underflows
+
+
+def read_weights(values: object) -> Floats:
+    weights = read_numbers("weights", values)
+    usable = np.isfinite(weights) & (weights >= 0)
+    refuse_first("weights", weights, ~usable, "weights must be finite and not negative.")
+    if len(weights) and not weights.any():
+        raise InvalidInputError("weights are all 0, but at least one must be positive.")
+    return weights
+
+
+def relative_weights(
+    weights: Floats | None,
+    labels: Integers,
+    classes: ClassNames,
+    base_rate: float | list[float] | None,
+) -> Floats:
+    """Positive weights of mean 1, under which the classes have their production shares."""
+    if weights is None and base_rate is None:
+        return np.ones(len(labels))
+    weights = np.ones(len(labels)) if weights is None else _bounded(weights)
+    if base_rate is not None:
+        shares = _shares(base_rate, len(classes))
+        totals = np.bincount(labels, weights, minlength=len(classes))
+        if not totals.all():
+            raise InvalidInputError(
+                f"base_rate gives class {quote(classes[totals.argmin()])} a share, but no row has "
+                "that label and a positive weight."
+            )
+        weights = _bounded(weights * (shares / totals)[labels])
+    return weights / float(weights.mean())
+
+
+def _bounded(weights: Floats) -> Floats:
+    return np.maximum(weights / float(weights.max()), _LIGHTEST)
+
+
+def _shares(base_rate: float | list[float], n_classes: int) -> Floats:
+    shares = np.array(base_rate if isinstance(base_rate, list) else [1 - base_rate, base_rate])
+    if len(shares) != n_classes:
+        raise InvalidInputError(
+            f"base_rate is {quote(base_rate)}, but {n_classes} classes need {n_classes} shares."
+        )
+    if abs(shares.sum() - 1) > 0.05:
+        raise InvalidInputError(f"base_rate sums to {shares.sum():.4g}, but shares must sum to 1.")
+    return shares
