@@ -1,9 +1,7 @@
 """False alarms and delays of the detector, beside baselines: python bench/drift.py DATA_FOLDER"""
 
 import argparse
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
@@ -17,18 +15,14 @@ from calibrant import clock
 from calibrant.drift import shift
 from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe
-from calibrant.library import refit
+from calibrant.drift.stream import Stream as Rows
+from calibrant.library.refit import Plan, refit
 from calibrant.maps.export import Export, read_export
-from calibrant.monitor.monitors import Monitors
-from calibrant.registry.cache import Cache
-from calibrant.registry.idempotency import Caller
-from calibrant.registry.versions import Registry
-from calibrant.schemas.monitoring import Change, MonitorSettings
+from calibrant.schemas.monitoring import Change
 from calibrant.schemas.options import FitRecipe
-from calibrant.store import Database
-from calibrant.validation import Space, read_observations
-from harness import streams
+from harness import hard_cases, streams
 from harness.data import Array, Scores, binary, real_files
+from harness.monitored import Monitored, monitored
 from harness.parallel import spread
 from harness.printing import Targets, table
 from harness.streams import BEFORE, RARE, STEADY, Stream
@@ -80,11 +74,10 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
     export, live = fitted(stream), stream.live
     reference, detector = export.drift_reference, Detector.start(export.drift_reference)
     run, buckets = Run({RULES[0]: np.inf} | baselines(export, stream)), []
+    live = Rows.of(live.scores, live.labels, np.arange(len(live)))
     for start in range(0, len(live), 5_000):
-        rows, times = live[start : start + 5_000], np.arange(start, start + 5_000)
-        detector = detector.advance(
-            reference, rows.scores, export.apply(rows), rows.labels, times, 0.1
-        )
+        rows = live[start : start + 5_000]
+        detector = detector.advance(reference, rows, export.apply(rows), 0.1)
         buckets = shift.add_counts(buckets, reference.count(reference.ranks(rows.scores)))
         run.shifted |= shift.stability_index(reference, buckets) > shift.shift_threshold(
             reference, np.sum(buckets)
@@ -93,8 +86,8 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
         run.alarms[RULES[0]], run.change = alarm.rows, describe(alarm, export.space.classes)
     if repair and alarm and alarm.rows > BEFORE:
         since = live[alarm.changed_at : alarm.rows + 5_000]
-        repaired, comparison = refit.refit(since.scores, since.labels, export, FitRecipe())
-        serving = repaired if comparison.verdict == "helps" else export
+        result = refit(since, export, Plan(FitRecipe()))
+        serving = result.export if result.wins else export
         truth = make.keywords["shift"]
         scores, labels = binary(
             50_000, [seed, 1], mean=streams.COMMON + truth, scale=1.4, shift=0.3 - 1.4 * truth
@@ -105,26 +98,12 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
     return run
 
 
-@contextmanager
-def stored_model(export: Export) -> Iterator[Monitors]:
-    """The service's own use cases, on a real SQLite file."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Database(f"sqlite:///{folder}/db")) as database,
-    ):
-        database.migrate()
-        cache = Cache(database, 1 << 28)
-        Registry(database, cache).add("m", export, "fit", True, Caller())
-        yield Monitors(database, cache, notify=False)
-
-
-def through_store(send: Callable[[Monitors, Scores, int], None], mean: float, seed: int) -> Run:
+def through_store(send: Callable[[Monitored, Scores, int], None], mean: float, seed: int) -> Run:
     stream = streams.logistic(seed, mean=mean)
     export = fitted(stream)
-    with stored_model(export) as monitors:
-        send(monitors, stream.live, seed)
-        with monitors.current("m") as seen:
-            detector = seen.state.episode.detector
+    with monitored(calibrant.Calibrator(export)) as model:
+        send(model, stream.live, seed)
+        detector = model.detector()
     if detector.rows != STEADY:
         raise RuntimeError(f"The detector took {detector.rows} rows, not {STEADY}.")
     return Run(
@@ -132,31 +111,25 @@ def through_store(send: Callable[[Monitors, Scores, int], None], mean: float, se
     )
 
 
-def observe(monitors: Monitors, **rows: object) -> None:
-    monitors.observe("m", read_observations(rows, Space(classes=(0, 1))), Caller())
-
-
-def send_thrice(monitors: Monitors, live: Scores, _seed: int) -> None:
+def send_thrice(model: Monitored, live: Scores, _seed: int) -> None:
     for start in np.arange(0, STEADY, 5_000).repeat(3):
         rows = live[start : start + 5_000]
-        observe(
-            monitors, scores=rows.scores, labels=rows.labels, ids=np.arange(start, start + 5_000)
-        )
+        model.observe(scores=rows.scores, labels=rows.labels, ids=np.arange(start, start + 5_000))
 
 
-def send_fraud(monitors: Monitors, live: Scores, seed: int) -> None:
+def send_fraud(model: Monitored, live: Scores, seed: int) -> None:
     """On a simulated clock: 2,000 payments a day, chargebacks up to 30 days late, else silence."""
     day_of = np.arange(STEADY) // 2_000
     reported = np.where(
         live.labels, day_of + np.random.default_rng(seed).integers(0, 30, STEADY), -1
     )
-    monitors.configure("m", MonitorSettings(label_delay_seconds=30 * 86_400, missing_label=0))
+    model.configure(label_delay_seconds=30 * 86_400, missing_label=0)
     start = clock.now() - 100 * clock.DAY
     for day in range(day_of[-1] + 31):
         with mock.patch.object(clock, "now", return_value=start + day * clock.DAY):
             paid, disputed = np.flatnonzero(day_of == day), np.flatnonzero(reported == day)
-            observe(monitors, ids=paid, scores=live.scores[paid])
-            observe(monitors, ids=disputed, labels=live.labels[disputed])
+            model.observe(ids=paid, scores=live.scores[paid])
+            model.observe(ids=disputed, labels=live.labels[disputed])
 
 
 def line(run: Callable[[int], Run]) -> list[Run]:
@@ -291,8 +264,27 @@ def delays(files: dict[str, Scores], targets: Targets) -> None:
     )
 
 
+def workflows(_files: dict[str, Scores], targets: Targets) -> None:
+    for tagged, name in ((True, "tagged"), (False, "untagged")):
+        alarms, refits = np.mean(line(partial(hard_cases.retrain, tagged=tagged)), axis=0)
+        targets.at_most(f"False alarms: a retrain with late labels, {name}", alarms, 0.02, ".1%")
+        targets.at_most(f"Refits activated after it, {name}", refits, alarms, ".1%")
+    for marked, name in ((True, "marked"), (False, "not marked")):
+        answers, refits, alerts = np.transpose(line(partial(hard_cases.declined, marked=marked)))
+        what = f"refits in {refits.mean():.0%}, `labels_censored` in {alerts.mean():.0%}"
+        targets.at_least(
+            f"Least answer to a risk of 0.6, declined, {name} ({what})", answers.min(), 0.4
+        )
+    for rate in (0.1, 0.01, 0.001):
+        positives, ratios = np.transpose(line(partial(hard_cases.rare_repair, rate=rate)))
+        what = f"at {rate:.1%}, after a median of {np.median(positives):.0f} positives"
+        targets.at_least(
+            f"Repaired to within 25%, {what}", np.mean(abs(ratios - 1) < 0.25), 0.95, ".1%"
+        )
+
+
 def main() -> None:
-    parts = {"false-alarms": false_alarms, "delays": delays}
+    parts = {"false-alarms": false_alarms, "delays": delays, "workflows": workflows}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", choices=parts)

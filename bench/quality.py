@@ -147,6 +147,12 @@ def main() -> None:
     targets.at_most(
         "Multiclass against probmetrics, mean", changes(many, "probmetrics").mean(), 0.01, ".1%"
     )
+    targets.at_most(
+        "Multiclass against temperature, worst cell",
+        changes(many, "temperature").max(),
+        0.015,
+        ".1%",
+    )
     behind = []
     for (name, size), cell in cells.items():
         labels = sets[name][0].labels

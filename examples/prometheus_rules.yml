@@ -7,6 +7,12 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The probabilities of {{ $labels.model_id }} no longer hold. Refit it, or roll back upstream."
+      - alert: Miscalibrated
+        expr: max by (model_id) (calibrant_recent_miscalibrated) == 1
+        for: 1d
+        labels: {severity: ticket}
+        annotations:
+          summary: "The newest rows of {{ $labels.model_id }} are miscalibrated, whether or not it drifted."
       - alert: LabelsStale
         expr: max by (model_id) (calibrant_drift_status{status="stale"}) == 1
         labels: {severity: ticket}

@@ -31,7 +31,7 @@ def main() -> None:
 
     with torch.no_grad():
         logits = network(images)
-    model = f"digits-{uuid.uuid4().hex[:6]}"  # a retrained network is a new model
+    model = f"digits-{uuid.uuid4().hex[:6]}"
     with calibrant.Client() as client:
         version = client.fit(model, logits[validation], labels[validation], score_type="logit")
         print(f"Fitted {model}. {version.evaluation.advice}")

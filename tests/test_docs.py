@@ -57,7 +57,7 @@ def test_the_examples_run(page, own_server, tmp_path):
         printed += done.stdout
     outcomes = {
         "README": r'"probabilities":\[0\.6',
-        "monitoring": r"underpredicts.*\nThe refit beats.*\nVersion 2 is consistent",
+        "monitoring": r"underpredicts.*\nThe refit beats.*\nVersion 3 is consistent",
         "training": r"accuracy 9\d",
     }
     assert re.search(outcomes.get(page, "."), printed), printed

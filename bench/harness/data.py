@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import brentq
 from scipy.special import expit, softmax
+from scipy.stats import norm
 
 Array = NDArray[Any]
 STUDY_SEEDS = range(42, 52)
@@ -96,3 +98,14 @@ def scored_by(classifier: Any, rows: Array, labels: Array) -> Scores:
     if hasattr(classifier, "decision_function"):
         return Scores(classifier.decision_function(rows), labels, "logit")
     return Scores(classifier.predict_proba(rows)[:, 1], labels)
+
+
+def at_rate(n: int, rate: float, seed: Any = 0, *, over: float = 1) -> tuple[Array, Array]:
+    """Probabilities, and labels with this base rate, which they overpredict ``over`` times."""
+    rng, spread = np.random.default_rng(seed), norm.ppf((np.arange(2_000) + 0.5) / 2_000) * 1.5
+    true, claimed = (
+        brentq(lambda mean, r=r: expit(mean + spread).mean() - r, -30, 30)
+        for r in (rate, over * rate)
+    )
+    logits = rng.normal(0, 1.5, n)
+    return expit(logits + claimed), (rng.random(n) < expit(logits + true)).astype(np.int64)

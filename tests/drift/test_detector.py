@@ -6,6 +6,7 @@ from calibrant import clock
 from calibrant.drift import shift
 from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe, summarize
+from calibrant.drift.stream import Stream
 from calibrant.maps.export import read_export
 from harness import streams
 from harness.data import Scores, multiclass
@@ -24,7 +25,7 @@ def watch(export, live, batch=10**6):
         rows = live[start : start + batch]
         times = np.arange(start, start + len(rows))
         detector = detector.advance(
-            reference, rows.scores, export.apply(rows), rows.labels, times, 0.1
+            reference, Stream.of(rows.scores, rows.labels, times), export.apply(rows), 0.1
         )
         detector = Detector.model_validate_json(detector.model_dump_json())
     return detector

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import calibrant
 from calibrant.errors import InvalidInputError
 from harness.data import binary, multiclass
+from tests.support import ROOT
 
 P, Y = binary(100)
 LOGITS, CLASSES = multiclass(100, 3)
@@ -87,3 +88,14 @@ def test_an_edited_export_is_refused_or_answers_probabilities():
 
     edit()
     assert min(outcomes["refused"], outcomes["answered"]) >= 20, outcomes
+
+
+def test_an_export_that_uses_nothing_new_has_the_fields_of_format_1_alone():
+    def paths(value, path=""):
+        parts = value.items() if isinstance(value, dict) and path != ".map" else ()
+        return {path}.union(*(paths(part, f"{path}.{name}") for name, part in parts))
+
+    stored = (ROOT / "tests/stored/format-1/exports.jsonl").read_text().splitlines()
+    known = set().union(*(paths(json.loads(line)["export"]) for line in stored))
+    for _, export in EXPORTS:
+        assert (export["format_version"], paths(export) - known) == (1, set())

@@ -63,7 +63,7 @@ ROW = st.tuples(st.integers(0, 5), st.sampled_from([0.25, 0.75]), st.integers(0,
     )
 )
 def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched, batches):
-    watched.add(uuid.uuid4().hex)
+    watched.start(uuid.uuid4().hex)
     scores, labels = {}, {}
     for kind, rows in batches:
         columns = {
@@ -77,7 +77,8 @@ def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched,
             }
         )
         for name, score, label in rows:
-            scores |= {} if kind == "labels" or name in scores else {name: score}
+            if kind != "labels" and scores.setdefault(name, score) != score:
+                continue  # a row with another score may be another case
             labels |= {} if kind == "scores" else {name: label}
     with watched.monitors.current(watched.model_id) as monitor:
         stored = monitor.read_mature(monitor.readable_stages, limit=99)
@@ -113,13 +114,13 @@ def test_the_detector_does_not_depend_on_batches_restarts_or_the_wait(watched):
     scores, labels = binary(5_050, 1, shift=0.2)
     states = set()
     for size in (1, 77, 5_000):
-        watched.add(f"by-{size}")
+        watched.start(f"by-{size}")
         cuts = np.arange(size, 5_050 if size > 1 else 120, size)
         for rows in np.split(np.arange(5_050), cuts):
             watched.observe(scores=scores[rows], labels=labels[rows])
             watched.restart()
         states.add(watched.detector().model_dump_json())
-    watched.add("late")
+    watched.start("late")
     watched.configure(label_delay_seconds=DAY)
     watched.observe(scores=scores, labels=labels)
     watched.wait(1)

@@ -91,9 +91,13 @@ def test_the_verdict_says_what_to_do(rows, options, verdict, advice):
 
 def test_the_verdict_is_a_paired_t_test():
     calibrator, (scores, labels) = calibrant.fit(*binary(1_000, scale=2)), binary(800, 1, scale=2)
-    test = stats.ttest_rel((scores - labels) ** 2, (calibrator.apply(scores) - labels) ** 2)
+    errors = np.abs([scores - labels, calibrator.apply(scores) - labels])
     report = calibrant.report(scores, labels, calibrator=calibrator)
-    assert report.brier_gain_interval == pytest.approx(tuple(test.confidence_interval()))
+    for interval, losses in (
+        (report.log_loss_gain_interval, -np.log1p(-errors)),
+        (report.brier_gain_interval, errors**2),
+    ):
+        assert interval == pytest.approx(tuple(stats.ttest_rel(*losses).confidence_interval()))
 
 
 def test_a_sure_gain_that_is_too_small_to_matter_is_no_clear_gain():

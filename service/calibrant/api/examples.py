@@ -42,9 +42,9 @@ JSON_BODIES: dict[type[Options], dict[str, Any]] = {
         "labels": [0, 1, 0, 1],
     },
     options.Promotion: {"version": 1, "reason": "Back to the first fit."},
-    options.ActivationOptions: _EXPORT,
+    options.ImportOptions: _EXPORT,
     # Enough rows for the refit's example, which would otherwise get a 409.
-    options.ScoreOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
+    options.ObserveOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
     MonitorSettings: {"tolerance": 0.1, "retention_days": 365},
     RefitOptions: {"activate": False},
 }

@@ -6,6 +6,7 @@ from calibrant import limits
 from calibrant.api import examples, problems
 from calibrant.formats import forms
 from calibrant.formats.bodies import CSV, JSON, Form
+from calibrant.formats.tables.columns import column_option
 from calibrant.schemas.base import Options
 from calibrant.schemas.models import Problem
 from calibrant.schemas.options import TableOptions
@@ -49,7 +50,11 @@ _FIELDS: dict[str, Schema] = {
     ),
     "weights": _list_of({"type": "number", "minimum": 0}, "Only their ratios matter."),
     "ids": _list_of(_NAME, "Joins a prediction to its label, and makes repeats count once."),
-    "segments": _list_of(_NAME, "The group of each row."),
+    "segments": _list_of(_NAME, "The segment of each row."),
+    "groups": _list_of(_NAME, "Rows that are not independent share a value: one customer's."),
+    "censored": _list_of(
+        {"type": ["boolean", "null"]}, "True where the outcome will never be known."
+    ),
     "timestamps": _list_of({"type": "string"}, "When each prediction was made, in ISO 8601."),
 }
 _IDEMPOTENCY_KEY = {
@@ -78,7 +83,7 @@ def documented(
         if takes.fields or takes is forms.IMPORT:
             extra["parameters"] += _query(takes.options)
         if CSV in takes.media_types:
-            unused = {f"{field[:-1]}_column" for field in _FIELDS.keys() - set(takes.fields)}
+            unused = {column_option(field) for field in _FIELDS.keys() - set(takes.fields)}
             extra["parameters"] += [p for p in _query(TableOptions) if p["name"] not in unused]
         if takes is forms.CALIBRATE:
             responses[200] = {"content": {"application/x-npy": _BINARY}}

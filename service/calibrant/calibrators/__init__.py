@@ -21,6 +21,8 @@ class Method:
     classes: Literal["any", "two", "many"] = "any"
     takes_raw: bool = True
     in_auto: bool = True
+    per_class: bool = True
+    """Whether it has parameters for each class, given more than two."""
     quadratic: bool = False
     """Whether it has a parameter for each pair of classes."""
 
@@ -31,14 +33,14 @@ class Method:
 
 
 METHODS = {
-    "identity": Method(fit_identity, takes_raw=False),
+    "identity": Method(fit_identity, takes_raw=False, per_class=False),
     "platt": Method(fit_platt, classes="two"),
     "sigmoid": Method(fit_sigmoid, classes="two"),
     "beta": Method(fit_beta, classes="two"),
     "isotonic": Method(fit_isotonic),
     "centered_isotonic": Method(fit_centered_isotonic),
     "histogram": Method(fit_histogram, in_auto=False),
-    "temperature": Method(fit_temperature, takes_raw=False),
+    "temperature": Method(fit_temperature, takes_raw=False, per_class=False),
     "biased_temperature": Method(fit_biased_temperature, classes="many", takes_raw=False),
     "vector": Method(fit_vector, takes_raw=False),
     "matrix": Method(fit_matrix, takes_raw=False, quadratic=True),

@@ -7,11 +7,23 @@ import typer
 from typer import Argument, Option
 
 import calibrant
-from calibrant.cli.flags import BaseRate, Classes, File, Json, Model, ScoreType, Version, with_flags
+from calibrant.cli.flags import (
+    BaseRate,
+    Classes,
+    Classifier,
+    File,
+    Json,
+    Model,
+    OneValueCommand,
+    ScoreType,
+    Version,
+    with_flags,
+)
 
 GATE_FAILED = 1
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+command = app.command(cls=OneValueCommand)
 
 
 def _given(arguments: dict[str, Any], but: tuple[str, ...]) -> dict[str, Any]:
@@ -27,7 +39,7 @@ def root(version: Annotated[bool, Option("--version", help="Print the release.")
         raise typer.Exit
 
 
-@app.command()
+@command
 def serve(
     host: Annotated[str, Option(help="Beyond loopback, keys must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535)] = 8000,
@@ -39,8 +51,8 @@ def serve(
     serve(host, port, workers)
 
 
-@app.command()
-@with_flags("score", "label", "weight")
+@command
+@with_flags("score", "label", "weight", "group")
 def fit(
     model: Model,
     file: File,
@@ -54,6 +66,7 @@ def fit(
     ] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
     activate: Annotated[bool | None, Option(help="By default yes, unless it hurts.")] = None,
+    classifier: Classifier = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -64,13 +77,14 @@ def fit(
     display.show(labeled.fit(model, file, options, flags), display.version, json)
 
 
-@app.command()
+@command
 @with_flags("score", "id", "segment", "timestamp")
 def calibrate(
     model: Model,
     file: File,
     output: Annotated[Path | None, Option("--output", "-o", help="By default, print.")] = None,
     version: Version = None,
+    classifier: Classifier = None,
     classes: Classes = None,
     record: Annotated[
         bool, Option("--record", help="Store the rows as observations, by ID.")
@@ -81,17 +95,18 @@ def calibrate(
     """Write the file as CSV, with calibrated probabilities added."""
     from calibrant.cli import streaming
 
-    options = {"model_id": model, "version": version, "classes": classes}
+    options = {"model_id": model, "version": version, "classes": classes, "classifier": classifier}
     streaming.calibrate(file, output, options, flags, record=record, as_json=json)
 
 
-@app.command()
-@with_flags("score", "label", "weight", "segment")
+@command
+@with_flags("score", "label", "weight", "segment", "group")
 def report(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
     ],
     version: Version = None,
+    classifier: Classifier = None,
     score_type: ScoreType = None,
     classes: Classes = None,
     base_rate: BaseRate = None,
@@ -127,16 +142,20 @@ def report(
         raise typer.Exit(GATE_FAILED)
 
 
-@app.command()
-@with_flags("score", "label", "id", "segment", "timestamp")
-def observe(model: Model, file: File, json: Json = False, **flags: Any) -> None:
+@command
+@with_flags("score", "label", "id", "segment", "timestamp", "censored")
+def observe(
+    model: Model, file: File, classifier: Classifier = None, json: Json = False, **flags: Any
+) -> None:
     """Send production scores, labels or both to the monitor. It is safe to run again."""
     from calibrant.cli import display, streaming
 
-    display.show(streaming.observe(model, file, flags), display.ingested, json)
+    display.show(
+        streaming.observe(model, file, {"classifier": classifier}, flags), display.ingested, json
+    )
 
 
-@app.command()
+@command
 @with_flags()
 def models(json: Json = False, **flags: Any) -> None:
     """List the models."""
@@ -147,7 +166,7 @@ def models(json: Json = False, **flags: Any) -> None:
         display.show(ModelPage(models=client.models(), next_cursor=None), display.models, json)
 
 
-@app.command()
+@command
 @with_flags()
 def drift(
     model: Model,
@@ -168,7 +187,7 @@ def drift(
     display.show(result, display.drift, json)
 
 
-@app.command()
+@command
 @with_flags()
 def activate(
     model: Model,
@@ -184,7 +203,7 @@ def activate(
         display.show(client.activate(model, version, reason=reason), display.activated, json)
 
 
-@app.command()
+@command
 @with_flags()
 def export(
     model: Model,
@@ -206,7 +225,7 @@ def export(
     writing.export(model, version, format, output, flags)
 
 
-@app.command()
+@command
 @with_flags()
 def demo(json: Json = False, **flags: Any) -> None:
     """Fill a running service with three generated models: distorted, sound and drifting."""

@@ -61,7 +61,8 @@ def report(result: Report) -> None:
 
 
 def ingested(counts: Ingested) -> None:
-    _say(", ".join(f"{count:,} {name}" for name, count in counts) + ".")
+    _say(", ".join(f"{count:,} {name}" for name, count in counts if name != "warnings") + ".")
+    _warn(counts.warnings)
 
 
 def models(page: ModelPage) -> None:
@@ -86,11 +87,17 @@ def activated(model: Model) -> None:
 
 
 def drift(result: Drift) -> None:
+    counts = f"{result.labeled:,} labeled predictions, {result.pending:,} pending"
     _say(
-        f"{result.model_id}: {result.labeled:,} labeled predictions, {result.pending:,} pending",
+        f"{result.model_id}: {counts}" + f", {result.censored:,} censored" * (result.censored > 0),
         "bold",
     )
-    _say(f"Calibration: {result.calibration.status}. {sentences.calibration(result.calibration)}")
+    state = result.calibration
+    _say(
+        f"Calibration: {sentences.status(state.status, state.recent)}. "
+        f"{sentences.calibration(state)}"
+    )
+    _warn(result.warnings)
     _say(f"Scores: {result.scores.status}. {sentences.scores(result.scores)}")
     rows = list(map(sentences.window_row, result.windows[-_WINDOWS:]))
     if rows:

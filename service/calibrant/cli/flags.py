@@ -1,11 +1,13 @@
 """Arguments and flags that several commands share."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
 File = Annotated[
@@ -19,7 +21,19 @@ ScoreType = Annotated[
 Classes = Annotated[
     list[str] | None, Option(help="Class names in column order: a,b,c, or repeat it.")
 ]
+Classifier = Annotated[str | None, Option(help="The tag of the classifier that made the scores.")]
 BaseRate = Annotated[list[str] | None, Option(help="Production's positive share, or class shares.")]
+
+
+class OneValueCommand(TyperCommand):
+    """Refuses a repeated flag that takes one value. By default, all but the last would vanish."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, times in Counter(given).items():
+            if times > 1 and not flag.multiple:
+                ctx.fail(f"{flag.opts[0]} is given {times} times, but takes one value.")
+        return super().parse_args(ctx, args)
 
 
 def _flag(kind: Any, text: str, panel: str = "Reading the file", *names: str) -> Any:
@@ -35,6 +49,8 @@ COLUMNS = {
     "id_column": _flag(str, "Its name or position; '' for none."),
     "segment_column": _flag(str, "Its name or position; '' for none."),
     "timestamp_column": _flag(str, "Its name or position; '' for none."),
+    "group_column": _flag(str, "Rows that are not independent share a value in it."),
+    "censored_column": _flag(str, "True where the outcome will never be known."),
 }
 SPELLING = {
     "header": _flag(

@@ -19,6 +19,7 @@ from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
 from calibrant.validation import NO_LABEL, Batch
 
 Flags = dict[str, Any]
+_MARKS = np.array([False, True, None])
 _EVERY_OPTION = FitOptions.model_fields.keys() | ReportOptions.model_fields.keys()
 
 
@@ -48,15 +49,17 @@ def columns_of(batch: Batch) -> dict[str, Any]:
     labels: Any = None
     if len(batch.labels):
         classes = [*batch.space.classes, None]  # NO_LABEL is -1, which picks the last
-        plain = batch.labels.min() != NO_LABEL and len(set(map(type, classes))) == 2
+        plain = batch.labels.min() >= 0 and len(set(map(type, classes))) == 2
         names = np.array(classes[:-1]) if plain else np.array(classes, object)
-        labels = names[batch.labels]
+        labels = names[batch.labels.clip(NO_LABEL)]
     columns = {
         "scores": batch.scores if len(batch.scores) else None,
         "labels": labels,
         "weights": batch.weights,
         "ids": batch.ids,
         "segments": batch.segments,
+        "groups": batch.groups,
+        "censored": None if batch.censored is None else _MARKS[batch.censored],
         "timestamps": None if batch.timestamps is None else batch.timestamps.astype("M8[us]"),
     }
     return {field: values for field, values in columns.items() if values is not None}

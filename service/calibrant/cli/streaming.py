@@ -11,8 +11,9 @@ from calibrant.errors import ConflictError
 from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.formats.tables.base import Record
 from calibrant.numerics.arrays import Floats
+from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested
-from calibrant.schemas.options import CalibrateOptions, ScoreOptions
+from calibrant.schemas.options import CalibrateOptions, ObserveOptions
 from calibrant.validation import Batch, Space, read_batch, read_observations
 
 
@@ -28,7 +29,10 @@ def calibrate(
         options = options_of(CalibrateOptions, given, table)
         model = client.model(options.model_id)
         # Pinned, so that a promotion halfway through cannot mix two versions in one file.
-        number = options.version or model.active_version
+        tag = options.classifier
+        number = options.version or (model.classifiers.get(tag) if tag else model.active_version)
+        if tag:
+            client.calibrate(model.model_id, [], version=number, classifier=tag)  # is it known?
         if number is None:
             raise ConflictError(
                 f'Model "{model.model_id}" has no active version. Name one with --version.'
@@ -56,10 +60,11 @@ def calibrate(
                 writing.write_table(stream, table, version, answers())
 
 
-def observe(model_id: str, file: Path, flags: Flags) -> Ingested:
+def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
     with connect(flags) as client, table_of(file, flags) as table:
         known = Space.of_model(client.model(model_id))
-        space = Space.resolve(options_of(ScoreOptions, {}, table), known)
+        options = options_of(ObserveOptions, given, table)
+        space = Space.resolve(options, known)
 
         def batches(doing: str) -> Iterator[Batch]:
             for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
@@ -69,10 +74,13 @@ def observe(model_id: str, file: Path, flags: Flags) -> Ingested:
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
         totals: Counter[str] = Counter()
+        notices: dict[str, Notice] = {}
         sent = 0
         for batch in batches("Sending"):
             # Rows without IDs are named after the file's contents, so a second run repeats them.
             batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in range(sent, sent + batch.n)]
-            totals.update(dict(client.observe(model_id, **columns_of(batch))))
+            counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
+            totals.update(counts.model_dump(exclude={"warnings"}))
+            notices |= {notice.code: notice for notice in (*batch.notices, *counts.warnings)}
             sent += batch.n
-    return Ingested(**totals)
+    return Ingested(**totals, warnings=list(notices.values()))

@@ -52,6 +52,8 @@ def fit(
     score_range: Sequence[float] | None = None,
     description: str | None = None,
     activate: bool | None = None,
+    groups: ArrayLike | None = None,
+    classifier: str | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
     """Fit a new version. The first fit creates the model."""
@@ -68,6 +70,7 @@ def calibrate(
     ids: ArrayLike | None = None,
     timestamps: ArrayLike | None = None,
     segments: ArrayLike | None = None,
+    classifier: str | None = None,
 ) -> Flow[Floats]:
     """Calibrated probabilities, in the shape of ``scores``. With ``ids``, the rows are stored."""
     rows, options = split_arguments(locals())
@@ -96,6 +99,8 @@ def report(
     strategy: Strategy | None = None,
     detail: Detail | None = None,
     tolerance: float | None = None,
+    groups: ArrayLike | None = None,
+    classifier: str | None = None,
 ) -> Flow[Report]:
     """Measure labeled scores as they are and, with a model, after its calibrator."""
     body = encode_rows(*split_arguments(locals()))
@@ -155,10 +160,11 @@ def import_version(
     export: Mapping[str, Any],
     *,
     activate: bool | None = None,
+    classifier: str | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
     """Store an export as the model's next version."""
-    body = encode_json(dict(export) | given(activate=activate))
+    body = encode_json(dict(export) | given(activate=activate, classifier=classifier))
     return _read(Version, _once(_path(model_id, "/import"), body, idempotency_key))
 
 
@@ -170,6 +176,8 @@ def observe(
     ids: ArrayLike | None = None,
     timestamps: ArrayLike | None = None,
     segments: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    classifier: str | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Ingested]:
     """Store scores with labels; or IDs with either or both, in any order of arrival."""

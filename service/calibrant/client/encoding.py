@@ -33,14 +33,14 @@ def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes
 
 
 def _column(field: str, values: object) -> Any:
-    if field == "labels":
+    if field in ("labels", "censored"):
         column = as_column(field, values)
         return (
             column if isinstance(column, np.ndarray) and column.dtype != object else as_list(column)
         )
     if field == "timestamps":
         return read_timestamps(values).astype("M8[us]")
-    if field in ("ids", "segments"):
+    if field in ("ids", "segments", "groups"):
         return read_names(field, values)
     if field == "scores" and getattr(values, "dtype", None) == np.float32:
         return np.asarray(values)  # half the bytes, and the same values

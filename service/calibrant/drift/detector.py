@@ -10,13 +10,15 @@ from typing import Self
 import numpy as np
 from scipy.special import logsumexp
 
+from calibrant.drift.stream import Stream
 from calibrant.maps.reference import DECILE_VIEWS, TILT, Reference
-from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
+from calibrant.numerics.arrays import Floats, Matrix, Parameters, Vector
 
 BLOCK = 100
 THRESHOLD = 2_000_000
 """Inside the band, the mean number of rows until a false alarm is at least this."""
 
+_REFIT_ROWS = 500
 _SIGNS = np.array([1.0, -1.0])
 _STAKES = np.array([0.1, 0.3, 0.7])
 _BETS = np.outer(_SIGNS, _STAKES).ravel()
@@ -74,20 +76,26 @@ class Detector(Parameters):
         log_mean = float(logsumexp(self.log_r)) - math.log(self.log_r.size)
         return min(max((log_mean - math.log(BLOCK)) / math.log(THRESHOLD / BLOCK), 0.0), 1.0)
 
+    @property
+    def next_refit_rows(self) -> int:
+        """After a refit that did not win: try again once the rows since the change grow by half."""
+        since = self.rows - self.alarm.rows + self.alarm.n if self.alarm else 0
+        return self.rows + max(since // 2, _REFIT_ROWS)
+
     def advance(
         self,
         reference: Reference,
-        scores: Floats,
+        new: Stream,
         probabilities: Floats,
-        labels: Integers,
-        times: Integers,
         tolerance: float,
     ) -> Self:
         """The detector after these rows, in this order. After an alarm it only counts them."""
-        total = self.rows + len(labels)
+        total = self.rows + len(new)
         if self.alarm:
             return self.model_copy(update={"rows": total})
-        rows = np.column_stack([times, reference.deciles(scores), labels, probabilities])
+        rows = np.column_stack(
+            [new.times, reference.deciles(new.scores), new.labels, probabilities]
+        )
         rows = np.concatenate([self.waiting.reshape(-1, rows.shape[1]), rows])
         taken = total - len(rows)
 

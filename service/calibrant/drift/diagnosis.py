@@ -4,6 +4,7 @@ from calibrant import clock
 from calibrant.drift.detector import Alarm
 from calibrant.errors import quote
 from calibrant.maps.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
+from calibrant.numerics.rates import percents
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import Change, Direction, Region
 
@@ -38,7 +39,9 @@ def headline(change: Change) -> str:
 
 
 def summarize(change: Change, alarm: Alarm) -> str:
-    size = f"it predicted {change.mean_predicted:.1%} and {change.observed_rate:.1%} came true"
+    size = "it predicted {} and {} came true".format(
+        *percents(alarm.mean_predicted, alarm.observed_rate)
+    )
     if alarm.view == TILT:
         fault = "mild" if alarm.too_low else "extreme"
         size = f"its probabilities were about {abs(alarm.gap):.2f} logits too {fault} at both ends"

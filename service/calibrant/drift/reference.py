@@ -3,14 +3,14 @@
 import numpy as np
 
 from calibrant.maps.reference import DECILES, Reference, rank_scores, view_weights
-from calibrant.numerics.arrays import Floats, dot, effective_size, is_sorted, run_starts, run_sums
+from calibrant.numerics.arrays import Floats, dot, is_sorted, run_starts, run_sums
 from calibrant.numerics.sample import Sample
 from calibrant.numerics.variance import residual_variances
 
 _NEVER = 1e200  # the edge of a decile that ties left empty at the top
 
 
-def build_reference(sample: Sample, probabilities: Floats) -> Reference:
+def build_reference(sample: Sample, probabilities: Floats, design_effect: float = 1) -> Reference:
     if sample.task.binary:
         ranked_by = "score" if sample.rising else "falling_score"
     else:
@@ -38,11 +38,12 @@ def build_reference(sample: Sample, probabilities: Floats) -> Reference:
     sizes, residuals, information, variances = np.array(views).T
     # Weighted rows estimate the gap U / I as well as this many plain ones would; 1 if unweighted.
     worth = np.divide(information, variances, out=np.ones_like(sizes), where=variances > 0)
+    worth /= design_effect
     return Reference(
         ranked_by=ranked_by,
         edges=edges,
         shares=masses / masses.sum(),
-        rows=max(effective_size(weights), 1),
+        rows=max(sample.effective_size, 1),
         tilt=tilt,
         sizes=np.maximum(sizes, 1),
         residuals=worth * residuals,

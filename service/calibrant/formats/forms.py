@@ -6,21 +6,23 @@ from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_values
 from calibrant.maps.export import Export, read_export
 from calibrant.schemas.options import (
-    ActivationOptions,
     CalibrateOptions,
     FitOptions,
+    ImportOptions,
+    ObserveOptions,
     ReportOptions,
-    ScoreOptions,
 )
 
 _LABELED = ("scores", "labels")
 _TRACKED = ("ids", "timestamps", "segments")
 
-FIT = Form(FitOptions, (*_LABELED, "weights"), _LABELED, (JSON, NPZ, CSV))
+FIT = Form(FitOptions, (*_LABELED, "weights", "groups"), _LABELED, (JSON, NPZ, CSV))
 CALIBRATE = Form(CalibrateOptions, ("scores", *_TRACKED), ("scores",), (JSON, NPY, NPZ, CSV))
-REPORT = Form(ReportOptions, (*_LABELED, "weights", "segments"), _LABELED, (JSON, NPZ, CSV))
-OBSERVE = Form(ScoreOptions, (*_LABELED, *_TRACKED), (), (JSON, NPZ, CSV))
-IMPORT = Form(ActivationOptions)
+REPORT = Form(
+    ReportOptions, (*_LABELED, "weights", "segments", "groups"), _LABELED, (JSON, NPZ, CSV)
+)
+OBSERVE = Form(ObserveOptions, (*_LABELED, *_TRACKED, "censored"), (), (JSON, NPZ, CSV))
+IMPORT = Form(ImportOptions)
 """Its body is an export, which may hold `activate` too."""
 
 
@@ -31,4 +33,7 @@ def read_import(body: Body) -> tuple[Export, bool | None]:
     document, options = parse_plainly(body.content), read_query(body.query, IMPORT.options)
     if isinstance(document, dict) and "activate" in document:
         options = merge_options({"activate": document.pop("activate")}, options)
-    return read_export(document), IMPORT.options.read(options).activate
+    export, chosen = read_export(document), IMPORT.options.read(options)
+    return export.model_copy(
+        update={"classifier": chosen.classifier or export.classifier}
+    ), chosen.activate

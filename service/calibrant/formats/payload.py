@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote
 from calibrant.numerics.arrays import Integers
+from calibrant.schemas.base import Notice
 from calibrant.validation import Batch
 
 
@@ -22,6 +23,7 @@ class Payload:
                 raise
             raise self.origin.locate(error) from None
         if self.origin:
+            batch.notices = self.origin.notices
             for names in self.origin.columns.values():
                 batch.space.confirm_order(names)
         return batch
@@ -34,6 +36,7 @@ class Origin:
     unit: str
     numbers: Sequence[int] | Integers
     columns: dict[str, list[str]]
+    notices: tuple[Notice, ...]
 
     def locate(self, error: InvalidRowError) -> InvalidInputError:
         names, (row, *rest) = self.columns[error.field], error.index

@@ -35,6 +35,8 @@ def fit(
     bins: int | None = None,
     score_range: Sequence[float] | None = None,
     description: str | None = None,
+    groups: ArrayLike | None = None,
+    classifier: str | None = None,
 ) -> Calibrator:
     """Fit a calibrator on labeled scores that the classifier was not trained on.
 
@@ -64,6 +66,7 @@ def report(
     strategy: Strategy = "uniform",
     detail: Detail = "full",
     tolerance: float = 0.1,
+    groups: ArrayLike | None = None,
 ) -> Report:
     """Measure labeled scores as they are and, given a calibrator, after it.
 

@@ -1,5 +1,6 @@
 """A fitted calibrator, as Python callers hold it."""
 
+import json
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -28,10 +29,10 @@ class Calibrator:
 
     def export(self) -> dict[str, Any]:
         """The JSON document that ``calibrant.load`` and the import route read."""
-        return self._export.model_dump(mode="json")
+        return dict(json.loads(self._export.to_json()))
 
     def save(self, path: str | PathLike[str]) -> None:
-        Path(path).write_bytes(self._export.model_dump_json().encode())
+        Path(path).write_bytes(self._export.to_json().encode())
 
     @property
     def method(self) -> str:
@@ -44,6 +45,10 @@ class Calibrator:
     @property
     def classes(self) -> list[int | str]:
         return list(self._export.classes)
+
+    @property
+    def classifier(self) -> str | None:
+        return self._export.classifier
 
     @property
     def n(self) -> int:

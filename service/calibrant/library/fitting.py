@@ -10,12 +10,12 @@ from calibrant.drift.reference import build_reference
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library import warnings
 from calibrant.library.samples import fingerprint, ordered_sample
-from calibrant.maps.export import Export
+from calibrant.maps.export import FORMAT_VERSION, Export
 from calibrant.metrics.measurement import Measurement, measure
-from calibrant.schemas.options import FitRecipe, ReportRecipe
+from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation
+from calibrant.selection.advice import judge
 from calibrant.selection.choice import choose
-from calibrant.selection.verdict import judge
 from calibrant.validation import Batch
 
 _THREADS = ThreadpoolController()
@@ -43,20 +43,24 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
     auc = 0.5 if raw_figures.auc is None else raw_figures.auc
     sample = replace(sample, rising=space.score_type != "raw" or auc >= 0.5)
     choice = choose(sample, recipe.method, recipe.bins)
+    no_signal = warnings.no_signal(sample, raw_figures.auc)
     evaluation = None
     if choice.held_out is not None:
         held_out = measure(choice.held_out, sample)
         evaluation = Evaluation(
             raw=raw_figures,
             calibrated=held_out.summary(ReportRecipe(), intervals=True),
-            **dict(judge(raw, held_out)),
+            **dict(judge(raw, held_out, DEFAULT_TOLERANCE, signal=no_signal is None)),
         )
 
     probabilities = choice.map.apply(sample.scores)
+    repeats = 1 if sample.groups is None else measure(probabilities, sample).outcomes.design_effect
     leader = recipe.method
     if choice.candidates and choice.candidates[0].weight > 0.99:
         leader = choice.candidates[0].method
     notices = [
+        no_signal,
+        warnings.repeated_rows(sample),
         warnings.few_rows(sample),
         warnings.no_evaluation() if evaluation is None else None,
         warnings.few_positives(sample, space.classes),
@@ -64,9 +68,12 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         warnings.falling_scores(sample, auc),
         warnings.separated_scores(sample, auc),
         warnings.ranking_lost(sample, probabilities, leader),
+        *batch.notices,
     ]
     return Export(
-        format_version=1,
+        format_version=FORMAT_VERSION,
+        classifier=recipe.classifier,
+        groups=None if sample.groups is None else int(sample.groups.max()) + 1,
         method=recipe.method,
         score_type=space.score_type,
         classes=list(space.classes),
@@ -84,5 +91,5 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         data_sha256=fingerprint(sample),
         calibrant_version=__version__,
         map=choice.map,
-        drift_reference=build_reference(sample, probabilities),
+        drift_reference=build_reference(sample, probabilities, repeats),
     )

@@ -7,14 +7,12 @@ from calibrant import limits
 from calibrant.library import warnings
 from calibrant.library.samples import fingerprint, ordered_sample
 from calibrant.maps.export import Export
-from calibrant.metrics.measurement import Measurement, measure
+from calibrant.metrics.measurement import ALPHA, Measurement, measure
 from calibrant.numerics.arrays import Integers
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary
-from calibrant.selection.verdict import judge
+from calibrant.selection.advice import judge
 from calibrant.validation import Batch
-
-_ALPHA = 0.05
 
 
 def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
@@ -25,20 +23,22 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
     sample, order = ordered_sample(batch, recipe.base_rate)
     raw = Measurement(sample)
     calibrated = measure(export.apply(sample), sample) if export else None
-    whole = _figures(raw, recipe, _ALPHA)
+    whole = _figures(raw, recipe, ALPHA)
 
     # Counting first spares nearly every other report the hash.
     same_rows = export and export.n == batch.n and export.data_sha256 == fingerprint(sample)
-    comparison = judge(raw, calibrated) if calibrated and not same_rows else Comparison()
+    comparison, no_signal = Comparison(), warnings.no_signal(sample, whole.auc)
     if same_rows:
         comparison = Comparison(advice="Report on fresh rows: these are the rows of the fit.")
+    elif calibrated:
+        comparison = judge(raw, calibrated, recipe.tolerance, signal=no_signal is None)
 
     segments = None
     if batch.segments is not None:
         codes = {name: code for code, name in enumerate(names)}
         by_row = np.fromiter(map(codes.__getitem__, batch.segments), np.int16, batch.n)
         counts, members = np.bincount(by_row), _group(by_row[order], len(names))
-        alpha = _ALPHA / len(names)  # or one in twenty sound segments would be flagged
+        alpha = ALPHA / len(names)  # or one in twenty sound segments would be flagged
         segments = {
             name: SegmentReport(
                 n=count,
@@ -51,19 +51,22 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
     classes = batch.space.classes
     notices = [
         warnings.same_rows() if same_rows else None,
+        no_signal,
+        warnings.repeated_rows(sample),
         warnings.few_rows(sample),
         warnings.few_positives(sample, classes),
         warnings.class_without_labels(sample, classes),
         warnings.undefined_figures(sample, whole, segments or {}),
-        None if whole.auc is None else warnings.falling_scores(sample, whole.auc),
+        warnings.falling_scores(sample, whole.auc),
         None if export is None else warnings.outside_range(sample, export.fitted_range),
+        *batch.notices,
     ]
     return Report(
         n=batch.n,
         model_id=export and export.model_id,
         version=export and export.version,
         raw=whole,
-        calibrated=calibrated and _figures(calibrated, recipe, _ALPHA),
+        calibrated=calibrated and _figures(calibrated, recipe, ALPHA),
         segments=segments,
         warnings=list(filter(None, notices)),
         **dict(comparison),

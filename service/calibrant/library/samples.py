@@ -22,11 +22,11 @@ def ordered_sample(batch: Batch, base_rate: float | list[float] | None) -> tuple
     keys, task = batch.scores, batch.space.task
     if not task.binary:
         keys = np.vecdot(keys, np.sqrt(np.arange(2.0, keys.shape[1] + 2)))
-    order = np.argsort(keys)
+    order, groups = np.argsort(keys), None if batch.groups is None else codes_of(batch.groups)[1]
     keys = keys[order]
     starts = run_starts(keys)
     if len(starts) < len(keys):
-        order = _break_ties(order, starts, batch)
+        order = _break_ties(order, starts, batch, groups)
     if batch.weights is not None:
         order = order[batch.weights[order] > 0]
 
@@ -34,17 +34,28 @@ def ordered_sample(batch: Batch, base_rate: float | list[float] | None) -> tuple
     given = None if batch.weights is None else batch.weights[order]
     weights = relative_weights(given, labels, batch.space.classes, base_rate)
     scores = keys if task.binary and len(order) == batch.n else batch.scores[order]
-    return Sample(task, scores, labels, weights, batch.space.score_type), order
+    if groups is not None:  # numbered again, since a group may have no weight
+        groups = np.unique(groups[order], return_inverse=True)[1]
+    return Sample(task, scores, labels, weights, batch.space.score_type, groups=groups), order
 
 
-def _break_ties(order: Integers, starts: Integers, batch: Batch) -> Integers:
+def codes_of(values: list[str]) -> tuple[list[str], Integers]:
+    """The distinct values in order, and each row's place among them."""
+    names = sorted(set(values))
+    codes = {name: code for code, name in enumerate(names)}
+    return names, np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+
+
+def _break_ties(
+    order: Integers, starts: Integers, batch: Batch, groups: Integers | None
+) -> Integers:
     lengths = np.diff(starts, append=len(order))
     tied = np.flatnonzero((lengths > 1).repeat(lengths))
     rows = order[tied]
     runs = np.arange(len(starts)).repeat(lengths)[tied]
     ranks = runs * len(batch.space.classes) + batch.labels[rows]
-    weights = batch.weights
-    within = np.argsort(ranks) if weights is None else np.lexsort((weights[rows], ranks))
+    lesser = [key[rows] for key in (groups, batch.weights) if key is not None]
+    within = np.lexsort((*lesser, ranks)) if lesser else np.argsort(ranks)
     order[tied] = rows[within]
     return order
 

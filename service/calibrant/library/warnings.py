@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from calibrant.errors import listed, quote
-from calibrant.numerics.arrays import Floats, effective_size, run_starts
+from calibrant.metrics.repeats import plain_repeats
+from calibrant.numerics.arrays import Floats, run_starts
 from calibrant.numerics.sample import Sample
 from calibrant.schemas.base import ClassNames, Interval, Notice
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
@@ -15,21 +16,36 @@ _FEW_OF_A_CLASS = 50
 _FEW_OF_ONE_AMONG_MANY = 10
 _SEPARATED_AUC = 0.999
 _TIED_PAIRS = 0.05
+_TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for chance
 
 
 def few_rows(sample: Sample) -> Notice | None:
-    rows, effective = sample.n, effective_size(sample.weights)
-    if effective >= _FEW_ROWS - 1e-6:
+    if (effective := sample.effective_size) >= _FEW_ROWS - 1e-6:
         return None
-    worth = f", which their weights make worth {effective:.0f}" if effective < 0.9 * rows else ""
-    detail = f"There are only {rows:,} rows{worth}. Below {_FEW_ROWS}, every figure is noisy."
+    cause = "weights" if sample.groups is None else "groups"
+    worth = f", which their {cause} make worth {effective:.0f}" * (effective < 0.9 * sample.n)
+    detail = f"There are only {sample.n:,} rows{worth}. Below {_FEW_ROWS}, every figure is noisy."
     return Notice(code="few_rows", detail=detail)
+
+
+def repeated_rows(sample: Sample) -> Notice | None:
+    """The sample must be in its canonical order, in which equal scores are adjacent."""
+    firsts = None if sample.groups is not None else plain_repeats(sample.scores, sample.labels)
+    if firsts is None:
+        return None
+    detail = (
+        f"The {sample.n:,} rows hold only {len(firsts):,} distinct scores, and a score's rows "
+        "share their label. If they repeat one customer or case, give groups. Without that, the "
+        "status, the verdict and every interval take each repeat for new evidence, and cannot be "
+        "trusted."
+    )
+    return Notice(code="repeated_rows", detail=detail)
 
 
 def no_evaluation() -> Notice:
     detail = (
         "No rows could be held out, so there is no evaluation. "
-        "That takes 10 rows, with 2 in each of two classes."
+        "That takes 10 rows, or groups, with 2 outside the most common class."
     )
     return Notice(code="no_evaluation", detail=detail)
 
@@ -41,7 +57,8 @@ def few_positives(sample: Sample, classes: ClassNames) -> Notice | None:
     if not len(scarce):
         return None
     names = listed(f"class {quote(classes[k])} has {counts[k]}" for k in scarce)
-    detail = f"A class needs about {enough} rows for its probabilities to be sure, but {names}."
+    unit = "rows" if sample.groups is None else "groups"
+    detail = f"A class needs about {enough} {unit} for its probabilities to be sure, but {names}."
     return Notice(code="few_positives", detail=detail)
 
 
@@ -54,10 +71,25 @@ def class_without_labels(sample: Sample, classes: ClassNames) -> Notice | None:
     return Notice(code="class_without_labels", detail=detail)
 
 
-def falling_scores(sample: Sample, auc: float) -> Notice | None:
-    # Two standard errors of the AUC of scores that know nothing.
-    chance = 2 * np.sqrt((1 / np.maximum(sample.class_counts(), 1)).mean() / 6)
-    if sample.score_type == "raw" or auc >= max(0.5 - chance, 0.25):
+def _auc_by_chance(sample: Sample) -> float:
+    """How far from 0.5 the AUC of scores that know nothing stays, 99 times in 100."""
+    counts = sample.class_counts()
+    return 2.58 * float(np.sqrt((1 / counts[counts > 0]).mean() / 6))
+
+
+def no_signal(sample: Sample, auc: float | None) -> Notice | None:
+    reach = _auc_by_chance(sample)
+    if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
+        return None
+    detail = (
+        f"The scores carry no signal beyond chance (AUC {auc:.3f}), so a calibrator can only "
+        "answer the base rate. Check that each score stands beside its own label."
+    )
+    return Notice(code="no_signal", detail=detail)
+
+
+def falling_scores(sample: Sample, auc: float | None) -> Notice | None:
+    if sample.score_type == "raw" or auc is None or auc >= max(0.5 - _auc_by_chance(sample), 0.25):
         return None
     detail = (
         f"The scores fall as the label rises (AUC {auc:.3f}). Check the order of the classes, and "
@@ -126,7 +158,9 @@ def undefined_figures(
     elif lacking:
         detail = f"AUC is null where the labels hold only one class: in segment {listed(lacking)}."
     elif has_line and getattr(whole, "slope", None) is None:
-        detail = "slope and intercept are null, because the classes' scores do not overlap."
+        constant = sample.scores.min() == sample.scores.max()
+        cause = "all scores are the same" if constant else "the classes' scores do not overlap"
+        detail = f"slope and intercept are null, because {cause}."
     else:
         return None
     return Notice(code="undefined_figure", detail=detail)

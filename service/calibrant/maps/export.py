@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from pydantic import ValidationError, model_validator
 
@@ -14,7 +14,17 @@ from calibrant.schemas.base import ModelId, VersionNumber, explain
 from calibrant.schemas.models import Fit
 from calibrant.validation import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_NEEDS_FORMAT_2 = ("classifier", "groups")
+_NEW_FIGURE = {"predicted_over_observed"}
+_NOT_IN_FORMAT_1: dict[str, Any] = dict.fromkeys(_NEEDS_FORMAT_2, True) | {
+    "evaluation": {
+        "log_loss_gain": True,
+        "log_loss_gain_interval": True,
+        "raw": _NEW_FIGURE,
+        "calibrated": _NEW_FIGURE,
+    }
+}
 
 
 class Scored(Protocol):
@@ -27,7 +37,7 @@ class Scored(Protocol):
 class Export(Fit):
     """A version with all that is needed to serve and monitor it."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     model_id: ModelId | None = None
     version: VersionNumber | None = None
     map: StoredMap
@@ -49,6 +59,12 @@ class Export(Fit):
     def apply(self, rows: Scored) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
         return self.map.apply(rows.scores)
+
+    def to_json(self) -> str:
+        """In format 1 unless it uses something newer, so that older releases can read it."""
+        newer = any(getattr(self, name) for name in _NEEDS_FORMAT_2)
+        document = self.model_copy(update={"format_version": 2 if newer else 1})
+        return document.model_dump_json(exclude=None if newer else _NOT_IN_FORMAT_1)
 
 
 def read_export(document: object) -> Export:

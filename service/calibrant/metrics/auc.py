@@ -4,8 +4,9 @@ import numpy as np
 
 from calibrant.metrics.outcomes import Outcomes
 from calibrant.metrics.scoring import Z_95
-from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.arrays import Floats, dot, group_sums
 from calibrant.numerics.links import expit, logit
+from calibrant.numerics.sample import Sample
 from calibrant.schemas.base import Interval
 
 
@@ -35,14 +36,15 @@ def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Int
     ranking = Ranking(outcomes)
     if ranking.auc is None or not interval:
         return ranking.auc, None
-    return ranking.auc, _interval(ranking.auc, ranking.influence())
+    return ranking.auc, _interval(ranking.auc, group_sums(ranking.influence(), outcomes.groups))
 
 
 def macro_auc(
-    probabilities: Floats, labels: Integers, weights: Floats, *, interval: bool
+    probabilities: Floats, sample: Sample, *, interval: bool
 ) -> tuple[float | None, Interval | None]:
     """The mean of one-vs-rest AUCs, over the classes that have labels."""
-    aucs, influence = [], np.zeros(len(labels))
+    labels, weights = sample.labels, sample.weights
+    aucs, influence = [], np.zeros(len(sample))
     for k in np.unique(labels):
         order = np.argsort(probabilities[:, k])
         ranking = Ranking(
@@ -54,7 +56,8 @@ def macro_auc(
         if interval:
             influence[order] += ranking.influence()
     auc = float(np.mean(aucs))
-    return auc, _interval(auc, influence / len(aucs)) if interval else None
+    influence = group_sums(influence / len(aucs), sample.groups)
+    return auc, _interval(auc, influence) if interval else None
 
 
 def _interval(auc: float, influence: Floats) -> Interval:

@@ -25,10 +25,10 @@ class Bins:
         occupied = counts > 0
         self._outcomes = outcomes
         self._lower, self._upper = edges[:-1][occupied], edges[1:][occupied]
-        self._starts, self._counts = starts[occupied], counts[occupied]
+        self.starts, self._counts = starts[occupied], counts[occupied]
 
     def sum(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self._starts)
+        return np.add.reduceat(values, self.starts)
 
     def ece(self) -> float:
         return float(np.abs(self.sum(self._outcomes.residuals)).sum() / self._outcomes.total)
@@ -41,7 +41,8 @@ class Bins:
         masses = self.sum(self._outcomes.weights)
         predicted = self.sum(self._outcomes.expected) / masses
         observed = self.sum(self._outcomes.positives) / masses
-        low, high = _wilson(observed, masses**2 / self.sum(self._outcomes.weights**2))
+        spreads = self._outcomes.dependence.expected(self._outcomes.weights**2, self.starts)
+        low, high = _wilson(observed, masses**2 / spreads)
         return [
             ReliabilityBin(
                 lower=self._lower[b],
@@ -62,7 +63,9 @@ class Bins:
         """
         masses = self.sum(self._outcomes.weights)
         rates = (self.sum(self._outcomes.expected) / masses).clip(1e-12, 1 - 1e-12)
-        variances = np.maximum(self.sum(self._outcomes.variances), 1e-300)
+        variances = self._outcomes.dependence.expected(self._outcomes.variances, self.starts).clip(
+            1e-300
+        )
         trials = np.round(masses**2 * rates * (1 - rates) / variances).clip(1, 1e12)
         drawn = np.random.default_rng(0).binomial(
             trials.astype(np.int64), rates, (_DRAWS, len(rates))

@@ -18,8 +18,9 @@ from calibrant.numerics.links import logit, logit_bounds
 from calibrant.numerics.sample import Sample
 from calibrant.schemas.base import Interval
 from calibrant.schemas.options import ReportRecipe, Strategy
-from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Summary
+from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Status, Summary
 
+ALPHA = 0.05
 _BIN_COUNTS = (5, 10, 20, 50)
 
 
@@ -28,6 +29,7 @@ class Measurement:
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
+        self._statuses: dict[tuple[float, float], bool] = {}
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -40,10 +42,23 @@ class Measurement:
     @cached_property
     def outcomes(self) -> Outcomes:
         sample = self.sample
-        return Outcomes.sort(*sample.task.event(self.probabilities, sample.labels), sample.weights)
+        return Outcomes.sort(
+            *sample.task.event(self.probabilities, sample.labels), sample.weights, sample.groups
+        )
 
     def take(self, rows: Integers) -> "Measurement":
         return Measurement(self.sample.take(rows))
+
+    def status(self, tolerance: float, alpha: float = ALPHA) -> Status | None:
+        """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
+        if self.sample.score_type == "raw":
+            return None
+        if (test := (tolerance, alpha)) not in self._statuses:
+            self._statuses[test] = has_gap(self.outcomes, self._logits(), *test) or (
+                not self.sample.task.binary
+                and has_class_gap(self.probabilities, self.sample, *test)
+            )
+        return "miscalibrated" if self._statuses[test] else "consistent"
 
     def summary(self, options: ReportRecipe, *, intervals: bool = False) -> Summary:
         auc = self._auc(interval=False)[0]
@@ -54,24 +69,21 @@ class Measurement:
             **self._summary(bins), auc=auc, reliability=bins.reliability(intervals=intervals)
         )
 
-    def full(self, options: ReportRecipe, alpha: float) -> Figures:
-        """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
+    def full(self, options: ReportRecipe, alpha: float = ALPHA) -> Figures:
         auc, auc_interval = self._auc(interval=True)
         if self.sample.score_type == "raw":
             return Figures(auc=auc, status=None, intervals=Intervals(auc=auc_interval))
 
-        sample, outcomes, logits = self.sample, self.outcomes, self._logits()
+        sample, outcomes = self.sample, self.outcomes
         bins = Bins(outcomes, options.bins, options.strategy)
         summary = self._summary(bins)
-        off = has_gap(outcomes, logits, options.tolerance, alpha)
         particular: dict[str, object]
         if sample.task.binary:
-            slope, intercept = calibration_line(outcomes, logits)
+            slope, intercept = calibration_line(outcomes, self._logits())
             parts = decompose_brier(outcomes, summary["brier"])
             particular = {"slope": slope, "intercept": intercept, "brier_decomposition": parts}
         else:
             rows = (self.probabilities, sample.labels, sample.weights)
-            off = off or has_class_gap(*rows, options.tolerance, alpha)
             particular = {
                 "classwise_ece": classwise_ece(*rows, options.bins),
                 "accuracy": summary["observed_rate"],
@@ -81,7 +93,7 @@ class Measurement:
             **particular,
             auc=auc,
             reliability=bins.reliability(intervals=True),
-            status="miscalibrated" if off else "consistent",
+            status=self.status(options.tolerance, alpha),
             ece_noise_floor=bins.noise_floor(),
             ece_by_binning=[
                 BinnedEce(strategy=strategy, bins=count, ece=Bins(outcomes, count, strategy).ece())
@@ -90,7 +102,7 @@ class Measurement:
             ],
             intervals=Intervals(
                 brier=self._loss_interval(self.brier_losses),
-                log_loss=self._loss_interval(self._log_losses),
+                log_loss=self._loss_interval(self.log_losses),
                 auc=auc_interval,
             ),
             smooth_ece=smooth_ece(outcomes),
@@ -98,14 +110,14 @@ class Measurement:
         )
 
     @cached_property
-    def _log_losses(self) -> Floats:
+    def log_losses(self) -> Floats:
         return log_losses(self.probabilities, self.sample)
 
     def _summary(self, bins: Bins) -> dict[str, float]:
         return {
             "ece": bins.ece(),
             "brier": mean(self.brier_losses, self.sample.weights),
-            "log_loss": mean(self._log_losses, self.sample.weights),
+            "log_loss": mean(self.log_losses, self.sample.weights),
             "mce": bins.mce(),
             "mean_predicted": float(self.outcomes.expected.sum()) / self.outcomes.total,
             "observed_rate": float(self.outcomes.positives.sum()) / self.outcomes.total,
@@ -114,11 +126,11 @@ class Measurement:
     def _auc(self, *, interval: bool) -> tuple[float | None, Interval | None]:
         sample = self.sample
         if not sample.task.binary:
-            return macro_auc(self.probabilities, sample.labels, sample.weights, interval=interval)
+            return macro_auc(self.probabilities, sample, interval=interval)
         if sample.score_type == "probability":
             return binary_auc(self.outcomes, interval=interval)
         # From the scores as given: logits 40 and 50 are one and the same probability.
-        ranked = Outcomes.sort(sample.scores, sample.labels, sample.weights)
+        ranked = Outcomes.sort(sample.scores, sample.labels, sample.weights, sample.groups)
         return binary_auc(ranked, interval=interval)
 
     def _logits(self) -> Floats:
@@ -129,7 +141,7 @@ class Measurement:
         return logit(predicted.clip(*logit_bounds(predicted)))
 
     def _loss_interval(self, losses: Floats) -> Interval | None:
-        interval = mean_interval(losses, self.sample.weights)
+        interval = mean_interval(losses, self.sample)
         return interval and (max(interval[0], 0.0), interval[1])
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from calibrant.metrics.dependence import Dependence
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums, sort_rows
 from calibrant.numerics.variance import residual_variances
 
@@ -18,10 +19,30 @@ class Outcomes:
     happened: Floats
     """1 or 0."""
     weights: Floats
+    groups: Integers | None = None
 
     @classmethod
-    def sort(cls, predicted: Floats, happened: NDArray[Any], weights: Floats) -> Self:
-        return cls(*sort_rows(predicted, happened, weights))
+    def sort(
+        cls,
+        predicted: Floats,
+        happened: NDArray[Any],
+        weights: Floats,
+        groups: Integers | None = None,
+    ) -> Self:
+        if groups is None:
+            return cls(*sort_rows(predicted, happened, weights))
+        order = np.argsort(predicted)
+        return cls(predicted[order], happened[order] * 1.0, weights[order], groups[order])
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        if self.groups is None:
+            return Dependence()
+        return Dependence.estimate(self.groups, self.residuals, self.variances)
+
+    @property
+    def design_effect(self) -> float:
+        return 1.0 if self.groups is None else self.dependence.design_effect(self.variances)
 
     @cached_property
     def total(self) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from calibrant.numerics.arrays import Floats, dot, effective_size, mean
+from calibrant.numerics.arrays import Floats, dot, group_sums, mean
 from calibrant.numerics.links import inside_unit_interval
 from calibrant.numerics.sample import Sample
 
@@ -22,13 +22,13 @@ def log_losses(probabilities: Floats, sample: Sample) -> Floats:
     return -np.log(inside_unit_interval(sample.task.of_label(probabilities, sample.labels)))
 
 
-def mean_interval(values: Floats, weights: Floats) -> tuple[float, float] | None:
-    """The 95% interval of a weighted mean. One effective row has none."""
-    n = effective_size(weights)
+def mean_interval(values: Floats, sample: Sample) -> tuple[float, float] | None:
+    """The 95% interval of a weighted mean. One effective row, or group, has none."""
+    n = sample.effective_size
     if n < 1.5:
         return None
-    center = mean(values, weights)
-    deviations = weights * (values - center)
-    error = np.sqrt(dot(deviations, deviations) * n / (n - 1)) / weights.sum()
+    center = mean(values, sample.weights)
+    deviations = group_sums(sample.weights * (values - center), sample.groups)
+    error = np.sqrt(dot(deviations, deviations) * n / (n - 1)) / sample.total_weight
     reach = float(stdtrit(n - 1, 0.975) * error)
     return center - reach, center + reach

@@ -4,6 +4,7 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.drift.shift import BUCKET
+from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError
 from calibrant.maps.reference import Reference
 from calibrant.monitor.late_labels import join
@@ -11,12 +12,12 @@ from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Integers
 from calibrant.schemas.monitoring import Ingested
 from calibrant.store import observations
-from calibrant.store.observations import Stage, Stream
+from calibrant.store.observations import Stage
 from calibrant.validation import NO_LABEL, Batch
 
 
-def ingest(monitor: ModelMonitor, batch: Batch, version: int | None) -> Ingested:
-    """``version`` is the one that served the rows, where they came through /calibrate."""
+def ingest(monitor: ModelMonitor, batch: Batch, version: int) -> Ingested:
+    """``version`` served the scores, or is the one in force for them."""
     limits.require(batch.n, limits.STORED_ROWS, "rows to store in one request")
     space = monitor.model.space
     if (batch.space.score_type, batch.space.classes) != (space.score_type, space.classes):
@@ -24,15 +25,14 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int | None) -> Ingested
     connection, key, state = monitor.connection, monitor.model.key, monitor.state
     joined = join(batch, observations.find(connection, key, batch.ids) if batch.ids else {})
     observations.remove(connection, joined.replaced)
-    observations.relabel(connection, joined.relabeled.values())
-    state.labeled += joined.newly_labeled
-    state.pending -= joined.newly_labeled
+    observations.revise(connection, joined.revised.values())
+    state.count(joined.moves)
+    state.episode.review.changes += len(joined.revised)
     if joined.brought_labels:
         state.last_label_at = monitor.now
 
     rows, scored = joined.new_rows, len(batch.scores) > 0
-    labels, times = joined.labels[rows], np.full(len(rows), monitor.now)
-    stages = np.full(len(rows), Stage.UNMATCHED.value)
+    times, stages = np.full(len(rows), monitor.now), np.full(len(rows), Stage.UNMATCHED.value)
     turns = state.arrived + np.arange(len(rows))
     state.arrived += len(rows)
     if scored and batch.timestamps is not None:
@@ -40,41 +40,41 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int | None) -> Ingested
         # Rows that mature together are shuffled, so that one class cannot come first.
         turns = np.where(times > monitor.mature_through, _scrambled(turns), turns)
     if scored:
-        stages = _show(monitor, Stream(turns, times, batch.scores[rows], labels))
+        versions = np.full(len(rows), version)
+        stages = _show(monitor, Stream(turns, times, batch.scores[rows], joined.labels, versions))
+        state.count({Stage(stage): int(n) for stage, n in enumerate(np.bincount(stages))})
     observations.insert(
         connection,
         key,
-        batch.space.task,
+        space.task,
         stages=stages,
         times=times,
         turns=turns,
-        labels=labels,
+        labels=joined.labels,
         scores=batch.scores[rows] if scored else None,
         ids=_pick(batch.ids, rows),
-        segments=_pick(batch.segments, rows) if scored else None,
-        version=version,
+        segments=joined.segments,
+        version=version if scored else None,
     )
-    return Ingested(**joined.counts)
+    return Ingested(**joined.counts, warnings=list(batch.notices))
 
 
 def _show(monitor: ModelMonitor, new: Stream) -> Integers:
-    """Count the new predictions, take those that are ready, and return each one's stage."""
-    labeled = new.labels != NO_LABEL
-    monitor.state.labeled += int(labeled.sum())
-    monitor.state.pending += int((~labeled).sum())
-    stages = np.where(labeled, Stage.LABELED.value, Stage.UNLABELED.value)
+    """Count the new scores, feed the detector those that are ready, and return each one's stage."""
+    labeled, unlabeled = new.labels >= 0, new.labels == NO_LABEL
+    stages = np.select([labeled, unlabeled], [Stage.LABELED, Stage.UNLABELED], Stage.CENSORED)
     if monitor.export is None:
         return stages
 
     # Rows already past retention skip the detector: once deleted, a repeat would count again.
     expired = new.times < monitor.kept_from
-    stages[expired] = np.where(labeled[expired], Stage.TAKEN.value, Stage.GUESSED.value)
+    stages[expired & labeled], stages[expired & unlabeled] = Stage.TAKEN, Stage.GUESSED
     by_time = np.flatnonzero(~expired)[np.argsort(new.times[~expired], kind="stable")]
-    _count_scores(monitor, monitor.export.drift_reference, new[by_time])
+    _count_scores(monitor, monitor.export.drift_reference, monitor.own(new[by_time]))
 
     # Without a backlog, feed mature, labeled rows to the detector now, and write them only once.
     mature = (new.times <= monitor.mature_through) & ~expired
-    guesses = monitor.settings.missing_label is not None and (mature & ~labeled).any()
+    guesses = monitor.guess is not None and (mature & unlabeled).any()
     ready = mature & labeled
     if ready.any() and not guesses and not monitor.has_backlog:
         monitor.take(new[by_time[ready[by_time]]])

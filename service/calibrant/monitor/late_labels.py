@@ -2,16 +2,16 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from calibrant.numerics.arrays import Integers
 from calibrant.store.observations import Known, Stage
-from calibrant.validation import NO_LABEL, Batch
-
-_WITH_LABEL = {Stage.UNLABELED: Stage.LABELED, Stage.GUESSED: Stage.TAKEN}
+from calibrant.validation import CENSORED, NO_LABEL, Batch
 
 
 @dataclass
@@ -19,61 +19,82 @@ class Join:
     """What a batch changes."""
 
     new_rows: Integers
-    """The rows to insert."""
+    """The rows of the batch to insert."""
     labels: Integers
-    """For every row of the batch; a new row's is final, after later rows and earlier requests."""
+    """For each new row, after the later rows of this batch and the earlier requests."""
+    segments: Sequence[str | None] | None
     counts: Counter[str]
     replaced: list[int] = field(default_factory=list)
-    """Stored labels that now have their score, and move to the new row."""
-    relabeled: dict[int, Known] = field(default_factory=dict)
-    newly_labeled: int = 0
-    """Stored predictions that got their first label."""
+    """Stored labels that now have their score, and move to a new row."""
+    revised: dict[int, Known] = field(default_factory=dict)
+    moves: Counter[Stage] = field(default_factory=Counter)
+    """How many stored rows each stage gains or loses."""
     brought_labels: bool = False
 
 
 def join(batch: Batch, known: dict[str, Known]) -> Join:
     scored = len(batch.scores) > 0
     arrival = "stored" if scored else "unmatched"
-    given = batch.labels if len(batch.labels) else np.full(batch.n, NO_LABEL)
+    labels = batch.labels if len(batch.labels) else np.full(batch.n, NO_LABEL)
+    result = Join(np.arange(batch.n), labels, batch.segments, Counter())
     if batch.ids is None or (not known and len(set(batch.ids)) == batch.n):
-        labeled = bool((given != NO_LABEL).any())
-        return Join(np.arange(batch.n), given, Counter({arrival: batch.n}), brought_labels=labeled)
+        result.counts[arrival], result.brought_labels = batch.n, bool((labels >= 0).any())
+        return result
 
-    result = Join(np.empty(0, np.int64), given.copy(), Counter())
-    first_rows: dict[str, int] = {}
-    for row, (name, label) in enumerate(zip(batch.ids, given.tolist(), strict=True)):
-        stored, first = known.get(name), first_rows.get(name)
-        is_new = first is None and (stored is None or (scored and stored.stage is Stage.UNMATCHED))
-        if is_new:
-            first = first_rows[name] = row
-            result.labels[row] = stored.label if stored else NO_LABEL
-            result.replaced += [stored.seq] if stored else []
+    new: dict[str, int] = {}
+    rows = zip(
+        batch.ids,
+        batch.scores.tolist() if scored else repeat(None),
+        labels.tolist(),
+        batch.segments or repeat(None),
+        repeat(False) if batch.censored is None else (batch.censored == 0).tolist(),
+        strict=False,
+    )
+    for row, (name, score, label, segment, uncensored) in enumerate(rows):
+        entry, outcomes = known.get(name) or known.setdefault(name, Known()), set()
+        if entry.score is None and (scored or (entry.seq is None and name not in new)):
+            new[name], entry.score = row, score
+            result.replaced += [] if entry.seq is None else [entry.seq]
+            entry.seq = None
+            outcomes.add(arrival)
+        elif scored and not _same(score, entry.score):
+            result.counts["conflicts"] += 1  # perhaps another case: its label is not this one's
+            continue
 
-        if first is not None:
-            score = batch.scores[first].tolist() if scored else None
-            before = int(result.labels[first])
-        elif stored is not None:
-            score, before = stored.score, stored.label
-        changes_label = label not in (NO_LABEL, before)
-        if changes_label and first is not None:
-            result.labels[first] = label
-        elif changes_label and stored is not None:
-            changed = stored._replace(
-                label=label, stage=_WITH_LABEL.get(stored.stage, stored.stage)
-            )
-            known[name] = result.relabeled[stored.seq] = changed
-            result.newly_labeled += before == NO_LABEL
+        before = entry.label, entry.segment
+        if entry.label == CENSORED and not uncensored:
+            outcomes |= {"conflicts"} if label >= 0 else set()
+        elif label != entry.label and (label != NO_LABEL or entry.label == CENSORED):
+            first = outcomes or {"stored"}
+            outcomes = first if entry.label == NO_LABEL else outcomes | {"corrected"}
+            entry.label = label
+            result.brought_labels |= label >= 0
+        if entry.segment is None and segment is not None:
+            entry.segment, outcomes = segment, outcomes or {"stored"}
+        elif segment not in (None, entry.segment):
+            outcomes.add("conflicts")
 
-        outcomes = {
-            arrival if is_new else "stored": is_new or (changes_label and before == NO_LABEL),
-            "corrected": changes_label and before != NO_LABEL,
-            "conflicts": scored and not _same(batch.scores[row].tolist(), score),
-        }
-        for outcome in [outcome for outcome, so in outcomes.items() if so] or ["duplicates"]:
+        if entry.seq is not None and before != (entry.label, entry.segment):
+            result.moves[entry.stage] -= 1
+            entry.stage = _next_stage(entry) if before[0] != entry.label else entry.stage
+            result.moves[entry.stage] += 1
+            result.revised[entry.seq] = entry
+        for outcome in outcomes or ("duplicates",):
             result.counts[outcome] += 1
-        result.brought_labels |= changes_label
-    result.new_rows = np.fromiter(first_rows.values(), np.int64)
+
+    result.new_rows = np.fromiter(new.values(), np.int64)
+    result.labels = np.array([known[name].label for name in new], np.int64)
+    result.segments = [known[name].segment for name in new]
     return result
+
+
+def _next_stage(entry: Known) -> Stage:
+    """After its label has changed. The detector never takes a row back."""
+    if entry.stage is Stage.UNMATCHED:
+        return entry.stage
+    if entry.label < 0:
+        return Stage.CENSORED if entry.label == CENSORED else Stage.UNLABELED
+    return Stage.TAKEN if entry.stage in (Stage.TAKEN, Stage.GUESSED) else Stage.LABELED
 
 
 def _same(score: Any, other: Any) -> bool:

@@ -1,44 +1,66 @@
 """One model's monitor, for the length of one transaction."""
 
 import uuid
+from functools import cached_property
 from typing import Any
 
-from calibrant import clock
+from calibrant import clock, limits
 from calibrant.drift import shift
 from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe, summarize
+from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
-from calibrant.monitor.state import Episode, State
+from calibrant.monitor.state import Episode, Review, State
 from calibrant.monitor.webhooks import payload_of
 from calibrant.numerics.arrays import Integers
 from calibrant.registry.cache import Cache
+from calibrant.registry.classifiers import Classifiers
 from calibrant.schemas.monitoring import Alert, AlertKind, Health, MonitorSettings, ScoreState
 from calibrant.store import Connection, alerts, models, monitors, observations
-from calibrant.store.observations import Stage, Stream
-from calibrant.validation import NO_LABEL
+from calibrant.store.observations import Stage
 from calibrant.validation.labels import read_labels
 
 _STEP_ROWS = 20_000  # a transaction's share of a backlog, so that other writers get their turn
 _STEP_SCORES = 2_000_000
-_REFIT_ROWS = 500
 
 
 class ModelMonitor:
     def __init__(
         self, connection: Connection, cache: Cache, model_id: str, *, notify: bool
     ) -> None:
-        self.connection, self._notify = connection, notify
+        self.connection, self._cache, self._notify = connection, cache, notify
         self.model = models.get(connection, model_id)
         stored = monitors.get(connection, self.model.key)
         if stored is None:  # deleted between the two reads
             raise models.no_such_model(model_id)
         self.now = clock.now()
-        self.due_at = stored.due_at
         self.settings = MonitorSettings.model_validate_json(stored.settings or "{}")
         self.state = State.model_validate_json(stored.state or "{}")
         self.export: Export | None = None
+        self.lineage: int | None = None
         if self.model.active_version:
-            self.export = cache.load(connection, self.model).export
+            served = cache.load(connection, self.model)
+            self.export, self.lineage = served.export, served.lineage
+
+    @cached_property
+    def classifiers(self) -> Classifiers:
+        return Classifiers(self.connection, self.model)
+
+    def export_of(self, version: int) -> Export:
+        return self._cache.load(self.connection, self.model, version).export
+
+    def own(self, rows: Stream) -> Stream:
+        """The rows of the active version's classifier. No others say anything about its map."""
+        if (rows.versions == self.model.active_version).all():
+            return rows
+        return rows[self.classifiers.lineages(rows.versions) == self.lineage]
+
+    @property
+    def guess(self) -> int | None:
+        """The class that a mature row without a label is read as."""
+        if (name := self.settings.missing_label) is None:
+            return None
+        return int(read_labels([name], self.model.space.classes, allow_blank=False)[0])
 
     @property
     def mature_through(self) -> int:
@@ -52,6 +74,18 @@ class ModelMonitor:
         return -(2**62) if days is None else self.now - round(days * clock.DAY)
 
     @property
+    def most_rows(self) -> int:
+        """How many stored rows one call may read."""
+        return min(limits.STORED_ROWS, limits.READ_SCORES // len(self.model.classes))
+
+    def has_work(self, by: int) -> bool:
+        """Whether anything but a review was due at that time."""
+        due_at = self.state.work_due_at
+        return self.state.episode.activation != self.model.activation or (
+            due_at is not None and due_at <= by
+        )
+
+    @property
     def is_stale(self) -> bool:
         return self._stale_at is not None and self._stale_at <= self.now
 
@@ -60,7 +94,8 @@ class ModelMonitor:
         episode = self.state.episode
         if not (self.settings.auto_refit and episode.detector and episode.detector.alarm):
             return False
-        return not self.is_stale and episode.detector.rows >= episode.next_refit_rows
+        believed = not self.is_stale and "labels_censored" not in self.state.open_alerts
+        return believed and episode.detector.rows >= episode.next_refit_rows
 
     def follow_activation(self) -> None:
         """Start a new episode if a version was activated, so the registry need not tell us."""
@@ -72,17 +107,20 @@ class ModelMonitor:
     def read_mature(
         self, stages: list[Stage], *, limit: int, until: int | None = None, **where: Any
     ) -> Stream:
-        """Mature rows, with `missing_label` standing in where there is no label."""
         through = self.mature_through if until is None else min(self.mature_through, until - 1)
-        rows = observations.read(
-            self.connection, self.model.key, stages, limit=limit, through=through, **where
+        return observations.read(
+            self.connection, self.model, stages, limit=limit, through=through, **where
         )
-        if self.settings.missing_label is not None:
-            (guess,) = read_labels(
-                [self.settings.missing_label], self.model.space.classes, allow_blank=False
-            )
-            rows.labels[rows.labels == NO_LABEL] = guess
-        return rows
+
+    def read_newest(self, limit: int, since: int | None = None) -> Stream:
+        """The newest mature rows that have an outcome, and those beside them that have none."""
+        stages = self.readable_stages
+        rows = self.read_mature(stages, limit=limit, since=since, newest=True)
+        if not len(rows):
+            return rows
+        others = [stage for stage in Stage if stage not in (Stage.UNMATCHED, *stages)]
+        limit, since = min(limit, _STEP_ROWS * 5), int(rows.times[0])
+        return rows.merged(self.read_mature(others, limit=limit, since=since, newest=True))
 
     @property
     def readable_stages(self) -> list[Stage]:
@@ -96,19 +134,20 @@ class ModelMonitor:
 
     def take(self, rows: Stream) -> None:
         """Feed mature, labeled rows to the detector."""
-        if self.export is None or not len(rows):
+        if self.export is None or not len(rows := self.own(rows)):
             return
         episode, reference = self.state.episode, self.export.drift_reference
+        episode.review.changes += len(rows)
         probabilities = self.export.apply(rows)
         episode.detector = (episode.detector or Detector.start(reference)).advance(
-            reference, rows.scores, probabilities, rows.labels, rows.times, self.settings.tolerance
+            reference, rows, probabilities, self.settings.tolerance
         )
         episode.recent = episode.recent.advance(*reference.task.event(probabilities, rows.labels))
         newest = int(rows.times[-1])
         episode.evaluated_through = max(episode.evaluated_through or newest, newest)
         if alarm := episode.detector.alarm:
             change = describe(alarm, self.model.space.classes)
-            self._raise("calibration_drift", summarize(change, alarm), **dict(change))
+            self.raise_alert("calibration_drift", summarize(change, alarm), **dict(change))
 
     def count_scores(self, counts: Integers) -> None:
         """Add to the recent scores' counts by decile."""
@@ -123,7 +162,7 @@ class ModelMonitor:
                 f"The latest {n:,} scores are spread differently from the fit's (PSI {psi:.2f}, "
                 f"above {threshold:.2f}). Calibration may still hold: labels will tell."
             )
-            self._raise("score_shift", summary, psi=psi, n=n)
+            self.raise_alert("score_shift", summary, psi=psi, n=n)
         elif psi < threshold / 2:  # well under, so that hovering at the line is one episode
             self._resolve("score_shift")
 
@@ -145,24 +184,39 @@ class ModelMonitor:
             evidence=detector.evidence if detector else 0.0,
             psi=scores.psi,
             recent_ece=self.state.episode.recent.ece,
+            recent=self.state.episode.review.recent,
             labeled=self.state.labeled,
             pending=self.state.pending,
         )
 
+    @property
+    def review_due_at(self) -> int | None:
+        """A review reads thousands of rows, so it is prompt only once many have changed."""
+        review = self.state.episode.review
+        if self.state.episode.detector is None or (review.at and not review.changes):
+            return None
+        return review.at + clock.SECOND * (2 if 4 * review.changes >= review.recent.n else 600)
+
+    def note_review(self, review: Review) -> None:
+        self.state.episode.review = review
+        censored = [notice for notice in review.warnings if notice.code == "labels_censored"]
+        if censored:
+            self.raise_alert("labels_censored", censored[0].detail)
+        elif review.recent.n or self.guess is None:
+            self._resolve("labels_censored")
+
     def postpone_refit(self) -> None:
-        """Let auto_refit try again once the rows since the alarm have grown by half."""
-        if (detector := self.state.episode.detector) and detector.alarm:
-            since = detector.rows - detector.alarm.rows + detector.alarm.n
-            self.state.episode.next_refit_rows = detector.rows + max(since // 2, _REFIT_ROWS)
+        if detector := self.state.episode.detector:
+            self.state.episode.next_refit_rows = detector.next_refit_rows
 
     def save(self) -> None:
         """Do one step of the scheduled work that is due, and store when the next is."""
         due = [self._take_waiting()]
         if due[0] is None or due[0] > self.now:  # nothing expires before the detector has seen it
             due.append(self._expire())
-        due.append(self._check_staleness())
+        self.state.work_due_at = _earliest(*due, self._check_staleness())
         stored = monitors.StoredMonitor(
-            due_at=min((time for time in due if time is not None), default=None),
+            due_at=_earliest(self.state.work_due_at, self.review_due_at),
             refit_due=self.refit_due,
             health=self.health().model_dump_json(),
             settings=self.settings.model_dump_json(),
@@ -193,7 +247,7 @@ class ModelMonitor:
             limit = min(_STEP_ROWS, _STEP_SCORES // len(self.model.classes))
             rows = self.read_mature(self._waiting_stages, limit=limit)
             observations.mark_taken(self.connection, self.model.key, self._waiting_stages, rows)
-            self.take(rows)
+            self.take(rows.with_outcomes(self.guess))
             oldest = self._oldest_waiting()
         return None if oldest is None else oldest + self.now - self.mature_through
 
@@ -205,10 +259,7 @@ class ModelMonitor:
             removed = observations.remove_oldest(
                 self.connection, key, stage, limit=_STEP_ROWS, before=self.kept_from
             )
-            if stage in (Stage.LABELED, Stage.TAKEN):
-                self.state.labeled -= removed
-            elif stage is not Stage.UNMATCHED:
-                self.state.pending -= removed
+            self.state.count({stage: -removed})
         oldest = observations.earliest(self.connection, key, Stage)
         return None if oldest is None else oldest + 1 + self.now - self.kept_from
 
@@ -218,10 +269,10 @@ class ModelMonitor:
             return self._stale_at
         last = clock.to_datetime(self.state.last_label_at or 0)
         summary = f"No label has arrived since {last:%Y-%m-%d %H:%M} UTC, so drift may go unseen."
-        self._raise("labels_stale", summary)
+        self.raise_alert("labels_stale", summary)
         return None
 
-    def _raise(self, kind: AlertKind, summary: str, **details: Any) -> None:
+    def raise_alert(self, kind: AlertKind, summary: str, **details: Any) -> None:
         if kind in self.state.open_alerts:
             return
         self.state.open_alerts.add(kind)
@@ -243,3 +294,7 @@ class ModelMonitor:
         if kind in self.state.open_alerts:
             self.state.open_alerts.remove(kind)
             alerts.resolve(self.connection, self.model.key, kind, at or self.now)
+
+
+def _earliest(*times: int | None) -> int | None:
+    return min((time for time in times if time is not None), default=None)

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
-import numpy as np
-
-from calibrant import clock, limits
+from calibrant import clock
 from calibrant.drift.diagnosis import describe
 from calibrant.errors import InvalidInputError, InvalidRowError, NotFoundError, UnavailableError
 from calibrant.monitor import windows
 from calibrant.monitor.ingest import ingest
 from calibrant.monitor.model_monitor import ModelMonitor
+from calibrant.monitor.recent import review_newest
 from calibrant.monitor.traffic import Traffic
-from calibrant.numerics.sample import Sample
 from calibrant.registry.cache import Cache
 from calibrant.registry.idempotency import Caller
 from calibrant.schemas.base import ClassNames
@@ -25,14 +23,12 @@ from calibrant.schemas.monitoring import (
     Health,
     Ingested,
     MonitorSettings,
-    Window,
 )
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, alerts, monitors
 from calibrant.validation import Batch
 from calibrant.validation.labels import read_labels
 
-_DEFAULT_WINDOW_ROWS = 50_000
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
 # models on each tick would take a fifth of the worker's time.
 _MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
@@ -54,24 +50,39 @@ class Monitors:
 
     @contextmanager
     def current(self, model_id: str) -> Iterator[ModelMonitor]:
-        """A read, after all the work that was due when it was asked for."""
+        """A read, after all the work that was due when it was asked for, and a fresh review."""
         asked_at = clock.now()
         self._flush(model_id)
+        reviewed = False
         while True:
             with self._database.read() as connection:
                 monitor = ModelMonitor(connection, self._cache, model_id, notify=False)
-                if monitor.due_at is None or monitor.due_at > asked_at:
+                busy = monitor.has_work(asked_at)
+                if not busy and (reviewed or monitor.review_due_at is None):
                     yield monitor
                     return
-            with self.change(model_id):
-                pass
+            if busy:
+                with self.change(model_id):
+                    pass
+            else:
+                self._review(model_id)
+                reviewed = True
 
     def observe(
-        self, model_id: str, batch: Batch, caller: Caller, version: int | None = None
+        self,
+        model_id: str,
+        batch: Batch,
+        caller: Caller,
+        version: int | None = None,
+        tag: str | None = None,
     ) -> Ingested:
+        """``version`` served the scores, or else ``tag`` names their classifier."""
         with self.change(model_id) as monitor:
-            first = caller.first_reply(monitor.connection, Ingested)
-            return first or caller.remember(monitor.connection, ingest(monitor, batch, version))
+            if first := caller.first_reply(monitor.connection, Ingested):
+                return first
+            version = monitor.classifiers.version_for(tag) if tag else version
+            version = version or monitor.model.active_version or monitor.model.latest_version
+            return caller.remember(monitor.connection, ingest(monitor, batch, version))
 
     def settings(self, model_id: str) -> MonitorSettings:
         with self._database.read() as connection:
@@ -81,11 +92,12 @@ class Monitors:
         with self.change(model_id) as monitor:
             merged = monitor.settings.model_copy(update=patch.model_dump(exclude_unset=True))
             monitor.settings = _checked(merged, monitor.model.space.classes)
+            monitor.state.episode.review.changes += 1  # it may read the same rows differently
         return monitor.settings
 
     def drift(self, model_id: str, options: DriftOptions) -> Drift:
         with self.current(model_id) as monitor:
-            found, truncated = _windows(monitor, options)
+            found, truncated = windows.read(monitor, options)
         state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
         alarm = detector.alarm if detector else None
         return Drift(
@@ -93,18 +105,21 @@ class Monitors:
             version=monitor.model.active_version,
             labeled=state.labeled,
             pending=state.pending,
+            censored=state.censored,
             last_label_received_at=_moment(state.last_label_at),
             evaluated_through=_moment(state.episode.evaluated_through),
             calibration=CalibrationState(
                 status=health.calibration,
                 evidence=health.evidence,
                 rows=detector.rows if detector else 0,
+                recent=health.recent,
                 rows_at_alarm=alarm.rows if alarm else None,
                 **(dict(describe(alarm, monitor.model.space.classes)) if alarm else {}),
             ),
             scores=monitor.score_state(),
             windows=found,
             windows_truncated=truncated,
+            warnings=state.episode.review.warnings,
         )
 
     def alerts(self, model_id: str, options: PageOptions) -> AlertPage:
@@ -127,8 +142,11 @@ class Monitors:
         failure = None
         for model_id in due:
             try:
-                with suppress(NotFoundError), self.change(model_id):
-                    pass
+                with suppress(NotFoundError):
+                    with self.change(model_id) as monitor:
+                        review_at = monitor.review_due_at
+                    if review_at is not None and review_at <= monitor.now:
+                        self._review(model_id)
             except UnavailableError:
                 raise
             except Exception as error:  # one model's fault must not stop the others' monitors
@@ -141,6 +159,17 @@ class Monitors:
         for model_id in self.traffic.longest_waiting(limit):
             with suppress(NotFoundError):
                 self._flush(model_id)
+
+    def _review(self, model_id: str) -> None:
+        """The rows are read and measured outside the lock, so that writers do not wait for it."""
+        with self._database.read() as connection:
+            seen = ModelMonitor(connection, self._cache, model_id, notify=False)
+            found = review_newest(seen)
+        with self.change(model_id) as monitor:
+            episode, before = monitor.state.episode, seen.state.episode
+            if (episode.activation, episode.review.at) == (before.activation, before.review.at):
+                found.changes = episode.review.changes - before.review.changes
+                monitor.note_review(found)
 
     def _flush(self, model_id: str) -> None:
         if tally := self.traffic.pop(model_id):
@@ -169,35 +198,6 @@ def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
     except InvalidRowError as error:
         raise InvalidInputError(f"missing_label {error.complaint}") from None
     return settings.model_copy(update={"missing_label": classes[index]})
-
-
-def _windows(monitor: ModelMonitor, options: DriftOptions) -> tuple[list[Window], bool]:
-    since, until = (
-        None if moment is None else clock.from_datetime(moment)
-        for moment in (options.since, options.until)
-    )
-    if since is not None and until is not None and since > until:
-        raise InvalidInputError("since is after until, but it must come before it.")
-    if monitor.export is None:
-        return [], False
-    limit = _DEFAULT_WINDOW_ROWS if since is None else limits.STORED_ROWS
-    limit = min(limit, limits.READ_SCORES // len(monitor.model.classes))
-    rows = monitor.read_mature(
-        monitor.readable_stages,
-        limit=limit + 1,
-        since=since,
-        until=until,
-        segment=options.segment,
-        newest=True,
-    )
-    kept = rows[-limit:]
-    if not len(kept):
-        return [], False
-    sample = Sample(
-        monitor.model.space.task, monitor.export.apply(kept), kept.labels, np.ones(len(kept))
-    )
-    found, too_many = windows.split(kept.times, sample, options.window)
-    return found, too_many or len(rows) > limit
 
 
 def _moment(time: int | None) -> datetime | None:

@@ -4,17 +4,18 @@ import logging
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from calibrant import clock, limits
+import numpy as np
+
+from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.jobs.processes import Jobs
-from calibrant.library import refit
-from calibrant.maps.export import Export
+from calibrant.library.refit import Plan, Refit, refit
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
 from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import append
 from calibrant.schemas.base import Notice
-from calibrant.schemas.models import Contest, Version
+from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import FitRecipe
 from calibrant.store import Database, models, monitors
@@ -27,46 +28,48 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Attempt:
     model: StoredModel
-    job: Future[tuple[Export, Contest]]
+    lineage: int
+    job: Future[Refit]
 
 
 class Refits:
-    def __init__(
-        self, database: Database, cache: Cache, all_monitors: Monitors, jobs: Jobs
-    ) -> None:
-        self._database, self._cache, self._monitors, self._jobs = (
-            database,
-            cache,
-            all_monitors,
-            jobs,
-        )
+    def __init__(self, database: Database, cache: Cache, watching: Monitors, jobs: Jobs) -> None:
+        self._database, self._cache, self._monitors, self._jobs = database, cache, watching, jobs
 
-    def start(self, model_id: str, options: RefitOptions) -> Attempt:
+    def start(self, model_id: str, options: RefitOptions, *, by_hand: bool = True) -> Attempt:
         with self._monitors.current(model_id) as monitor:
-            active = self._cache.load(monitor.connection, monitor.model).export
-            detector = monitor.state.episode.detector
+            served = self._cache.load(monitor.connection, monitor.model)
+            active, detector = served.export, monitor.state.episode.detector
             since = detector.alarm.changed_at if detector and detector.alarm else None
             if options.since is not None:
                 since = clock.from_datetime(options.since)
-            limit = min(limits.STORED_ROWS, limits.READ_SCORES // len(active.classes))
-            rows = monitor.read_mature(
-                monitor.readable_stages, limit=limit, since=since, newest=True
-            )
+            rows = monitor.read_newest(monitor.most_rows, since)
+            # Without tags, only the caller can know that the classifier has stayed the same.
+            trusted = monitor.classifiers.untagged() if by_hand and not active.classifier else []
+            lineages = monitor.classifiers.lineages(rows.versions)
+        others = np.unique(rows.versions[lineages != served.lineage])
+        rows = rows[np.isin(lineages, [served.lineage, *trusted])]
         if monitor.model.score_range:  # rows from before the range was set
             rows = rows[within(rows.scores, monitor.model.score_range)]
-        refit.require_rows(rows.labels)
         recipe = FitRecipe(
             # An uncorrected model is what a refit is there to correct.
             method=options.method or ("auto" if active.method == "identity" else active.method),
             score_range=monitor.model.score_range,
             bins=options.bins or (None if options.method else active.bins),
             description=options.description,
+            classifier=active.classifier,
         )
-        job = self._jobs.submit(refit.refit, rows.scores, rows.labels, active, recipe)
-        return Attempt(monitor.model, job)
+        plan = Plan(
+            recipe,
+            monitor.guess,
+            from_last_change=options.since is None,
+            tolerance=monitor.settings.tolerance,
+            other_versions=tuple(others.tolist()),
+        )
+        return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
 
     def finish(self, attempt: Attempt, activate: bool | None, caller: Caller) -> Version:
-        export, comparison = attempt.job.result()
+        result = attempt.job.result()
         with self._database.write(attempt.model.model_id) as connection:
             if first := caller.first_reply(connection, Version):
                 return first
@@ -77,17 +80,18 @@ class Refits:
                     "date. Nothing was stored.",
                     "active_version_changed",
                 )
-            wins = comparison.verdict == "helps"
+            notice = _why_not_activated(result, activate)
             version = append(
                 connection,
                 model,
-                export,
+                result.export,
                 "refit",
                 caller,
-                activate=wins and activate is not False,
-                notice=None if wins else Notice(code="not_activated", detail=comparison.advice),
-                comparison=comparison,
-                reason=comparison.advice,
+                activate=notice is None and activate is not False,
+                notice=notice,
+                comparison=result.comparison,
+                reason=result.comparison.advice,
+                lineage=attempt.lineage,
             )
             caller.remember(connection, version)
         self._cache.sync_after_write()
@@ -112,8 +116,18 @@ class Refits:
         return ours
 
     def _refit_if_better(self, model_id: str) -> None:
-        attempt = self.start(model_id, RefitOptions())
-        comparison = attempt.job.result()[1]
-        log.info("auto_refit of %s: %s", model_id, comparison.advice)
-        if comparison.verdict == "helps":
+        attempt = self.start(model_id, RefitOptions(), by_hand=False)
+        result = attempt.job.result()
+        doubts = "".join(f" {doubt.detail}" for doubt in result.doubts)
+        log.info("auto_refit of %s: %s%s", model_id, result.comparison.advice, doubts)
+        if result.wins and not doubts:
             self.finish(attempt, True, Caller(actor="auto_refit"))
+
+
+def _why_not_activated(result: Refit, activate: bool | None) -> Notice | None:
+    if not result.wins:
+        return Notice(code="not_activated", detail=result.comparison.advice)
+    if activate is None and any(doubt.code == "labels_censored" for doubt in result.doubts):
+        detail = "The refit wins, but some labels are only guessed. To serve it, activate it."
+        return Notice(code="not_activated", detail=detail)
+    return None

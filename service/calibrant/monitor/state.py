@@ -1,11 +1,25 @@
 """What a monitor remembers between transactions."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 from calibrant.drift.detector import Detector
 from calibrant.drift.recent import RunningEce
 from calibrant.drift.shift import Buckets
-from calibrant.schemas.monitoring import AlertKind
+from calibrant.schemas.base import Notice
+from calibrant.schemas.monitoring import AlertKind, Recent
+from calibrant.store.observations import Stage
+
+
+class Review(BaseModel):
+    """The last look at the newest rows."""
+
+    at: int = 0
+    recent: Recent = Recent()
+    warnings: list[Notice] = []
+    changes: int = 0
+    """How many rows have been taken or revised since."""
 
 
 class Episode(BaseModel):
@@ -15,6 +29,7 @@ class Episode(BaseModel):
     detector: Detector | None = None
     recent: RunningEce = RunningEce()
     evaluated_through: int | None = None
+    review: Review = Review()
     score_counts: Buckets = []
     next_refit_rows: int = 0
     """The detector's row count at which auto_refit may try again."""
@@ -25,5 +40,14 @@ class State(BaseModel):
     arrived: int = 0
     labeled: int = 0
     pending: int = 0
+    censored: int = 0
     last_label_at: int | None = None
+    work_due_at: int | None = 0
+    """When a row next matures or expires, or labels go stale."""
     open_alerts: set[AlertKind] = set()
+
+    def count(self, changes: Mapping[Stage, int]) -> None:
+        """Follow a change in the number of rows in each stage."""
+        self.labeled += changes.get(Stage.LABELED, 0) + changes.get(Stage.TAKEN, 0)
+        self.pending += changes.get(Stage.UNLABELED, 0) + changes.get(Stage.GUESSED, 0)
+        self.censored += changes.get(Stage.CENSORED, 0)

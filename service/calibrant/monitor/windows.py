@@ -3,20 +3,55 @@
 import numpy as np
 
 from calibrant import clock, limits
+from calibrant.errors import InvalidInputError
 from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import Measurement
+from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Integers, run_starts
 from calibrant.numerics.sample import Sample
-from calibrant.schemas.monitoring import Window, WindowSize
+from calibrant.schemas.monitoring import DriftOptions, Window, WindowSize
 from calibrant.schemas.options import ReportRecipe
 
+DEFAULT_ROWS = 50_000
 _UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
 _MONDAY = 3 * clock.DAY  # numpy's weeks begin on a Thursday
 _USEFUL_ROWS = 200
 _USEFUL_COUNT = 60
 
 
-def split(
+def read(monitor: ModelMonitor, options: DriftOptions) -> tuple[list[Window], bool]:
+    """The windows, and whether older rows were left out. Each row gets its own classifier's map."""
+    since, until = (
+        None if moment is None else clock.from_datetime(moment)
+        for moment in (options.since, options.until)
+    )
+    if since is not None and until is not None and since > until:
+        raise InvalidInputError("since is after until, but it must come before it.")
+    if monitor.export is None:
+        return [], False
+    limit = monitor.most_rows if since is not None else min(monitor.most_rows, DEFAULT_ROWS)
+    rows = monitor.read_mature(
+        monitor.readable_stages,
+        limit=limit + 1,
+        since=since,
+        until=until,
+        segment=options.segment,
+        newest=True,
+    )
+    kept = rows[-limit:].with_outcomes(monitor.guess)
+    if not len(kept):
+        return [], False
+    probabilities = np.empty(kept.scores.shape)
+    lineages = monitor.classifiers.lineages(kept.versions)
+    for lineage in np.unique(lineages).tolist():
+        export = monitor.export_of(monitor.classifiers.in_force(lineage))
+        probabilities[lineages == lineage] = export.apply(kept[lineages == lineage])
+    sample = Sample(monitor.model.space.task, probabilities, kept.labels, np.ones(len(kept)))
+    found, too_many = _split(kept.times, sample, options.window)
+    return found, too_many or len(rows) > limit
+
+
+def _split(
     times: Integers, calibrated: Sample, size: WindowSize | None
 ) -> tuple[list[Window], bool]:
     """Windows over rows in time order, and whether there were more than an answer may hold."""

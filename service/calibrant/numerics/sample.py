@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from calibrant.numerics.arrays import Booleans, Floats, Integers
+from calibrant.numerics.arrays import Booleans, Floats, Integers, dot, effective_size, group_sums
 from calibrant.numerics.task import Task
 
 
@@ -20,6 +20,8 @@ class Sample:
     score_type: str = "probability"
     rising: bool = True
     """Whether binary maps rise with the score. Only raw scores may fall."""
+    groups: Integers | None = None
+    """Rows that are not independent share a code."""
 
     def __len__(self) -> int:
         """The length of the arrays. For the amount of evidence, ask ``n``."""
@@ -34,10 +36,33 @@ class Sample:
     def total_weight(self) -> float:
         return float(self.weights.sum())
 
+    @property
+    def effective_size(self) -> float:
+        """How many independent, equally weighted rows it is worth at least. A group counts once."""
+        return effective_size(group_sums(self.weights, self.groups))
+
     def class_counts(self) -> Integers:
-        return np.bincount(self.labels, minlength=self.task.n_classes)
+        """The rows, or the groups, in which each class occurs."""
+        labels, k = self.labels, self.task.n_classes
+        if self.groups is not None:
+            labels = np.unique(self.groups * k + labels) % k
+        return np.bincount(labels, minlength=k)
 
     def take(self, rows: slice | Integers | Booleans) -> Self:
         return replace(
-            self, scores=self.scores[rows], labels=self.labels[rows], weights=self.weights[rows]
+            self,
+            scores=self.scores[rows],
+            labels=self.labels[rows],
+            weights=self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
         )
+
+    def worth_of_a_weight(self) -> float:
+        """How much evidence a unit of weight carries in a log loss: 1 where all are equal.
+
+        Kish's effective size would undercount here. Under a small base rate the positives weigh
+        little, yet there are many of them, and they carry most of the loss.
+        """
+        shares = np.bincount(self.labels, self.weights) / self.total_weight
+        surprise = self.weights * np.maximum(1 - 2 * shares + shares @ shares, 1e-30)[self.labels]
+        return float(surprise.sum()) / dot(surprise, self.weights)

@@ -47,7 +47,7 @@ def _points(name: str, color: str, bins: list[ReliabilityBin]) -> Figure:
     return _line(name, color, [b.predicted for b in bins], [b.observed for b in bins]) | {
         "mode": "lines+markers",
         "customdata": [b.count for b in bins],
-        "hovertemplate": "predicted %{x:.3f}<br>observed %{y:.3f}<br>%{customdata:,} rows",
+        "hovertemplate": "predicted %{x:.3~g}<br>observed %{y:.3~g}<br>%{customdata:,} rows",
         "error_y": {
             "array": [high - b.observed for b, (_, high) in zip(bins, intervals, strict=True)],
             "arrayminus": [b.observed - low for b, (low, _) in zip(bins, intervals, strict=True)],

@@ -3,8 +3,9 @@
 from calibrant.drift.diagnosis import headline
 from calibrant.drift.shift import MIN_SCORES
 from calibrant.errors import listed
+from calibrant.numerics.rates import percents
 from calibrant.schemas.models import Candidate
-from calibrant.schemas.monitoring import CalibrationState, ScoreState, Window
+from calibrant.schemas.monitoring import CalibrationState, Recent, ScoreState, Window
 from calibrant.schemas.reports import Evaluation, Figures, ReliabilityBin, Report, Summary
 
 _ROWS = {
@@ -21,6 +22,7 @@ _ROWS = {
     "intercept": "Intercept",
     "mean_predicted": "Mean predicted",
     "observed_rate": "Observed rate",
+    "predicted_over_observed": "Predicted / observed",
 }
 _NONE = "–"
 _VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
@@ -29,7 +31,7 @@ _VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts":
 def number(value: float | None) -> str:
     if value is None:
         return _NONE
-    return f"{value:.4f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1e}"
+    return f"{value:.4f}" if value == 0 or abs(value) >= 0.01 else f"{value:#.3g}"
 
 
 def figure_rows(*sides: Summary) -> list[list[str]]:
@@ -73,8 +75,11 @@ def blend(candidates: list[Candidate]) -> str:
 
 
 def conclusion(result: Report | Evaluation) -> str:
+    warned = {notice.code for notice in getattr(result, "warnings", ())}
     if result.advice:
         return _VERDICTS.get(result.verdict or "", "") + result.advice
+    if "no_signal" in warned:
+        return "These scores carry no signal: a calibrator could only answer the base rate."
     if result.raw.ece is None:
         return "Raw scores are not probabilities: fit a calibrator to turn them into some."
     if not isinstance(result.raw, Figures):
@@ -87,15 +92,36 @@ def conclusion(result: Report | Evaluation) -> str:
     )
 
 
+def status(calibration: str, recent: Recent) -> str:
+    """The status in a few words. A bare `ok` is kept for rows that are enough, and calibrated."""
+    if calibration == "ok" and recent.too_few:
+        return "too few rows"
+    if calibration == "ok" and recent.status == "miscalibrated":
+        return "unchanged, but miscalibrated"
+    return calibration.replace("_", " ")
+
+
 def calibration(state: CalibrationState) -> str:
+    recent = state.recent
+    rates = "it predicted {} and {} came true".format(
+        *percents(recent.mean_predicted or 0, recent.observed_rate or 0)
+    )
     if state.status == "no_data":
-        return "No mature, labeled row has arrived since this version was activated."
+        return "No mature, labeled row of this classifier has arrived since the activation."
     if state.status == "stale":
         return "Labels have stopped arriving, so drift would go unseen."
+    if state.status == "ok" and recent.too_few:
+        so_far = f" So far {rates}." if recent.n else ""
+        return f"With {state.rows:,} labeled rows, there are too few to tell.{so_far}"
+    if state.status == "ok" and recent.status == "miscalibrated":
+        return (
+            f"Unchanged since the fit, but miscalibrated on the newest {recent.n:,} rows, where "
+            f"{rates}. Refit it."
+        )
     if state.status == "ok":
         return (
-            f"No drift in {state.rows:,} labeled rows. The evidence is {state.evidence:.2f}; "
-            "the alarm is at 1."
+            f"No drift in {state.rows:,} labeled rows, and the newest are consistent with being "
+            f"calibrated. The evidence is {state.evidence:.2f}; the alarm is at 1."
         )
     # A newer service may know a status that comes without a change.
     return f"{headline(state)}. Refit it, or roll back the change upstream." if state.region else ""

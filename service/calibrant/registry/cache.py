@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.maps.export import Export
+from calibrant.registry.classifiers import last_active
 from calibrant.store import Connection, Database, history, models
 from calibrant.store.models import StoredModel
 from calibrant.validation import Space
@@ -23,6 +24,7 @@ class Served:
     version: int
     export: Export
     size: int
+    lineage: int = 0
 
 
 class Cache:
@@ -37,11 +39,11 @@ class Cache:
         self._syncing, self._admitting = threading.Lock(), threading.Lock()
         self._unanswered_since: float | None = None
 
-    def peek(self, model_id: str, version: int | None) -> Served | None:
+    def peek(self, model_id: str, version: int | None, tag: str | None = None) -> Served | None:
         """From memory alone: it never waits."""
         try:
             model = self._models[model_id]
-            slot = model.key, version or model.active_version
+            slot = model.key, version or (model.classifiers[tag] if tag else model.active_version)
             self._versions.move_to_end(slot)
             return self._versions[slot]
         except KeyError:
@@ -53,13 +55,16 @@ class Cache:
         inherits = model and model.key == served.model_key and not served.export.score_range
         return model.space if model and inherits else served.export.space
 
-    def fetch(self, model_id: str, version: int | None) -> Served:
+    def fetch(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
         """Read through on a miss."""
         self.sync()
         if model_id not in self._models:
             raise models.no_such_model(model_id)
         with self._database.read() as connection:
-            return self.load(connection, models.get(connection, model_id), version)
+            model = models.get(connection, model_id)
+            if tag and not version:
+                version = last_active(connection, model, tag)
+            return self.load(connection, model, version)
 
     def load(
         self, connection: Connection, model: StoredModel, version: int | None = None
@@ -74,9 +79,11 @@ class Cache:
             )
         if served := self._versions.get((model.key, version)):
             return served
-        text = models.get_export(connection, model, version)
+        descents = models.descents(connection, model, version)
+        text = models.get_export(connection, model, version)  # raises where there is none
         size = 5 * len(text) + 16_384  # arrays and the grid index, and the objects around them
-        served = Served(model.key, model.model_id, version, Export.model_validate_json(text), size)
+        export = Export.model_validate_json(text)
+        served = Served(model.key, model.model_id, version, export, size, descents[0].lineage)
         with self._admitting:
             if self._versions.setdefault((model.key, version), served) is served:
                 self._size += size

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from calibrant.errors import UnavailableError
 from calibrant.maps.export import Export
 from calibrant.registry.cache import Cache
+from calibrant.registry.classifiers import Classifiers
 from calibrant.registry.idempotency import Caller
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, Event, EventKind, Fit, Model, Version
@@ -31,10 +32,12 @@ class Registry:
             model = model or models.create(connection, model_id, export.space)
             model.space.confirm(export.score_type, export.classes)
             hurts = export.evaluation is not None and export.evaluation.verdict == "hurts"
-            notice = None
-            if activate is None and hurts and model.active_version:
+            tag, notice = export.classifier, None
+            # Another classifier's map is no alternative, however little this one helps.
+            rival = model.classifiers.get(tag) if tag else model.active_version
+            if activate is None and hurts and rival:
                 detail = (
-                    f"The verdict is hurts, so version {model.active_version} stays active. "
+                    f"The verdict is hurts, so version {rival} stays active. "
                     "To serve this one all the same, activate it."
                 )
                 notice = Notice(code="not_activated", detail=detail)
@@ -98,6 +101,7 @@ def append(
     notice: Notice | None = None,
     comparison: Contest | None = None,
     reason: str | None = None,
+    lineage: int | None = None,
 ) -> Version:
     """Add the next version, inside a transaction that holds the model's lock."""
     number = (model.latest_version or history.last_version(connection, model.model_id)) + 1
@@ -105,9 +109,10 @@ def append(
     summary = {name: getattr(export, name) for name in Fit.model_fields} | identity
     summary["warnings"] = [*export.warnings, *filter(None, [notice])]
     version = Version(**summary, active=activate, comparison=comparison)
-    models.add_version(
-        connection, model, version, export.model_copy(update=identity).model_dump_json()
-    )
+    if lineage is None and export.classifier:
+        lineage = Classifiers(connection, model).of_tag(export.classifier)
+    document = export.model_copy(update=identity).to_json()
+    models.add_version(connection, model, version, document, number if lineage is None else lineage)
     _record(connection, model, kind, number, caller, reason or export.description)
     if activate:
         _activate(connection, model, version, caller, reason or f"Activated with its {kind}.")

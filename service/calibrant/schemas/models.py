@@ -18,7 +18,7 @@ from calibrant.schemas.base import (
     Text,
 )
 from calibrant.schemas.options import BaseRate, Bins
-from calibrant.schemas.reports import Comparison, Evaluation, Headline
+from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
 EventKind = Literal["fit", "import", "refit", "activate", "delete"]
 
@@ -52,6 +52,10 @@ class Fit(Result):
     fitted_range: Interval
     data_sha256: str
     calibrant_version: str
+    classifier: Name | None = None
+    """The tag of the classifier whose scores it calibrates."""
+    groups: Annotated[int, Field(ge=1, le=2**53)] | None = None
+    """How many groups the rows came in, where `groups` was given."""
 
 
 class Contest(Comparison):
@@ -59,8 +63,8 @@ class Contest(Comparison):
 
     active_version: int
     n: int
-    active: Headline
-    refit: Headline
+    active: Summary
+    refit: Summary
 
 
 class Version(Fit):
@@ -78,6 +82,8 @@ class Model(Result):
     score_range: ScoreRange | None
     active_version: int | None
     latest_version: int
+    classifiers: dict[str, int] = Field(default_factory=dict)
+    """For each classifier's tag, the version that was last active."""
     created_at: datetime
 
 

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from calibrant.schemas.base import ClassName, Growing, Moment, Name, Options, Result, Text
+from calibrant.schemas.base import ClassName, Growing, Moment, Name, Notice, Options, Result, Text
 from calibrant.schemas.models import Page
 from calibrant.schemas.options import ActivationOptions, Bins, Tolerance
-from calibrant.schemas.reports import NoiseFloor
+from calibrant.schemas.reports import NoiseFloor, Status, ratio_of_rates
 
 Direction = Literal["overpredicts", "underpredicts", "overconfident", "underconfident"]
 Region = Literal["all", "bottom", "top"]
-AlertKind = Literal["calibration_drift", "score_shift", "labels_stale"]
+AlertKind = Literal["calibration_drift", "score_shift", "labels_stale", "labels_censored"]
 CalibrationStatus = Literal["no_data", "ok", "stale", "drift"]
 ScoreStatus = Literal["no_data", "ok", "shifted"]
 WindowSize = Literal["hour", "day", "week", "month"]
@@ -49,7 +49,7 @@ class DriftOptions(Options):
 
 class RefitOptions(ActivationOptions):
     since: Moment | None = None
-    """The first prediction time to fit on. By default, the estimated change."""
+    """The first prediction time to fit on. By default, the last change that the rows show."""
     method: Name | None = None
     """By default the active version's, or `auto` where that is `identity`."""
     bins: Bins | None = None
@@ -57,7 +57,10 @@ class RefitOptions(ActivationOptions):
     description: Text | None = None
     """A note to keep with the version."""
     activate: bool | None = None
-    """`false` only compares. Otherwise the refit is activated if it wins."""
+    """`false` only compares.
+
+    Otherwise a winner is activated; on censored labels, only if `true`.
+    """
 
 
 class Ingested(Result):
@@ -68,9 +71,11 @@ class Ingested(Result):
     corrected: int = 0
     """Labels that replaced another."""
     conflicts: int = 0
-    """Scores that differ from their ID's first, which stays."""
+    """Rows that contradict their ID's first score or segment, or its mark as censored."""
     unmatched: int = 0
     """Labels that are kept until their score arrives."""
+    warnings: list[Notice] = Field(default_factory=list, exclude_if=lambda notices: not notices)
+    """Left out where there are none."""
 
 
 class Change(Result):
@@ -85,6 +90,21 @@ class Change(Result):
     observed_rate: float | None = None
 
 
+class Recent(Result):
+    """A report on the newest mature rows since the activation."""
+
+    status: Growing[Status] | None = None
+    n: int = 0
+    mean_predicted: float | None = None
+    observed_rate: float | None = None
+
+    @property
+    def too_few(self) -> bool:
+        """Whether a gross error could go unseen: under 100 rows, or 10 of the rarer outcome."""
+        rate = self.mean_predicted or 0
+        return self.n < 100 or self.n * min(rate, 1 - rate) < 10
+
+
 class CalibrationState(Change):
     status: Growing[CalibrationStatus]
     evidence: float
@@ -92,6 +112,8 @@ class CalibrationState(Change):
     rows: int
     """The rows that the detector has taken since the activation."""
     rows_at_alarm: int | None
+    recent: Recent = Recent()
+    """`ok` means unchanged since the fit. Whether the probabilities are right is said here."""
 
 
 class ScoreState(Result):
@@ -106,6 +128,7 @@ class Window(Result):
     n: int
     mean_predicted: float
     observed_rate: float
+    predicted_over_observed: float | None = ratio_of_rates()
     ece: float
     ece_noise_floor: NoiseFloor
     brier: float
@@ -117,6 +140,8 @@ class Drift(Result):
     version: int | None
     labeled: int
     pending: int
+    censored: int = 0
+    """Rows whose outcome will never be known."""
     last_label_received_at: datetime | None
     evaluated_through: datetime | None
     calibration: CalibrationState
@@ -124,6 +149,8 @@ class Drift(Result):
     windows: list[Window]
     windows_truncated: bool
     """Whether older rows in the asked range were left out of the windows."""
+    warnings: list[Notice] = Field(default_factory=list)
+    """Where the newest rows break an assumption of the detector."""
 
 
 class Alert(Change):
@@ -149,5 +176,6 @@ class Health(Result):
     evidence: float = 0.0
     psi: float | None = None
     recent_ece: float | None = None
+    recent: Recent = Recent()
     labeled: int = 0
     pending: int = 0

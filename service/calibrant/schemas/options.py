@@ -20,6 +20,7 @@ Bins = Annotated[int, Field(ge=1, le=limits.BINS)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 BaseRate = Share | Annotated[list[Share], Field(min_length=2, max_length=limits.CLASSES)]
 Tolerance = Annotated[float, Field(ge=0, le=10)]
+DEFAULT_TOLERANCE = 0.1
 Strategy = Literal["uniform", "quantile"]
 Detail = Literal["summary", "full"]
 
@@ -44,6 +45,8 @@ class FitRecipe(ScoreOptions):
     """`[low, high]`: a score outside it is refused from then on."""
     description: Text | None = None
     """A note to keep with the version."""
+    classifier: Name | None = None
+    """A tag for the classifier that made the scores, such as `2026-12`."""
 
 
 class ActivationOptions(Options):
@@ -55,11 +58,23 @@ class FitOptions(ActivationOptions, FitRecipe):
     pass
 
 
+class ImportOptions(ActivationOptions):
+    classifier: Name | None = None
+    """A tag for the classifier that the export calibrates. By default, the export's own."""
+
+
+class ObserveOptions(ScoreOptions):
+    classifier: Name | None = None
+    """The tag of the classifier that made the scores. By default, the active version's."""
+
+
 class CalibrateOptions(ScoreOptions):
     model_id: ModelId
     """The model whose calibrator to apply."""
     version: VersionNumber | None = None
     """Pins a version. By default, the active one."""
+    classifier: Name | None = None
+    """Uses the version that was last active for this tag."""
 
 
 class ReportRecipe(ScoreOptions):
@@ -71,7 +86,7 @@ class ReportRecipe(ScoreOptions):
     """Bins of equal width or of equal mass."""
     detail: Detail = "full"
     """`full` adds the status, the noise floor, intervals and errors that need no bins."""
-    tolerance: Tolerance = 0.1
+    tolerance: Tolerance = DEFAULT_TOLERANCE
     """The gap, in logits, that is too small to call `miscalibrated`."""
 
 
@@ -80,11 +95,13 @@ class ReportOptions(ReportRecipe):
     """A model whose calibrated figures to show beside the raw ones."""
     version: VersionNumber | None = None
     """Pins a version. By default, the active one."""
+    classifier: Name | None = None
+    """Uses the version that was last active for this tag."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.version and not self.model_id:
-            raise ValueError("version needs a model_id")
+        if (self.version or self.classifier) and not self.model_id:
+            raise ValueError(f"{'version' if self.version else 'classifier'} needs a model_id")
         return self
 
 
@@ -120,6 +137,10 @@ class TableOptions(Options):
     """The segment's column."""
     timestamp_column: Text | None = None
     """The timestamp's column."""
+    group_column: Text | None = None
+    """The column of groups. It is read only where it is named."""
+    censored_column: Text | None = None
+    """The column that marks censored rows. It is read only where it is named."""
     header: bool | None = None
     """Whether there is a header, where columns go by position and the file leaves a doubt."""
     decimal: Literal["point", "comma"] | None = None

@@ -1,6 +1,6 @@
 """What a report says."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -8,6 +8,17 @@ from calibrant.schemas.base import Growing, Interval, Notice, Result
 from calibrant.schemas.options import Strategy
 
 Verdict = Literal["helps", "no_clear_gain", "hurts"]
+Status = Literal["miscalibrated", "consistent"]
+
+
+def ratio_of_rates() -> Any:
+    """A field that follows from two before it, so that versions stored without it have it too."""
+
+    def ratio(figures: dict[str, Any]) -> float | None:
+        predicted, observed = figures.get("mean_predicted"), figures.get("observed_rate")
+        return min(predicted / observed, 1e300) if predicted is not None and observed else None
+
+    return Field(default_factory=ratio, description="Above 1, the probabilities are too high.")
 
 
 class ReliabilityBin(Result):
@@ -48,28 +59,24 @@ class BrierDecomposition(Result):
     uncertainty: float
 
 
-class Headline(Result):
-    """The four main figures. Each is null where it is undefined."""
+class Summary(Result):
+    """The figures of `detail=summary`. Each is null where it is undefined."""
 
     ece: float | None = None
     brier: float | None = None
     log_loss: float | None = None
     auc: float | None = None
-
-
-class Summary(Headline):
-    """The figures of `detail=summary`."""
-
     mce: float | None = None
     mean_predicted: float | None = None
     observed_rate: float | None = None
+    predicted_over_observed: float | None = ratio_of_rates()
     reliability: list[ReliabilityBin] | None = None
 
 
 class Figures(Summary):
     """The figures of `detail=full`."""
 
-    status: Growing[Literal["miscalibrated", "consistent"]] | None
+    status: Growing[Status] | None
     ece_noise_floor: NoiseFloor | None = None
     ece_by_binning: list[BinnedEce] | None = None
     intervals: Intervals | None = None
@@ -86,6 +93,9 @@ class Comparison(Result):
     """A paired test of two sets of probabilities on the same rows."""
 
     verdict: Growing[Verdict] | None = None
+    log_loss_gain: float | None = None
+    """How much lower the log loss is with the calibrator. The verdict rests on it."""
+    log_loss_gain_interval: Interval | None = None
     brier_gain: float | None = None
     """How much lower the Brier score is with the calibrator."""
     brier_gain_interval: Interval | None = None

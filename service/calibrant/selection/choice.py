@@ -13,6 +13,7 @@ from calibrant.calibrators.histogram import fit_histogram
 from calibrant.errors import InvalidInputError, quote
 from calibrant.maps import Map
 from calibrant.maps.multiclass import average
+from calibrant.metrics.measurement import measure
 from calibrant.metrics.scoring import log_losses
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.sample import Sample
@@ -22,6 +23,7 @@ from calibrant.selection.folds import Fold, Splitter, can_hold_out
 METHOD_NAMES = ("auto", *METHODS)
 _LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
 _AUTO_MATRIX_CLASSES = 100  # beyond, its penalty leaves it vector scaling at K times the cost
+_ROWS_A_PARAMETER = 10  # the usual rule of thumb for a logistic regression
 
 Fitter = Callable[[Sample], Map]
 
@@ -69,22 +71,23 @@ def _auto(sample: Sample) -> Choice:
     if sample.task.n_classes > _AUTO_MATRIX_CLASSES:
         names = [name for name in names if not METHODS[name].quadratic]
     fitters = [METHODS[name].fit for name in names]
-    worth = _worth_of_a_row(sample)
+    worth, handicaps = sample.worth_of_a_weight(), _handicaps(names, sample)
 
     held_out, losses = None, np.zeros((0, len(names)))
     if can_hold_out(sample):
         trials = [_try(fitters, fold) for fold in splitter]
         losses = np.array([trial.losses for trial in trials])
+        worth /= _design_effect(trials, sample)
         held_out = np.empty(sample.scores.shape)
         for k, trial in enumerate(trials):
             # Weights from the other folds alone, or the evaluation would flatter the blend.
-            others = worth * np.delete(losses, k, axis=0).sum(axis=0)
+            others = worth * np.delete(losses, k, axis=0).sum(axis=0) + handicaps
             maps, weights = _mix(trial.maps.__getitem__, others, whole)
             scores = sample.scores[trial.rows]
             held_out[trial.rows] = average(maps, weights[weights > 0].tolist(), scores)
 
     totals = losses.sum(axis=0)
-    maps, weights = _mix(lambda index: fitters[index](whole), worth * totals, whole)
+    maps, weights = _mix(lambda index: fitters[index](whole), worth * totals + handicaps, whole)
     candidates = [
         Candidate(
             method=name,
@@ -132,12 +135,22 @@ def _runs_the_right_way(candidate: Map, sample: Sample) -> bool:
     return bool(low <= high if sample.rising else low >= high)
 
 
-def _worth_of_a_row(sample: Sample) -> float:
-    """How much evidence a unit of weight carries: 1 where all weights are equal.
+def _handicaps(names: list[str], sample: Sample) -> Floats:
+    """A prior against parameters for each class, as a log loss, which fades as rows add up.
 
-    Kish's effective size would undercount here. Under a small base rate the positives weigh
-    little, yet there are many of them, and they carry most of the loss.
+    With ten rows a class, such a method often wins the folds by chance, and then loses much.
     """
-    shares = np.bincount(sample.labels, sample.weights) / sample.total_weight
-    surprise = sample.weights * np.maximum(1 - 2 * shares + shares @ shares, 1e-30)[sample.labels]
-    return float(surprise.sum()) / dot(surprise, sample.weights)
+    k = sample.task.n_classes
+    cost = 0 if sample.task.binary else _ROWS_A_PARAMETER * k * k / sample.effective_size
+    return np.array([cost * METHODS[name].per_class for name in names], np.float64)
+
+
+def _design_effect(trials: list[_Trial], sample: Sample) -> float:
+    """From the held-out residuals of the best candidate."""
+    if sample.groups is None:
+        return 1.0
+    best = int(np.sum([trial.losses for trial in trials], axis=0).argmin())
+    held_out = np.empty(sample.scores.shape)
+    for trial in trials:
+        held_out[trial.rows] = trial.maps[best].apply(sample.scores[trial.rows])
+    return measure(held_out, sample).outcomes.design_effect

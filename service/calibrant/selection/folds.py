@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibrant.maps.curve import neutral_curve
-from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.arrays import Booleans, Floats, Integers
 from calibrant.numerics.sample import Sample
 
 FOLDS = 5
@@ -23,20 +25,39 @@ class Fold:
 
 
 def can_hold_out(sample: Sample) -> bool:
-    return sample.n >= _MIN_ROWS and int((sample.class_counts() >= 2).sum()) >= 2
+    """Whether every fold leaves two classes to fit on."""
+    counts = sample.class_counts()
+    units = sample.n if sample.groups is None else len(np.unique(sample.groups))
+    if sample.groups is not None and len(np.unique(_deal(sample)[_is_uncommon(sample)])) < 2:
+        return False
+    return units >= _MIN_ROWS and counts.sum() - counts.max() >= 2
+
+
+def _is_uncommon(sample: Sample) -> Booleans:
+    uncommon: Booleans = sample.labels != sample.class_counts().argmax()
+    return uncommon
+
+
+def _deal(sample: Sample) -> NDArray[np.int8]:
+    """Each row's fold. Groups stay whole, and are stratified by their rarest class and size."""
+    strata: NDArray[Any] = sample.labels.astype(np.int16)
+    if sample.groups is not None:
+        sizes = np.bincount(sample.groups)
+        rarest = np.full(len(sizes), sample.task.n_classes)
+        np.minimum.at(rarest, sample.groups, sample.class_counts().argsort().argsort()[strata])
+        strata = rarest * 64 + np.log2(np.maximum(sizes, 1)).astype(np.int64)
+    shuffled = np.random.default_rng(0).permutation(len(strata))
+    folds = np.empty(len(strata), np.int8)
+    in_turn = np.resize(np.arange(FOLDS, dtype=np.int8), len(strata))
+    folds[shuffled[np.argsort(strata[shuffled], kind="stable")]] = in_turn
+    return folds if sample.groups is None else folds[sample.groups]
 
 
 class Splitter:
     """Stratified folds with a fixed seed. Binary rows must come in the order of their scores."""
 
     def __init__(self, sample: Sample) -> None:
-        self._sample = sample
-        n = len(sample)
-        shuffled = np.random.default_rng(0).permutation(n)
-        by_class = shuffled[np.argsort(sample.labels.astype(np.int16)[shuffled], kind="stable")]
-        self._fold = np.empty(n, np.int8)
-        self._fold[by_class] = np.resize(np.arange(FOLDS, dtype=np.int8), n)
-
+        self._sample, self._fold, n = sample, _deal(sample), len(sample)
         self._centers: Floats | None = None
         if sample.task.binary and n > 2 * _BINS:
             starts, self._centers = _bins(sample)
@@ -60,7 +81,9 @@ class Splitter:
         masses = self._masses[:, folds].sum(axis=1)
         cells = np.flatnonzero(masses)
         scores = self._centers[cells // 2]
-        return replace(self._sample, scores=scores, labels=cells % 2, weights=masses[cells])
+        return replace(
+            self._sample, scores=scores, labels=cells % 2, weights=masses[cells], groups=None
+        )
 
 
 def _bins(sample: Sample) -> tuple[Integers, Floats]:

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, true, update
 
 from calibrant import clock
 from calibrant.errors import NotFoundError
@@ -31,6 +32,8 @@ class StoredModel:
     activation: int | None
     activated_at: int | None
     created_at: int
+    classifiers: dict[str, int]
+    upgraded_version: int | None
 
     @cached_property
     def space(self) -> Space:
@@ -38,6 +41,15 @@ class StoredModel:
 
     def public(self) -> Model:
         return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})
+
+
+class Descent(NamedTuple):
+    """Which classifier a version belongs to. Versions of one classifier share their lineage."""
+
+    version: int
+    classifier: str | None
+    lineage: int
+    activation: int | None
 
 
 def no_such_model(model_id: str) -> NotFoundError:
@@ -77,22 +89,29 @@ def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
     return StoredModel(**row._asdict())
 
 
-def add_version(connection: Connection, model: StoredModel, version: Version, export: str) -> None:
+def add_version(
+    connection: Connection, model: StoredModel, version: Version, export: str, lineage: int
+) -> None:
     summary = version.model_dump_json(exclude={"active"})
     row = {"model_key": model.key, "version": version.version, "summary": summary, "export": export}
-    connection.execute(insert(versions), row)
+    connection.execute(
+        insert(versions), row | {"classifier": version.classifier, "lineage": lineage}
+    )
     connection.execute(
         update(models).where(models.c.key == model.key), {"latest_version": version.version}
     )
 
 
 def activate(connection: Connection, model: StoredModel, version: Version, event: int) -> None:
+    tagged = {version.classifier: version.version} if version.classifier else {}
     changes = {
         "active_version": version.version,
         "score_range": version.score_range or model.score_range,
         "activation": event,
         "activated_at": clock.now(),
+        "classifiers": model.classifiers | tagged,
     }
+    connection.execute(update(versions).where(_is(model, version.version)), {"activation": event})
     connection.execute(update(models).where(models.c.key == model.key), changes)
     connection.execute(update(monitors).where(monitors.c.model_key == model.key), {"due_at": 0})
 
@@ -103,6 +122,14 @@ def get_version(connection: Connection, model: StoredModel, version: int) -> Ver
 
 def get_export(connection: Connection, model: StoredModel, version: int) -> str:
     return _document(connection, model, version, "export")
+
+
+def descents(connection: Connection, model: StoredModel, *only: int) -> list[Descent]:
+    """Those of ``only`` these versions, or of all, oldest first."""
+    query = select(*(versions.c[name] for name in Descent._fields)).order_by(versions.c.version)
+    wanted = versions.c.version.in_(only) if only else true()
+    found = connection.execute(query.where(versions.c.model_key == model.key, wanted))
+    return [Descent(*row) for row in found]
 
 
 def page_versions(
@@ -128,9 +155,12 @@ def forget(connection: Connection, key: int) -> None:
     connection.execute(delete(models).where(models.c.key == key))
 
 
+def _is(model: StoredModel, version: int) -> ColumnElement[bool]:
+    return (versions.c.model_key == model.key) & (versions.c.version == version)
+
+
 def _document(connection: Connection, model: StoredModel, version: int, column: str) -> str:
-    wanted = (versions.c.model_key == model.key) & (versions.c.version == version)
-    document: str | None = connection.scalar(select(versions.c[column]).where(wanted))
+    document: str | None = connection.scalar(select(versions.c[column]).where(_is(model, version)))
     if document is None:
         detail = f'Model "{model.model_id}" has no version {version}.'
         raise NotFoundError(detail, "version_not_found")

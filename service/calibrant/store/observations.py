@@ -3,21 +3,25 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import repeat
-from typing import Any, NamedTuple, Self
+from functools import partial
+from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 import orjson
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
-from calibrant.numerics.arrays import Booleans, Floats, Integers
+from calibrant.drift.stream import Stream
+from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.task import Task
+from calibrant.store.models import StoredModel
 from calibrant.store.tables import observations
 from calibrant.validation import NO_LABEL
 
 _C = observations.c
+_FETCH_ROWS = 1_000
 _WRITTEN = "model_key, id, stage, predicted_at, turn, score, scores, label, segment, version"
-_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o.label"
+_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o.label, o.segment"
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
     " ON o.model_key = ? AND o.id = j.value",
@@ -25,6 +29,11 @@ _FIND = {
     "postgresql": f"SELECT {_FOUND} FROM json_array_elements_text(%s::json) AS j, LATERAL"
     " (SELECT * FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o",
 }
+_REVISE = (
+    "UPDATE observations SET stage = new.stage, label = new.label, segment = new.segment FROM"
+    " unnest(%s::bigint[], %s::smallint[], %s::smallint[], %s::text[])"
+    " AS new (seq, stage, label, segment) WHERE observations.seq = new.seq"
+)
 _EARLIEST = (
     select(_C.predicted_at)
     .where(_C.stage == bindparam("stage"), _C.model_key == bindparam("key"))
@@ -42,43 +51,35 @@ class Stage(IntEnum):
     TAKEN = 3
     GUESSED = 4
     """Taken by the detector as `missing_label`, and still without a label."""
+    CENSORED = 5
+    """Its outcome will never be known."""
 
 
-class Known(NamedTuple):
-    seq: int
-    stage: Stage
-    score: float | list[float] | None
-    label: int
+@dataclass(slots=True)
+class Known:
+    """What is known under one ID. Without ``seq``, it is not stored yet."""
 
-
-@dataclass(frozen=True)
-class Stream:
-    """Scored rows, as arrays."""
-
-    turns: Integers
-    times: Integers
-    scores: Floats
-    labels: Integers
-
-    def __len__(self) -> int:
-        return len(self.times)
-
-    def __getitem__(self, rows: slice | Integers | Booleans) -> Self:
-        return type(self)(self.turns[rows], self.times[rows], self.scores[rows], self.labels[rows])
+    seq: int | None = None
+    stage: Stage = Stage.UNMATCHED
+    score: float | list[float] | None = None
+    label: int = NO_LABEL
+    segment: str | None = None
 
 
 def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
     found = connection.exec_driver_sql(
         _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
     )
+    stages = list(Stage)
     return {
         name: Known(
             seq,
-            Stage(stage),
+            stages[stage],
             score if packed is None else np.frombuffer(packed, "<f8").tolist(),
             NO_LABEL if label is None else label,
+            segment,
         )
-        for name, seq, stage, score, packed, label in found.all()
+        for name, seq, stage, score, packed, label, segment in found.all()
     }
 
 
@@ -93,7 +94,7 @@ def insert(
     labels: Integers,
     scores: Floats | None,
     ids: list[str] | None,
-    segments: list[str] | None,
+    segments: Sequence[str | None] | None,
     version: int | None,
 ) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
@@ -119,10 +120,16 @@ def insert(
     cursor.close()
 
 
-def relabel(connection: Connection, changed: Iterable[Known]) -> None:
-    rows = [{"row": row.seq, "stage": int(row.stage), "label": row.label} for row in changed]
-    if rows:
-        connection.execute(update(observations).where(_C.seq == bindparam("row")), rows)
+def revise(connection: Connection, changed: Iterable[Known]) -> None:
+    rows = [
+        (row.seq, int(row.stage), None if row.label == NO_LABEL else row.label, row.segment)
+        for row in changed
+    ]
+    if rows and connection.dialect.name == "sqlite":
+        statement = "UPDATE observations SET stage = ?, label = ?, segment = ? WHERE seq = ?"
+        connection.exec_driver_sql(statement, [(*row[1:], row[0]) for row in rows])
+    elif rows:
+        connection.exec_driver_sql(_REVISE, tuple(map(list, zip(*rows, strict=True))))
 
 
 def remove(connection: Connection, seqs: list[int]) -> None:
@@ -133,7 +140,7 @@ def remove(connection: Connection, seqs: list[int]) -> None:
 
 def read(
     connection: Connection,
-    key: int,
+    model: StoredModel,
     stages: Sequence[Stage],
     *,
     limit: int,
@@ -144,7 +151,10 @@ def read(
 ) -> Stream:
     """The oldest, or newest, rows in these stages and times, in the order of their times."""
     label = func.coalesce(_C.label, NO_LABEL)
-    query = select(_C.turn, _C.predicted_at, label, _C.score, _C.scores).limit(limit)
+    version = func.coalesce(_C.version, model.upgraded_version)
+    task = model.space.task
+    score = _C.score if task.binary else _C.scores
+    query = select(_C.turn, _C.predicted_at, label, version, score).limit(limit)
     query = query.where(_C.predicted_at <= through)
     if since is not None:
         query = query.where(_C.predicted_at >= since)
@@ -154,16 +164,17 @@ def read(
     query = query.order_by(*(column.desc() if newest else column for column in order))
 
     # One statement, or a row that changed its stage meanwhile could be missed or read twice.
-    parts = (query.where(_in(key, stage)).subquery().select() for stage in stages)
-    rows = connection.execute(union_all(*parts)).all()
-    turns, times, labels, flat, packed = zip(*rows, strict=True) if rows else ((),) * 5
-    if rows and packed[0] is not None:
-        scores = np.frombuffer(b"".join(packed), "<f8").reshape(len(rows), -1)
-    else:
-        scores = np.array(flat, np.float64)
-    stream = Stream(
-        np.array(turns, np.int64), np.array(times, np.int64), scores, np.array(labels, np.int64)
-    )
+    parts = (query.where(_in(model.key, stage)).subquery().select() for stage in stages)
+    layout = [("", "i8")] * 4 + [("", "f8" if task.binary else f"V{8 * task.n_classes}")]
+    with connection.execute(union_all(*parts)) as result:
+        # A chunk at a time from the driver's cursor: a million row objects would take a gigabyte,
+        # and would keep every other thread waiting while they are made.
+        chunks = iter(partial(result.cursor.fetchmany, _FETCH_ROWS), [])
+        rows = np.concatenate([np.array(chunk, layout) for chunk in chain([[]], chunks)])
+    turns, times, labels, versions, scores = (rows[name].copy() for name in rows.dtype.names or ())
+    if not task.binary:
+        scores = scores.view("<f8").reshape(len(rows), task.n_classes)
+    stream = Stream(turns, times, scores, labels, versions)
     in_order = np.lexsort((stream.turns, stream.times))
     return stream[in_order[-limit:] if newest else in_order[:limit]]
 

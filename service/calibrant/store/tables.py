@@ -43,6 +43,8 @@ models = Table(
     Column("activation", BigInteger),  # the event that made active_version active
     Column("activated_at", BigInteger),
     Column("created_at", BigInteger, nullable=False),
+    Column("classifiers", JSON, nullable=False, server_default="{}"),  # each tag's last active
+    Column("upgraded_version", Integer),  # for the observations that format 1 stored without one
     sqlite_autoincrement=True,  # caches rely on a key never coming back
 )
 
@@ -53,6 +55,9 @@ versions = Table(
     Column("version", Integer, primary_key=True),
     Column("summary", Text, nullable=False),
     Column("export", Text, nullable=False),
+    Column("classifier", Text),
+    Column("lineage", Integer, nullable=False, server_default="0"),  # equal for one classifier
+    Column("activation", BigInteger),  # the event that last made it active
 )
 
 history = Table(
@@ -94,7 +99,7 @@ observations = Table(
     Column("scores", LargeBinary),  # little-endian float64, for more than two classes
     Column("label", SmallInteger),
     Column("segment", Text),
-    Column("version", Integer),
+    Column("version", Integer),  # that served it, or was in force for it when its score arrived
     Index("observations_by_id", "model_key", "id", unique=True),
     # The stage comes first so that no planner mistakes this for a way to look up IDs.
     Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),

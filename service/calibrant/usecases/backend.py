@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from calibrant.errors import ConflictError, quote
 from calibrant.jobs.processes import Jobs
 from calibrant.jobs.threads import DatabaseThreads
 from calibrant.monitor.monitors import Monitors
@@ -22,9 +23,16 @@ class Backend:
     jobs: Jobs
     threads: DatabaseThreads
 
-    async def served(self, model_id: str, version: int | None) -> Served:
-        in_memory = self.cache.peek(model_id, version)
-        return in_memory or await self.threads.run(self.cache.fetch, model_id, version)
+    async def served(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
+        served = self.cache.peek(model_id, version, tag) or await self.threads.run(
+            self.cache.fetch, model_id, version, tag
+        )
+        if tag and served.export.classifier != tag:
+            raise ConflictError(
+                f"Version {version} does not calibrate the classifier {quote(tag)}.",
+                "classifier_mismatch",
+            )
+        return served
 
     async def first_reply(self, caller: Caller, kind: type[Reply]) -> Reply | None:
         """Spares a retry the work. The write itself checks again, under its lock."""

@@ -18,7 +18,7 @@ async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
 ) -> tuple[Served, Floats]:
     """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
-    served = await backend.served(options.model_id, options.version)
+    served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
         batch, probabilities = _apply(served, space, payload)
@@ -28,8 +28,11 @@ async def calibrate(
     if batch.ids:
         observe = backend.monitors.observe
         await backend.threads.run(observe, served.model_id, batch, Caller(), served.version)
-    elif active := backend.cache.peek(served.model_id, None) if options.version else served:
-        backend.monitors.traffic.add(active, batch.scores)
+    else:
+        pinned = options.version or options.classifier
+        active = backend.cache.peek(served.model_id, None) if pinned else served
+        if active and active.lineage == served.lineage:
+            backend.monitors.traffic.add(active, batch.scores)
     telemetry.rows("calibrate").inc(batch.n)
     return served, probabilities
 

@@ -26,7 +26,7 @@ async def report(backend: Backend, rows: Upload[ReportOptions]) -> Report:
     options, payload = await run(small, rows.read)
     export = known = None
     if options.model_id:
-        served = await backend.served(options.model_id, options.version)
+        served = await backend.served(options.model_id, options.version, options.classifier)
         export, known = served.export, backend.cache.space(served)
     small = small and "segments" not in payload.rows
     result: Report = await run(small, tasks.report, options, payload, export, known)

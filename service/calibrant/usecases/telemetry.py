@@ -90,6 +90,7 @@ class _Stored(Collector):
                 ("active_version", "The version that is served."),
                 ("drift_evidence", "From 0 to 1; the alarm is at 1."),
                 ("recent_ece", "ECE over the latest few thousand labeled rows."),
+                ("recent_miscalibrated", "1 while the newest labeled rows are miscalibrated."),
                 ("score_psi", "How far recent scores have moved from the fit's."),
                 ("score_shifted", "1 while the scores' status is shifted."),
             )
@@ -98,7 +99,8 @@ class _Stored(Collector):
             for name in get_args(CalibrationStatus):
                 status.add_metric([model_id, name], int(name == health.calibration))
             shifted = health.scores == "shifted"
-            values = version, health.evidence, health.recent_ece, health.psi, shifted
+            off = health.recent.status and health.recent.status == "miscalibrated"
+            values = version, health.evidence, health.recent_ece, off, health.psi, shifted
             for gauge, value in zip(gauges, values, strict=True):
                 if value is not None:
                     gauge.add_metric([model_id], float(value))

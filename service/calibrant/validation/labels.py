@@ -13,9 +13,11 @@ from calibrant.schemas.base import ClassNames
 from calibrant.validation.columns import Cells, Column, as_column, as_list, refuse_first
 
 NO_LABEL = -1
+CENSORED = -2
+"""In place of a label that will never be known. It is stored as such."""
 
-_UNKNOWN = -2
-_MINUS_ONE = -3
+_UNKNOWN = -3
+_MINUS_ONE = -4
 _WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
 _BOOLEANS = {bool, np.bool_}
 
@@ -28,14 +30,16 @@ class Positions:
     width: int
 
 
-def read_labels(values: object, classes: ClassNames, *, allow_blank: bool) -> Integers:
+def read_labels(
+    values: object, classes: ClassNames, *, allow_blank: bool, field: str = "labels"
+) -> Integers:
     if isinstance(values, Positions):
         if values.width != len(classes):
             raise InvalidInputError(
                 f"There are {values.width} one-hot label columns, but {len(classes)} classes."
             )
         return values.indices
-    column = as_column("labels", values)
+    column = as_column(field, values)
     if set(classes) != {0, 1}:
         _refuse_booleans(column, classes)
     index_of = _indexer(classes, spelled=isinstance(values, Cells), allow_blank=allow_blank)
@@ -64,6 +68,14 @@ def read_labels(values: object, classes: ClassNames, *, allow_blank: bool) -> In
         refuse_first("labels", np.broadcast_to(-1, len(indices)), minus_ones, rule)
     indices[minus_ones] = 0
     return indices
+
+
+def read_censored(values: object) -> Integers:
+    try:
+        return read_labels(values, (0, 1), allow_blank=True, field="censored")
+    except InvalidRowError as error:
+        rule = "censored is true or false."
+        raise InvalidRowError("censored", error.index, error.value, rule) from None
 
 
 def _refuse_booleans(column: Column, classes: ClassNames) -> None:

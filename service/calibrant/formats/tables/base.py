@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from types import MappingProxyType
 from typing import Any
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from calibrant import limits
-from calibrant.errors import InvalidRowError
+from calibrant.errors import InvalidRowError, quote
 from calibrant.formats.payload import Origin, Payload
-from calibrant.formats.tables.columns import Selection, select
+from calibrant.formats.tables.columns import Selection, fold, select
+from calibrant.schemas.base import Notice
 from calibrant.schemas.options import TableOptions
 from calibrant.validation.labels import Positions, read_labels
 
@@ -57,10 +58,22 @@ class Table(ABC):
             return Payload({field: [] for field in selection})
         numbers = np.concatenate([origin.numbers for origin in origins])
         joined = {field: _join([part.rows[field] for part in parts]) for field in selection}
-        return Payload(joined, Origin(self.unit, numbers, origins[0].columns))
+        return Payload(joined, replace(origins[0], numbers=numbers))
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
         return select(self.header, self.options, fields, required)
+
+    def _notices(self, selection: Selection) -> tuple[Notice, ...]:
+        chosen = {index for indices in selection.values() for index in indices}
+        unread = [name for i, name in enumerate(self.header) if i not in chosen]
+        weights = [name for name in unread if fold(name) in ("weight", "weights")]
+        if not weights or "labels" not in selection or self.options.weight_column is not None:
+            return ()
+        detail = (
+            f"The column {quote(weights[0])} was not read: the monitor counts each row once. If "
+            "the rows were sampled by their label, it will see drift that is not there."
+        )
+        return (Notice(code="weights_ignored", detail=detail),)
 
     @abstractmethod
     def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
@@ -76,7 +89,7 @@ class Table(ABC):
         size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // len(self.header)))
         names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
         for numbers, records in self._records(size):
-            origin = Origin(self.unit, numbers, names)
+            origin = Origin(self.unit, numbers, names, self._notices(selection))
             rows: dict[str, object] = {}
             try:
                 for field, indices in selection.items():

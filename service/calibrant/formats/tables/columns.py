@@ -9,11 +9,18 @@ from calibrant.schemas.options import TableOptions
 from calibrant.validation import FIELDS
 
 Selection = dict[str, list[int]]
+BY_DEFAULT = ("scores", "labels", "weights", "ids", "segments", "timestamps")
+"""The fields whose column is found by its name. Any other is read only where it is named."""
 
 
 def fold(name: str) -> str:
     """A header without its case, padding and choice of separator. numpy puts a # before it."""
     return re.sub(r"[\s_-]+", "_", name.strip().removeprefix("#").strip().casefold())
+
+
+def column_option(field: str) -> str:
+    """The option that names a field's column: `score_column` for `scores`."""
+    return f"{field if field == 'positives' else field.removesuffix('s')}_column"
 
 
 def is_position(reference: str) -> bool:
@@ -22,7 +29,7 @@ def is_position(reference: str) -> bool:
 
 def references(options: TableOptions, field: str) -> list[str]:
     """The columns that the options name for a field."""
-    chosen: list[str] | str | None = getattr(options, f"{field[:-1]}_column")
+    chosen: list[str] | str | None = getattr(options, column_option(field))
     return [chosen] if isinstance(chosen, str) and chosen else list(chosen or ())
 
 
@@ -33,7 +40,7 @@ def select(
     for field in set(FIELDS) - set(fields):
         if references(options, field):
             raise InvalidInputError(
-                f"{field[:-1]}_column is given, but this call takes no {field}."
+                f"{column_option(field)} is given, but this call takes no {field}."
             )
     selection = {
         field: [_find(reference, field, header, folded) for reference in references(options, field)]
@@ -41,7 +48,7 @@ def select(
     }
     claimed = [index for indices in selection.values() for index in indices]
     for field in fields:
-        if getattr(options, f"{field[:-1]}_column") is None:
+        if field in BY_DEFAULT and getattr(options, column_option(field)) is None:
             found = _by_default(field, header, folded)
             selection[field] = [i for i in found if i not in claimed or field in required]
         if not selection[field] and field in required:
@@ -60,7 +67,7 @@ def select(
 def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
     return InvalidInputError(
         f"There is no column {quote(name)}. The columns are {listed(map(quote, header), 40)}. "
-        f"Choose one with {field[:-1]}_column, by its name or its position from 1.",
+        f"Choose one with {column_option(field)}, by its name or its position from 1.",
         "missing_column",
     )
 
@@ -70,7 +77,8 @@ def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) 
         position = int(reference.removeprefix("#"))
         if not 1 <= position <= len(header):
             raise InvalidInputError(
-                f"{field[:-1]}_column is {reference}, but positions run from 1 to {len(header)}.",
+                f"{column_option(field)} is {reference}, but positions run from 1 to "
+                f"{len(header)}.",
                 "missing_column",
             )
         return position - 1
@@ -104,7 +112,7 @@ def _only(found: list[int], field: str, header: Sequence[str]) -> list[int]:
     if len(found) > 1:
         raise InvalidInputError(
             f"Columns {found[0] + 1} and {found[1] + 1} are both named {quote(header[found[0]])}. "
-            f"Choose one by its position, with {field[:-1]}_column.",
+            f"Choose one by its position, with {column_option(field)}.",
             "ambiguous_column",
         )
     return found

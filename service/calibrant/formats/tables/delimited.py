@@ -111,7 +111,7 @@ class DelimitedTable(Table):
             return self._dates.read(cells)
         if field == "ids":
             return read_ids(cells)
-        return Cells(cells) if field == "labels" else cells
+        return Cells(cells) if field in ("labels", "censored") else cells
 
 
 def _encoding(stream: IO[bytes]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibrant.errors import InvalidInputError, quote
-from calibrant.formats.tables.columns import fold, is_position, references
+from calibrant.formats.tables.columns import BY_DEFAULT, fold, is_position, references
 from calibrant.formats.tables.numbers import is_number
 from calibrant.schemas.options import TableOptions
 
@@ -65,6 +65,7 @@ def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> L
         {fold(name) for name in references(options, field) if not is_position(name)}
         or {field, field[:-1], f"{field[:-1]}_0"}
         for field in fields
+        if field in BY_DEFAULT or references(options, field)
     ]
     best, most = None, (0, False, 0)
     for delimiter, records in splits.items():

@@ -1,0 +1,91 @@
+"""One model under the service's own use cases, without HTTP or job processes."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from typing import Any
+
+import calibrant
+from calibrant.maps.export import read_export
+from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.refits import Refits
+from calibrant.registry.cache import Cache
+from calibrant.registry.idempotency import Caller
+from calibrant.registry.versions import Registry
+from calibrant.schemas.models import Version
+from calibrant.schemas.monitoring import Drift, DriftOptions, MonitorSettings, RefitOptions
+from calibrant.schemas.options import PageOptions, Promotion
+from calibrant.store import Database
+from calibrant.validation import read_observations
+
+
+class _AtOnce:
+    def submit(self, work: Callable[..., Any], *arguments: object) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(work(*arguments))
+        return future
+
+
+class Monitored:
+    def __init__(self, database: Database) -> None:
+        self.database, self.model_id = database, "m"
+        self.restart()
+
+    def restart(self) -> None:
+        self.cache = Cache(self.database, 1 << 28)
+        self.registry = Registry(self.database, self.cache)
+        self.monitors = Monitors(self.database, self.cache, notify=False)
+        self.refits = Refits(self.database, self.cache, self.monitors, _AtOnce())
+
+    def add(self, calibrator: calibrant.Calibrator) -> Version:
+        export = read_export(calibrator.export())
+        self.space = export.space
+        return self.registry.add(self.model_id, export, "import", True, Caller())
+
+    def activate(self, version: int) -> None:
+        self.registry.activate(self.model_id, Promotion(version=version), Caller())
+
+    def observe(self, classifier: str | None = None, **rows: object) -> dict[str, int]:
+        batch = read_observations(rows, self.space)
+        counts = self.monitors.observe(self.model_id, batch, Caller(), None, classifier)
+        return {name: count for name, count in counts if count}
+
+    def configure(self, **settings: Any) -> MonitorSettings:
+        return self.monitors.configure(self.model_id, MonitorSettings(**settings))
+
+    def drift(self, **options: Any) -> Drift:
+        return self.monitors.drift(self.model_id, DriftOptions(**options))
+
+    def alerts(self) -> list[tuple[str, bool]]:
+        """Each one's kind, and whether it is open."""
+        found = self.monitors.alerts(self.model_id, PageOptions()).alerts
+        return [(alert.kind, alert.resolved_at is None) for alert in found]
+
+    def detector(self) -> Any:
+        with self.monitors.current(self.model_id) as monitor:
+            return monitor.state.episode.detector
+
+    def refit(self, **options: Any) -> Version:
+        chosen = RefitOptions(**options)
+        attempt = self.refits.start(self.model_id, chosen)
+        return self.refits.finish(attempt, chosen.activate, Caller())
+
+    def serving(self) -> calibrant.Calibrator:
+        """The active version, once `auto_refit` has had its turn."""
+        self.detector()
+        self.refits.run_automatic()
+        return calibrant.Calibrator(self.cache.fetch(self.model_id, None).export)
+
+
+@contextmanager
+def monitored(calibrator: calibrant.Calibrator) -> Iterator[Monitored]:
+    """On a SQLite file of its own."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(f"sqlite:///{folder}/db")) as database,
+    ):
+        database.migrate()
+        model = Monitored(database)
+        model.add(calibrator)
+        yield model

@@ -1,0 +1,70 @@
+"""Continuing a binary map beyond the scores that it was fitted on, in the shape of another."""
+
+import numpy as np
+
+from calibrant.calibrators.blend import blend
+from calibrant.calibrators.platt import fit_platt
+from calibrant.maps import KnotMap, Map
+from calibrant.numerics.arrays import Floats, dot
+from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.numerics.sample import Sample
+
+_END_ROWS = 20  # a map's last steps rest on a few rows each, and say little about what lies beyond
+_END_INFORMATION = 50.0  # fixes the guide's shift to within 0.15 logits
+_FLAT = 0.2  # logits
+
+
+def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
+    """``fitted`` over the sample's scores, and beyond them ``guide``, shifted to meet it.
+
+    The sample must be in the order of its scores.
+    """
+    inset = min(_END_ROWS, len(sample) // 50)
+    low, high = sample.scores[[inset, -1 - inset]]
+    knots = _knots(fitted, sample)
+    scores = [np.append(knots[(low < knots) & (knots < high)], [low, high])]
+    answers = [fitted.apply(scores[0])]
+    for edge, outward in ((low, -1), (high, 1)):
+        shape, beyond = guide, _beyond(guide, sample, edge, outward)
+        if _is_flat(guide, np.append(beyond, edge)):  # it had no labels there either
+            beyond = _beyond(shape := fit_platt(sample), sample, edge, outward)
+        at_edge, fitted_at_edge = (logit(m.apply(np.array([edge])))[0] for m in (shape, fitted))
+        # The milder of two shifts: the one that meets the map, and the one that fits its last rows.
+        way = outward if sample.rising else -outward
+        shifts = fitted_at_edge - at_edge, _shift(shape, sample, outward)
+        shifted = logit(shape.apply(beyond)) + way * min(way * shift for shift in shifts)
+        scores.append(beyond)
+        answers.append(
+            inside_unit_interval(expit(way * np.maximum(way * shifted, way * fitted_at_edge)))
+        )
+    return KnotMap.through(np.concatenate(scores), np.concatenate(answers))
+
+
+def _knots(binary_map: Map, sample: Sample) -> Floats:
+    return (
+        binary_map if isinstance(binary_map, KnotMap) else blend([binary_map], [1], sample)
+    ).corners()
+
+
+def _beyond(shape: Map, sample: Sample, edge: float, outward: int) -> Floats:
+    knots = _knots(shape, sample)
+    return knots[outward * knots > outward * edge]
+
+
+def _is_flat(shape: Map, scores: Floats) -> bool:
+    return bool(np.ptp(logit(shape.apply(scores))) <= _FLAT)
+
+
+def _shift(shape: Map, sample: Sample, outward: int) -> float:
+    """The logit shift of ``shape`` that gives the outermost rows their observed rate."""
+    rows = sample.take(slice(None, None, -outward))
+    logits = logit(shape.apply(rows.scores))
+    enough = np.cumsum(expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
+    logits, positives = logits[:enough], rows.labels[:enough].sum()
+    shift = 0.0
+    for _ in range(30):  # Newton's method, with a weak prior and bounded steps
+        p = expit(logits + shift)
+        shift += float(
+            np.clip((positives - p.sum() - shift / 50) / (dot(p, 1 - p) + 1 / 50), -1, 1)
+        )
+    return shift

@@ -1,0 +1,123 @@
+"""A look at production rows: whether they are calibrated, and whether they can be believed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.drift.missing_labels import Silence, favors_positives, silent_range
+from calibrant.drift.stream import Stream
+from calibrant.maps.export import Export
+from calibrant.metrics.measurement import measure
+from calibrant.metrics.repeats import plain_repeats
+from calibrant.numerics.arrays import Floats
+from calibrant.schemas.base import Notice
+from calibrant.schemas.monitoring import Recent
+from calibrant.validation import NO_LABEL
+
+DOUBTS = ("labels_censored", "no_positives_in_range", "labels_selective")
+"""The warnings under which nothing is activated automatically."""
+
+
+@dataclass(frozen=True)
+class Usable:
+    """The rows that a status or a refit may rest on, and what was wrong with the others."""
+
+    rows: Stream
+    warnings: list[Notice]
+
+
+def review(
+    rows: Stream, active: Export, guess: int | None, tolerance: float
+) -> tuple[Recent, list[Notice]]:
+    """``rows`` are mature and of the active classifier, with or without labels."""
+    found = usable(rows, active, guess)
+    if not len(found.rows):
+        return Recent(), found.warnings
+    measurement = measure(active.apply(found.rows), found.rows.sample(active.space))
+    outcomes = measurement.outcomes
+    recent = Recent(
+        status=measurement.status(tolerance),
+        n=len(found.rows),
+        mean_predicted=outcomes.predicted.mean(),
+        observed_rate=outcomes.happened.mean(),
+    )
+    return recent, found.warnings
+
+
+def usable(rows: Stream, active: Export, guess: int | None) -> Usable:
+    warnings = [_selective_labels(rows, active) if guess is None else None]
+    rows = rows[rows.has_outcome(guess)]
+    if len(rows):
+        rows, repeats = _without_repeats(rows, active, guess)
+        rows, silence = _without_silence(rows, active, guess)
+        warnings += [repeats, silence]
+    return Usable(rows.with_outcomes(guess), list(filter(None, warnings)))
+
+
+def _without_repeats(
+    rows: Stream, active: Export, guess: int | None
+) -> tuple[Stream, Notice | None]:
+    order = np.argsort(active.drift_reference.ranks(rows.scores), kind="stable")
+    firsts = plain_repeats(rows.scores[order], rows.with_outcomes(guess).labels[order])
+    if firsts is None:
+        return rows, None
+    detail = (
+        f"{len(rows):,} rows hold only {len(firsts):,} distinct scores, and a score's rows share "
+        "their label, so only the first of each was counted here. The detector counts them all, "
+        "and may raise a false alarm. Send each customer or case under one ID."
+    )
+    return rows[np.sort(order[firsts])], Notice(code="repeated_rows", detail=detail)
+
+
+def _without_silence(
+    rows: Stream, active: Export, guess: int | None
+) -> tuple[Stream, Notice | None]:
+    """Leave out a range of scores whose guessed labels cannot be right, as of declined payments."""
+    binary, assumed = active.space.task.binary, guess or 0
+    if guess is None and not binary:
+        return rows, None
+    due: Floats = 1 - active.space.task.of_label(active.apply(rows), np.full(len(rows), assumed))
+    ranks = active.drift_reference.ranks(rows.scores) * (1 - 2 * assumed) if binary else due
+    silence = silent_range(ranks, due, (rows.labels != assumed) & (rows.labels != NO_LABEL))
+    if silence is None:
+        return rows, None
+    inside = (silence.low <= ranks) & (ranks <= silence.high)
+    scores = rows.scores[inside]
+    where = f"scores from {scores.min():.4g} to {scores.max():.4g}" if binary else "some scores"
+    if (rows.labels[inside] == NO_LABEL).mean() > 0.5:
+        return rows[~inside], _censored(where, silence) if silence.sure else None
+    if silence.reported or inside.all():
+        return rows, None
+    detail = (
+        f"No positive label has come for {where}, though {silence.due:,.0f} were due. If these "
+        "cases were declined and then labeled negative, mark them as censored instead."
+    )
+    # Left out only while in doubt: from then on the warning stops an automatic activation.
+    notice = Notice(code="no_positives_in_range", detail=detail)
+    return (rows, notice) if silence.sure else (rows[~inside], None)
+
+
+def _censored(where: str, silence: Silence) -> Notice:
+    detail = (
+        f"The labels for {where} are only guessed: {silence.due:,.0f} were due to be reported, and "
+        f"{silence.reported:,} came. If these cases are declined, mark them as censored. Until "
+        "then they can look like drift, and nothing is activated automatically."
+    )
+    return Notice(code="labels_censored", detail=detail)
+
+
+def _selective_labels(rows: Stream, active: Export) -> Notice | None:
+    waiting = rows.labels == NO_LABEL
+    if not active.space.task.binary or not waiting.any():
+        return None
+    rows = rows[rows.times >= rows.times[waiting.argmax()]]  # older unlabeled rows were not read
+    due, waiting, labeled = active.apply(rows), rows.labels == NO_LABEL, rows.labels >= 0
+    positives = int((rows.labels == 1).sum())
+    if not favors_positives(due[labeled].sum(), due[waiting].sum(), positives):
+        return None
+    detail = (
+        f"{waiting.mean():.0%} of the mature rows have no label, and the others hold about all the "
+        "positives that were due. If positives are reported sooner, set label_delay_seconds; if "
+        "negatives are never reported, set missing_label too. Until then this looks like drift."
+    )
+    return Notice(code="labels_selective", detail=detail)

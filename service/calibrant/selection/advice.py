@@ -1,0 +1,54 @@
+"""What to do about a calibrator. The advice follows the verdict and both statuses together."""
+
+from calibrant.metrics.measurement import Measurement
+from calibrant.numerics.arrays import mean
+from calibrant.numerics.rates import percents
+from calibrant.schemas.reports import Comparison
+from calibrant.selection.verdict import compare, material_gain
+
+_FIT_AGAIN = "fit again, with method auto and more or newer rows."
+_NO_SIGNAL = (
+    "Check the classifier first: these scores carry no signal, so a calibrator can only answer "
+    "the base rate."
+)
+
+
+def judge(
+    raw: Measurement, calibrated: Measurement, tolerance: float, *, signal: bool = True
+) -> Comparison:
+    comparison = compare(raw, calibrated)
+    advice = _advice(comparison, raw, calibrated, tolerance) if signal else _NO_SIGNAL
+    return comparison.model_copy(update={"advice": advice})
+
+
+def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, tolerance: float) -> str:
+    was_off, is_off = (side.status(tolerance) == "miscalibrated" for side in (raw, calibrated))
+    if result.log_loss_gain is None:
+        if is_off:
+            return f"The calibrated probabilities are miscalibrated on these rows: {_FIT_AGAIN}"
+        return "Use the calibrator: raw scores are not probabilities without it."
+
+    if result.verdict == "helps":
+        loss = mean(calibrated.log_losses, calibrated.sample.weights) + result.log_loss_gain
+        (share,) = percents(result.log_loss_gain / loss)
+        if is_off:
+            return f"The log loss falls by {share}, but it is still miscalibrated: {_FIT_AGAIN}"
+        return f"Use the calibrator: it lowers the log loss by {share}."
+    if was_off and result.verdict == "hurts":
+        return f"The raw scores are miscalibrated, and this calibrator is worse: {_FIT_AGAIN}"
+    if result.verdict == "hurts":
+        return "Keep the raw scores: the calibrator makes the log loss worse, beyond chance."
+
+    if was_off and is_off:
+        return f"The scores are miscalibrated with and without this calibrator: {_FIT_AGAIN}"
+    if was_off:
+        return (
+            "Use the calibrator: the raw scores are miscalibrated and its probabilities are not, "
+            "though the gain in log loss is small or uncertain."
+        )
+    if is_off:
+        return "Keep the raw scores: they are consistent, and the calibrated ones are not."
+    interval = result.log_loss_gain_interval
+    if interval is None or interval[1] > 10 * material_gain(calibrated):
+        return "Collect more labeled rows: these cannot tell a real gain from chance."
+    return "Keep the raw scores if you like: calibration brings no gain that matters."

@@ -1,0 +1,24 @@
+"""The second schema. No statement here touches a stored observation, so it takes moments."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "2"
+down_revision = "1"
+
+
+def upgrade() -> None:
+    op.add_column("models", sa.Column("classifiers", sa.JSON, nullable=False, server_default="{}"))
+    op.add_column("models", sa.Column("upgraded_version", sa.Integer))
+    op.add_column("versions", sa.Column("classifier", sa.Text))
+    op.add_column("versions", sa.Column("lineage", sa.Integer, nullable=False, server_default="0"))
+    op.add_column("versions", sa.Column("activation", sa.BigInteger))
+    op.execute("UPDATE models SET upgraded_version = coalesce(active_version, latest_version)")
+    op.execute("UPDATE monitors SET due_at = 0")
+    # Under the first schema, a model ID stood for one classifier: all its versions are one lineage.
+    op.execute(
+        "UPDATE versions SET activation = (SELECT max(h.id) FROM history AS h"
+        " JOIN models AS m ON m.model_id = h.model_id"
+        " WHERE m.key = versions.model_key AND h.version = versions.version"
+        " AND h.kind = 'activate')"
+    )

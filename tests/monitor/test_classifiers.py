@@ -1,0 +1,81 @@
+"""Retraining under one model ID."""
+
+import pytest
+
+import calibrant
+from calibrant.errors import ConflictError, NotFoundError
+from harness.data import binary
+from tests.support import codes
+
+OLD, NEW = {"shift": -1.0}, {"shift": 1.0}
+
+
+def retrain(watched, tags):
+    """Last month's scores are stored, a new classifier is fitted, and then their labels come."""
+    watched.start("r", calibrant.fit(*binary(4_000, **OLD), method="platt", classifier=tags[0]))
+    watched.configure(auto_refit=True)
+    scores, labels = binary(4_000, 1, **OLD)
+    watched.observe(ids=range(4_000), scores=scores, timestamps=["2024-01-15"] * 4_000)
+    watched.add(calibrant.fit(*binary(4_000, 2, **NEW), method="platt", classifier=tags[1]))
+    watched.observe(ids=range(4_000), labels=labels)
+
+
+@pytest.mark.parametrize("tags", [("a", "b"), (None, None), (None, "b"), ("a", None)])
+def test_late_labels_are_no_evidence_against_the_new_classifier(watched, tags):
+    retrain(watched, tags)
+    watched.observe(**dict(zip(("scores", "labels"), binary(3_000, 3, **NEW), strict=True)))
+    watched.serving()
+    drift = watched.drift(window="month")
+    assert (drift.version, drift.calibration.status, drift.calibration.rows) == (2, "ok", 3_000)
+    assert (drift.calibration.recent.n, watched.alerts()) == (3_000, [])
+    assert [abs(w.predicted_over_observed - 1) < 0.08 for w in drift.windows] == [True, True]
+
+
+def test_a_refit_by_hand_uses_untagged_rows_from_before_the_fit_and_warns(watched):
+    retrain(watched, (None, None))
+    assert "rows_from_before_fit" in codes(watched.refit(activate=False))
+
+
+def test_a_refit_keeps_to_its_own_tag_and_inherits_it(watched):
+    retrain(watched, ("a", "b"))
+    with pytest.raises(ConflictError, match="There are 0 mature"):
+        watched.refit()
+    watched.observe("a", **dict(zip(("scores", "labels"), binary(500, 3, **OLD), strict=True)))
+    watched.observe(**dict(zip(("scores", "labels"), binary(3_000, 4, shift=2), strict=True)))
+    refit = watched.refit()
+    assert (refit.n, refit.classifier, refit.active, codes(refit)) == (3_000, "b", True, set())
+
+
+def test_a_new_fit_with_the_same_tag_is_judged_by_the_earlier_scores(watched):
+    retrain(watched, ("a", "a"))
+    assert watched.drift().calibration.status == "drift"
+
+
+def test_during_a_rollout_each_classifier_gets_its_own_map(server, model_id):
+    client = server.client
+    old = client.fit(model_id, *binary(2_000, **OLD), classifier="old")
+    client.fit(model_id, *binary(2_000, **OLD), classifier="old", method="platt", activate=False)
+    # Whatever its verdict, the old classifier's map is no alternative.
+    new = client.fit(model_id, *binary(2_000), classifier="new", method="histogram", bins=2)
+    assert (old.classifier, new.evaluation.verdict, new.active) == ("old", "hurts", True)
+    for tag, version in (("old", 1), ("new", 3), (None, 3)):
+        assert client.report([0.5], [1], model_id=model_id, classifier=tag).version == version
+        assert client.calibrate(model_id, [0.5], classifier=tag) == client.calibrate(
+            model_id, [0.5], version=version
+        )
+    assert client.drift(model_id).scores.n == 4  # the old classifier's are not counted
+    for call in (client.calibrate, lambda *rows, **tag: client.observe(*rows, [1], **tag)):
+        with pytest.raises(NotFoundError, match='classifier "newer"'):
+            call(model_id, [0.5], classifier="newer")
+    with pytest.raises(ConflictError, match="does not calibrate"):
+        client.calibrate(model_id, [0.5], classifier="new", version=1)
+
+    export = client.export(model_id, 1)
+    assert (export["format_version"], calibrant.load(export).classifier) == (2, "old")
+    imported = client.import_version(model_id, export, classifier="next", activate=False)
+    assert (imported.classifier, client.model(model_id).classifiers) == (
+        "next",
+        {"old": 1, "new": 3},
+    )
+    with pytest.raises(ConflictError, match="has been active yet"):
+        client.calibrate(model_id, [0.5], classifier="next")
