@@ -74,7 +74,10 @@ def test_the_docstrings_examples_run():
         ("monitoring", [f"`{name}`" for name in MonitorSettings.model_fields]),
         ("files", [f"`{name}`" for name in TableOptions.model_fields]),
         ("methods", [f"`{name}`" for name in METHOD_NAMES]),
-        ("reports", [f"`{code}`" for code in re.findall(r'Notice\(\s*code="(\w+)"', SOURCE)]),
+        (
+            "reports monitoring",
+            [f"`{code}`" for code in re.findall(r'Notice\(\s*code="(\w+)"', SOURCE)],
+        ),
         (
             "command-line",
             [f"`calibrant {command.callback.__name__}" for command in app.registered_commands],
@@ -91,7 +94,8 @@ def test_the_docstrings_examples_run():
 )
 def test_everything_is_documented(page, names):
     assert names
-    assert [name for name in names if name not in PAGES[page].read_text()] == []
+    text = "".join(PAGES[name].read_text() for name in page.split())
+    assert [name for name in names if name not in text] == []
 
 
 LIMIT_ROWS = {

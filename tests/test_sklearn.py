@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_blobs, make_classification
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import calibrant
@@ -67,3 +69,39 @@ def test_the_transformer_works_in_a_pickled_pipeline():
     np.testing.assert_array_equal(
         pipeline.transform(scores[:, None])[:, 0], calibrator.apply(scores)
     )
+
+
+@pytest.mark.parametrize("k", [3, 4])
+@pytest.mark.parametrize("fitted", [False, True])
+def test_one_vs_one_margins_become_one_score_a_class(k, fitted):
+    rows, labels = make_blobs(600, centers=k, cluster_std=1.5, random_state=1)
+    base = SVC(decision_function_shape="ovo")
+    base = make_pipeline(base).fit(rows[:150], labels[:150]) if fitted else base
+    ours = CalibratedClassifier(base, method="temperature").fit(rows[150:300], labels[150:300])
+    assert ours.predict_proba(rows[300:]).shape == (300, k)
+    assert ours.score(rows[300:], labels[300:]) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:The least populated", "ignore:The estimator takes no")
+@pytest.mark.parametrize(
+    ("base", "cv", "labels", "arguments", "rows"),
+    [
+        (LogisticRegression(), 5, np.append(2, Y[1:]), {}, 899),
+        (GaussianNB(), 5, np.append(2, Y[1:]), {}, 899),
+        (make_pipeline(GaussianNB()), 5, Y, {"sample_weight": 1 + Y}, 900),
+        (make_pipeline(GaussianNB()), 5, Y, {"gaussiannb__sample_weight": 1 + Y}, 900),
+        (GaussianNB(), GroupKFold(3), Y, {"groups": np.arange(900) // 9}, 900),
+        (GaussianNB(), 3, Y, {"groups": np.arange(900) // 9}, 900),
+        (GaussianNB(), TimeSeriesSplit(5), Y, {}, 750),
+    ],
+)
+def test_what_scikit_learns_own_wrapper_accepts(base, cv, labels, arguments, rows):
+    ours = CalibratedClassifier(base, method="temperature", cv=cv).fit(X, labels, **arguments)
+    assert (ours.calibrator_.n, ours.score(X, labels) > 0.7) == (rows, True)
+
+
+def test_the_transformer_names_its_output():
+    transformer = CalibratorTransformer(calibrant.fit(*binary(300)).export())
+    frame = transformer.set_output(transform="pandas").fit_transform([[0.3, 0.7]])
+    assert list(frame) == ["probability_0", "probability_1"]
+    assert list(pickle.loads(pickle.dumps(transformer)).transform([[0.7]])) == ["probability"]

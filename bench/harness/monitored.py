@@ -49,7 +49,7 @@ class Monitored:
     def observe(self, classifier: str | None = None, **rows: object) -> dict[str, int]:
         batch = read_observations(rows, self.space)
         counts = self.monitors.observe(self.model_id, batch, Caller(), None, classifier)
-        return {name: count for name, count in counts if count}
+        return {name: count for name, count in counts if count and isinstance(count, int)}
 
     def configure(self, **settings: Any) -> MonitorSettings:
         return self.monitors.configure(self.model_id, MonitorSettings(**settings))

@@ -1,5 +1,6 @@
 """Calibrant inside scikit-learn."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -7,17 +8,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import StratifiedGroupKFold, check_cv, cross_validate
 from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    has_fit_parameter,
+)
 
 from calibrant import library
 from calibrant.errors import InvalidInputError, quote
+from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
-from calibrant.schemas.base import ScoreType
+from calibrant.validation import read_batch
+from calibrant.validation.weights import read_weights
 
 __all__ = ["CalibratedClassifier", "CalibratorTransformer"]
+_UNSEEN_MARGIN = 5
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -43,23 +52,37 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self.base_rate = base_rate
         self.cv = cv
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """``sample_weight`` weighs the calibration, and the training where there is any."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """``sample_weight`` weighs the calibration, and the training if the estimator takes it.
+
+        ``groups`` stay whole in every fold. ``fit_params`` go to the estimator's ``fit``.
+        """
         y = column_or_1d(y, warn=True)
         try:
             check_is_fitted(self.estimator)
         except NotFittedError:
-            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-            self.estimator_ = clone(self.estimator).fit(X, y, **weights)
-            scores = cross_val_predict(
-                self.estimator, X, y, cv=self.cv, method=self._response, params=weights
-            )
+            if sample_weight is not None and has_fit_parameter(self.estimator, "sample_weight"):
+                fit_params["sample_weight"] = sample_weight
+            elif sample_weight is not None:
+                warnings.warn(
+                    "The estimator takes no sample_weight, so only the calibration does.",
+                    stacklevel=2,
+                )
+            self._adopt(clone(self.estimator).fit(X, y, **fit_params), X)
+            scores, rows = self._out_of_fold(X, y, groups, fit_params)
         else:
             check_classification_targets(y)
-            self.estimator_ = self.estimator
-            scores = getattr(self.estimator_, self._response)(X)
+            self._adopt(self.estimator, X)
+            scores, rows = self._scores(self.estimator_, X), np.arange(len(np.asarray(y)))
 
-        self.classes_ = np.asarray(self.estimator_.classes_)
         matches = np.asarray(y)[:, None] == self.classes_
         if not (known := matches.any(axis=1)).all():
             row = int(known.argmin())
@@ -67,14 +90,17 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
                 f"y[{row}] is {quote(np.asarray(y)[row])}, which is not among the "
                 "estimator's classes."
             )
-        score_type: ScoreType = "probability" if self._response == "predict_proba" else "logit"
+        if sample_weight is not None:
+            sample_weight = read_weights(sample_weight)
+            check_consistent_length(y, sample_weight)
         self.calibrator_ = library.fit(
             scores,
-            matches.argmax(axis=1),
+            matches.argmax(axis=1)[rows],
             method=self.method,
-            score_type=score_type,
-            weights=sample_weight,
+            score_type="probability" if self._response == "predict_proba" else "logit",
+            weights=None if sample_weight is None else sample_weight[rows],
             base_rate=self.base_rate,
+            groups=None if groups is None else np.unique(groups, return_inverse=True)[1][rows],
         )
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
@@ -83,8 +109,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
 
     def predict_proba(self, X: Any) -> Floats:
         check_is_fitted(self)
-        probabilities = self.calibrator_.apply(getattr(self.estimator_, self._response)(X))
-        if probabilities.ndim == 1:  # from margins
+        probabilities = self.calibrator_.apply(self._scores(self.estimator_, X))
+        if probabilities.ndim == 1:
             return np.column_stack([1 - probabilities, probabilities])
         return probabilities
 
@@ -92,6 +118,70 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         likeliest = self.predict_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[likeliest]
         return labels
+
+    def _adopt(self, estimator: Any, X: Any) -> None:
+        self.estimator_, self.classes_ = estimator, np.asarray(estimator.classes_)
+        self.pairwise_margins_, k = False, len(self.classes_)
+        if k > 2 and self._response == "decision_function":
+            # Three classes have three pairs, so only the predictions show what the columns are.
+            margins, predicted = estimator.decision_function(X), estimator.predict(X)
+            readings = {False: margins} if margins.shape[1] == k else {}
+            if margins.shape[1] == k * (k - 1) // 2:
+                readings[True] = _votes(margins, k)
+            if not readings:
+                raise InvalidInputError(
+                    f"decision_function gives {margins.shape[1]} columns for {k} classes."
+                )
+            agreement = {
+                way: (self.classes_[r.argmax(axis=1)] == predicted).sum()
+                for way, r in readings.items()
+            }
+            self.pairwise_margins_ = max(agreement, key=agreement.__getitem__)
+
+    def _scores(self, estimator: Any, X: Any) -> Floats:
+        """One column for each of ``classes_``, though the estimator may have seen only some."""
+        scores: Floats = np.asarray(getattr(estimator, self._response)(X))
+        seen = np.isin(self.classes_, estimator.classes_)
+        if getattr(self, "pairwise_margins_", False) and seen.sum() > 2:
+            scores = _votes(scores, seen.sum())
+        if seen.all():
+            return scores
+        scores = scores if scores.ndim == 2 else np.column_stack([-scores, scores]) / 2
+        whole = np.zeros((len(scores), len(seen)))
+        if self._response == "decision_function":
+            whole += scores.min(axis=1, keepdims=True) - _UNSEEN_MARGIN
+        whole[:, seen] = scores
+        return whole
+
+    def _out_of_fold(
+        self, X: Any, y: Any, groups: ArrayLike | None, fit_params: dict[str, Any]
+    ) -> tuple[Floats, NDArray[Any]]:
+        """The scores, and their rows. A splitter may leave rows out, or test them twice."""
+        by_groups = groups is not None and isinstance(self.cv, int)
+        splitter = (
+            StratifiedGroupKFold(self.cv) if by_groups else check_cv(self.cv, y, classifier=True)
+        )
+        splits, scores = list(splitter.split(X, y, groups)), []
+
+        def keep(estimator: Any, X_test: Any, _y: Any) -> float:
+            scores.append(self._scores(estimator, X_test))
+            return 0
+
+        # cross_validate knows how to cut X, precomputed kernels included, and the parameters.
+        cross_validate(
+            self.estimator,
+            X,
+            y,
+            cv=splits,
+            scoring=keep,
+            params=fit_params,
+            n_jobs=1,
+            error_score="raise",
+        )
+        rows = np.concatenate([test for _, test in splits])
+        # A row whose class its fold never saw says nothing about the final estimator.
+        fair = np.concatenate([np.isin(y[test], y[train]) for train, test in splits])
+        return np.concatenate(scores)[fair], rows[fair]
 
     @property
     def _response(self) -> str:
@@ -103,6 +193,14 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self.estimator).input_tags
         return tags
+
+
+def _votes(margins: Floats, k: int) -> Floats:
+    """One-vs-one margins as one score for each class: its wins, with its margins to break ties."""
+    signs = np.subtract(*(np.eye(k)[classes] for classes in np.triu_indices(k, 1)))
+    totals = margins @ signs
+    scores: Floats = np.where(margins < 0, -0.5, 0.5) @ signs + totals / (3 * (np.abs(totals) + 1))
+    return scores
 
 
 class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -120,13 +218,20 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
 
     def transform(self, X: ArrayLike) -> Floats:
         if getattr(self, "_loaded_from", None) is not self.export:
-            self._calibrator, self._loaded_from = library.load(self.export), self.export
-        if np.ndim(X) == 2 and np.shape(X)[1] == 1:  # how a pipeline passes one feature
-            return self._calibrator.apply(np.asarray(X)[:, 0])[:, None]
-        return self._calibrator.apply(X)
+            self._export, self._loaded_from = read_export(self.export), self.export
+        batch = read_batch({"scores": X}, self._export.space, "scores")
+        probabilities = batch.shaped(self._export.apply(batch), by_class=True)
+        self._width = probabilities.shape[1] if probabilities.ndim == 2 else 1
+        return probabilities
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        classes = self.export["classes"]
+        width = getattr(self, "_width", 1) if input_features is None else len(input_features)
+        flat = len(classes) == 2 and width == 1
+        return np.array(["probability"] if flat else [f"probability_{c}" for c in classes], object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"export": self.export}
+        return {k: v for k, v in vars(self).items() if k in ("export", "_sklearn_output_config")}

@@ -139,7 +139,6 @@ def test_the_demo_has_a_distorted_a_sound_and_a_drifting_model(command, server):
     ("arguments", "code", "message"),
     [
         (["report", "absent.csv"], 2, "absent.csv: No such file"),
-        (["report", "book.xlsx"], 2, "Save its sheet as CSV"),
         (["report", "scores.csv", "--label-column", "y"], 2, 'The columns are "score", "label"'),
         (["drift", "absent"], 3, "no model"),
         (["models", "--url", NOWHERE], 4, "No answer"),
@@ -156,3 +155,29 @@ def test_no_input_vanishes_without_a_word(command, server, fitted, tmp_path):
     assert ("weights_ignored" in printed, server.client.drift(fitted).censored) == (True, 1)
     twice = command("report", "scores.csv", "--bins", "5", "--bins", "9", expect=2)
     assert "--bins is given 2 times" in twice.stderr
+
+
+def test_an_id_that_is_no_id_changes_no_label_and_is_named(command, server, fitted, tmp_path):
+    (tmp_path / "folds.csv").write_text("id,score,label\nFold1,0.9,1\nFold1,0.2,0\n")
+    assert (
+        '"Fold1" came with two different scores' in command("observe", fitted, "folds.csv").stdout
+    )
+    assert server.client.drift(fitted).windows[0].observed_rate == 1
+
+
+def test_calibrating_a_file_is_no_traffic(command, server, fitted, tmp_path):
+    (tmp_path / "old.csv").write_text("score\n" + "0.99\n" * 500)
+    command("calibrate", fitted, "old.csv")
+    assert (server.client.drift(fitted).scores.n, server.client.alerts(fitted)) == (0, [])
+
+
+def test_no_output_overwrites_an_input_or_needs_a_missing_folder(command, tmp_path):
+    before = (tmp_path / "scores.csv").read_bytes()
+    (tmp_path / "link.csv").symlink_to("scores.csv")
+    for arguments, message in (
+        (["report", "scores.csv", "--html", "scores.csv"], "would overwrite the input"),
+        (["calibrate", "m", "scores.csv", "-o", "link.csv"], "would overwrite the input"),
+        (["export", "m", "-o", "absent/m.json"], "folder that does not exist"),
+    ):
+        assert message in command(*arguments, expect=2, url=NOWHERE).stderr
+    assert (tmp_path / "scores.csv").read_bytes() == before

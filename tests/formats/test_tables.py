@@ -142,17 +142,6 @@ def test_one_hot_labels_point_at_named_classes():
     assert batch.labels.tolist() == [2, 0]
 
 
-def test_columns_named_after_the_classes_must_come_in_their_order():
-    text, space = "a,b,c\n.2,.3,.5\n", Space(classes=("c", "a", "b"))
-    frame = pd.read_csv(io.StringIO(text))
-    assert read(text, space, score_column=["c", "a", "b"]).scores.tolist() == [[0.5, 0.2, 0.3]]
-    assert read_batch({"scores": frame[["c", "a", "b"]]}, space).n == 1
-    with pytest.raises(InvalidInputError, match="order of the classes"):
-        read(text, space, score_column=["a", "b", "c"])
-    with pytest.raises(InvalidInputError, match="order of the classes"):
-        read_batch({"scores": frame}, space)
-
-
 def test_ids_that_became_floats_are_whole_again():
     assert read("score,id\n.5,1.0\n.5,20.0\n").ids == ["1", "20"]
     assert read("score,id\n.5,1.0\n.5,1.1\n").ids == ["1.0", "1.1"]

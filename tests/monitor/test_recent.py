@@ -6,7 +6,7 @@ from scipy.special import expit
 
 import calibrant
 from calibrant.presentation import sentences
-from harness.data import binary
+from harness.data import binary, multiclass
 from tests.support import codes
 
 
@@ -75,3 +75,11 @@ def test_segments_that_come_with_a_label_are_kept(watched):
     watched.observe(ids=[2], scores=[0.5])
     assert watched.observe(ids=[2], labels=[0], segments=["y"]) == {"conflicts": 1}
     assert watched.drift(segment="x").windows[0].n == 2
+
+
+def test_a_refit_keeps_two_column_logits_whose_difference_leaves_the_range(watched):
+    logits, labels = multiclass(2_000, 2)
+    logits = logits.clip(-2, 2)
+    watched.start("two", calibrant.fit(logits, labels, score_type="logit", score_range=(-2, 2)))
+    watched.observe(scores=logits, labels=labels)
+    assert watched.refit().n == 2_000

@@ -30,6 +30,12 @@ def _list_of(items: Schema, description: str = "") -> Schema:
     return {"type": "array", "items": items} | ({"description": description} if description else {})
 
 
+def _column(cell: Schema, description: str) -> Schema:
+    """Flat, or of shape (n, 1)."""
+    alone = _list_of(cell) | {"minItems": 1, "maxItems": 1}
+    return _list_of({"anyOf": [cell, alone]}, description)
+
+
 _NUMBERS = _list_of({"type": "number"})
 _NAME = {
     "anyOf": [
@@ -43,19 +49,26 @@ _FIELDS: dict[str, Schema] = {
         "anyOf": [_NUMBERS, _list_of(_NUMBERS)],
         "description": "The positive class's score, or one row of scores, for each prediction.",
     },
-    "labels": _list_of(
+    "labels": _column(
         {"type": ["number", "boolean", "string", "null"]},
         "0/1, false/true, -1/1, 0..K-1, or members of `classes`. Null only beside an ID "
         "and a score.",
     ),
-    "weights": _list_of({"type": "number", "minimum": 0}, "Only their ratios matter."),
-    "ids": _list_of(_NAME, "Joins a prediction to its label, and makes repeats count once."),
-    "segments": _list_of(_NAME, "The segment of each row."),
-    "groups": _list_of(_NAME, "Rows that are not independent share a value: one customer's."),
-    "censored": _list_of(
+    "weights": _column({"type": "number", "minimum": 0}, "Only their ratios matter."),
+    "ids": _column(_NAME, "Joins a prediction to its label, and makes repeats count once."),
+    "segments": _column(_NAME, "The segment of each row."),
+    "groups": _column(_NAME, "Rows that are not independent share a value: one customer's."),
+    "censored": _column(
         {"type": ["boolean", "null"]}, "True where the outcome will never be known."
     ),
-    "timestamps": _list_of({"type": "string"}, "When each prediction was made, in ISO 8601."),
+    "timestamps": _column(
+        {"type": ["string", "number"]}, "When each prediction was made: ISO 8601, or Unix time."
+    ),
+}
+_COLUMNS = {
+    "type": ["object", "null"],
+    "additionalProperties": _list_of({"type": "string"}),
+    "description": "The names of each field's columns. Those of `scores` are matched to classes.",
 }
 _IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
@@ -125,6 +138,7 @@ def _body(form: Form[Any]) -> Schema:
             else {"anyOf": [_FIELDS[field], {"type": "null"}]}
             for field in form.fields
         }
+        rows["columns"] = _COLUMNS
         schema |= {"properties": rows | schema["properties"], "required": list(form.required)}
     content: Schema = dict.fromkeys(form.media_types, _BINARY)
     content[JSON] = {"schema": schema, "example": examples.JSON_BODIES[form.options]}

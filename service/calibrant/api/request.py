@@ -20,6 +20,7 @@ from calibrant.usecases.backend import Backend
 _STALLED_SECONDS = 60
 _BODIES_IN_MEMORY = 4  # of the largest size; smaller ones share the same bytes
 _SMALL_BODY = 1 << 20  # never refused for lack of room, so that uploads cannot block serving
+_CHARSET = re.compile(r'charset="?([\w.:-]+)')
 _SANE_ID = re.compile(rb"[\w.:-]{1,128}")
 
 
@@ -78,9 +79,12 @@ class Request:
         content = message.get("body", b"")
         if message.get("more_body", "body" not in message) or len(content) > limit:
             content = await self._rest(message, limit)
-        media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        media_type, _, rest = (
+            headers.get(b"content-type", b"").decode("latin-1").lower().partition(";")
+        )
+        charset = declared[1] if rest and (declared := _CHARSET.search(rest)) else None
         query = self.scope["query_string"]
-        return Body(content, media_type.decode("latin-1"), query, self.worker.max_body_bytes)
+        return Body(content, media_type.strip(), query, self.worker.max_body_bytes, charset)
 
     async def upload(self, form: Form[Chosen]) -> Upload[Chosen]:
         form.require_type(body := await self.body())

@@ -52,7 +52,7 @@ def serve(
 
 
 @command
-@with_flags("score", "label", "weight", "group")
+@with_flags("score", "label", "prediction", "weight", "group")
 def fit(
     model: Model,
     file: File,
@@ -100,7 +100,7 @@ def calibrate(
 
 
 @command
-@with_flags("score", "label", "weight", "segment", "group")
+@with_flags("score", "label", "prediction", "weight", "segment", "group")
 def report(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
@@ -125,25 +125,27 @@ def report(
 ) -> None:
     """Measure a file of labeled scores, as they are and after a model's calibrator."""
     options = _given(locals(), but=("arguments", "html", "fail_on"))
-    from calibrant.cli import display, labeled
+    from calibrant.cli import display, labeled, writing
 
     if len(arguments) > 2:
         raise typer.BadParameter("give FILE, or MODEL and FILE")
     options["model_id"] = arguments[0] if len(arguments) == 2 else None
     file = Path(arguments[-1])
+    writing.require_writable(html, file)
     result = labeled.report(file, options, flags)
     failed = fail_on and labeled.status(result) == fail_on
     if html:
         from calibrant.web.rendering import standalone_report
 
-        html.write_text(standalone_report(result, file.name), encoding="utf-8")
+        with writing.destination(html) as stream:
+            stream.write(standalone_report(result, file.name).encode())
     display.show(result, display.report, json)
     if failed:
         raise typer.Exit(GATE_FAILED)
 
 
 @command
-@with_flags("score", "label", "id", "segment", "timestamp", "censored")
+@with_flags("score", "label", "prediction", "id", "segment", "timestamp", "censored")
 def observe(
     model: Model, file: File, classifier: Classifier = None, json: Json = False, **flags: Any
 ) -> None:

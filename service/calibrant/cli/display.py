@@ -32,6 +32,7 @@ def version(fitted: Version) -> None:
     state = "active" if fitted.active else "not active"
     name = f"{fitted.model_id} version {fitted.version}"
     _say(f"{name}: {fitted.method} on {fitted.n:,} rows, {state}", "bold")
+    _say(sentences.columns(fitted.columns))
     if fitted.candidates:
         _say(f"Blend: {sentences.blend(fitted.candidates)}")
     if evaluation := fitted.evaluation:
@@ -46,6 +47,7 @@ def version(fitted: Version) -> None:
 def report(result: Report) -> None:
     subject = f", against {result.model_id} version {result.version}" if result.model_id else ""
     _say(f"{result.n:,} rows{subject}", "bold")
+    _say(sentences.columns(result.columns))
     sides = [side for side in (result.raw, result.calibrated) if side]
     _table(["", "Raw", "Calibrated"][: len(sides) + 1], sentences.figure_rows(*sides))
     if reliability := sides[-1].reliability:
@@ -61,7 +63,8 @@ def report(result: Report) -> None:
 
 
 def ingested(counts: Ingested) -> None:
-    _say(", ".join(f"{count:,} {name}" for name, count in counts if name != "warnings") + ".")
+    _say(", ".join(f"{count:,} {name}" for name, count in counts if isinstance(count, int)) + ".")
+    _say(sentences.columns(counts.columns))
     _warn(counts.warnings)
 
 
@@ -107,7 +110,8 @@ def drift(result: Drift) -> None:
 
 
 def _say(text: str, style: str = "") -> None:
-    _console.print(Text(printable(text), style), soft_wrap=True)
+    if text:
+        _console.print(Text(printable(text), style), soft_wrap=True)
 
 
 def _warn(warnings: list[Notice]) -> None:

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
 File = Annotated[
-    Path, Argument(metavar="FILE", help="CSV (also .gz), JSON, JSON Lines, .npz or Parquet.")
+    Path, Argument(metavar="FILE", help="CSV (also .gz), JSON, JSON Lines, .npz, .xlsx or Parquet.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the route's answer.")]
 Version = Annotated[int | None, Option(help="A version other than the active one.")]
@@ -51,8 +51,10 @@ COLUMNS = {
     "timestamp_column": _flag(str, "Its name or position; '' for none."),
     "group_column": _flag(str, "Rows that are not independent share a value in it."),
     "censored_column": _flag(str, "True where the outcome will never be known."),
+    "prediction_column": _flag(str, "The predicted class. The label is whether it was right."),
 }
 SPELLING = {
+    "sheet": _flag(str, "The sheet to read, where a workbook has several."),
     "header": _flag(
         bool, "Whether there is a header, if in doubt.", "Reading the file", "--header/--no-header"
     ),

@@ -53,7 +53,8 @@ def columns_of(batch: Batch) -> dict[str, Any]:
         names = np.array(classes[:-1]) if plain else np.array(classes, object)
         labels = names[batch.labels.clip(NO_LABEL)]
     columns = {
-        "scores": batch.scores if len(batch.scores) else None,
+        "scores": batch.arrangement and batch.arrangement.given,
+        "columns": batch.columns,
         "labels": labels,
         "weights": batch.weights,
         "ids": batch.ids,
@@ -76,5 +77,5 @@ def counted(chunks: Iterator[Chunk], doing: str) -> Iterator[Chunk]:
     with working(doing) as live:
         for chunk in chunks:
             yield chunk
-            rows += len(chunk.records)
+            rows += len(chunk)
             live.update(Spinner("dots", f"{doing}: {rows:,} rows"))

@@ -3,14 +3,14 @@
 import hashlib
 from collections import Counter, deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from calibrant.cli import writing
 from calibrant.cli.sources import Flags, columns_of, connect, counted, options_of, table_of
 from calibrant.errors import ConflictError
 from calibrant.formats.forms import CALIBRATE, OBSERVE
-from calibrant.formats.tables.base import Record
-from calibrant.numerics.arrays import Floats
+from calibrant.maps.export import read_export
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions
@@ -20,6 +20,7 @@ from calibrant.validation import Batch, Space, read_batch, read_observations
 def calibrate(
     file: Path, output: Path | None, given: Flags, flags: Flags, *, record: bool, as_json: bool
 ) -> None:
+    writing.require_writable(output, file)
     writing.require_fitting_name(output, as_json=as_json)
     # An `id` column alone stores nothing: trying a model on a file must not feed its monitor.
     record = record or bool(flags["id_column"])
@@ -38,20 +39,24 @@ def calibrate(
                 f'Model "{model.model_id}" has no active version. Name one with --version.'
             )
         version = client.version(model.model_id, number)
-        bounds = version.score_range or model.score_range
-        space = Space.resolve(options, Space.of(version.score_type, version.classes, bounds))
+        export = read_export(client.export(model.model_id, number))
+        known = Space.of_model(model)
+        space = Space.resolve(
+            options, replace(known, score_range=export.space.score_range or known.score_range)
+        )
         if record:
             checked = counted(table.chunks(fields, required), "Checking")
             deque((chunk.payload.validate(read_batch, space) for chunk in checked), maxlen=0)
         chunks = table.chunks(fields, required)
 
-        def answers() -> Iterator[tuple[list[Record], Floats]]:
+        def answers() -> writing.Answers:
             for chunk in counted(chunks, "Calibrating"):
                 batch = chunk.payload.validate(read_batch, space)
-                probabilities = client.calibrate(
-                    model.model_id, **columns_of(batch), version=number
-                )
-                yield chunk.records, batch.shaped(probabilities)
+                # Applied here: a call to /calibrate would count an old file's scores as traffic.
+                probabilities = export.apply(batch)
+                if record:
+                    client.calibrate(model.model_id, **columns_of(batch), version=number)
+                yield chunk.block, batch.shaped(probabilities, by_class=True)
 
         with writing.destination(output) as stream:
             if as_json:
@@ -75,12 +80,12 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
         totals: Counter[str] = Counter()
         notices: dict[str, Notice] = {}
-        sent = 0
+        sent, columns = 0, None
         for batch in batches("Sending"):
             # Rows without IDs are named after the file's contents, so a second run repeats them.
             batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in range(sent, sent + batch.n)]
             counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
-            totals.update(counts.model_dump(exclude={"warnings"}))
+            totals.update(counts.model_dump(exclude={"warnings", "columns"}))
             notices |= {notice.code: notice for notice in (*batch.notices, *counts.warnings)}
-            sent += batch.n
-    return Ingested(**totals, warnings=list(notices.values()))
+            sent, columns = sent + batch.n, batch.columns
+    return Ingested(**totals, columns=columns, warnings=list(notices.values()))

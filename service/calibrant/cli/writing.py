@@ -3,6 +3,7 @@
 import csv
 import io
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -14,13 +15,14 @@ import orjson
 
 from calibrant.cli.sources import Flags, connect
 from calibrant.errors import InvalidInputError
-from calibrant.formats.tables.base import Record, Table
+from calibrant.formats.tables.base import Block, Records, Table
 from calibrant.formats.tables.columns import fold
 from calibrant.formats.tables.numbers import is_number
 from calibrant.numerics.arrays import Floats
 from calibrant.schemas.models import Version
 
-Answers = Iterator[tuple[list[Record], Floats]]
+Answers = Iterator[tuple[Block, Floats]]
+"""Rows, and their probabilities: flat, or in the order of the classes."""
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _FORMAT_ENDINGS = {".csv", ".json", ".jsonl", ".gz", ".zip", ".parquet", ".npy", ".npz", ".xlsx"}
 
@@ -35,13 +37,25 @@ def destination(path: Path | None) -> Iterator[IO[bytes]]:
         with path.open("wb") as stream:
             yield stream
     else:
-        partial = path.with_name(f"{path.name}.partial")
+        partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
             with partial.open("wb") as stream:
                 yield stream
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def require_writable(path: Path | None, *inputs: Path | None) -> None:
+    """Called before any work."""
+    if path is None:
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        why = "is a folder" if path.is_dir() else "is in a folder that does not exist"
+        raise InvalidInputError(f"The output {path} {why}.")
+    for source in (source for source in inputs if source and source.exists()):
+        if (path.exists() and path.samefile(source)) or source.resolve() in path.resolve().parents:
+            raise InvalidInputError(f"The output {path} would overwrite the input. Name another.")
 
 
 def require_fitting_name(path: Path | None, *, as_json: bool) -> None:
@@ -62,12 +76,20 @@ def write_answer(stream: IO[bytes], version: Version, answers: Answers) -> None:
 
 def write_table(stream: IO[bytes], table: Table, version: Version, answers: Answers) -> None:
     """The table's own columns, with its delimiter and decimal mark, and then the probabilities."""
-    first = next(answers, ([], np.empty((0, len(version.classes)) if version.classes[2:] else 0)))
-    names = ["probability"] if first[1].ndim == 1 else [f"probability_{c}" for c in version.classes]
+    first = next(
+        answers,
+        (Records((), []), np.empty((0, len(version.classes)) if version.classes[2:] else 0)),
+    )
+    names = (
+        ["probability"]
+        if first[1].shape[1:] in ((), (1,))
+        else [f"probability_{c}" for c in version.classes]
+    )
     while set(map(fold, names)) & set(map(fold, table.header)):
         names = [f"calibrated_{name}" for name in names]
     _write_rows(stream, table, [map(_inert, [*table.header, *names])])
-    for records, probabilities in chain([first], answers) if first[0] else ():
+    for block, probabilities in chain([first], answers) if first[0].numbers else ():
+        records = block.records()
         numbers = orjson.dumps(
             probabilities.reshape(len(records), -1), option=orjson.OPT_SERIALIZE_NUMPY
         )
@@ -97,6 +119,7 @@ def _inert(cell: object) -> object:
 def export(
     model_id: str, version: int | None, form: str, output: Path | None, flags: Flags
 ) -> None:
+    require_writable(output)
     with connect(flags) as client:
         document = client.export(model_id, version)
     if form == "json":

@@ -22,6 +22,7 @@ from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings
 from calibrant.schemas.options import CalibrateOptions, Detail, Strategy
 from calibrant.schemas.reports import Report
 from calibrant.validation import split_arguments
+from calibrant.validation.column_names import Names
 from calibrant.validation.columns import read_numbers
 
 Item = TypeVar("Item", bound=BaseModel)
@@ -54,6 +55,7 @@ def fit(
     activate: bool | None = None,
     groups: ArrayLike | None = None,
     classifier: str | None = None,
+    columns: Names | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
     """Fit a new version. The first fit creates the model."""
@@ -71,10 +73,11 @@ def calibrate(
     timestamps: ArrayLike | None = None,
     segments: ArrayLike | None = None,
     classifier: str | None = None,
+    columns: Names | None = None,
 ) -> Flow[Floats]:
     """Calibrated probabilities, in the shape of ``scores``. With ``ids``, the rows are stored."""
     rows, options = split_arguments(locals())
-    if rows.keys() <= {"scores"} and classes is None:
+    if rows.keys() <= {"scores"} and classes is None and not hasattr(scores, "columns"):
         content = write_npy(read_numbers("scores", scores, nested=True))
         answer = yield Request(
             "POST", "/calibrate", options, content, {"Content-Type": "application/x-npy"}
@@ -101,6 +104,7 @@ def report(
     tolerance: float | None = None,
     groups: ArrayLike | None = None,
     classifier: str | None = None,
+    columns: Names | None = None,
 ) -> Flow[Report]:
     """Measure labeled scores as they are and, with a model, after its calibrator."""
     body = encode_rows(*split_arguments(locals()))
@@ -178,6 +182,7 @@ def observe(
     segments: ArrayLike | None = None,
     censored: ArrayLike | None = None,
     classifier: str | None = None,
+    columns: Names | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Ingested]:
     """Store scores with labels; or IDs with either or both, in any order of arrival."""

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from calibrant.formats.arrays import write_npz
 from calibrant.schemas.base import plain
+from calibrant.validation import FIELDS
+from calibrant.validation.column_names import read_column_names
 from calibrant.validation.columns import as_column, as_list, read_numbers
 from calibrant.validation.metadata import read_names, read_timestamps
 
@@ -23,8 +25,14 @@ def encode_json(values: object) -> tuple[bytes, str]:
 
 def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes, str]:
     """An .npz archive or, where an array would change a value (1 beside "a"), JSON."""
-    columns = {field: _column(field, values) for field, values in rows.items()}
-    arrays = {name: _array(values) for name, values in (columns | options).items()}
+    columns = {field: _column(field, rows[field]) for field in FIELDS if field in rows}
+    if names := read_column_names(rows):
+        columns["columns"] = names
+    arrays = {
+        f"{field}.{name}" if name else field: _array(member)
+        for field, values in (columns | options).items()
+        for name, member in (values if isinstance(values, dict) else {"": values}).items()
+    }
     if all(array is not None for array in arrays.values()):
         return write_npz(arrays), "application/x-npz"
     if "timestamps" in columns:

@@ -15,6 +15,7 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError, quote
 
 _LONGEST_HEADER = 4_096
+_OBJECTS = ("columns", "segments")
 
 
 def read_npy(data: bytes, name: str = "The body") -> NDArray[Any]:
@@ -83,15 +84,20 @@ def unpacked_size(archive: zipfile.ZipFile) -> int:
     return sum(member.file_size for member in archive.infolist())
 
 
-def read_npz(body: bytes, most_bytes: int) -> dict[str, NDArray[Any]]:
+def read_npz(body: bytes, most_bytes: int) -> dict[str, Any]:
+    """The arrays by name. `segments.country` is a member of the object `segments`."""
     archive = open_npz(body)
     limits.require(unpacked_size(archive), most_bytes, "bytes unpacked")
     fields: dict[str, Any] = {}
     for member in archive.infolist():
         name = member.filename.removesuffix(".npy")
-        if name in fields:
+        field, _, inner = name.partition(".")
+        holder, key = (
+            (fields.setdefault(field, {}), inner) if field in _OBJECTS and inner else (fields, name)
+        )
+        if not isinstance(holder, dict) or key in holder:
             raise InvalidInputError(f"{quote(name)} appears twice in the archive.")
-        fields[name] = read_npy(_unpack(archive, member), quote(name))
+        holder[key] = read_npy(_unpack(archive, member), quote(name))
     return fields
 
 

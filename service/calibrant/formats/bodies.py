@@ -1,11 +1,11 @@
 """A request's body and query string, read as one set of options and one payload of rows."""
 
 import io
+import math
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
@@ -15,10 +15,12 @@ from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_lines
 from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.formats.tables.workbook import read_workbook
 from calibrant.schemas.base import Options
 from calibrant.schemas.options import TableOptions
 
 JSON, NPY, NPZ, CSV = "application/json", "application/x-npy", "application/x-npz", "text/csv"
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 Chosen = TypeVar("Chosen", bound=Options)
 
 
@@ -28,6 +30,16 @@ class Body:
     media_type: str
     query: bytes
     most_unpacked: int
+    charset: str | None = None
+
+    def table(self, options: TableOptions) -> DelimitedTable:
+        if self.media_type == XLSX:
+            return read_workbook(io.BytesIO(self.content), options, self.most_unpacked)
+        require_few_lines(self.content)
+        # Many clients declare these two whatever they send, and the default reads both.
+        if options.encoding is None and self.charset not in (None, "utf-8", "us-ascii"):
+            options = options.model_copy(update={"encoding": self.charset})
+        return DelimitedTable(io.BytesIO(self.content), options)
 
 
 @dataclass(frozen=True)
@@ -42,10 +54,9 @@ class Form(Generic[Chosen]):
     def read(self, body: Body) -> tuple[Chosen, Payload]:
         self.require_type(body)
         query = read_query(body.query, self.options, TableOptions) if body.query else {}
-        if body.media_type == CSV:
-            require_few_lines(body.content)
+        if body.media_type in (CSV, XLSX):
             layout = {name: query.pop(name) for name in TableOptions.model_fields if name in query}
-            table = DelimitedTable(io.BytesIO(body.content), TableOptions.read(layout))
+            table = body.table(TableOptions.read(layout))
             return self._options(query), table.read_all(self.fields, self.required)
 
         values: dict[str, Any]
@@ -56,6 +67,8 @@ class Form(Generic[Chosen]):
         else:
             values = read_json(body.content) if body.content or self.fields else {}
         rows = {name: values.pop(name) for name in self.fields if name in values}
+        if self.fields and "columns" in values:
+            rows["columns"] = values.pop("columns")
         if body.media_type == NPZ:
             values = {name: _as_option(array) for name, array in values.items()}
         return self._options(merge_options(values, query) if query else values), Payload(rows)
@@ -83,12 +96,18 @@ class Upload(Generic[Chosen]):
 
     def is_under(self, size: int) -> bool:
         content, packed = self.body.content, self.body.media_type == NPZ
+        if self.body.media_type == XLSX:  # a sparse sheet can take any amount of memory
+            return False
         return len(content) < size and not (packed and unpacked_size(open_npz(content)) >= size)
 
 
-def _as_option(array: NDArray[Any]) -> object:
+def _as_option(array: Any) -> object:
     """What JSON would give. An array too large for any option stays one, and is refused."""
-    return array.tolist() if array.ndim < 2 and array.size <= limits.CLASSES else array
+    return (
+        array.tolist()
+        if np.ndim(array) < 2 and getattr(array, "size", math.inf) <= limits.CLASSES
+        else array
+    )
 
 
 def merge_options(from_body: dict[str, Any], from_query: dict[str, Any]) -> dict[str, Any]:

@@ -1,52 +1,76 @@
-"""A file on disk as a table, by the ending of its name."""
+"""A file on disk as a table, by what it holds."""
 
+import bz2
 import gzip
+import lzma
 import sys
+import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
-from calibrant.errors import InvalidInputError, UnreadableError, UnsupportedTypeError
+from calibrant.errors import InvalidInputError, UnreadableError
 from calibrant.formats.arrays import read_npy, read_npz
-from calibrant.formats.json_body import parse_plainly
+from calibrant.formats.signatures import kind_of
+from calibrant.formats.tables.arrow import arrow_table, parquet_table
 from calibrant.formats.tables.base import Table
 from calibrant.formats.tables.delimited import DelimitedTable
-from calibrant.formats.tables.typed import ColumnTable, ParquetTable, RecordTable, json_lines
+from calibrant.formats.tables.typed import ColumnTable, json_table
+from calibrant.formats.tables.workbook import read_workbook
 from calibrant.schemas.options import TableOptions
 
-_WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
+_UNPACKERS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 
 
 @contextmanager
 def open_table(path: Path, options: TableOptions) -> Iterator[Table]:
-    name = path.name.lower()
-    ending = Path(name.removesuffix(".gz")).suffix
-    if ending in _WORKBOOKS:
-        raise UnsupportedTypeError(f"{path.name} is a workbook. Save its sheet as CSV.")
+    if path.is_dir():
+        yield parquet_table(_parts(path), options)
+        return
     if path.exists() and not path.is_file():
         raise InvalidInputError(f"{path} is not a regular file, which is needed to read it twice.")
     try:
-        with gzip.open(path) if name.endswith(".gz") else path.open("rb") as stream:
-            yield _table(cast(IO[bytes], stream), ending, options)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UnreadableError(f"{path.name} is not a whole gzip file: {error}.") from None
+        with ExitStack() as stack:
+            stream: IO[bytes] = stack.enter_context(path.open("rb"))
+            if unpack := _UNPACKERS.get(kind_of(stream)):
+                stream = stack.enter_context(unpack(stream))
+            yield _table(stream, options)
+    except (gzip.BadGzipFile, lzma.LZMAError, EOFError, zlib.error) as error:
+        raise UnreadableError(f"{path.name} is not a whole compressed file: {error}.") from None
 
 
-def _table(stream: IO[bytes], ending: str, options: TableOptions) -> Table:
-    if ending in (".jsonl", ".ndjson"):
-        return json_lines(stream, options)
-    if ending in (".parquet", ".pq"):
-        return ParquetTable(stream, options)
-    if ending == ".npy":
+def _table(stream: IO[bytes], options: TableOptions) -> Table:
+    kind = kind_of(stream)
+    if kind == "JSON":
+        return json_table(stream, options)
+    if kind == "Parquet":
+        return parquet_table([stream], options)
+    if kind == "Arrow":
+        return arrow_table(stream, options)
+    if kind == "NumPy":
         return ColumnTable({"score": read_npy(stream.read(), "The file")}, options)
-    if ending == ".npz":
-        return ColumnTable(read_npz(stream.read(), sys.maxsize), options)
-    if ending != ".json":
+    if "workbook" not in kind:
         return DelimitedTable(stream, options)
-    document = parse_plainly(stream.read(), "The file")
-    if isinstance(document, dict):
-        return ColumnTable(document, options)
-    records = document if isinstance(document, list) else [document]
-    return RecordTable(lambda: enumerate(records, 1), options, "Row")
+    names = zipfile.ZipFile(stream).namelist() if zipfile.is_zipfile(stream) else []
+    stream.seek(0)
+    if names and all(name.endswith(".npy") for name in names):
+        return ColumnTable(read_npz(stream.read(), sys.maxsize), options)
+    return read_workbook(stream, options)
+
+
+def _parts(folder: Path) -> list[Path]:
+    """The Parquet files of a folder as Spark writes it, without its markers and checksums."""
+    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    parts = sorted(folder / f for f in files if not any(part[0] in "._" for part in f.parts))
+    for part in parts:
+        with part.open("rb") as stream:
+            if kind_of(stream) != "Parquet":
+                raise InvalidInputError(
+                    f"{folder} is a folder, and {part.name} in it is not Parquet. Only Parquet "
+                    "parts are read together: name one file."
+                )
+    if not parts:
+        raise InvalidInputError(f"{folder} is a folder without Parquet files.", "empty_file")
+    return parts

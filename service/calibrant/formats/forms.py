@@ -1,6 +1,6 @@
 """What each call that carries rows takes."""
 
-from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, Body, Form, merge_options
+from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, XLSX, Body, Form, merge_options
 from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_values
@@ -16,7 +16,7 @@ from calibrant.schemas.options import (
 _LABELED = ("scores", "labels")
 _TRACKED = ("ids", "timestamps", "segments")
 
-FIT = Form(FitOptions, (*_LABELED, "weights", "groups"), _LABELED, (JSON, NPZ, CSV))
+FIT = Form(FitOptions, (*_LABELED, "weights", "groups"), _LABELED, (JSON, NPZ, CSV, XLSX))
 CALIBRATE = Form(CalibrateOptions, ("scores", *_TRACKED), ("scores",), (JSON, NPY, NPZ, CSV))
 REPORT = Form(
     ReportOptions, (*_LABELED, "weights", "segments", "groups"), _LABELED, (JSON, NPZ, CSV)

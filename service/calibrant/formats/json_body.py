@@ -40,7 +40,8 @@ def read_json(body: bytes) -> dict[str, Any]:
             brackets += 1 if numbers is None or numbers.ndim == 1 else 1 + len(numbers)
             value = value.as_list() if numbers is None else numbers
         elif isinstance(value, simdjson.Object):
-            value = {}  # no field takes an object, so its contents cannot matter
+            value = value.as_dict()
+            brackets += sum(isinstance(member, list) for member in value.values())
         fields[name] = value
     # as_buffer flattens [0.1, [0.2], 0.3] in silence. A bracket too many is the only trace.
     if _has_more_brackets(body, brackets):

@@ -17,15 +17,16 @@ class Payload:
     def validate(self, read: Callable[..., Batch], *arguments: object) -> Batch:
         """``read(rows, *arguments)``, with a bad row named as its file would name it."""
         try:
-            batch = read(self.rows, *arguments)
+            batch = read(
+                self.rows | {"columns": self.origin.columns} if self.origin else self.rows,
+                *arguments,
+            )
         except InvalidRowError as error:
             if self.origin is None:
                 raise
             raise self.origin.locate(error) from None
         if self.origin:
             batch.notices = self.origin.notices
-            for names in self.origin.columns.values():
-                batch.space.confirm_order(names)
         return batch
 
 

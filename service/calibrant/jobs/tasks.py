@@ -1,13 +1,18 @@
 """What runs inside a job process. It imports neither the web framework nor the store."""
 
+from contextlib import suppress
+from typing import Any
+
+from calibrant import limits
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.formats import forms
-from calibrant.formats.bodies import Upload
+from calibrant.formats.bodies import Body, Upload
 from calibrant.formats.payload import Payload
+from calibrant.formats.tables.columns import select
 from calibrant.library.fitting import fit_batch
 from calibrant.library.reporting import report_batch
 from calibrant.maps.export import Export
-from calibrant.schemas.options import FitOptions, ReportOptions
+from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
 from calibrant.schemas.reports import Report
 from calibrant.validation import Space, read_batch
 
@@ -34,3 +39,19 @@ def report(
     return report_batch(
         payload.validate(read_batch, space, *forms.REPORT.required), options, export
     )
+
+
+def preview(body: Body, options: TableOptions) -> dict[str, Any]:
+    """The header and first rows of a table, and the role that each column has by default."""
+    table = body.table(options)
+    table.find_layout(forms.REPORT.fields)
+    limits.require(len(table.header), 2 * limits.CLASSES, "columns")
+    roles: dict[int, str] = {}
+    for field in forms.REPORT.fields:
+        with suppress(InvalidInputError):  # no default column, so the user chooses
+            roles |= dict.fromkeys(
+                select(table.header, TableOptions(), [field], ())[field], field[:-1]
+            )
+    scores = [index for index, role in roles.items() if role == "score"]
+    order = {index: rank for rank, index in enumerate(scores)}
+    return {"header": table.header, "rows": table.head(4), "roles": roles, "order": order}

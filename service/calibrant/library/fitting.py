@@ -43,14 +43,14 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
     auc = 0.5 if raw_figures.auc is None else raw_figures.auc
     sample = replace(sample, rising=space.score_type != "raw" or auc >= 0.5)
     choice = choose(sample, recipe.method, recipe.bins)
-    no_signal = warnings.no_signal(sample, raw_figures.auc)
+    flaw = warnings.flaw(sample, raw_figures.auc, space.classes)
     evaluation = None
     if choice.held_out is not None:
         held_out = measure(choice.held_out, sample)
         evaluation = Evaluation(
             raw=raw_figures,
             calibrated=held_out.summary(ReportRecipe(), intervals=True),
-            **dict(judge(raw, held_out, DEFAULT_TOLERANCE, signal=no_signal is None)),
+            **dict(judge(raw, held_out, DEFAULT_TOLERANCE, flaw)),
         )
 
     probabilities = choice.map.apply(sample.scores)
@@ -59,13 +59,13 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
     if choice.candidates and choice.candidates[0].weight > 0.99:
         leader = choice.candidates[0].method
     notices = [
-        no_signal,
+        flaw,
+        warnings.weights_used(batch.columns),
         warnings.repeated_rows(sample),
         warnings.few_rows(sample),
         warnings.no_evaluation() if evaluation is None else None,
         warnings.few_positives(sample, space.classes),
         warnings.class_without_labels(sample, space.classes),
-        warnings.falling_scores(sample, auc),
         warnings.separated_scores(sample, auc),
         warnings.ranking_lost(sample, probabilities, leader),
         *batch.notices,
@@ -90,6 +90,7 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         fitted_range=(sample.scores.min(), sample.scores.max()),
         data_sha256=fingerprint(sample),
         calibrant_version=__version__,
+        columns=batch.columns | ({"scores": batch.score_columns} if batch.score_columns else {}),
         map=choice.map,
         drift_reference=build_reference(sample, probabilities, repeats),
     )

@@ -27,11 +27,11 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
 
     # Counting first spares nearly every other report the hash.
     same_rows = export and export.n == batch.n and export.data_sha256 == fingerprint(sample)
-    comparison, no_signal = Comparison(), warnings.no_signal(sample, whole.auc)
+    comparison, flaw = Comparison(), warnings.flaw(sample, whole.auc, batch.space.classes)
     if same_rows:
         comparison = Comparison(advice="Report on fresh rows: these are the rows of the fit.")
     elif calibrated:
-        comparison = judge(raw, calibrated, recipe.tolerance, signal=no_signal is None)
+        comparison = judge(raw, calibrated, recipe.tolerance, flaw)
 
     segments = None
     if batch.segments is not None:
@@ -51,13 +51,13 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
     classes = batch.space.classes
     notices = [
         warnings.same_rows() if same_rows else None,
-        no_signal,
+        flaw,
+        warnings.weights_used(batch.columns),
         warnings.repeated_rows(sample),
         warnings.few_rows(sample),
         warnings.few_positives(sample, classes),
         warnings.class_without_labels(sample, classes),
         warnings.undefined_figures(sample, whole, segments or {}),
-        warnings.falling_scores(sample, whole.auc),
         None if export is None else warnings.outside_range(sample, export.fitted_range),
         *batch.notices,
     ]
@@ -68,6 +68,7 @@ def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> R
         raw=whole,
         calibrated=calibrated and _figures(calibrated, recipe, ALPHA),
         segments=segments,
+        columns=batch.columns,
         warnings=list(filter(None, notices)),
         **dict(comparison),
     )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from calibrant.errors import listed, quote
+from calibrant.metrics.column_order import likely_order
 from calibrant.metrics.repeats import plain_repeats
 from calibrant.numerics.arrays import Floats, run_starts
 from calibrant.numerics.sample import Sample
@@ -77,25 +78,51 @@ def _auc_by_chance(sample: Sample) -> float:
     return 2.58 * float(np.sqrt((1 / counts[counts > 0]).mean() / 6))
 
 
-def no_signal(sample: Sample, auc: float | None) -> Notice | None:
+def _no_signal(sample: Sample, auc: float | None) -> Notice | None:
     reach = _auc_by_chance(sample)
     if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
         return None
     detail = (
-        f"The scores carry no signal beyond chance (AUC {auc:.3f}), so a calibrator can only "
-        "answer the base rate. Check that each score stands beside its own label."
+        f"Check that each score stands beside its own label: the scores carry no signal beyond "
+        f"chance (AUC {auc:.3f}), so a calibrator can only answer the base rate."
     )
     return Notice(code="no_signal", detail=detail)
 
 
-def falling_scores(sample: Sample, auc: float | None) -> Notice | None:
-    if sample.score_type == "raw" or auc is None or auc >= max(0.5 - _auc_by_chance(sample), 0.25):
+def flaw(sample: Sample, auc: float | None, classes: ClassNames) -> Notice | None:
+    """What makes the scores useless as they stand. It comes before any other finding."""
+    if not sample.task.binary and (order := likely_order(sample)):
+        names = listed((quote(classes[k]) for k in order), 12)
+        detail = (
+            f"Check the order of the score columns: the labels fit them far better as {names}. "
+            "A column that is named for its class is matched to it."
+        )
+    elif (
+        sample.score_type != "raw"
+        and auc is not None
+        and auc < max(0.5 - _auc_by_chance(sample), 0.25)
+    ):
+        detail = (
+            f"Check the order of the classes: the scores fall as the label rises (AUC {auc:.3f}), "
+            'so they may be the negative class\'s. Scores meant to fall are score_type "raw".'
+        )
+    else:
+        return _no_signal(sample, auc)
+    return Notice(code="scores_fall_with_label", detail=detail)
+
+
+def weights_used(columns: Mapping[str, list[str]]) -> Notice | None:
+    """A column with the default name may hold body weights, or a parcel's."""
+    names = [
+        n for n in columns.get("weights", ()) if n.strip("# ").casefold() in ("weight", "weights")
+    ]
+    if not names:
         return None
     detail = (
-        f"The scores fall as the label rises (AUC {auc:.3f}). Check the order of the classes, and "
-        'that the scores are the positive class\'s. Scores meant to fall are score_type "raw".'
+        f"The column {quote(names[0])} was used to weigh the rows, in every figure. If it means "
+        "something else, switch it off with an empty weight_column: --weight-column ''."
     )
-    return Notice(code="scores_fall_with_label", detail=detail)
+    return Notice(code="weights_used", detail=detail)
 
 
 def separated_scores(sample: Sample, auc: float) -> Notice | None:

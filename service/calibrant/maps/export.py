@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Protocol, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from calibrant.errors import InvalidInputError, quote
 from calibrant.maps import StoredMap
 from calibrant.maps.reference import Reference
 from calibrant.numerics.arrays import Floats
-from calibrant.schemas.base import ModelId, VersionNumber, explain
+from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
 from calibrant.schemas.models import Fit
 from calibrant.validation import Space
 
@@ -42,6 +43,8 @@ class Export(Fit):
     version: VersionNumber | None = None
     map: StoredMap
     drift_reference: Reference
+    columns: SkipJsonSchema[Columns] = Field(None, exclude=True)
+    """For the version that a fit becomes. They describe its file, and are not exported."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -54,7 +57,9 @@ class Export(Fit):
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(self.score_type, self.classes, self.score_range)
+        return Space.of(
+            self.score_type, self.classes, self.score_range, (self.columns or {}).get("scores")
+        )
 
     def apply(self, rows: Scored) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""

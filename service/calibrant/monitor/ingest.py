@@ -5,11 +5,12 @@ import numpy as np
 from calibrant import limits
 from calibrant.drift.shift import BUCKET
 from calibrant.drift.stream import Stream
-from calibrant.errors import ConflictError
+from calibrant.errors import ConflictError, quote
 from calibrant.maps.reference import Reference
-from calibrant.monitor.late_labels import join
+from calibrant.monitor.late_labels import Join, join
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Integers
+from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested
 from calibrant.store import observations
 from calibrant.store.observations import Stage
@@ -56,7 +57,20 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int) -> Ingested:
         segments=joined.segments,
         version=version if scored else None,
     )
-    return Ingested(**joined.counts, warnings=list(batch.notices))
+    return Ingested(
+        **joined.counts, columns=batch.columns, warnings=[*batch.notices, *_conflicts(joined)]
+    )
+
+
+def _conflicts(joined: Join) -> list[Notice]:
+    if joined.conflicting_id is None:
+        return []
+    detail = (
+        f"The ID {quote(joined.conflicting_id)} came with two different scores. Only the first "
+        "row with an ID is stored. An ID must name one prediction: is this a fold, a customer or "
+        "a row number that restarts? For a file, choose id_column, or none with id_column=''."
+    )
+    return [Notice(code="conflicting_ids", detail=detail)]
 
 
 def _show(monitor: ModelMonitor, new: Stream) -> Integers:

@@ -30,6 +30,7 @@ class Join:
     moves: Counter[Stage] = field(default_factory=Counter)
     """How many stored rows each stage gains or loses."""
     brought_labels: bool = False
+    conflicting_id: str | None = None
 
 
 def join(batch: Batch, known: dict[str, Known]) -> Join:
@@ -59,6 +60,7 @@ def join(batch: Batch, known: dict[str, Known]) -> Join:
             outcomes.add(arrival)
         elif scored and not _same(score, entry.score):
             result.counts["conflicts"] += 1  # perhaps another case: its label is not this one's
+            result.conflicting_id = result.conflicting_id or name
             continue
 
         before = entry.label, entry.segment

@@ -50,7 +50,7 @@ class Refits:
         others = np.unique(rows.versions[lineages != served.lineage])
         rows = rows[np.isin(lineages, [served.lineage, *trusted])]
         if monitor.model.score_range:  # rows from before the range was set
-            rows = rows[within(rows.scores, monitor.model.score_range)]
+            rows = rows[within(rows.scores, monitor.model.space)]
         recipe = FitRecipe(
             # An uncorrected model is what a refit is there to correct.
             method=options.method or ("auto" if active.method == "identity" else active.method),

@@ -2,7 +2,7 @@
 
 from calibrant.drift.diagnosis import headline
 from calibrant.drift.shift import MIN_SCORES
-from calibrant.errors import listed
+from calibrant.errors import listed, quote
 from calibrant.numerics.rates import percents
 from calibrant.schemas.models import Candidate
 from calibrant.schemas.monitoring import CalibrationState, Recent, ScoreState, Window
@@ -70,16 +70,25 @@ def segment_rows(report: Report) -> tuple[list[str], list[list[str]]]:
     return [heading, "Rows", "Status", "ECE", "Noise", "Brier", "AUC"], rows
 
 
+def columns(names: dict[str, list[str]] | None) -> str:
+    parts = (
+        f"{field} from {listed(map(quote, found), 4)}" for field, found in (names or {}).items()
+    )
+    return f"Read {'; '.join(parts)}." if names else ""
+
+
 def blend(candidates: list[Candidate]) -> str:
     return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
 
 
 def conclusion(result: Report | Evaluation) -> str:
-    warned = {notice.code for notice in getattr(result, "warnings", ())}
+    notices = (notice.detail for notice in getattr(result, "warnings", ()))
+    if flaw := next(
+        (text for text in (result.advice, *notices) if text and text.startswith("Check ")), None
+    ):
+        return flaw  # whatever the verdict, the scores are not what they were taken for
     if result.advice:
         return _VERDICTS.get(result.verdict or "", "") + result.advice
-    if "no_signal" in warned:
-        return "These scores carry no signal: a calibrator could only answer the base rate."
     if result.raw.ece is None:
         return "Raw scores are not probabilities: fit a calibrator to turn them into some."
     if not isinstance(result.raw, Figures):

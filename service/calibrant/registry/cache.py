@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.maps.export import Export
@@ -52,8 +52,14 @@ class Cache:
     def space(self, served: Served) -> Space:
         """A version without a score range of its own inherits the model's current one."""
         model = self._models.get(served.model_id)
-        inherits = model and model.key == served.model_key and not served.export.score_range
-        return model.space if model and inherits else served.export.space
+        if model is None or model.key != served.model_key:
+            return served.export.space
+        own = served.export.space.score_range
+        return (
+            model.space
+            if own in (None, model.space.score_range)
+            else replace(model.space, score_range=own)
+        )
 
     def fetch(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
         """Read through on a miss."""

@@ -15,6 +15,10 @@ from calibrant.store import Connection, Database, history, models, observations,
 from calibrant.store.models import StoredModel
 
 _SWEEP_ROWS = 20_000
+_FLAWS = {
+    "scores_fall_with_label": "The scores seem to be in another order than the classes",
+    "no_signal": "The scores carry no signal",
+}
 
 
 class Registry:
@@ -31,16 +35,7 @@ class Registry:
             model = models.find(connection, model_id)
             model = model or models.create(connection, model_id, export.space)
             model.space.confirm(export.score_type, export.classes)
-            hurts = export.evaluation is not None and export.evaluation.verdict == "hurts"
-            tag, notice = export.classifier, None
-            # Another classifier's map is no alternative, however little this one helps.
-            rival = model.classifiers.get(tag) if tag else model.active_version
-            if activate is None and hurts and rival:
-                detail = (
-                    f"The verdict is hurts, so version {rival} stays active. "
-                    "To serve this one all the same, activate it."
-                )
-                notice = Notice(code="not_activated", detail=detail)
+            notice = _why_not_activated(connection, model, export) if activate is None else None
             activate = notice is None if activate is None else activate
             version = append(
                 connection, model, export, kind, caller, activate=activate, notice=notice
@@ -90,6 +85,26 @@ class Registry:
         return removed > 0
 
 
+def _why_not_activated(connection: Connection, model: StoredModel, export: Export) -> Notice | None:
+    flaws = [notice.code for notice in export.warnings if notice.code in _FLAWS]
+    if flaws and model.active_version:
+        active = models.get_version(connection, model, model.active_version)
+        if not any(notice.code in _FLAWS for notice in active.warnings):
+            return _stays_active(_FLAWS[flaws[0]], active.version)
+    # Another classifier's map is no alternative, however little this one helps.
+    rival = model.classifiers.get(export.classifier) if export.classifier else model.active_version
+    if rival and export.evaluation and export.evaluation.verdict == "hurts":
+        return _stays_active("The verdict is hurts", rival)
+    return None
+
+
+def _stays_active(reason: str, version: int) -> Notice:
+    detail = (
+        f"{reason}, so version {version} stays active. To serve this one all the same, activate it."
+    )
+    return Notice(code="not_activated", detail=detail)
+
+
 def append(
     connection: Connection,
     model: StoredModel,
@@ -108,7 +123,7 @@ def append(
     identity = {"model_id": model.model_id, "version": number, "classes": model.classes}
     summary = {name: getattr(export, name) for name in Fit.model_fields} | identity
     summary["warnings"] = [*export.warnings, *filter(None, [notice])]
-    version = Version(**summary, active=activate, comparison=comparison)
+    version = Version(**summary, active=activate, comparison=comparison, columns=export.columns)
     if lineage is None and export.classifier:
         lineage = Classifiers(connection, model).of_tag(export.classifier)
     document = export.model_copy(update=identity).to_json()

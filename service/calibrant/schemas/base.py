@@ -15,6 +15,15 @@ MODEL_ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 _NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store it
 
 
+def _whole(name: object) -> object:
+    """False and 1.0 are the classes 0 and 1, as they are among labels."""
+    return (
+        int(name)
+        if isinstance(name, bool) or (isinstance(name, float) and name.is_integer())
+        else name
+    )
+
+
 def _distinct(classes: list[int | str]) -> list[int | str]:
     if len({str(name) for name in classes}) < len(classes):
         raise ValueError("each class must appear once")
@@ -52,10 +61,23 @@ Name = Annotated[
 Text = Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH, pattern=_NO_NUL)]
 ClassName = Annotated[int, Field(ge=-(2**53), le=2**53)] | Name
 Classes = Annotated[
-    list[ClassName], Field(min_length=2, max_length=limits.CLASSES), AfterValidator(_distinct)
+    list[
+        Annotated[
+            ClassName, pydantic.BeforeValidator(_whole, json_schema_input_type=ClassName | bool)
+        ]
+    ],
+    Field(min_length=2, max_length=limits.CLASSES),
+    AfterValidator(_distinct),
 ]
 ScoreRange = Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 Moment = Annotated[datetime, pydantic.BeforeValidator(_to_utc)]
+Columns = Annotated[
+    dict[str, list[str]] | None,
+    Field(
+        description="For each field, the columns that it was read from, where they had names.",
+        exclude_if=lambda names: not names,
+    ),
+]
 ClassNames = tuple[int | str, ...]
 Interval = tuple[float, float]
 

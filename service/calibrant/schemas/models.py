@@ -7,6 +7,7 @@ from pydantic import Field
 
 from calibrant.schemas.base import (
     Classes,
+    Columns,
     Growing,
     Interval,
     Moment,
@@ -71,6 +72,7 @@ class Version(Fit):
     model_id: str
     version: int
     active: bool
+    columns: Columns = None
     comparison: Contest | None = None
     """Set where the version came from a refit."""
 
@@ -80,6 +82,8 @@ class Model(Result):
     score_type: Growing[ScoreType]
     classes: Classes
     score_range: ScoreRange | None
+    score_columns: list[str] | None = None
+    """The names that the first fit's score columns had. Later columns are matched to them."""
     active_version: int | None
     latest_version: int
     classifiers: dict[str, int] = Field(default_factory=dict)

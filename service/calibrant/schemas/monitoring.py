@@ -5,7 +5,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from calibrant.schemas.base import ClassName, Growing, Moment, Name, Notice, Options, Result, Text
+from calibrant.schemas.base import (
+    ClassName,
+    Columns,
+    Growing,
+    Moment,
+    Name,
+    Notice,
+    Options,
+    Result,
+    Text,
+)
 from calibrant.schemas.models import Page
 from calibrant.schemas.options import ActivationOptions, Bins, Tolerance
 from calibrant.schemas.reports import NoiseFloor, Status, ratio_of_rates
@@ -74,6 +84,7 @@ class Ingested(Result):
     """Rows that contradict their ID's first score or segment, or its mark as censored."""
     unmatched: int = 0
     """Labels that are kept until their score arrives."""
+    columns: Columns = None
     warnings: list[Notice] = Field(default_factory=list, exclude_if=lambda notices: not notices)
     """Left out where there are none."""
 

@@ -141,6 +141,10 @@ class TableOptions(Options):
     """The column of groups. It is read only where it is named."""
     censored_column: Text | None = None
     """The column that marks censored rows. It is read only where it is named."""
+    prediction_column: Text | None = None
+    """The predicted class of a top-label file. The label is then whether it was right."""
+    sheet: Name | None = None
+    """The sheet to read, where a workbook has several."""
     header: bool | None = None
     """Whether there is a header, where columns go by position and the file leaves a doubt."""
     decimal: Literal["point", "comma"] | None = None
@@ -148,4 +152,4 @@ class TableOptions(Options):
     date_order: Literal["dmy", "mdy"] | None = None
     """Day or month first, where dates such as 01/02/2026 leave a doubt."""
     encoding: Name | None = None
-    """The text encoding, such as `cp1250`, where it is not Unicode or Western European."""
+    """The text encoding, such as `cp1250`, where it is not UTF-8, UTF-16 or Windows-1252."""

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from calibrant.schemas.base import Growing, Interval, Notice, Result
+from calibrant.schemas.base import Columns, Growing, Interval, Notice, Result
 from calibrant.schemas.options import Strategy
 
 Verdict = Literal["helps", "no_clear_gain", "hurts"]
@@ -120,4 +120,5 @@ class Report(Comparison, SegmentReport):
     model_id: str | None = None
     version: int | None = None
     segments: dict[str, SegmentReport] | None = None
+    columns: Columns = None
     warnings: list[Notice]

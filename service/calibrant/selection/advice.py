@@ -3,21 +3,18 @@
 from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import mean
 from calibrant.numerics.rates import percents
+from calibrant.schemas.base import Notice
 from calibrant.schemas.reports import Comparison
 from calibrant.selection.verdict import compare, material_gain
 
 _FIT_AGAIN = "fit again, with method auto and more or newer rows."
-_NO_SIGNAL = (
-    "Check the classifier first: these scores carry no signal, so a calibrator can only answer "
-    "the base rate."
-)
 
 
 def judge(
-    raw: Measurement, calibrated: Measurement, tolerance: float, *, signal: bool = True
+    raw: Measurement, calibrated: Measurement, tolerance: float, flaw: Notice | None
 ) -> Comparison:
     comparison = compare(raw, calibrated)
-    advice = _advice(comparison, raw, calibrated, tolerance) if signal else _NO_SIGNAL
+    advice = flaw.detail if flaw else _advice(comparison, raw, calibrated, tolerance)
     return comparison.model_copy(update={"advice": advice})
 
 

@@ -33,11 +33,12 @@ class StoredModel:
     activated_at: int | None
     created_at: int
     classifiers: dict[str, int]
+    score_columns: list[str] | None
     upgraded_version: int | None
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(self.score_type, self.classes, self.score_range)
+        return Space.of(self.score_type, self.classes, self.score_range, self.score_columns)
 
     def public(self) -> Model:
         return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})

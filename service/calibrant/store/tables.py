@@ -44,6 +44,7 @@ models = Table(
     Column("activated_at", BigInteger),
     Column("created_at", BigInteger, nullable=False),
     Column("classifiers", JSON, nullable=False, server_default="{}"),  # each tag's last active
+    Column("score_columns", JSON),
     Column("upgraded_version", Integer),  # for the observations that format 1 stored without one
     sqlite_autoincrement=True,  # caches rely on a key never coming back
 )

@@ -16,7 +16,7 @@ _INLINE_CLASSES = 200
 
 async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
-) -> tuple[Served, Floats]:
+) -> tuple[Served, Batch, Floats]:
     """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
@@ -34,7 +34,7 @@ async def calibrate(
         if active and active.lineage == served.lineage:
             backend.monitors.traffic.add(active, batch.scores)
     telemetry.rows("calibrate").inc(batch.n)
-    return served, probabilities
+    return served, batch, probabilities
 
 
 def _apply(served: Served, space: Space, payload: Payload) -> tuple[Batch, Floats]:

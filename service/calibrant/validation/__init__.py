@@ -1,6 +1,6 @@
 """Validated input. HTTP bodies, files and library calls all pass through here, once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,10 +10,16 @@ import numpy as np
 from calibrant.errors import InvalidInputError, InvalidRowError
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.schemas.base import Notice, plain
+from calibrant.validation.column_names import (
+    Names,
+    names_the_negative,
+    negative_column_error,
+    read_column_names,
+)
 from calibrant.validation.columns import Cells
 from calibrant.validation.labels import CENSORED, NO_LABEL, read_censored, read_labels
 from calibrant.validation.metadata import read_names, read_timestamps
-from calibrant.validation.scores import Space, read_scores
+from calibrant.validation.scores import Arrangement, Space, read_scores
 from calibrant.validation.weights import read_weights
 
 __all__ = [
@@ -49,7 +55,8 @@ class Batch:
     """Flat for two classes, however they came; otherwise one column a class. Empty if not sent."""
     labels: Integers = field(default_factory=lambda: _NO_LABELS)
     """Class indices, NO_LABEL where an outcome is not known yet, or CENSORED. Empty if not sent."""
-    two_columns: bool = False
+    arrangement: Arrangement | None = None
+    columns: Names = field(default_factory=dict)
     weights: Floats | None = None
     ids: list[str] | None = None
     segments: list[str] | None = None
@@ -60,17 +67,33 @@ class Batch:
     notices: tuple[Notice, ...] = ()
     """What the caller should know about how the rows were read."""
 
-    def shaped(self, probabilities: Floats) -> Floats:
-        """Probabilities in the shape that the scores came in."""
-        if self.two_columns:
-            return np.column_stack([1 - probabilities, probabilities])
-        return probabilities
+    def shaped(self, probabilities: Floats, *, by_class: bool = False) -> Floats:
+        """Probabilities in the shape of the scores and, unless ``by_class``, in their order."""
+        if (came := self.arrangement) is None:
+            return probabilities
+        if came.given.ndim > probabilities.ndim:
+            both = [1 - probabilities] if came.given.shape[1] == 2 else []
+            probabilities = np.column_stack([*both, probabilities])
+        return (
+            probabilities.take(came.order, axis=1) if came.order and not by_class else probabilities
+        )
+
+    @property
+    def classes_as_given(self) -> Sequence[int | str]:
+        order = self.arrangement and self.arrangement.order
+        return [self.space.classes[k] for k in order] if order else self.space.classes
+
+    @property
+    def score_columns(self) -> list[str] | None:
+        """Their names, in the order of the classes."""
+        names, order = self.columns.get("scores"), self.arrangement and self.arrangement.order
+        return [names[i] for i in np.argsort(order)] if names and order else names
 
 
 def split_arguments(arguments: Mapping[str, object]) -> tuple[dict[str, object], dict[str, Any]]:
     """A Python call's arguments, as its rows and the options that were given."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    return {name: given.pop(name) for name in FIELDS if name in given}, plain(**given)
+    return {name: given.pop(name) for name in (*FIELDS, "columns") if name in given}, plain(**given)
 
 
 def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
@@ -81,11 +104,12 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
     for name in required:
         if rows.get(name) is None:
             raise InvalidInputError(f"{name} is required.", "missing_field")
-    batch = Batch(space, 0, _NO_SCORES)
+    batch = Batch(space, 0, _NO_SCORES, columns=read_column_names(rows))
+    names = batch.columns.get("scores", ())
     given = {name: rows[name] for name in FIELDS if rows.get(name) is not None}
     for name, values in given.items():
         if name == "scores":
-            batch.scores, batch.space, batch.two_columns = read_scores(values, space)
+            batch.scores, batch.space, batch.arrangement = read_scores(values, space, names)
         elif name == "labels":
             may_wait = ("ids" in given and "scores" in given) or "censored" in given
             batch.labels = read_labels(values, batch.space.classes, allow_blank=may_wait)
@@ -101,7 +125,20 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
                 f"needs one of each. The first row without both is row {min(length, batch.n)}.",
                 "length_mismatch",
             )
+    if len(names) == 1 and batch.space.task.binary and batch.space.score_type != "raw":
+        _refuse_the_negative_column(batch, names[0])
     return batch
+
+
+def _refuse_the_negative_column(batch: Batch, name: str) -> None:
+    """Where there are labels, they must bear out what the name suggests."""
+    named = names_the_negative(name, batch.space.classes, batch.space.score_columns or ())
+    if named is not False and len(batch.labels):
+        negatives, positives = (batch.scores[batch.labels == label] for label in (0, 1))
+        if len(negatives) and len(positives):
+            named = bool(positives.mean() < negatives.mean())
+    if named:
+        raise negative_column_error(name, batch.space.classes)
 
 
 def read_observations(rows: Rows, space: Space) -> Batch:

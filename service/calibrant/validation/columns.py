@@ -1,6 +1,7 @@
 """Columns as callers pass them, turned into lists or arrays without any coercion."""
 
 import math
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,7 @@ from calibrant.errors import InvalidInputError, InvalidRowError, quote
 from calibrant.numerics.arrays import Booleans, Floats
 
 Column = list[Any] | NDArray[Any]
-_NUMBER = int | float | np.integer | np.floating
+_NUMBER = int | float | np.integer | np.floating | Decimal
 _ROW = (list, tuple, np.ndarray)
 
 
@@ -20,8 +21,12 @@ class Cells(list[str]):
     """Text from a table, where 1, 1.0, TRUE and yes are spellings of one label."""
 
 
-def as_column(field: str, values: object) -> Column:
+def as_column(field: str, values: object, *, nested: bool = False) -> Column:
+    """Unless ``nested``, a column of shape (n, 1) is the same as a flat one."""
     column: Column
+    if hasattr(values, "detach"):  # a torch tensor, which may have a gradient or be bfloat16
+        tensor = values.detach().cpu()
+        values = tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
     if isinstance(values, list) or (type(values) is np.ndarray and values.ndim):
         column = values
     elif isinstance(values, tuple | range | np.ma.MaskedArray):
@@ -31,7 +36,12 @@ def as_column(field: str, values: object) -> Column:
     else:
         raise InvalidInputError(f"{field} is {quote(values)}, but it must be a list, one a row.")
     limits.require(len(column), limits.ROWS, f"rows of {field}")
-    return column
+    if nested or not len(column) or not isinstance(column[0], _ROW):
+        return column
+    if isinstance(column, np.ndarray) and column.shape[1:] == (1,):
+        return column[:, 0]
+    one_wide = all(isinstance(row, _ROW) and len(row) == 1 for row in column)
+    return [row[0] for row in column] if one_wide else column
 
 
 def as_list(column: Column) -> list[Any]:
@@ -43,7 +53,7 @@ def as_list(column: Column) -> list[Any]:
 
 def read_numbers(field: str, values: object, *, nested: bool = False) -> Floats:
     """A float64 array: flat or, where ``nested``, perhaps with rows of equal length."""
-    column = as_column(field, values)
+    column = as_column(field, values, nested=nested)
     if isinstance(column, list) or column.dtype.kind not in "fiu":
         column = _from_list(field, as_list(column), nested)
     if column.ndim > 1 + nested:

@@ -10,6 +10,7 @@ import numpy as np
 from calibrant.errors import InvalidInputError, InvalidRowError, quote
 from calibrant.numerics.arrays import Integers
 from calibrant.schemas.base import ClassNames
+from calibrant.validation.column_names import class_order
 from calibrant.validation.columns import Cells, Column, as_column, as_list, refuse_first
 
 NO_LABEL = -1
@@ -19,6 +20,8 @@ CENSORED = -2
 _UNKNOWN = -3
 _MINUS_ONE = -4
 _WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+BLANKS = ("", "NA", "NaN", "nan", "null", "NULL", "None", "<NA>")
+"""How R, pandas and SQL spell a missing value in a text file."""
 _BOOLEANS = {bool, np.bool_}
 
 
@@ -27,18 +30,19 @@ class Positions:
     """Labels that came one-hot, and so point at a class whatever it is called."""
 
     indices: Integers
-    width: int
+    names: list[str]
 
 
 def read_labels(
     values: object, classes: ClassNames, *, allow_blank: bool, field: str = "labels"
 ) -> Integers:
     if isinstance(values, Positions):
-        if values.width != len(classes):
+        if len(values.names) != len(classes):
             raise InvalidInputError(
-                f"There are {values.width} one-hot label columns, but {len(classes)} classes."
+                f"There are {len(values.names)} one-hot label columns, but {len(classes)} classes."
             )
-        return values.indices
+        order = class_order(values.names, classes)
+        return np.array(order)[values.indices] if order else values.indices
     column = as_column(field, values)
     if set(classes) != {0, 1}:
         _refuse_booleans(column, classes)
@@ -61,7 +65,7 @@ def read_labels(
 
     if (indices == _UNKNOWN).any():
         row = int((indices == _UNKNOWN).argmax())
-        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column[row]))
+        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column, row))
     minus_ones = indices == _MINUS_ONE
     if (indices == 0).any():
         rule = "other labels are 0. Binary labels are 0/1 or -1/1, never both."
@@ -84,7 +88,7 @@ def _refuse_booleans(column: Column, classes: ClassNames) -> None:
         return
     if _BOOLEANS & set(map(type, column)):
         row = next(row for row, value in enumerate(column) if type(value) in _BOOLEANS)
-        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column[row]))
+        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column, row))
 
 
 def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callable[[Any], int]:
@@ -110,7 +114,7 @@ def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callab
 
 
 def _spelled_value(cell: str, *, binary: bool) -> object:
-    if not cell:
+    if cell in BLANKS:
         return None
     if binary and cell.casefold() in _WORDS:
         return _WORDS[cell.casefold()]
@@ -120,8 +124,8 @@ def _spelled_value(cell: str, *, binary: bool) -> object:
     return cell
 
 
-def _rule(classes: ClassNames, value: object) -> str:
-    if value is None or (isinstance(value, str) and not value):
+def _rule(classes: ClassNames, column: Column, row: int) -> str:
+    if (value := column[row]) is None or (isinstance(value, str) and value in BLANKS):
         return "a label may be missing only in an observation with an ID and a score."
     if classes == (0, 1):
         rule = "binary labels are 0/1, false/true or -1/1."
@@ -131,4 +135,14 @@ def _rule(classes: ClassNames, value: object) -> str:
         rule = f"labels for {len(classes)} classes are 0 to {len(classes) - 1}."
     else:
         return f"labels must be among the classes {quote(list(classes))}."
-    return f"{rule} For other names, give classes at the model's first fit."
+    found = sorted({quote(label).strip('"') for label in as_list(column[:10_000])}, key=_naturally)
+    if len(found) != len(classes):
+        return f"{rule} For other names, give classes."
+    order = "the negative one first" if len(classes) == 2 else "in the order of the score columns"
+    return (
+        f"{rule} For other names, give classes, {order}, such as --classes {','.join(found)[:200]}."
+    )
+
+
+def _naturally(name: str) -> tuple[int, str]:
+    return len(name) if name.isdigit() else 0, name

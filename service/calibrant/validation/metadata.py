@@ -1,6 +1,8 @@
 """What may come with a row beside its score and label: an ID, a segment, a timestamp."""
 
+import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from calibrant.errors import InvalidRowError
 from calibrant.numerics.arrays import Integers
 from calibrant.validation.columns import as_column, as_list, refuse_first
 
+_UNIX_TEXT = re.compile(r"[0-9]{9,19}([.,][0-9]{1,9})?")
 _EARLIEST = clock.read("1000-01-01")
 
 
@@ -67,8 +70,21 @@ def read_timestamps(values: object) -> Integers:
     return moments
 
 
+def unix_time(value: object) -> int | None:
+    """In microseconds. The size shows the unit, for any time since 1980."""
+    if isinstance(value, str) and _UNIX_TEXT.fullmatch(value):
+        value = Decimal(value.replace(",", "."))
+    if isinstance(value, int | float | Decimal | np.integer | np.floating):
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if 3 * 10**8 * per_second <= value < 10**10 * per_second:
+                return int(Decimal(str(value)) * clock.SECOND // per_second)
+    return None
+
+
 def _read(row: int, value: Any) -> int:
     with suppress(ValueError):
-        return clock.read(value)
-    rule = "timestamps are ISO 8601 dates or date-times, such as 2026-01-05T09:30:00Z."
+        return unix_time(value) or clock.read(value)
+    rule = (
+        "timestamps are Unix times, or ISO 8601 dates or date-times, such as 2026-01-05T09:30:00Z."
+    )
     raise InvalidRowError("timestamps", (row,), value, rule)

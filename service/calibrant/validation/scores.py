@@ -1,6 +1,6 @@
 """Scores, and the space that says what they mean."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,6 +13,7 @@ from calibrant.numerics.task import Task, task_for
 from calibrant.schemas.base import ClassNames, ScoreType
 from calibrant.schemas.models import Model
 from calibrant.schemas.options import FitRecipe, ScoreOptions
+from calibrant.validation.column_names import class_order
 from calibrant.validation.columns import read_numbers, refuse_first
 
 _SUM_TOLERANCE = 0.05 + 1e-9
@@ -24,6 +25,8 @@ class Space:
     classes: ClassNames = ()
     """Empty until the first scores show how many there are."""
     score_range: tuple[float, ...] | None = None
+    score_columns: tuple[str, ...] | None = None
+    """The names that the first fit's score columns had, in the order of the classes."""
 
     @property
     def task(self) -> Task:
@@ -35,13 +38,19 @@ class Space:
         score_type: ScoreType | None,
         classes: list[int | str] | None,
         score_range: list[float] | None = None,
+        score_columns: list[str] | None = None,
     ) -> Self:
         bounds = tuple(score_range) if score_range else None
-        return cls(score_type or "probability", tuple(classes or ()), bounds)
+        return cls(
+            score_type or "probability",
+            tuple(classes or ()),
+            bounds,
+            tuple(score_columns or ()) or None,
+        )
 
     @classmethod
     def of_model(cls, model: Model) -> Self:
-        return cls.of(model.score_type, model.classes, model.score_range)
+        return cls.of(model.score_type, model.classes, model.score_range, model.score_columns)
 
     @classmethod
     def resolve(cls, options: ScoreOptions, known: Self | None) -> Self:
@@ -71,45 +80,54 @@ class Space:
                 "classes_mismatch",
             )
 
-    def confirm_order(self, columns: Iterable[object]) -> None:
-        """Columns go by position. Where they bear the classes' names, the two must agree."""
-        names = tuple(columns)
-        named = all(isinstance(name, str | int) for name in names)  # Arrow's columns are arrays
-        if named and names != self.classes and set(names) == set(self.classes):
-            raise InvalidInputError(
-                f"The columns are {quote(list(names))}, but they must come in the order of the "
-                f"classes, {quote(list(self.classes))}.",
-                "column_order",
-            )
+
+@dataclass(slots=True)
+class Arrangement:
+    """How scores came, so that their probabilities can go back in the same way."""
+
+    given: Floats
+    order: list[int] | None = None
+    """The class of each column, where that is not its position."""
 
 
-def read_scores(values: object, space: Space) -> tuple[Floats, Space, bool]:
-    """The scores, their space, and whether they were binary scores in two columns."""
+def read_scores(
+    values: object, space: Space, names: Sequence[str] = ()
+) -> tuple[Floats, Space, Arrangement]:
+    """The scores in the order of the classes, flat where there are two."""
     scores = read_numbers("scores", values, nested=True)
+    arrangement = Arrangement(scores)
+    if scores.shape[1:] == (1,):
+        scores = scores[:, 0]
     width = 2 if scores.ndim == 1 else scores.shape[1]
     if not len(scores):
         space = replace(space, classes=space.classes or (0, 1))
-        k = len(space.classes)
-        return np.empty((0, k) if k > 2 else 0), space, k == 2 and scores.ndim == 2
+        return np.empty(0 if space.task.binary else (0, len(space.classes))), space, arrangement
     if scores.ndim == 2 or len(space.classes) != 2:
         space = _check_width(scores, width, space)
-        space.confirm_order(getattr(values, "columns", ()))
     _check_values(scores, space)
     if scores.ndim == 1:
-        return scores, space, False
+        return scores, space, arrangement
     if space.score_type == "probability":
         scores = _renormalized(scores)
+    if order := class_order(names, space.classes, space.score_columns or ()):
+        scores, arrangement.order = scores.take(np.argsort(order), axis=1), order
     if width > 2:
-        return scores, space, False
+        return scores, space, arrangement
     if space.score_type == "probability":
-        return scores[:, 1].copy(), space, True
-    return (scores[:, 1] - scores[:, 0]).clip(-limits.MAGNITUDE, limits.MAGNITUDE), space, True
+        return scores[:, 1].copy(), space, arrangement
+    margins = (scores[:, 1] - scores[:, 0]).clip(-limits.MAGNITUDE, limits.MAGNITUDE)
+    return margins, space, arrangement
 
 
-def within(scores: Floats, score_range: list[float]) -> Booleans:
-    """Which rows have all their scores inside the range."""
-    inside = (scores >= score_range[0]) & (scores <= score_range[1])
-    return np.asarray(inside.all(axis=tuple(range(1, scores.ndim))))
+def within(scores: Floats, space: Space) -> Booleans:
+    """Which stored rows can have come inside the space's range."""
+    low, high = space.score_range or (-np.inf, np.inf)
+    if (
+        space.task.binary and space.score_type == "logit"
+    ):  # two columns are kept as their difference
+        low, high = min(low, low - high), max(high, high - low)
+    inside = (scores >= low) & (scores <= high)
+    return inside if space.task.binary else np.asarray(inside.all(axis=1))
 
 
 def _check_width(scores: Floats, width: int, space: Space) -> Space:

@@ -1,9 +1,7 @@
 """The dashboard's routes."""
 
 import asyncio
-import io
 from collections import defaultdict
-from contextlib import suppress
 from urllib.parse import parse_qsl
 
 import fastapi
@@ -18,9 +16,9 @@ from calibrant.api.rights import MayFit, MayRead, MayScore, Public
 from calibrant.api.routes.models import ModelId
 from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError
 from calibrant.formats import forms
+from calibrant.formats.bodies import XLSX
 from calibrant.formats.query import read_query
-from calibrant.formats.tables.columns import select
-from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.jobs import tasks
 from calibrant.schemas.base import Name, Options, VersionNumber
 from calibrant.schemas.monitoring import DriftOptions, Health, WindowSize
 from calibrant.schemas.options import PageOptions, Promotion, TableOptions
@@ -122,11 +120,16 @@ async def upload(request: MayRead) -> Response:
 async def columns(request: MayScore) -> Response:
     """The first rows of a file, with a choice of role above each column."""
     try:
-        body = await request.body(_PREVIEW_BYTES)
+        body = await request.body()
         options = TableOptions.read(read_query(body.query, TableOptions))
-        return HTMLResponse(
-            await asyncio.to_thread(_preview, body.content, options), headers=_HEADERS
-        )
+        if body.media_type == XLSX:
+            head = await asyncio.wrap_future(
+                request.backend.jobs.submit(tasks.preview, body, options)
+            )
+        else:
+            body.content = body.content[:_PREVIEW_BYTES]
+            head = await asyncio.to_thread(tasks.preview, body, options)
+        return _page(request, "columns.html", **head)
     except InvalidInputError as error:
         return _refusal(request, error)
 
@@ -198,18 +201,3 @@ def _page(request: Request, template: str, **values: object) -> Response:
 def _refusal(request: Request, error: CalibrantError) -> Response:
     """A message for the upload form. It has status 200, so the browser logs no error."""
     return _page(request, "refusal.html", error=error)
-
-
-def _preview(content: bytes, options: TableOptions) -> str:
-    table = DelimitedTable(io.BytesIO(content), options)
-    table.find_layout(forms.REPORT.fields)
-    limits.require(len(table.header), 2 * limits.CLASSES, "columns")
-    roles: dict[int, str] = {}
-    for field in forms.REPORT.fields:
-        with suppress(InvalidInputError):  # no default column, so the user chooses
-            roles |= dict.fromkeys(
-                select(table.header, TableOptions(), [field], ())[field], field[:-1]
-            )
-    scores = [index for index, role in roles.items() if role == "score"]
-    order = {index: rank for rank, index in enumerate(scores)}
-    return render("columns.html", header=table.header, rows=table.head(4), roles=roles, order=order)

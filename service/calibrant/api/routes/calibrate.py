@@ -16,6 +16,7 @@ from calibrant.numerics.arrays import Floats
 from calibrant.registry.cache import Served
 from calibrant.schemas.models import Calibrated
 from calibrant.usecases import calibrate as calibrating
+from calibrant.validation import Batch
 
 # Larger bodies would hold up other callers for milliseconds, and go to a thread. An archive may
 # unpack to any size.
@@ -34,13 +35,13 @@ async def answer(request: Request) -> None:
     # Yielding between reading, computing and sending lets concurrent requests take each step
     # together. That keeps the processor's caches warm, and serves a quarter more under load.
     await asyncio.sleep(0)
-    served, probabilities = await calibrating.calibrate(
+    served, batch, probabilities = await calibrating.calibrate(
         request.backend, options, payload, small=small
     )
     if body.media_type == NPY:
         content, media_type = write_npy(probabilities), b"application/x-npy"
     else:
-        result = served, probabilities
+        result = served, batch, probabilities
         content = _json(*result) if small else await asyncio.to_thread(_json, *result)
         media_type = b"application/json"
     headers = [
@@ -53,11 +54,11 @@ async def answer(request: Request) -> None:
     await request.send({"type": "http.response.body", "body": content})
 
 
-def _json(served: Served, probabilities: Floats) -> bytes:
+def _json(served: Served, batch: Batch, probabilities: Floats) -> bytes:
     result = {
         "model_id": served.model_id,
         "version": served.version,
-        "classes": served.export.classes,
+        "classes": batch.classes_as_given,
         "probabilities": probabilities,
     }
     return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -1,11 +1,12 @@
-"""What every kind of table shares: choosing columns, and reading them in chunks."""
+"""What every kind of table shares: choosing columns, and reading them a block at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from operator import itemgetter
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,20 +14,51 @@ from calibrant import limits
 from calibrant.errors import InvalidRowError, quote
 from calibrant.formats.payload import Origin, Payload
 from calibrant.formats.tables.columns import Selection, fold, select
+from calibrant.formats.tables.labels import one_hot, were_right
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import TableOptions
-from calibrant.validation.labels import Positions, read_labels
+from calibrant.validation.columns import Column
+from calibrant.validation.labels import Positions
 
 Record = Sequence[Any]
-_CHUNK_ROWS = 50_000
-_CHUNK_CELLS = 500_000
+_BLOCK_ROWS = 50_000
+_BLOCK_CELLS = 500_000
+
+
+class Block(Protocol):
+    """A run of a table's rows."""
+
+    @property
+    def numbers(self) -> Sequence[int]:
+        """The number by which a message names each row."""
+
+    def column(self, index: int) -> Column: ...
+
+    def records(self) -> list[Record]:
+        """The rows whole, with the columns that were not chosen."""
+
+
+@dataclass(frozen=True)
+class Records:
+    """A block that was read row by row."""
+
+    numbers: Sequence[int]
+    rows: list[Record]
+
+    def column(self, index: int) -> list[Any]:
+        return list(map(itemgetter(index), self.rows))
+
+    def records(self) -> list[Record]:
+        return self.rows
 
 
 @dataclass(frozen=True)
 class Chunk:
     payload: Payload
-    records: list[Record]
-    """The rows whole, with the columns that were not chosen."""
+    block: Block
+
+    def __len__(self) -> int:
+        return len(self.block.numbers)
 
 
 class Table(ABC):
@@ -50,18 +82,51 @@ class Table(ABC):
         parts, rows = [], 0
         for chunk in self._chunks(selection):
             parts.append(chunk.payload)
-            rows += len(chunk.records)
+            rows += len(chunk)
             limits.require(rows, limits.ROWS, "or more rows")
             limits.require(rows * len(selection.get("scores", ())), limits.SCORES, "or more scores")
         origins = [part.origin for part in parts if part.origin]
         if not origins:
             return Payload({field: [] for field in selection})
         numbers = np.concatenate([origin.numbers for origin in origins])
-        joined = {field: _join([part.rows[field] for part in parts]) for field in selection}
+        joined = {field: _join([part.rows[field] for part in parts]) for field in parts[0].rows}
         return Payload(joined, replace(origins[0], numbers=numbers))
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
         return select(self.header, self.options, fields, required)
+
+    @abstractmethod
+    def _blocks(self, size: int, selection: Selection) -> Iterator[Block]: ...
+
+    def _convert(self, field: str, columns: list[Column]) -> object:
+        """One field's columns, as ``read_batch`` takes them."""
+        if len(columns) == 1:
+            return columns[0]
+        if all(isinstance(column, np.ndarray) for column in columns):
+            return np.column_stack(columns)
+        return list(zip(*columns, strict=True))
+
+    def _chunks(self, selection: Selection) -> Iterator[Chunk]:
+        size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.header)))
+        names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
+        notices = self._notices(selection)
+        for block in self._blocks(size, selection):
+            origin = Origin(self.unit, block.numbers, names, notices)
+            rows: dict[str, object] = {}
+            try:
+                for field, indices in selection.items():
+                    columns = list(map(block.column, indices))
+                    if field == "labels" and len(columns) > 1:
+                        rows[field] = one_hot(
+                            [self._convert(field, [c]) for c in columns], names[field]
+                        )
+                    else:
+                        rows[field] = self._convert(field, columns)
+                if "predictions" in rows:
+                    rows["labels"] = were_right(rows.pop("predictions"), rows["labels"])
+            except InvalidRowError as error:
+                raise origin.locate(error) from None
+            yield Chunk(Payload(rows, origin), block)
 
     def _notices(self, selection: Selection) -> tuple[Notice, ...]:
         chosen = {index for indices in selection.values() for index in indices}
@@ -75,50 +140,10 @@ class Table(ABC):
         )
         return (Notice(code="weights_ignored", detail=detail),)
 
-    @abstractmethod
-    def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
-        """Runs of rows, with the number by which a message names each."""
-
-    def _convert(self, field: str, values: list[Any], width: int) -> object:
-        """One field's values, row after row, as ``read_batch`` takes them."""
-        if width == 1:
-            return values
-        return [values[start : start + width] for start in range(0, len(values), width)]
-
-    def _chunks(self, selection: Selection) -> Iterator[Chunk]:
-        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // len(self.header)))
-        names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
-        for numbers, records in self._records(size):
-            origin = Origin(self.unit, numbers, names, self._notices(selection))
-            rows: dict[str, object] = {}
-            try:
-                for field, indices in selection.items():
-                    values = [record[index] for record in records for index in indices]
-                    if field == "labels" and len(indices) > 1:
-                        rows[field] = _one_hot(self._convert(field, values, 1), len(indices))
-                    else:
-                        rows[field] = self._convert(field, values, len(indices))
-            except InvalidRowError as error:
-                raise origin.locate(error) from None
-            yield Chunk(Payload(rows, origin), records)
-
-
-def _one_hot(values: object, width: int) -> Positions:
-    try:
-        marks = read_labels(values, (0, 1), allow_blank=False).reshape(-1, width)
-    except InvalidRowError as error:
-        raise InvalidRowError(
-            "labels", divmod(error.index[0], width), error.value, error.rule
-        ) from None
-    if (wrong := marks.sum(axis=1) != 1).any():
-        row = int(wrong.argmax())
-        raise InvalidRowError("labels", (row,), marks[row], "one-hot labels need exactly one 1.")
-    return Positions(marks.argmax(axis=1), width)
-
 
 def _join(parts: list[Any]) -> object:
     if isinstance(parts[0], Positions):
-        return Positions(np.concatenate([part.indices for part in parts]), parts[0].width)
-    if isinstance(parts[0], np.ndarray):
+        return replace(parts[0], indices=np.concatenate([part.indices for part in parts]))
+    if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return np.concatenate(parts)
-    return type(parts[0])(chain.from_iterable(parts))
+    return (type(parts[0]) if isinstance(parts[0], list) else list)(chain.from_iterable(parts))

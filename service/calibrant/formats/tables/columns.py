@@ -37,7 +37,8 @@ def select(
     header: Sequence[str], options: TableOptions, fields: Sequence[str], required: Sequence[str]
 ) -> Selection:
     folded = [fold(name) for name in header]
-    for field in set(FIELDS) - set(fields):
+    fields = [*fields, "predictions"] if "labels" in fields else fields
+    for field in {*FIELDS, "predictions"} - set(fields):
         if references(options, field):
             raise InvalidInputError(
                 f"{column_option(field)} is given, but this call takes no {field}."
@@ -48,6 +49,10 @@ def select(
     }
     claimed = [index for indices in selection.values() for index in indices]
     for field in fields:
+        # Only stored scores have a use for timestamps. A column without a use is never an error.
+        stored = selection.get("scores") and (selection.get("ids") or "labels" in fields)
+        if field == "timestamps" and not stored:
+            continue
         if field in BY_DEFAULT and getattr(options, column_option(field)) is None:
             found = _by_default(field, header, folded)
             selection[field] = [i for i in found if i not in claimed or field in required]
@@ -59,14 +64,19 @@ def select(
             f"The column {quote(header[twice[0]])} is chosen twice, but each score and label "
             "needs its own."
         )
+    if selection.get("predictions") and len(selection["labels"]) != 1:
+        raise missing("label", "labels", header)
     if not any(selection.values()):
         raise missing(fields[0][:-1], fields[0], header)
     return {field: indices for field, indices in selection.items() if indices}
 
 
 def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
+    found = f"The columns are {listed(map(quote, header), 40)}."
+    if list(header) == [str(n + 1) for n in range(len(header))]:
+        found = f"The file has no header, and {len(header)} columns."
     return InvalidInputError(
-        f"There is no column {quote(name)}. The columns are {listed(map(quote, header), 40)}. "
+        f"There is no column {quote(name)}. {found} "
         f"Choose one with {column_option(field)}, by its name or its position from 1.",
         "missing_column",
     )

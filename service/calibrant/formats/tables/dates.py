@@ -8,6 +8,7 @@ from functools import lru_cache
 from dateutil import parser
 
 from calibrant.errors import InvalidRowError
+from calibrant.validation.metadata import unix_time
 
 _SPLIT = re.compile(r"(?P<day>.+?)(?:(?:[T_ ]|,? at |, )\s*(?P<clock>\d{1,2}:\d\d.*))?")
 _NUMERIC = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
@@ -21,13 +22,25 @@ class DateReader:
     def __init__(self, order: str | None) -> None:
         self._order = order
 
-    def read(self, cells: list[str]) -> list[datetime] | list[str]:
-        with suppress(ValueError):
-            if all(map(datetime.fromisoformat, cells)):
-                return cells
+    def settle(self, cells: list[str]) -> bool:
+        """Take in the evidence of these cells, and say whether later ones no longer matter."""
+        if self._order or _are_plain([cell.strip() for cell in cells[:1]]):
+            return True
+        self._readings(cells)
+        return self._order is not None or not any(map(_NUMERIC.search, cells))
+
+    def _readings(
+        self, cells: list[str]
+    ) -> tuple[list[re.Match[str] | None], list[dict[str, date]]]:
         parts = [_SPLIT.fullmatch(" ".join(cell[:80].split())) for cell in cells]
         readings = [_days(part["day"]) if part else {} for part in parts]
         self._order = self._order or next((next(iter(r)) for r in readings if len(r) == 1), None)
+        return parts, readings
+
+    def read(self, cells: list[str]) -> list[datetime] | list[str]:
+        if _are_plain(cells):
+            return cells
+        parts, readings = self._readings(cells)
 
         moments = []
         for row, (cell, part, days) in enumerate(zip(cells, parts, readings, strict=True)):
@@ -47,6 +60,13 @@ class DateReader:
                 )
             moments.append(datetime.combine(day, clock))
         return moments
+
+
+def _are_plain(cells: list[str]) -> bool:
+    """Whether they are Unix times or ISO 8601, which validation reads as it does from JSON."""
+    with suppress(ValueError):
+        return all(map(unix_time, cells)) or all(map(datetime.fromisoformat, cells))
+    return False
 
 
 @lru_cache(maxsize=8_192)

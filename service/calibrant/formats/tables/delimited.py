@@ -4,18 +4,20 @@ import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
+from calibrant.formats.signatures import refuse_other_than_text
 from calibrant.formats.tables import layout
-from calibrant.formats.tables.base import Record, Table
+from calibrant.formats.tables.base import Block, Record, Records, Table
 from calibrant.formats.tables.columns import Selection
 from calibrant.formats.tables.dates import DateReader
-from calibrant.formats.tables.ids import read_ids
+from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.schemas.options import TableOptions
 from calibrant.validation import Cells
+from calibrant.validation.columns import Column
 
 _HEAD_LINES = 100
 _BLOCK = 1 << 18
@@ -27,28 +29,35 @@ class DelimitedTable(Table):
 
     def __init__(self, stream: IO[bytes], options: TableOptions) -> None:
         self.options = options
+        refuse_other_than_text(stream)
         try:
             self._text = io.TextIOWrapper(stream, options.encoding or _encoding(stream), newline="")
         except (LookupError, ValueError):
             raise InvalidInputError(
                 f"encoding is {quote(options.encoding)}, which is unknown."
             ) from None
-        self._numbers: dict[str, NumberReader] = {}
-        self._dates = DateReader(options.date_order)
 
     def find_layout(self, fields: Sequence[str]) -> None:
         head = list(islice(filter(str.strip, self._lines()), _HEAD_LINES))
         found = layout.find_layout(head, self.options, fields)
         self.header, self.delimiter = found.header, found.delimiter
         self._start, self._named = found.start, found.named
+        semicolons, decimal = self.delimiter == ";", self.options.decimal
+        self._scores = NumberReader("scores", decimal, semicolons=semicolons)
+        self._readers: dict[str, NumberReader | DateReader | IdReader] = {
+            "scores": self._scores,
+            "weights": NumberReader("weights", decimal, semicolons=semicolons),
+            "timestamps": DateReader(self.options.date_order),
+            "ids": IdReader(),
+        }
 
     @property
     def decimal_comma(self) -> bool:
-        return "scores" in self._numbers and self._numbers["scores"].mark == ","
+        return self._scores.mark == ","
 
     def head(self, rows: int) -> list[Record]:
         """The first rows, after ``find_layout``."""
-        return next(self._records(rows), ((), []))[1]
+        return next(self._split(rows), Records((), [])).rows
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
         self.find_layout(fields)
@@ -71,7 +80,33 @@ class DelimitedTable(Table):
                 "Save it as uncompressed CSV in UTF-8, or set encoding."
             ) from None
 
-    def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
+    def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
+        """How a column is spelled is one decision for the file, however late its evidence comes."""
+        blocks = self._split(size)
+        if (first := next(blocks, None)) is None:
+            return
+        doubted = [field for field in selection if field in self._readers]
+
+        def settle(block: Records) -> None:
+            doubted[:] = [
+                field
+                for field in doubted
+                if not self._readers[field].settle(
+                    _cells([block.column(i) for i in selection[field]])
+                )
+            ]
+
+        settle(first)
+        if not doubted or len(first.rows) < size:
+            yield from chain([first], blocks)
+            return
+        for block in blocks:
+            settle(block)
+            if not doubted:
+                break
+        yield from self._split(size)
+
+    def _split(self, size: int) -> Iterator[Records]:
         reader = layout.reader(self._lines(), self.delimiter)
         full = len(self.header)
         least = layout.width(self.header) if self._named else full
@@ -87,12 +122,12 @@ class DelimitedTable(Table):
                 numbers.append(reader.line_num)
                 records.append(record)
                 if len(records) == size:
-                    yield numbers, records
+                    yield Records(numbers, records)
                     numbers, records = [], []
         except csv.Error as error:
             raise UnreadableError(f"Line {reader.line_num} is not valid CSV: {error}.") from None
         if records:
-            yield numbers, records
+            yield Records(numbers, records)
 
     def _ragged(self, line: int, cells: int) -> InvalidInputError:
         mark = quote(self.delimiter)
@@ -102,16 +137,21 @@ class DelimitedTable(Table):
             "ragged_row",
         )
 
-    def _convert(self, field: str, values: list[Any], width: int) -> object:
-        if field in ("scores", "weights"):
-            fresh = NumberReader(field, self.options.decimal, semicolons=self.delimiter == ";")
-            return self._numbers.setdefault(field, fresh).read(values, width)
-        cells = list(map(str.strip, values))
-        if field == "timestamps":
-            return self._dates.read(cells)
-        if field == "ids":
-            return read_ids(cells)
+    def _convert(self, field: str, columns: list[Column]) -> object:
+        cells, reader = _cells(columns), self._readers.get(field)
+        if isinstance(reader, NumberReader):
+            return reader.read(cells, len(columns))
+        cells = list(map(str.strip, cells))
+        if reader:
+            return reader.read(cells)
         return Cells(cells) if field in ("labels", "censored") else cells
+
+
+def _cells(columns: list[Any]) -> list[str]:
+    """Row after row."""
+    return (
+        columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
+    )
 
 
 def _encoding(stream: IO[bytes]) -> str:

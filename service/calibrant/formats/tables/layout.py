@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from calibrant.errors import InvalidInputError, quote
@@ -34,7 +34,17 @@ def find_layout(head: list[str], options: TableOptions, fields: Sequence[str]) -
     if not splits:
         raise InvalidInputError("The file has no rows that can be read as CSV.", "empty_file")
     named = None if options.header is False else _by_names(splits, options, fields)
-    return named or _by_shape(splits, options.header)
+    found = named or _by_shape(splits, options.header)
+    below = splits[found.delimiter][found.start :]
+    # R's write.table gives its quoted row names no heading.
+    one_more = below and all(len(row) == len(found.header) + 1 == width(row) for row in below[:3])
+    if (
+        found.named
+        and one_more
+        and all(line.startswith('"') for line in head[found.start - 1 :][:3])
+    ):
+        return replace(found, header=["", *found.header])
+    return found
 
 
 def reader(lines: Iterable[str], delimiter: str) -> Any:
@@ -83,7 +93,10 @@ def _heads(record: list[str], below: list[list[str]], delimiter: str) -> bool:
     if width(record) > 1 and delimiter != " ":
         return True
     rows = [row for row in below if width(row)]
-    return all(width(row) == width(record) and any(map(is_number, row)) for row in rows[:1])
+    return all(
+        width(row) - width(record) in (0, row[0].isdigit()) and any(map(is_number, row))
+        for row in rows[:1]
+    )
 
 
 def _by_shape(splits: Splits, header: bool | None) -> Layout:
@@ -99,7 +112,8 @@ def _by_shape(splits: Splits, header: bool | None) -> Layout:
     in_table = (
         index
         for index, record in enumerate(records)
-        if any(map(is_number, record)) or (len(record) == cells and width(record) > cells // 2)
+        if any(map(is_number, record))
+        or (cells - len(record) in (0, index == 0 and cells > 2) and width(record) > cells // 2)
     )
     start = next(in_table, 0)
     first = list(map(str.strip, records[start]))

@@ -11,6 +11,7 @@ from calibrant.numerics.arrays import Floats
 
 _TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": "'"})
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3} ?%?")  # 1,234: about one, or over a thousand
+_VECTOR = re.compile(r"(?:\[|\{|c\()([^_]*)[\]})]")
 _SPELLINGS = {
     mark: re.compile(
         rf"(?P<whole>[+-]?(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d+|(?=[{mark}]\d)))"
@@ -29,13 +30,20 @@ class NumberReader:
         # Semicolons are what spreadsheets write where the point groups thousands.
         self._doubtful_marks = ",." if semicolons else ","
 
+    def settle(self, cells: list[str]) -> bool:
+        """Take in the evidence of these cells, and say whether later ones no longer matter."""
+        self.mark = self.mark or _mark_shown(cells)
+        return self.mark is not None or bool(_VECTOR.fullmatch(cells[0].strip()))
+
     def read(self, cells: list[str], width: int) -> Floats:
         """``cells`` holds the rows one after another, ``width`` to a row."""
+        if width == 1 and self._field == "scores" and _VECTOR.fullmatch(cells[0].strip()):
+            return _vectors(cells)
         numbers = self._read(cells, width)
         return numbers if width == 1 else numbers.reshape(-1, width)
 
     def _read(self, cells: list[str], width: int) -> Floats:
-        self.mark = self.mark or _mark_shown(cells)
+        self.settle(cells)
         text = "\n".join(cells)
         plain = "." not in text if self.mark == "," else "," not in text
         if plain and "_" not in text and (self.mark or "." not in self._doubtful_marks):
@@ -64,6 +72,20 @@ class NumberReader:
         whole = re.sub(r"[.,' ]", "", match["whole"])
         number = Decimal(f"{whole}.{match['fraction'] or 0}{match['exponent'] or ''}")
         return float(number.scaleb(-2) if match["percent"] else number)
+
+
+def _vectors(cells: list[str]) -> Floats:
+    """A row of scores in each cell, in brackets, as programs write them: never in a locale."""
+    rows: list[list[float]] = []
+    for index, cell in enumerate(cells):
+        vector, numbers = _VECTOR.fullmatch(cell.strip()), []
+        with suppress(ValueError):
+            numbers = list(map(float, vector[1].replace(",", " ").split())) if vector else []
+        if not numbers or len(numbers) != len(rows[0] if rows else numbers):
+            rule = "each cell must hold one whole list of numbers, as long as the first."
+            raise InvalidRowError("scores", (index,), cell, rule)
+        rows.append(numbers)
+    return np.array(rows)
 
 
 def _mark_shown(cells: list[str]) -> str | None:

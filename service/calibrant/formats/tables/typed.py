@@ -1,20 +1,54 @@
-"""Tables whose values have types of their own: JSON, JSON Lines, NumPy and Parquet."""
+"""Tables whose values have types of their own: JSON, JSON Lines and NumPy."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 
-from calibrant.errors import InvalidInputError, UnreadableError, listed, quote
+from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.formats.json_body import parse_plainly
-from calibrant.formats.tables.base import Record, Table
+from calibrant.formats.tables.base import Block, Record, Records, Table
+from calibrant.formats.tables.columns import Selection
 from calibrant.numerics.arrays import chunks
 from calibrant.schemas.base import plain
 from calibrant.schemas.options import TableOptions
+from calibrant.validation.columns import Column
 
-_HEAD_RECORDS = 1_000
 _LIST_OPTIONS = ("classes", "base_rate", "score_range")
+
+
+def json_table(stream: IO[bytes], options: TableOptions) -> Table:
+    """JSON Lines, a list of records, or an object of columns."""
+
+    def lines() -> Iterator[tuple[int, object]]:
+        stream.seek(0)
+        for number, line in enumerate(stream, 1):
+            if line.strip():
+                yield number, parse_plainly(line, f"Line {number}")
+
+    first, *others = islice(filter(bytes.strip, stream), 2)
+    if others and first.rstrip().endswith(b"}") and others[0].startswith(b"{"):
+        return RecordTable(lines, options, "Line")
+    stream.seek(0)
+    document: Any = parse_plainly(stream.read(), "The file")
+    if isinstance(document, dict) and isinstance(document.get("data"), list) and len(document) <= 3:
+        names, rows = document.get("columns"), document["data"]  # as pandas splits a frame
+        document = [dict(zip(names, row, strict=False)) for row in rows] if names else rows
+    if isinstance(document, dict) and document and all(map(str.isdecimal, document)):
+        rows = list(document.values())  # pandas' orient="index", or columns that are numbered
+        named = isinstance(rows[0], dict) and not all(map(str.isdecimal, rows[0]))
+        document = rows if named else document
+    if isinstance(document, dict) and any(isinstance(v, list | dict) for v in document.values()):
+        return ColumnTable(document, options)
+    records = document if isinstance(document, list) else [document]
+    return RecordTable(lambda: enumerate(records, 1), options, "Row")
+
+
+def dense(cell: object) -> object:
+    """Spark writes a vector as a struct, whose type is 1 where all its values are there."""
+    return cell.get("values") if isinstance(cell, dict) and cell.get("type") == 1 else cell
 
 
 class RecordTable(Table):
@@ -24,8 +58,7 @@ class RecordTable(Table):
         self, records: Callable[[], Iterable[tuple[int, object]]], options: TableOptions, unit: str
     ) -> None:
         self._numbered, self.options, self.unit = records, options, unit
-        head = islice(self._objects(), _HEAD_RECORDS)
-        self.header = list(dict.fromkeys(name for _, record in head for name in record))
+        self.header = list(dict.fromkeys(name for _, record in self._objects() for name in record))
         if not self.header:
             raise InvalidInputError("The file has no rows.", "empty_file")
 
@@ -37,27 +70,11 @@ class RecordTable(Table):
                 )
             yield number, record
 
-    def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
-        objects, known = self._objects(), set(self.header)
+    def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
+        objects = self._objects()
         while run := list(islice(objects, size)):
-            for number, record in run:
-                if not known.issuperset(record):
-                    raise InvalidInputError(
-                        f"{self.unit} {number} has the key "
-                        f"{quote(min(record.keys() - known))}, which "
-                        f"the first {_HEAD_RECORDS:,} rows lack. Give them that key, as null."
-                    )
-            yield [number for number, _ in run], [list(map(r.get, self.header)) for _, r in run]
-
-
-def json_lines(stream: IO[bytes], options: TableOptions) -> RecordTable:
-    def records() -> Iterator[tuple[int, object]]:
-        stream.seek(0)
-        for number, line in enumerate(stream, 1):
-            if line.strip():
-                yield number, parse_plainly(line, f"Line {number}")
-
-    return RecordTable(records, options, "Line")
+            rows: list[Record] = [[dense(row.get(name)) for name in self.header] for _, row in run]
+            yield Records([number for number, _ in run], rows)
 
 
 class ColumnTable(Table):
@@ -80,35 +97,27 @@ class ColumnTable(Table):
             sizes = listed(f"{quote(name)} has {length:,}" for name, length in lengths.items())
             raise InvalidInputError(f"The columns need one length, but {sizes}.", "length_mismatch")
 
-    def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
+    def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         columns = list(self._columns.values())
         widest = max(np.size(c[:1]) if isinstance(c, np.ndarray) else 1 for c in columns)
         for rows in chunks(len(columns[0]), max(size // max(widest // 10, 1), 1)):
-            records: list[Record] = list(zip(*(_values(c[rows]) for c in columns), strict=True))
-            yield range(rows.start + 1, rows.start + 1 + len(records)), records
+            parts = [column[rows] for column in columns]
+            yield _Columns(range(rows.start + 1, rows.start + 1 + len(parts[0])), parts)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    numbers: Sequence[int]
+    columns: list[Column]
+
+    def column(self, index: int) -> Column:
+        return self.columns[index]
+
+    def records(self) -> list[Record]:
+        return list(zip(*map(_values, self.columns), strict=True))
 
 
 def _values(column: Any) -> Any:
     if not isinstance(column, np.ndarray):
         return column
     return (column.astype("M8[us]") if column.dtype.kind == "M" else column).tolist()
-
-
-class ParquetTable(Table):
-    def __init__(self, stream: IO[bytes], options: TableOptions) -> None:
-        try:
-            from pyarrow import parquet
-        except ImportError:
-            raise InvalidInputError('Parquet needs an extra: pip install ".[parquet]".') from None
-        try:
-            self._file = parquet.ParquetFile(stream, pre_buffer=False)
-        except (ValueError, OSError) as error:
-            raise UnreadableError(f"The file is not Parquet: {error}") from None
-        self.header, self.options = self._file.schema_arrow.names, options
-
-    def _records(self, size: int) -> Iterator[tuple[Sequence[int], list[Record]]]:
-        first = 1
-        for batch in self._file.iter_batches(size):
-            columns = [column.to_pylist() for column in batch.columns]
-            yield range(first, first + len(batch)), list(zip(*columns, strict=True))
-            first += len(batch)

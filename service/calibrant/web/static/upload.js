@@ -6,6 +6,9 @@ const [file, model, columns, result] = ["file", "model", "columns", "result"].ma
   document.getElementById(id),
 );
 
+const XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+const isWorkbook = () => /\.(xls[xmb]?|ods)$/i.test(file.files[0].name);
+
 function note(target, kind, text) {
   const paragraph = document.createElement("p");
   paragraph.className = `note ${kind}`;
@@ -21,7 +24,7 @@ function chosen(selector) {
 // The server answers with a piece of the page, in which it has escaped all text.
 async function post(address, query, body, target) {
   try {
-    const headers = { "Content-Type": "text/csv" };
+    const headers = { "Content-Type": isWorkbook() ? XLSX : "text/csv" };
     const response = await fetch(`${address}?${query}`, { method: "POST", headers, body });
     if (response.status === 201) location.assign(response.headers.get("Location"));
     else if (response.status === 401) location.assign("/sign-in");
@@ -38,7 +41,7 @@ async function post(address, query, body, target) {
 async function preview() {
   result.replaceChildren();
   if (!file.files.length) return columns.replaceChildren();
-  await post("/ui/columns", chosen("[data-layout]"), file.files[0].slice(0, PREVIEW_BYTES), columns);
+  await post("/ui/columns", chosen("[data-layout]"), file.files[0].slice(0, isWorkbook() ? undefined : PREVIEW_BYTES), columns);
 }
 
 function addColumns(query) {

@@ -9,6 +9,7 @@ down_revision = "1"
 
 def upgrade() -> None:
     op.add_column("models", sa.Column("classifiers", sa.JSON, nullable=False, server_default="{}"))
+    op.add_column("models", sa.Column("score_columns", sa.JSON))
     op.add_column("models", sa.Column("upgraded_version", sa.Integer))
     op.add_column("versions", sa.Column("classifier", sa.Text))
     op.add_column("versions", sa.Column("lineage", sa.Integer, nullable=False, server_default="0"))

@@ -1,0 +1,109 @@
+"""Parquet and Arrow files. A column is converted only if it is needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+from calibrant.errors import InvalidInputError, UnreadableError
+from calibrant.formats.tables.base import Block, Record, Table
+from calibrant.formats.tables.columns import Selection
+from calibrant.formats.tables.typed import dense
+from calibrant.schemas.options import TableOptions
+from calibrant.validation.columns import Column
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def pyarrow(module: str = "") -> Any:
+    try:
+        return import_module(f"pyarrow.{module}" if module else "pyarrow")
+    except ImportError:
+        raise InvalidInputError(
+            'Parquet and Arrow need an extra: pip install ".[parquet]".'
+        ) from None
+
+
+@dataclass(frozen=True)
+class ArrowBlock:
+    numbers: Sequence[int]
+    batch: Any
+
+    def column(self, index: int) -> Column:
+        array, types = self.batch.column(index), pyarrow().types
+        if types.is_timestamp(array.type):
+            return array.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+        if not array.null_count and (types.is_floating(array.type) or types.is_integer(array.type)):
+            return array.to_numpy()  # type: ignore[no-any-return]
+        return list(map(dense, _values(array)))
+
+    def records(self) -> list[Record]:
+        return list(zip(*map(_values, self.batch.columns), strict=True))
+
+
+def _values(array: Any) -> Any:
+    if getattr(array.type, "unit", None) == "ns":  # Python's own types end at microseconds
+        array = array.cast(pyarrow().string() if "time" in str(array.type) else pyarrow().int64())
+    return array.to_pylist()
+
+
+class ArrowTable(Table):
+    def __init__(
+        self, batches: Callable[[int], Iterator[Any]], header: list[str], options: TableOptions
+    ) -> None:
+        self._batches, self.header, self.options = batches, header, options
+
+    def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
+        first = 1
+        with _damage():
+            for batch in filter(len, self._batches(size)):
+                yield ArrowBlock(range(first, first + len(batch)), batch)
+                first += len(batch)
+
+
+def parquet_table(parts: Sequence[Path | IO[bytes]], options: TableOptions) -> ArrowTable:
+    """The parts, one after another. A folder named `country=BR` gives its parts that column."""
+
+    def opened(part: Path | IO[bytes]) -> tuple[Any, dict[str, str | None]]:
+        folders = part.parent.parts if isinstance(part, Path) else ()
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+        file = pyarrow("parquet").ParquetFile(part, pre_buffer=False)
+        keys = {k: None if v == _NULL_PARTITION else v for k, v in pairs}
+        return file, {k: v for k, v in keys.items() if k not in file.schema_arrow.names}
+
+    def batches(size: int) -> Iterator[Any]:
+        for part in parts:
+            file, keys = opened(part)
+            if [*file.schema_arrow.names, *keys] != header:
+                raise InvalidInputError(f"{part} has other columns than the folder's first part.")
+            for batch in file.iter_batches(size):
+                for name, value in keys.items():
+                    cell = pyarrow().scalar(value, pyarrow().string())
+                    batch = batch.append_column(name, pyarrow().repeat(cell, len(batch)))
+                yield batch
+
+    with _damage():
+        file, keys = opened(parts[0])
+        header = [*file.schema_arrow.names, *keys]
+    return ArrowTable(batches, header, options)
+
+
+def arrow_table(stream: IO[bytes], options: TableOptions) -> ArrowTable:
+    """Feather, or the stream that Hugging Face's datasets keep. It is read whole."""
+    ipc, content = pyarrow("ipc"), stream.read()
+    with _damage():
+        table = (ipc.open_file if content.startswith(b"ARROW1") else ipc.open_stream)(
+            content
+        ).read_all()
+    return ArrowTable(lambda size: iter(table.to_batches(size)), table.column_names, options)
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
+    try:
+        yield
+    except (pyarrow().ArrowException, OSError) as error:
+        raise UnreadableError(f"The file is damaged: {error}") from None

@@ -1,0 +1,51 @@
+"""Spreadsheets. A sheet is written out as CSV, and so gives exactly what its CSV would."""
+
+import csv
+import io
+import sys
+import zipfile
+from typing import IO
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, UnreadableError, listed, quote
+from calibrant.formats.arrays import unpacked_size
+from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.schemas.options import TableOptions
+
+
+def read_workbook(
+    stream: IO[bytes], options: TableOptions, most_bytes: int = sys.maxsize
+) -> DelimitedTable:
+    try:
+        if zipfile.is_zipfile(stream):
+            limits.require(unpacked_size(zipfile.ZipFile(stream)), most_bytes, "bytes unpacked")
+        stream.seek(0)
+        workbook = CalamineWorkbook.from_filelike(stream)
+        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UnreadableError(
+            f"The file is not a readable workbook ({str(error)[:100]}). If it is an archive, "
+            "unpack it."
+        ) from None
+    filled = [name for name, sheet in sheets.items() if sheet.height > 1]
+    if options.sheet not in sheets and (options.sheet or len(filled) > 1):
+        raise InvalidInputError(
+            f"The sheets with data are {listed(map(quote, filled), 20)}. Choose one with sheet.",
+            "ambiguous_sheet",
+        )
+    text = io.StringIO()
+    for name in [options.sheet] if options.sheet else filled:
+        rows = sheets[name].to_python(skip_empty_area=False)  # so that line numbers are row numbers
+        csv.writer(text).writerows(map(_as_text, row if row != [""] else ()) for row in rows)
+    table = DelimitedTable(
+        io.BytesIO(text.getvalue().encode()), options.model_copy(update={"encoding": "utf-8"})
+    )
+    table.unit = "Row"
+    return table
+
+
+def _as_text(cell: object) -> object:
+    """A workbook holds every number as a float, IDs and labels included."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell

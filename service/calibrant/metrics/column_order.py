@@ -1,0 +1,32 @@
+"""Whether score columns go with other classes than their positions say."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+
+from calibrant import limits
+from calibrant.numerics.sample import Sample
+
+_LEAST_ROWS = 5  # of a class that is to change its column
+
+
+def likely_order(sample: Sample) -> list[int] | None:
+    """The class of each column, where another order fits the labels beyond doubt."""
+    k, counts = sample.task.n_classes, np.bincount(sample.labels, minlength=sample.task.n_classes)
+    if k > limits.MATRIX_CLASSES:
+        return None
+    claimed = sample.task.claimed(sample.scores, sample.score_type)
+    members = csr_array(
+        (np.ones(len(sample)), (sample.labels, np.arange(len(sample)))), (k, len(sample))
+    )
+    # By how many standard deviations each column is raised, in all, on each class's rows.
+    lift = (members @ claimed - np.outer(counts, claimed.mean(axis=0))) / (
+        claimed.std(axis=0) + 1e-12
+    )
+    lift *= (counts >= _LEAST_ROWS)[:, None]
+    columns = linear_sum_assignment(lift + 1e-9 * np.eye(k), maximize=True)[1]
+    moved = np.flatnonzero(columns != np.arange(k))
+    own, other = lift[moved, moved].sum(), lift[moved, columns[moved]].sum()
+    by_chance = (3 + np.sqrt(2 * len(moved) * np.log(k))) * np.sqrt(counts[moved].sum())
+    sure = other - own > by_chance and own < other / 4
+    return np.argsort(columns).tolist() if sure else None

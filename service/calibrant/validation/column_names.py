@@ -1,0 +1,112 @@
+"""What the names of score columns say about the classes that they hold."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, quote
+from calibrant.schemas.base import ClassNames, plain
+
+Names = dict[str, list[str]]
+"""For each field, the columns that it was read from."""
+_BINARY_WORDS = {
+    "no": 0,
+    "false": 0,
+    "neg": 0,
+    "negative": 0,
+    "yes": 1,
+    "true": 1,
+    "pos": 1,
+    "positive": 1,
+}
+
+
+def read_column_names(rows: Mapping[str, object]) -> Names:
+    """From the field `columns`, or else from a data frame of scores."""
+    if (given := rows.get("columns")) is None:
+        names = list(getattr(rows.get("scores"), "columns", ()))
+        named = names and all(isinstance(name, str | int) for name in names)  # Arrow's are arrays
+        return {"scores": list(map(str, names))} if named else {}
+    rule = 'columns must name the columns of each field, as in {"scores": ["p"]}.'
+    if not isinstance(given, dict):
+        raise InvalidInputError(rule)
+    found = {}
+    for field, values in plain(**given).items():
+        if not isinstance(values, list) or set(map(type, values)) - {str}:
+            raise InvalidInputError(rule)
+        limits.require(len(values), limits.CLASSES, "column names")
+        found[_printable(field)] = list(map(_printable, values))
+    return found
+
+
+def _printable(name: str) -> str:
+    return "".join(filter(str.isprintable, name[: limits.NAME_LENGTH]))
+
+
+def class_order(
+    names: Sequence[str], classes: ClassNames, fitted: Sequence[str] = ()
+) -> list[int] | None:
+    """The class that each column holds, where the names show an order other than the classes'.
+
+    A name is a class's own, perhaps inside a prefix and a suffix that all the names share, as in
+    `.pred_yes` and `.pred_no`; or it is that of a column of the model's first fit.
+    """
+    names, k = list(map(_fold, names)), len(classes)
+    numbered = any(
+        names == [f"{p}{n + first}" for n in range(k)] for p in ("", "score_") for first in (0, 1)
+    )
+    if len(names) != k or numbered:  # those are positions, whatever the classes are called
+        return None
+    before, after = (_shared_length([name[::way] for name in names]) for way in (1, -1))
+    known = _spellings(classes)
+    candidates = [
+        [known.get(name[start : len(name) - end], -1) for name in names]
+        for start in range(before + 1)
+        for end in range(after + 1)
+        if names[0][start : len(names[0]) - end] in known
+    ]
+    by_fit = {_fold(name): index for index, name in enumerate(fitted)}
+    for order in (*candidates, [by_fit.get(name, -1) for name in names]):
+        if sorted(order) == list(range(k)):
+            return None if order == sorted(order) else order
+    return None
+
+
+def names_the_negative(name: str, classes: ClassNames, fitted: Sequence[str]) -> bool | None:
+    """Whether a lone column is named for the negative class. None if a final 0 is the only sign."""
+    name, known = _fold(name), _spellings(classes)
+    endings = [
+        word for word in known if re.fullmatch(rf"(.*[^a-z0-9]|p|prob)?{re.escape(word)}", name)
+    ]
+    if not endings or known[ending := max(endings, key=len)] == 1:
+        return False
+    twins = {name.removesuffix(ending) + word for word, index in known.items() if index == 1}
+    if [name] == list(map(_fold, fitted)):
+        return False
+    return True if not ending.isdigit() or twins & set(map(_fold, fitted)) else None
+
+
+def negative_column_error(name: str, classes: ClassNames) -> InvalidInputError:
+    return InvalidInputError(
+        f"The column {quote(name)} seems to hold the scores of the negative class. The order of "
+        f"the classes is {quote(list(classes))}, and a lone column must be the second one's. "
+        "Choose that column, or both.",
+        "column_order",
+    )
+
+
+def _shared_length(names: list[str]) -> int:
+    return len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))))
+
+
+def _spellings(classes: ClassNames) -> dict[str, int]:
+    words = (
+        {w: classes.index(c) for w, c in _BINARY_WORDS.items()} if set(classes) == {0, 1} else {}
+    )
+    return words | {_fold(str(name)): index for index, name in enumerate(classes)}
+
+
+def _fold(name: str) -> str:
+    """Tools change the letter case of a class's name, and its spaces into dots or underscores."""
+    return re.sub(r"[\s._]+", "_", name.strip().casefold())
