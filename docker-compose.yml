@@ -3,7 +3,7 @@ services:
     build: .
     init: true
     restart: unless-stopped
-    stop_grace_period: 2m  # time for a fit in flight to finish
+    stop_grace_period: 16m  # a fit in flight may run for CALIBRANT_JOB_TIMEOUT_SECONDS, 15 minutes
     ports:
       - "${CALIBRANT_BIND:-127.0.0.1:8000}:8000"
     environment:

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import orjson
 from sqlalchemy import create_engine, text
@@ -120,10 +120,60 @@ def outage(postgres: Postgres, targets: Targets) -> None:
         )
 
 
+def failover(targets: Targets) -> None:
+    """The primary dies under load, and a second later its synchronous standby is promoted."""
+    with Postgres() as primary, ExitStack() as stack:
+        url = primary.new_database()
+        standby = stack.enter_context(Postgres(standby_of=primary))
+        primary.wait_for_standby()
+        server = stack.enter_context(Server(url.replace("@", f"@127.0.0.1:{standby.port},")))
+        server.client.fit("m", *binary(200))
+        numbers, answers, end = itertools.count(), [], time.perf_counter() + 12
+
+        def write() -> None:
+            while time.perf_counter() < end:
+                body = {"model_id": "m", "scores": [0.5], "ids": [next(numbers)]}
+                status = server.http.post("/calibrate", json=body).status_code
+                answers.append((status, str(body["ids"][0]), time.perf_counter()))
+
+        with ThreadPoolExecutor(8) as threads:
+            writers = [threads.submit(write) for _ in range(8)]
+            time.sleep(3)
+            primary.stop()
+            time.sleep(1)
+            promoted = time.perf_counter()
+            standby.promote()
+        for writer in writers:
+            writer.result()
+        stored = standby.execute(
+            "SELECT array_agg(id) FROM observations", database=url.rpartition("/")[2]
+        )
+    acknowledged = {name: at for status, name, at in answers if status == 200}
+    targets.at_most(
+        "Failover: answers other than 200 and 503",
+        sum(a[0] not in (200, 503) for a in answers),
+        0,
+        "d",
+    )
+    targets.at_most(
+        f"Failover: lost, of {len(acknowledged):,} acknowledged rows",
+        len(acknowledged.keys() - set(stored)),
+        0,
+        "d",
+    )
+    resumed = min((at for at in acknowledged.values() if at > promoted), default=float("inf"))
+    targets.at_most("Failover: seconds from the promotion to a write", resumed - promoted, 5)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
-    rounds, targets = parser.parse_args().rounds, Targets()
+    parser.add_argument("--only-failover", action="store_true")
+    arguments, targets = parser.parse_args(), Targets()
+    failover(targets)
+    if arguments.only_failover:
+        targets.conclude()
+    rounds = arguments.rounds
     with Postgres() as postgres:
         with ThreadPoolExecutor(2) as threads:
             databases = {"SQLite": None, "PostgreSQL": postgres.new_database()}

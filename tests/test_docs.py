@@ -103,6 +103,7 @@ LIMIT_ROWS = {
     "SCORES": "Scores in a request",
     "JSON_VALUES": "Values in a JSON body",
     "STORED_ROWS": "Rows stored by one request",
+    "ATOMIC_ROWS": "Rows stored in one transaction",
     "READ_SCORES": "Rows behind a refit",
     "CLASSES": "Classes",
     "MATRIX_CLASSES": "Classes",

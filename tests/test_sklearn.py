@@ -79,7 +79,10 @@ def test_one_vs_one_margins_become_one_score_a_class(k, fitted):
     base = make_pipeline(base).fit(rows[:150], labels[:150]) if fitted else base
     ours = CalibratedClassifier(base, method="temperature").fit(rows[150:300], labels[150:300])
     assert ours.predict_proba(rows[300:]).shape == (300, k)
-    assert ours.score(rows[300:], labels[300:]) > 0.9
+    assert (
+        ours.score(rows[300:], labels[300:])
+        > ours.estimator_.score(rows[300:], labels[300:]) - 0.02
+    )
 
 
 @pytest.mark.filterwarnings("ignore:The least populated", "ignore:The estimator takes no")

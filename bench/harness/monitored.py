@@ -8,6 +8,7 @@ from typing import Any
 
 import calibrant
 from calibrant.maps.export import read_export
+from calibrant.monitor.arrivals import Arrival
 from calibrant.monitor.monitors import Monitors
 from calibrant.monitor.refits import Refits
 from calibrant.registry.cache import Cache
@@ -18,6 +19,7 @@ from calibrant.schemas.monitoring import Drift, DriftOptions, MonitorSettings, R
 from calibrant.schemas.options import PageOptions, Promotion
 from calibrant.store import Database
 from calibrant.validation import read_observations
+from calibrant.validation.parts import in_parts
 
 
 class _AtOnce:
@@ -48,7 +50,13 @@ class Monitored:
 
     def observe(self, classifier: str | None = None, **rows: object) -> dict[str, int]:
         batch = read_observations(rows, self.space)
-        counts = self.monitors.observe(self.model_id, batch, Caller(), None, classifier)
+        parts = in_parts(batch)
+        for part in parts if isinstance(parts, list) else [parts]:
+            (counts,) = self.monitors.observe(
+                self.model_id, [Arrival(part, Caller(), None, classifier)]
+            )
+        if isinstance(counts, Exception):
+            raise counts
         return {name: count for name, count in counts if count and isinstance(count, int)}
 
     def configure(self, **settings: Any) -> MonitorSettings:

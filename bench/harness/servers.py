@@ -124,20 +124,30 @@ class Server:
 
 
 class Postgres:
-    def __init__(self) -> None:
+    def __init__(self, standby_of: "Postgres | None" = None) -> None:
         self.folder, self.port = _unprivileged_folder(), free_port()
-        self._run(
-            "initdb",
-            "-D",
-            self.folder / "data",
-            "-U",
-            "calibrant",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-sync",
-        )
+        place = ("-D", self.folder / "data", "-U", "calibrant", "--no-sync")
+        if standby_of:
+            source = ("-h", "127.0.0.1", "-p", standby_of.port, "--checkpoint", "fast")
+            self._run("pg_basebackup", *place, *source, "--write-recovery-conf")
+        else:
+            self._run("initdb", *place, "-A", "trust", "-E", "UTF8")
+
+    def execute(self, *statements: str, database: str = "postgres") -> Any:
+        """The first value of the last statement, if it has one."""
+        url = f"postgresql://calibrant@127.0.0.1:{self.port}/{database}"
+        with psycopg.connect(url, autocommit=True) as connection:
+            for statement in statements:
+                cursor = connection.execute(statement)
+            return cursor.description and (cursor.fetchone() or [None])[0]
+
+    def wait_for_standby(self) -> None:
+        """From now on, a commit returns only once the standby has it."""
+        self.execute("ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
+        wait_until(lambda: self.execute("SELECT sync_state FROM pg_stat_replication") == "sync")
+
+    def promote(self) -> None:
+        self._run("pg_ctl", "-D", self.folder / "data", "promote")
 
     def start(self) -> Self:
         options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -N 300"
@@ -149,11 +159,10 @@ class Postgres:
     def stop(self) -> None:
         self._run("pg_ctl", "-D", self.folder / "data", "-m", "immediate", "stop")
 
-    def new_database(self) -> str:
-        base, name = f"postgresql://calibrant@127.0.0.1:{self.port}", f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{base}/{name}"
+    def new_database(self, options: str = "") -> str:
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name} {options}")
+        return f"postgresql://calibrant@127.0.0.1:{self.port}/{name}"
 
     def _run(self, tool: str, *arguments: object) -> None:
         command = [find_tool(tool), *map(str, arguments)]

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     max_queued_jobs: Annotated[int, Field(ge=0)] = 64
     job_timeout_seconds: Annotated[float, Field(gt=0)] = 900
     cache_bytes: Annotated[int, Field(ge=0)] = 512 * _MIB
+    keep_alive_seconds: Annotated[int, Field(ge=1)] = 620  # the longest common balancer's is 600
     webhook_url: HttpUrl | None = None
     webhook_secret: SecretStr | None = None
     log_level: Annotated[
@@ -47,7 +48,7 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_webhook(self) -> Self:
-        if self.webhook_url and not _is_signing_secret(self.webhook_secret):
+        if self.webhook_url and not signing_key(self.webhook_secret):
             raise ValueError(
                 "CALIBRANT_WEBHOOK_URL needs CALIBRANT_WEBHOOK_SECRET, in base64 with or without "
                 "whsec_ before it. `openssl rand -base64 32` makes one"
@@ -70,9 +71,10 @@ class Settings(BaseSettings):
             ) from None
 
 
-def _is_signing_secret(secret: SecretStr | None) -> bool:
+def signing_key(secret: SecretStr | None) -> bytes:
+    """A webhook secret's bytes; empty if it is not base64."""
     text = secret.get_secret_value().removeprefix("whsec_") if secret else ""
     try:
-        return bool(base64.b64decode(text + "=" * (-len(text) % 4), validate=True))
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
-        return False
+        return b""

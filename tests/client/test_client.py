@@ -122,3 +122,14 @@ def test_kinds_and_statuses_from_a_newer_service_are_accepted(server, model_id, 
         *(report.raw.status, report.raw.ece_by_binning[0].strategy),
     } == {"newer"}
     assert '"status":"newer"' in report.model_dump_json()
+
+
+def test_loopback_calls_skip_the_proxy_and_an_unusable_one_is_named(server, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, scheme in (("http_proxy", "http"), ("all_proxy", "socks4")):
+        monkeypatch.setenv(name, f"{scheme}://127.0.0.1:{free_port()}")
+    with calibrant.Client(server.url, retries=0) as client:
+        assert client.ready()
+    with pytest.raises(errors.InvalidInputError, match="ALL_PROXY"):
+        calibrant.Client("http://calibrant.invalid")  # it fails before any connection

@@ -178,3 +178,10 @@ def test_pickles_and_unbounded_compression_are_refused():
 )
 def test_a_query_gives_what_json_would(query, expected):
     assert read_query(query.encode(), FitOptions) == expected
+
+
+def test_json_is_read_without_simdjson_too(monkeypatch):
+    body = b'{"scores": [[0.25, 0.75], [1, 0]], "labels": [1, 0]}'
+    expected = outcome(read_json(body))
+    monkeypatch.setattr("calibrant.formats.json_body._HAS_SIMDJSON", False)
+    assert outcome(read_json(body)) == expected

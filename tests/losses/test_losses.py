@@ -176,3 +176,11 @@ def test_training_resumes_from_a_checkpoint_with_the_same_gammas():
     halfway, checkpoint = train(4)
     assert torch.equal(train(4, checkpoint)[0], train(8)[0])
     assert not torch.equal(halfway, train(8)[0])
+
+
+def test_half_precision_keeps_adafocals_bins_apart():
+    loss, logits = AdaFocalLoss(), 9 * torch.randn(600, 3, generator=torch.manual_seed(0))
+    loss.update(logits[:, :2] / 3 + torch.tensor([6.0, 0]), torch.zeros(600, dtype=torch.long))
+    edges = loss.edges.clone()
+    assert torch.equal(loss.to(torch.bfloat16).edges, edges)
+    assert loss.double().edges.dtype == torch.float64

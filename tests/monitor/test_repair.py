@@ -7,9 +7,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+from pydantic import SecretStr
 from standardwebhooks import Webhook
 
 from calibrant.errors import ConflictError
+from calibrant.monitor.webhooks import Courier
+from calibrant.settings import signing_key
+from calibrant.store import alerts
 from harness.data import binary, multiclass
 from harness.servers import Server, wait_until
 from tests.support import assert_problem, codes
@@ -148,6 +152,7 @@ def receiver(statuses):
             )
             self.send_response(statuses[len(received) - 1])
             self.send_header("Location", "/elsewhere")
+            self.send_header("Retry-After", "600" if statuses[0] == 429 else "0")
             self.end_headers()
 
         def log_message(self, *_):
@@ -178,3 +183,22 @@ def test_a_webhook_is_signed_and_retried_across_a_restart_but_never_redirected(d
         assert (path, headers["webhook-id"]) == ("/hook", alert["id"])
         assert Webhook(SECRET).verify(body, headers)["data"] == alert
     assert (alert["direction"], alert["region"], alert["class"]) == ("overpredicts", "all", None)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("status", "tries", "waits"), [(410, 1, None), (429, 1, 600), (500, 85, None)]
+)
+def test_a_webhook_heeds_its_receiver_and_gives_up_in_the_end(
+    watched, status, tries, waits, caplog
+):
+    with watched.database.write("m") as connection:
+        alerts.enqueue(connection, 1, "id", "{}")
+    with receiver([status] * 100) as (url, received):
+        courier = Courier(watched.database, url, signing_key(SecretStr("c2hvcnQ")))
+        for _ in range(1 if waits else 90):
+            courier.deliver_next()
+            watched.wait(0.05 if not waits else 0.9 * waits / 86_400)
+        assert not courier.deliver_next()
+    assert (len(received), watched.monitors.undelivered()) == (tries, 1 if waits else 0)
+    assert "has 5 bytes" in caplog.text

@@ -20,3 +20,12 @@ def test_counts_do_not_depend_on_the_batches(rows):
     expected = np.bincount(export.drift_reference.deciles(scores))
     assert traffic.pop("m").total().tolist() == expected.tolist()
     assert traffic.pop("m") is None
+
+
+def test_a_shift_goes_ahead_of_the_steady_models():
+    export, traffic = Export.model_validate(calibrant.fit(*binary(2_000)).export()), Traffic()
+    for n in range(300):
+        traffic.add(
+            Served(n, f"m{n}", 1, export, 0), binary(500, n, mean=1 if n == 299 else -0.55)[0]
+        )
+    assert list(traffic.surprising()) == ["m299"]

@@ -1,5 +1,7 @@
 """Replicas, outages and deaths, with real processes."""
 
+import re
+import shutil
 import signal
 import socket
 import time
@@ -12,9 +14,10 @@ import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from calibrant.settings import Settings
 from harness.data import binary, multiclass
 from harness.servers import PgBouncer, Postgres, Server, wait_until
-from tests.support import assert_problem, npz, require_tool, rows, typed
+from tests.support import ROOT, assert_problem, npz, require_tool, rows, typed
 
 ROWS = rows(*binary(200), method="platt")
 ONE_SCORE = {"model_id": "m", "scores": [0.5]}
@@ -22,7 +25,7 @@ ONE_SCORE = {"model_id": "m", "scores": [0.5]}
 
 @pytest.fixture(scope="module")
 def slow_fit():
-    logits, labels = multiclass(12_000, 40)
+    logits, labels = multiclass(8_000, 30)
     return typed(npz(scores=logits, labels=labels, score_type="logit"), "application/x-npz")
 
 
@@ -168,8 +171,14 @@ def test_a_disk_that_takes_no_more_gives_503_and_no_damage():
             assert stored < 500_000
         assert_problem(response, 503, "full")
         assert server.http.post("/calibrate", json=ONE_SCORE).is_success
+        time.sleep(1.5)  # through a probe
+        assert (server.client.ready(), "calibrant_database_up 0" in server.client.metrics()) == (
+            False,
+            True,
+        )
         process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
         assert server.http.post("/models/m/observations", json=batch).is_success
+        wait_until(server.client.ready)
         drift = server.client.drift("m", since="2000-01-01")
         assert drift.labeled == sum(window.n for window in drift.windows) == stored + 5_000
 
@@ -185,6 +194,18 @@ def test_a_job_that_dies_fails_alone_and_a_full_queue_says_so(slow_fit):
         assert outcomes == ["fitted", "job_died", "overloaded"]
         assert len(server.client.models()) == 1
         assert server.http.post("/models/m/fit", json=ROWS).is_success
+
+
+def test_probes_and_pages_answer_head(server):
+    for path in ("/healthz", "/readyz", "/metrics", "/", "/ui/upload", "/models"):
+        answer = server.http.head(path)
+        assert (answer.status_code, answer.content) == (200, b"")
+
+
+def test_the_defaults_outlast_a_balancer_and_a_job():
+    minutes = re.search(r"stop_grace_period: (\d+)m", (ROOT / "docker-compose.yml").read_text())[1]
+    assert int(minutes) * 60 > Settings().job_timeout_seconds
+    assert Settings().keep_alive_seconds > 600
 
 
 def test_a_job_that_runs_out_of_time_is_ended(slow_fit):
@@ -251,6 +272,16 @@ def test_metrics_add_up_over_workers_and_forget_a_deleted_model():
         assert 0 < found["calibrant_recent_ece", "m"] < 0.2
         server.client.delete("m")
         assert not [key for key in samples(server) if "m" in key]
+
+        (counters,) = server.folder.glob("calibrant-metrics-*")
+        shutil.rmtree(counters)  # as a cleaner of temporary files would
+
+        def counts_again():
+            httpx2.get(f"{server.url}/models")
+            return samples(server).get(("calibrant_requests_total", "/models", "200", "GET"))
+
+        wait_until(counts_again)
+        assert '"status":500' not in server.log.read_text()
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,13 @@ def database(database_url):
 
 def test_the_migrations_build_the_declared_schema(database):
     with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert (
+            compare_metadata(
+                MigrationContext.configure(connection, opts={"version_table": "calibrant_version"}),
+                tables.metadata,
+            )
+            == []
+        )
 
 
 def test_writers_with_one_lock_take_turns(database, database_url):
@@ -62,7 +68,7 @@ def test_a_write_whose_caller_gave_up_is_rolled_back(database):
 
 def test_a_database_from_a_newer_release_is_refused(database, database_url, command):
     with database.write("schema") as connection:
-        connection.execute(text("UPDATE alembic_version SET version_num = '99'"))
+        connection.execute(text("UPDATE calibrant_version SET version_num = '99'"))
     assert "from a newer release" in command("serve", expect=3, database_url=database_url).stderr
 
 

@@ -2,16 +2,14 @@
 
 import hashlib
 import hmac
-import ipaddress
 import re
 import time
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
-from urllib.parse import urlsplit
 
 from starlette.requests import cookie_parser
 
+from calibrant.addresses import is_loopback
 from calibrant.errors import ForbiddenError, quote
 from calibrant.settings import Settings
 
@@ -43,16 +41,6 @@ class Key:
 
 _ANYONE = Key(b"", Right.ADMIN, fingerprint=None)
 NOBODY = Key(b"", Right.PUBLIC, fingerprint=None)
-
-
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    """``host`` is a name or an address, perhaps with a port."""
-    try:
-        name = host if host == "::1" else urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
 
 
 class Keys:

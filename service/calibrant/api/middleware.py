@@ -12,6 +12,7 @@ from calibrant.api.keys import Right
 from calibrant.api.request import Request, Worker
 from calibrant.api.routes import calibrate
 from calibrant.errors import CalibrantError
+from calibrant.jobs import patience
 from calibrant.usecases import telemetry
 
 _QUIET_ROUTES = frozenset({"/calibrate", "/healthz", "/readyz", "/metrics"})
@@ -34,7 +35,10 @@ class Middleware:
             return
         started = perf_counter()
         method, path = scope["method"], scope["path"]
+        if method == "HEAD":  # routed as a GET; the server keeps its own scope, and sends no body
+            scope = {**scope, "method": "GET"}
         scope["request"] = request = Request(self._worker, scope, receive, send)
+        watching = patience.has_left.set(request.has_left)
         is_calibrate = path == "/calibrate" and method == "POST"
         try:
             request.key = self._worker.keys.of_header(method, request.headers)
@@ -53,10 +57,11 @@ class Middleware:
             if on_page and (wants_html or method == "GET"):
                 response = self._error_page(request, error)
             else:
-                response = problems.problem(error.status, error.code, error.detail)
+                response = problems.of(error)
             await response(scope, receive, request.send)
         finally:
             request.release()
+            patience.has_left.reset(watching)
             del scope["request"]  # a cycle would leave every request to the garbage collector
             # The route's template, never the path: a caller must not be able to mint labels.
             route = path if is_calibrate else getattr(scope.get("route"), "path", "other")

@@ -1,6 +1,7 @@
 """Errors as RFC 9457 problems."""
 
 import logging
+import math
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -31,6 +32,13 @@ def as_known(error: Exception, request_id: str) -> CalibrantError:
     if isinstance(error, UnavailableError) and error.__cause__:
         log.warning("%s", error.__cause__, extra={"fields": {"request_id": request_id}})
     return error
+
+
+def of(error: CalibrantError) -> Response:
+    wait = min(math.ceil(getattr(error, "retry_after", 0)), 60)
+    return problem(
+        error.status, error.code, error.detail, {"Retry-After": str(wait)} if wait else None
+    )
 
 
 def problem(

@@ -44,6 +44,8 @@ class Request:
         given = self.headers.get(b"x-request-id")
         self.request_id = given if given and _SANE_ID.fullmatch(given) else next(worker.request_ids)
         self.status = self._held = 0
+        self._body_is_read = False
+        self._hang_up: asyncio.Future[Message] | None = None
         self.key, self.is_page, self.run = NOBODY, False, worker.backend.threads.run
 
     def authorize(self, right: Right) -> None:
@@ -79,6 +81,7 @@ class Request:
         content = message.get("body", b"")
         if message.get("more_body", "body" not in message) or len(content) > limit:
             content = await self._rest(message, limit)
+        self._body_is_read = True
         media_type, _, rest = (
             headers.get(b"content-type", b"").decode("latin-1").lower().partition(";")
         )
@@ -94,6 +97,17 @@ class Request:
         """The options of a call that carries no rows."""
         return Form(kind).read(await self.body(limits.OPTIONS_BYTES))[0]
 
+    async def change(self, kind: type[Chosen]) -> tuple[Chosen, Caller]:
+        """The options and the caller of a write that carries no rows."""
+        body = await self.body(limits.OPTIONS_BYTES)
+        return Form(kind).read(body)[0], await self.caller(body)
+
+    def has_left(self) -> bool:
+        """Once the body has been read, the connection's next message says that it has closed."""
+        if self._hang_up is None and self._body_is_read:
+            self._hang_up = asyncio.ensure_future(self._receive())
+        return self._hang_up is not None and self._hang_up.done()
+
     async def caller(self, body: Body | None = None) -> Caller:
         """The caller of a write. Given the ``body``, an Idempotency-Key is honored.
 
@@ -107,12 +121,18 @@ class Request:
                 f"Idempotency-Key must hold 1 to {limits.NAME_LENGTH} characters."
             )
         request = hashlib.sha256(repr((self.scope["path"], body.query, body.media_type)).encode())
-        await asyncio.to_thread(request.update, body.content)
-        scoped = repr((actor, self.scope["path_params"]["model_id"], key)).encode()
-        return Caller(actor, hashlib.sha256(scoped).hexdigest(), request.hexdigest())
+        if len(body.content) > _SMALL_BODY:
+            await asyncio.to_thread(request.update, body.content)
+        else:
+            request.update(body.content)
+        model_id = self.scope["path_params"]["model_id"]
+        scoped = hashlib.sha256(repr((actor, model_id, key)).encode())
+        return Caller(actor, scoped.hexdigest(), request.hexdigest(), model_id)
 
     def release(self) -> None:
         self.worker.room += self._held
+        if self._hang_up:
+            self._hang_up.cancel()
 
     async def _rest(self, message: Message, limit: int) -> bytes:
         content, size = io.BytesIO(), 0  # grows in place: joining parts would take twice the memory

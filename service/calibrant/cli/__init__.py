@@ -1,12 +1,13 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
 import sys
+import traceback
 
 from calibrant.cli.commands import app
 from calibrant.cli.flags import printable
 from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError, UnavailableError
 
-BAD_INPUT, REFUSED, UNAVAILABLE, PIPE_CLOSED = 2, 3, 4, 141
+BAD_INPUT, REFUSED, UNAVAILABLE, CRASHED, PIPE_CLOSED = 2, 3, 4, 70, 141
 
 
 def main() -> None:
@@ -23,6 +24,9 @@ def main() -> None:
         _fail("The key is missing or unknown. Set CALIBRANT_API_KEY.", REFUSED)
     except CalibrantError as error:
         _fail(error.detail, UNAVAILABLE if isinstance(error, UnavailableError) else REFUSED)
+    except Exception:  # Python's own exit code is 1, which here means that --fail-on was met
+        traceback.print_exc()
+        sys.exit(CRASHED)
 
 
 def _fail(detail: str, code: int) -> None:

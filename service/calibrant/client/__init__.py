@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, ge
 
 import httpx2
 
+from calibrant.addresses import may_use_proxy
 from calibrant.client import calls
 from calibrant.client.retries import Flow, Outcome, Request, with_retries
 from calibrant.errors import InvalidInputError, quote
@@ -80,7 +81,8 @@ def _described_as(call: Callable[..., Any], method: Method) -> Method:
 
 
 class _Connection(Generic[Http]):
-    _transport: type[Http]
+    _session: type[Http]
+    _direct: type[Any]
 
     def __init__(
         self,
@@ -103,7 +105,14 @@ class _Connection(Generic[Http]):
         if not api_key.isprintable():
             raise InvalidInputError("The key holds a control character.")
         headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
-        self._http: Http = self._transport(base_url=url, headers=headers)
+        try:
+            # Given a transport, httpx leaves out the environment's proxies and keeps its CA files.
+            direct = None if may_use_proxy(url) else self._direct()
+            self._http: Http = self._session(base_url=url, headers=headers, transport=direct)
+        except (ImportError, ValueError, httpx2.InvalidURL) as error:
+            raise InvalidInputError(
+                f"The proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used: {error}"
+            ) from None
         self._timeout, self._retries = timeout, retries
 
 
@@ -115,7 +124,7 @@ class Client(_Connection[httpx2.Client]):
     an idempotency key, so a retry never stores twice. Problems raise ``calibrant.errors``.
     """
 
-    _transport = httpx2.Client
+    _session, _direct = httpx2.Client, httpx2.HTTPTransport
     fit = _blocking(calls.fit)
     calibrate = _blocking(calls.calibrate)
     report = _blocking(calls.report)
@@ -150,7 +159,7 @@ class Client(_Connection[httpx2.Client]):
 class AsyncClient(_Connection[httpx2.AsyncClient]):
     """``Client``, for asyncio: the same methods, awaited."""
 
-    _transport = httpx2.AsyncClient
+    _session, _direct = httpx2.AsyncClient, httpx2.AsyncHTTPTransport
     fit = _awaitable(calls.fit)
     calibrate = _awaitable(calls.calibrate)
     report = _awaitable(calls.report)

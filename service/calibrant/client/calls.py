@@ -123,7 +123,7 @@ def model(model_id: str) -> Flow[Model]:
 
 def delete(model_id: str) -> Flow[None]:
     """Delete the model with its versions, observations and alerts. Its history stays."""
-    yield Request("DELETE", _path(model_id), slow=True)
+    yield Request("DELETE", _path(model_id), headers={"Idempotency-Key": str(uuid.uuid4())})
 
 
 def versions(model_id: str) -> Flow[list[Version]]:
@@ -139,7 +139,7 @@ def version(model_id: str, version: int) -> Flow[Version]:
 def activate(model_id: str, version: int, *, reason: str | None = None) -> Flow[Model]:
     """Promote a version, or roll back to one."""
     body = encode_json(given(version=version, reason=reason))
-    return _read(Model, _with_body("PUT", _path(model_id, "/active"), body))
+    return _read(Model, _once(_path(model_id, "/active"), body, None, "PUT"))
 
 
 def history(model_id: str) -> Flow[list[Event]]:
@@ -255,8 +255,8 @@ def _with_body(method: str, path: str, body: tuple[bytes, str], *, slow: bool = 
     return Request(method, path, content=body[0], headers={"Content-Type": body[1]}, slow=slow)
 
 
-def _once(path: str, body: tuple[bytes, str], key: str | None) -> Request:
-    request = _with_body("POST", path, body, slow=True)
+def _once(path: str, body: tuple[bytes, str], key: str | None, method: str = "POST") -> Request:
+    request = _with_body(method, path, body, slow=True)
     request.headers["Idempotency-Key"] = key or str(uuid.uuid4())
     return request
 

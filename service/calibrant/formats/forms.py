@@ -19,7 +19,7 @@ _TRACKED = ("ids", "timestamps", "segments")
 FIT = Form(FitOptions, (*_LABELED, "weights", "groups"), _LABELED, (JSON, NPZ, CSV, XLSX))
 CALIBRATE = Form(CalibrateOptions, ("scores", *_TRACKED), ("scores",), (JSON, NPY, NPZ, CSV))
 REPORT = Form(
-    ReportOptions, (*_LABELED, "weights", "segments", "groups"), _LABELED, (JSON, NPZ, CSV)
+    ReportOptions, (*_LABELED, "weights", "segments", "groups"), _LABELED, (JSON, NPZ, CSV, XLSX)
 )
 OBSERVE = Form(ObserveOptions, (*_LABELED, *_TRACKED, "censored"), (), (JSON, NPZ, CSV))
 IMPORT = Form(ImportOptions)

@@ -1,15 +1,18 @@
 """JSON bodies. Lists of numbers go straight into arrays, and never become Python objects."""
 
+import sys
 from typing import Any
 
 import numpy as np
 import pydantic_core
-import simdjson
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
 from calibrant.formats.size_checks import count, require_few_values
 from calibrant.numerics.arrays import Floats
+
+if _HAS_SIMDJSON := sys.version_info < (3, 14):  # it has no wheels for later ones
+    import simdjson
 
 _NUMERIC_FIELDS = frozenset({"scores", "labels", "weights"})
 _MOST_FIELDS = 64
@@ -17,12 +20,12 @@ _MOST_FIELDS = 64
 
 def read_json(body: bytes) -> dict[str, Any]:
     require_few_values(body)
+    if not _HAS_SIMDJSON:
+        return _plain_object(body)
     try:
         document = simdjson.Parser().parse(body)
     except (ValueError, RuntimeError):
-        if isinstance(plain := parse_plainly(body), dict):
-            return plain
-        raise _not_an_object() from None
+        return _plain_object(body)
     except MemoryError:
         raise TooLargeError("The JSON body is too large for this server's memory.") from None
     if not isinstance(document, simdjson.Object):
@@ -56,6 +59,12 @@ def parse_plainly(text: bytes, name: str = "The body") -> object:
         return pydantic_core.from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
     except ValueError as error:
         raise UnreadableError(f"{name} is not JSON: {error}.") from None
+
+
+def _plain_object(body: bytes) -> dict[str, Any]:
+    if isinstance(document := parse_plainly(body), dict):
+        return document
+    raise _not_an_object()
 
 
 def _not_an_object() -> InvalidInputError:

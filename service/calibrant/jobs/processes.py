@@ -1,5 +1,6 @@
 """Heavy work in other processes, so that serving never waits for it."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from joblib.externals.loky import ProcessPoolExecutor
 
 from calibrant.errors import CalibrantError, UnavailableError
+from calibrant.jobs.patience import CallerLeftError, OverloadedError, has_left, see_it_through
 
 Arguments = TypeVarTuple("Arguments")
 Outcome = TypeVar("Outcome")
@@ -24,7 +26,8 @@ class Jobs:
 
     def __init__(self, running: int, queued: int, timeout: float) -> None:
         self._timeout = timeout
-        self._places = threading.BoundedSemaphore(running + queued)
+        self._running, self._places = running, running + queued
+        self._unfinished, self._usual_seconds, self._counting = 0, 0.0, threading.Lock()
         self._waiters = ThreadPoolExecutor(running, "job")
         self._slots: LifoQueue[Any] = LifoQueue()  # last in, first out: a warm one if there is one
         for _ in range(running):
@@ -33,13 +36,17 @@ class Jobs:
     def submit(
         self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments
     ) -> Future[Outcome]:
-        if not self._places.acquire(blocking=False):
-            raise UnavailableError(
-                "Too many fits and reports are waiting. Try again shortly.", "overloaded"
-            )
+        # What would wait longer than a job may run is refused now.
+        wait = self._unfinished // self._running * self._usual_seconds
+        if self._unfinished >= self._places or wait > self._timeout:
+            raise OverloadedError("fits and reports", self._usual_seconds)
+        self._count(1)
         future = self._waiters.submit(self._run, work, arguments)
-        future.add_done_callback(lambda _: self._places.release())
+        future.add_done_callback(lambda _: self._count(-1))
         return future
+
+    async def run(self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments) -> Outcome:
+        return await finished(self.submit(work, *arguments))
 
     def close(self) -> None:
         self._waiters.shutdown(cancel_futures=True)
@@ -47,8 +54,12 @@ class Jobs:
             if process := self._slots.get():
                 process.shutdown(kill_workers=True)
 
+    def _count(self, change: int) -> None:
+        with self._counting:
+            self._unfinished += change
+
     def _run(self, work: Callable[..., Outcome], arguments: tuple[object, ...]) -> Outcome:
-        process = self._slots.get()
+        process, started = self._slots.get(), time.monotonic()
         try:
             try:
                 future = (process := process or _start()).submit(work, *arguments)
@@ -62,6 +73,7 @@ class Jobs:
             raise self._failure(error) from None
         finally:
             self._slots.put(process)
+            self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 5
 
     def _failure(self, error: Exception) -> CalibrantError:
         if isinstance(error, TimeoutError):
@@ -69,6 +81,17 @@ class Jobs:
             return UnavailableError(detail, "job_timeout")
         detail = "The job's process died, perhaps for lack of memory. Nothing was stored."
         return UnavailableError(detail, "job_died")
+
+
+async def finished(job: Future[Outcome]) -> Outcome:
+    """Wait for a job. It is dropped if its caller leaves before it has begun."""
+    left, waiting = has_left.get(), asyncio.wrap_future(job)
+    while not waiting.done():
+        if left() and job.cancel():
+            raise CallerLeftError
+        await asyncio.wait([waiting], timeout=0.05)
+    see_it_through()
+    return waiting.result()
 
 
 def _start() -> Any:

@@ -12,9 +12,10 @@ from calibrant.formats.tables.columns import select
 from calibrant.library.fitting import fit_batch
 from calibrant.library.reporting import report_batch
 from calibrant.maps.export import Export
-from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
+from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions, TableOptions
 from calibrant.schemas.reports import Report
-from calibrant.validation import Space, read_batch
+from calibrant.validation import Batch, Space, read_batch, read_observations
+from calibrant.validation.parts import Part, in_parts
 
 
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
@@ -39,6 +40,15 @@ def report(
     return report_batch(
         payload.validate(read_batch, space, *forms.REPORT.required), options, export
     )
+
+
+def read_observed(
+    upload: Upload[ObserveOptions], known: Space
+) -> tuple[Batch | list[Part], str | None]:
+    """The rows, and the tag of their classifier."""
+    options, payload = upload.read()
+    batch = payload.validate(read_observations, Space.resolve(options, known))
+    return in_parts(batch), options.classifier
 
 
 def preview(body: Body, options: TableOptions) -> dict[str, Any]:

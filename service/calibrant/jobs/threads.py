@@ -6,8 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from calibrant.errors import UnavailableError
-from calibrant.store.database import CONNECTIONS, DatabaseAwayError, abandoned
+from calibrant.jobs.patience import CallerLeftError, OverloadedError, has_left
+from calibrant.store.database import DatabaseAwayError, abandoned
+from calibrant.store.engines import CONNECTIONS
 
 Arguments = TypeVarTuple("Arguments")
 Outcome = TypeVar("Outcome")
@@ -24,13 +25,18 @@ class DatabaseThreads:
         if self._is_away():
             raise DatabaseAwayError
         if self._calls >= _MOST_CALLS:
-            raise UnavailableError("Too many requests are waiting for the database.", "overloaded")
-        given_up = threading.Event()
+            raise OverloadedError("requests for the database")
+        given_up, left = threading.Event(), has_left.get()
+        queued = self._calls >= CONNECTIONS
 
         def in_thread() -> Outcome:
+            if queued and left():
+                raise CallerLeftError
             abandoned.set(given_up)
             return work(*arguments)
 
+        if queued and left():
+            raise CallerLeftError
         future = asyncio.wrap_future(self._threads.submit(in_thread))
         self._calls += 1
         try:

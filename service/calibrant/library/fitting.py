@@ -3,12 +3,11 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from threadpoolctl import ThreadpoolController
-
 from calibrant import __version__
 from calibrant.drift.reference import build_reference
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library import warnings
+from calibrant.library.blas import OneThread
 from calibrant.library.samples import fingerprint, ordered_sample
 from calibrant.maps.export import FORMAT_VERSION, Export
 from calibrant.metrics.measurement import Measurement, measure
@@ -18,12 +17,11 @@ from calibrant.selection.advice import judge
 from calibrant.selection.choice import choose
 from calibrant.validation import Batch
 
-_THREADS = ThreadpoolController()
+one_blas_thread = OneThread()
 
 
 def fit_batch(batch: Batch, recipe: FitRecipe) -> Export:
-    # The products are small: BLAS threads slow a fit several times over, and change its last bits.
-    with _THREADS.limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         return _fit(batch, recipe)
 
 

@@ -1,6 +1,8 @@
 """AdaFocal (Ghosh et al. 2022): focal loss whose γ follows the calibration of validation rows."""
 
 import math
+from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -35,9 +37,9 @@ class AdaFocalLoss(ModulatedLoss):
         super().__init__(weight, ignore_index, reduction)
         require(isinstance(bins, int) and bins > 0, "bins", bins, "a positive whole number")
         require(0 < rate < math.inf, "rate", rate, "finite and positive")
-        self.rate = rate
-        self.register_buffer("gammas", torch.ones(bins))
-        self.register_buffer("edges", torch.linspace(0, 1, bins + 1)[1:-1].clone())
+        self.rate, dtype = rate, torch.promote_types(torch.get_default_dtype(), torch.float32)
+        self.register_buffer("gammas", torch.ones(bins, dtype=dtype))
+        self.register_buffer("edges", torch.linspace(0, 1, bins + 1, dtype=dtype)[1:-1].clone())
 
     @torch.no_grad()
     def update(self, logits: Tensor, targets: Tensor) -> None:
@@ -61,6 +63,15 @@ class AdaFocalLoss(ModulatedLoss):
         self.gammas.copy_(
             torch.where(crossed, -_SWITCH * old.sign(), moved).clamp(_LOWEST, _HIGHEST)
         )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A cast to half precision must not round the state, or the edges would merge."""
+        state = {name: getattr(self, name) for name in ("gammas", "edges")}
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for name, exact in state.items():
+            if (cast := getattr(self, name)).itemsize < exact.itemsize and cast.itemsize < 4:
+                setattr(self, name, exact.to(cast.device))
+        return self
 
     def _bins(self, probabilities: Tensor) -> Tensor:
         # In the edges' own precision, so that the row that made an edge lies on it.

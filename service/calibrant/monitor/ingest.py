@@ -1,28 +1,30 @@
 """Storing a batch of observations, and showing the monitor what is new in it."""
 
 import numpy as np
+from pydantic import BaseModel
 
-from calibrant import limits
 from calibrant.drift.shift import BUCKET
 from calibrant.drift.stream import Stream
-from calibrant.errors import ConflictError, quote
 from calibrant.maps.reference import Reference
-from calibrant.monitor.late_labels import Join, join
+from calibrant.monitor.late_labels import join
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Integers
-from calibrant.schemas.base import Notice
-from calibrant.schemas.monitoring import Ingested
 from calibrant.store import observations
 from calibrant.store.observations import Stage
 from calibrant.validation import NO_LABEL, Batch
 
 
-def ingest(monitor: ModelMonitor, batch: Batch, version: int) -> Ingested:
-    """``version`` served the scores, or is the one in force for them."""
-    limits.require(batch.n, limits.STORED_ROWS, "rows to store in one request")
-    space = monitor.model.space
-    if (batch.space.score_type, batch.space.classes) != (space.score_type, space.classes):
-        raise ConflictError("The model was deleted and fitted anew while this request was read.")
+class Progress(BaseModel):
+    """What a request's next part needs to know of those before it."""
+
+    arrived_at: int
+    more_follow: bool = False
+    held_scores: list[int] = []
+    """Counts by decile of the scores of a timestamp that the next part may continue."""
+
+
+def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress) -> list[int]:
+    """Store the rows, and return each one's outcomes. ``version`` is in force for the scores."""
     connection, key, state = monitor.connection, monitor.model.key, monitor.state
     joined = join(batch, observations.find(connection, key, batch.ids) if batch.ids else {})
     observations.remove(connection, joined.replaced)
@@ -33,7 +35,10 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int) -> Ingested:
         state.last_label_at = monitor.now
 
     rows, scored = joined.new_rows, len(batch.scores) > 0
-    times, stages = np.full(len(rows), monitor.now), np.full(len(rows), Stage.UNMATCHED.value)
+    times, stages = (
+        np.full(len(rows), progress.arrived_at),
+        np.full(len(rows), Stage.UNMATCHED.value),
+    )
     turns = state.arrived + np.arange(len(rows))
     state.arrived += len(rows)
     if scored and batch.timestamps is not None:
@@ -42,12 +47,14 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int) -> Ingested:
         turns = np.where(times > monitor.mature_through, _scrambled(turns), turns)
     if scored:
         versions = np.full(len(rows), version)
-        stages = _show(monitor, Stream(turns, times, batch.scores[rows], joined.labels, versions))
+        stages = _show(
+            monitor, Stream(turns, times, batch.scores[rows], joined.labels, versions), progress
+        )
         state.count({Stage(stage): int(n) for stage, n in enumerate(np.bincount(stages))})
     observations.insert(
         connection,
         key,
-        space.task,
+        batch.space.task,
         stages=stages,
         times=times,
         turns=turns,
@@ -57,23 +64,10 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int) -> Ingested:
         segments=joined.segments,
         version=version if scored else None,
     )
-    return Ingested(
-        **joined.counts, columns=batch.columns, warnings=[*batch.notices, *_conflicts(joined)]
-    )
+    return joined.outcomes
 
 
-def _conflicts(joined: Join) -> list[Notice]:
-    if joined.conflicting_id is None:
-        return []
-    detail = (
-        f"The ID {quote(joined.conflicting_id)} came with two different scores. Only the first "
-        "row with an ID is stored. An ID must name one prediction: is this a fold, a customer or "
-        "a row number that restarts? For a file, choose id_column, or none with id_column=''."
-    )
-    return [Notice(code="conflicting_ids", detail=detail)]
-
-
-def _show(monitor: ModelMonitor, new: Stream) -> Integers:
+def _show(monitor: ModelMonitor, new: Stream, progress: Progress) -> Integers:
     """Count the new scores, feed the detector those that are ready, and return each one's stage."""
     labeled, unlabeled = new.labels >= 0, new.labels == NO_LABEL
     stages = np.select([labeled, unlabeled], [Stage.LABELED, Stage.UNLABELED], Stage.CENSORED)
@@ -84,7 +78,7 @@ def _show(monitor: ModelMonitor, new: Stream) -> Integers:
     expired = new.times < monitor.kept_from
     stages[expired & labeled], stages[expired & unlabeled] = Stage.TAKEN, Stage.GUESSED
     by_time = np.flatnonzero(~expired)[np.argsort(new.times[~expired], kind="stable")]
-    _count_scores(monitor, monitor.export.drift_reference, monitor.own(new[by_time]))
+    _count_scores(monitor, monitor.export.drift_reference, monitor.own(new[by_time]), progress)
 
     # Without a backlog, feed mature, labeled rows to the detector now, and write them only once.
     mature = (new.times <= monitor.mature_through) & ~expired
@@ -96,11 +90,18 @@ def _show(monitor: ModelMonitor, new: Stream) -> Integers:
     return stages
 
 
-def _count_scores(monitor: ModelMonitor, reference: Reference, rows: Stream) -> None:
+def _count_scores(
+    monitor: ModelMonitor, reference: Reference, rows: Stream, progress: Progress
+) -> None:
     """Count one bucket at a time. Rows with one timestamp stay together: they may be sorted."""
     cuts = np.unique(rows.times.searchsorted(rows.times[BUCKET::BUCKET]))
-    for ranks in np.split(reference.ranks(rows.scores), cuts):
-        monitor.count_scores(reference.count(ranks))
+    buckets = [
+        reference.count(ranks) for ranks in np.split(reference.ranks(rows.scores), cuts[cuts > 0])
+    ]
+    buckets[0] += progress.held_scores or 0
+    progress.held_scores = buckets.pop().tolist() if progress.more_follow else []
+    for counts in buckets:
+        monitor.count_scores(counts)
 
 
 def _scrambled(numbers: Integers) -> Integers:

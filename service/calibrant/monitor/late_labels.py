@@ -13,6 +13,10 @@ from calibrant.numerics.arrays import Integers
 from calibrant.store.observations import Known, Stage
 from calibrant.validation import CENSORED, NO_LABEL, Batch
 
+OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
+STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
+OTHER_SCORE = 32
+
 
 @dataclass
 class Join:
@@ -23,23 +27,23 @@ class Join:
     labels: Integers
     """For each new row, after the later rows of this batch and the earlier requests."""
     segments: Sequence[str | None] | None
-    counts: Counter[str]
+    outcomes: list[int]
+    """For each row of the batch, the flags of what it did."""
     replaced: list[int] = field(default_factory=list)
     """Stored labels that now have their score, and move to a new row."""
     revised: dict[int, Known] = field(default_factory=dict)
     moves: Counter[Stage] = field(default_factory=Counter)
     """How many stored rows each stage gains or loses."""
     brought_labels: bool = False
-    conflicting_id: str | None = None
 
 
 def join(batch: Batch, known: dict[str, Known]) -> Join:
     scored = len(batch.scores) > 0
-    arrival = "stored" if scored else "unmatched"
+    arrival = STORED if scored else UNMATCHED
     labels = batch.labels if len(batch.labels) else np.full(batch.n, NO_LABEL)
-    result = Join(np.arange(batch.n), labels, batch.segments, Counter())
+    result = Join(np.arange(batch.n), labels, batch.segments, [])
     if batch.ids is None or (not known and len(set(batch.ids)) == batch.n):
-        result.counts[arrival], result.brought_labels = batch.n, bool((labels >= 0).any())
+        result.outcomes, result.brought_labels = [arrival] * batch.n, bool((labels >= 0).any())
         return result
 
     new: dict[str, int] = {}
@@ -52,37 +56,36 @@ def join(batch: Batch, known: dict[str, Known]) -> Join:
         strict=False,
     )
     for row, (name, score, label, segment, uncensored) in enumerate(rows):
-        entry, outcomes = known.get(name) or known.setdefault(name, Known()), set()
+        entry, outcomes = known.get(name) or known.setdefault(name, Known()), 0
         if entry.score is None and (scored or (entry.seq is None and name not in new)):
             new[name], entry.score = row, score
             result.replaced += [] if entry.seq is None else [entry.seq]
             entry.seq = None
-            outcomes.add(arrival)
+            outcomes = arrival
         elif scored and not _same(score, entry.score):
-            result.counts["conflicts"] += 1  # perhaps another case: its label is not this one's
-            result.conflicting_id = result.conflicting_id or name
+            result.outcomes.append(
+                CONFLICT | OTHER_SCORE
+            )  # perhaps another case, with its own label
             continue
 
         before = entry.label, entry.segment
         if entry.label == CENSORED and not uncensored:
-            outcomes |= {"conflicts"} if label >= 0 else set()
+            outcomes |= CONFLICT if label >= 0 else 0
         elif label != entry.label and (label != NO_LABEL or entry.label == CENSORED):
-            first = outcomes or {"stored"}
-            outcomes = first if entry.label == NO_LABEL else outcomes | {"corrected"}
+            outcomes = outcomes or STORED if entry.label == NO_LABEL else outcomes | CORRECTED
             entry.label = label
             result.brought_labels |= label >= 0
         if entry.segment is None and segment is not None:
-            entry.segment, outcomes = segment, outcomes or {"stored"}
+            entry.segment, outcomes = segment, outcomes or STORED
         elif segment not in (None, entry.segment):
-            outcomes.add("conflicts")
+            outcomes |= CONFLICT
 
         if entry.seq is not None and before != (entry.label, entry.segment):
             result.moves[entry.stage] -= 1
             entry.stage = _next_stage(entry) if before[0] != entry.label else entry.stage
             result.moves[entry.stage] += 1
             result.revised[entry.seq] = entry
-        for outcome in outcomes or ("duplicates",):
-            result.counts[outcome] += 1
+        result.outcomes.append(outcomes or DUPLICATE)
 
     result.new_rows = np.fromiter(new.values(), np.int64)
     result.labels = np.array([known[name].label for name in new], np.int64)

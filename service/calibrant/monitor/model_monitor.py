@@ -20,7 +20,8 @@ from calibrant.store import Connection, alerts, models, monitors, observations
 from calibrant.store.observations import Stage
 from calibrant.validation.labels import read_labels
 
-_STEP_ROWS = 20_000  # a transaction's share of a backlog, so that other writers get their turn
+_STEP_ROWS = 10_000  # a transaction's share of a backlog, so that other writers get their turn
+_MOST_UNLABELED = 100_000
 _STEP_SCORES = 2_000_000
 
 
@@ -119,7 +120,7 @@ class ModelMonitor:
         if not len(rows):
             return rows
         others = [stage for stage in Stage if stage not in (Stage.UNMATCHED, *stages)]
-        limit, since = min(limit, _STEP_ROWS * 5), int(rows.times[0])
+        limit, since = min(limit, _MOST_UNLABELED), int(rows.times[0])
         return rows.merged(self.read_mature(others, limit=limit, since=since, newest=True))
 
     @property

@@ -1,19 +1,26 @@
 """The monitor's use cases."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import chain, takewhile
 
 from calibrant import clock
 from calibrant.drift.diagnosis import describe
-from calibrant.errors import InvalidInputError, InvalidRowError, NotFoundError, UnavailableError
+from calibrant.errors import (
+    CalibrantError,
+    InvalidInputError,
+    InvalidRowError,
+    NotFoundError,
+    UnavailableError,
+)
 from calibrant.monitor import windows
-from calibrant.monitor.ingest import ingest
+from calibrant.monitor.arrivals import Arrival, store
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.monitor.recent import review_newest
 from calibrant.monitor.traffic import Traffic
 from calibrant.registry.cache import Cache
-from calibrant.registry.idempotency import Caller
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import (
     AlertPage,
@@ -26,12 +33,12 @@ from calibrant.schemas.monitoring import (
 )
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, alerts, monitors
-from calibrant.validation import Batch
 from calibrant.validation.labels import read_labels
 
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
 # models on each tick would take a fifth of the worker's time.
 _MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
+_URGENT_SECONDS = 0.5
 
 
 class Monitors:
@@ -68,21 +75,9 @@ class Monitors:
                 self._review(model_id)
                 reviewed = True
 
-    def observe(
-        self,
-        model_id: str,
-        batch: Batch,
-        caller: Caller,
-        version: int | None = None,
-        tag: str | None = None,
-    ) -> Ingested:
-        """``version`` served the scores, or else ``tag`` names their classifier."""
+    def observe(self, model_id: str, group: list[Arrival]) -> list[Ingested | CalibrantError]:
         with self.change(model_id) as monitor:
-            if first := caller.first_reply(monitor.connection, Ingested):
-                return first
-            version = monitor.classifiers.version_for(tag) if tag else version
-            version = version or monitor.model.active_version or monitor.model.latest_version
-            return caller.remember(monitor.connection, ingest(monitor, batch, version))
+            return store(monitor, group)
 
     def settings(self, model_id: str) -> MonitorSettings:
         with self._database.read() as connection:
@@ -155,8 +150,11 @@ class Monitors:
         if failure:
             raise failure
 
-    def flush(self, limit: int | None = None) -> None:
-        for model_id in self.traffic.longest_waiting(limit):
+    def flush(self, limit: int) -> None:
+        """Store the score counts that would change a status, and then ``limit`` of the others."""
+        deadline = time.monotonic() + _URGENT_SECONDS
+        urgent = takewhile(lambda _: time.monotonic() < deadline, self.traffic.surprising())
+        for model_id in chain(urgent, self.traffic.longest_waiting(limit)):
             with suppress(NotFoundError):
                 self._flush(model_id)
 
@@ -177,6 +175,7 @@ class Monitors:
                 counted_for = tally.served.model_key, tally.served.version
                 if counted_for == (monitor.model.key, monitor.model.active_version):
                     monitor.count_scores(tally.total())
+            self.traffic.note(model_id, shifted="score_shift" in monitor.state.open_alerts)
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
@@ -200,5 +199,5 @@ def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
     return settings.model_copy(update={"missing_label": classes[index]})
 
 
-def _moment(time: int | None) -> datetime | None:
-    return None if time is None else clock.to_datetime(time)
+def _moment(at: int | None) -> datetime | None:
+    return None if at is None else clock.to_datetime(at)

@@ -1,11 +1,13 @@
 """Counts of the scores that /calibrate served without IDs, kept in memory until a flush."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
+from calibrant.drift import shift
 from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.registry.cache import Served
@@ -24,7 +26,11 @@ class Tally:
     Kept as arrays for thousands of models, they made the garbage collector pause for 100 ms.
     """
 
+    rows: int = 0
+    next_look: int = shift.MIN_SCORES
+
     def add(self, scores: Floats) -> None:
+        self.rows += len(scores)
         if scores.nbytes >= _LOOSE_BYTES:
             self._count(scores)
             return
@@ -46,6 +52,7 @@ class Tally:
 class Traffic:
     def __init__(self) -> None:
         self._tallies: dict[str, Tally] = {}
+        self._shifted: set[str] = set()
         self._lock = threading.Lock()
 
     def add(self, served: Served, scores: Floats) -> None:
@@ -59,6 +66,22 @@ class Traffic:
         with self._lock:
             return self._tallies.pop(model_id, None)
 
-    def longest_waiting(self, limit: int | None) -> list[str]:
+    def longest_waiting(self, limit: int) -> list[str]:
         with self._lock:
             return list(islice(self._tallies, limit))
+
+    def note(self, model_id: str, *, shifted: bool) -> None:
+        (self._shifted.add if shifted else self._shifted.discard)(model_id)
+
+    def surprising(self) -> Iterator[str]:
+        """The models whose counts in memory contradict their last known status."""
+        for model_id, tally in list(self._tallies.items()):
+            if tally.rows >= tally.next_look:
+                with self._lock:
+                    tally.next_look, counts = tally.rows + shift.MIN_SCORES, tally.total().tolist()
+                reference = tally.served.export.drift_reference
+                index = shift.stability_index(reference, [counts])
+                if (index > shift.shift_threshold(reference, tally.rows)) != (
+                    model_id in self._shifted
+                ):
+                    yield model_id

@@ -1,17 +1,23 @@
 """Delivering alerts after Standard Webhooks: at least once, from the outbox."""
 
+import base64
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 import httpx2
 import orjson
 from standardwebhooks.webhooks import Webhook
 
 from calibrant import clock
+from calibrant.addresses import may_use_proxy
 from calibrant.schemas.monitoring import Alert
 from calibrant.store import Database, alerts
 
 _TIMEOUT_SECONDS = 10
+_MOST_ATTEMPTS = 84  # twelve doublings, and then hourly for three days
+_SHORTEST_KEY = 24
 _LEASE = (_TIMEOUT_SECONDS + 5) * clock.SECOND
 
 log = logging.getLogger(__name__)
@@ -24,8 +30,11 @@ def payload_of(alert: Alert) -> str:
 
 
 class Courier:
-    def __init__(self, database: Database, url: str, secret: str) -> None:
-        self._database, self._url, self._signer = database, url, Webhook(secret)
+    def __init__(self, database: Database, url: str, key: bytes) -> None:
+        self._database, self._url, self._gone = database, url, False
+        self._signer = Webhook(base64.b64encode(key).decode())
+        if len(key) < _SHORTEST_KEY:
+            log.warning("A webhook secret has %d bytes, but should have at least 24.", len(key))
 
     def deliver_next(self) -> bool:
         """Try the message that has been due longest, and say whether there was one."""
@@ -37,17 +46,21 @@ class Courier:
                 return False
             # Other workers leave it alone meanwhile. If this one dies, the lease runs out.
             alerts.postpone(connection, message, _LEASE)
-        failure = self._send(message)
+        failure, asked = ("status 410", 0) if self._gone else self._send(message)
+        self._gone = failure == "status 410"
         with self._database.write("/outbox") as connection:
-            if failure is None:
+            if failure is None or self._gone or message.attempts >= _MOST_ATTEMPTS:
                 alerts.dequeue(connection, message)
+                if failure:
+                    log.error("Webhook %s failed (%s), and was given up.", message.id, failure)
             else:
                 delay = min(clock.SECOND << min(message.attempts, 12), clock.HOUR)
-                alerts.postpone(connection, message, delay)
+                alerts.postpone(connection, message, max(delay, min(asked, clock.DAY)))
                 log.warning("Webhook %s failed (%s), and will be retried.", message.id, failure)
         return True
 
-    def _send(self, message: alerts.Message) -> str | None:
+    def _send(self, message: alerts.Message) -> tuple[str | None, int]:
+        """What went wrong, if anything, and how long the receiver asks us to wait."""
         now = datetime.now(UTC)
         headers = {
             "content-type": "application/json",
@@ -55,16 +68,25 @@ class Courier:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self._signer.sign(message.id, now, message.payload),
         }
+        direct = None if may_use_proxy(self._url) else httpx2.HTTPTransport()
         try:
             # Streamed, so that the receiver's body is never read.
-            with httpx2.stream(
-                "POST",
-                self._url,
-                content=message.payload,
-                headers=headers,
-                timeout=_TIMEOUT_SECONDS,
-                follow_redirects=False,
-            ) as response:
-                return None if response.is_success else f"status {response.status_code}"
-        except httpx2.HTTPError as error:
-            return type(error).__name__  # the address may hold a secret, so it is not logged
+            with (
+                httpx2.Client(transport=direct, timeout=_TIMEOUT_SECONDS) as http,
+                http.stream(
+                    "POST", self._url, content=message.payload, headers=headers
+                ) as response,
+            ):
+                failure = None if response.is_success else f"status {response.status_code}"
+                return failure, _wait_in(response.headers.get("retry-after", ""))
+        except (httpx2.HTTPError, ImportError, ValueError) as error:  # the last two: a proxy's kind
+            return type(error).__name__, 0  # the address may hold a secret, so it is not logged
+
+
+def _wait_in(retry_after: str) -> int:
+    """Seconds, or a date."""
+    with suppress(ValueError):
+        if retry_after.isdecimal():
+            return int(retry_after) * clock.SECOND
+        return clock.from_datetime(parsedate_to_datetime(retry_after)) - clock.now()
+    return 0

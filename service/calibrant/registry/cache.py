@@ -61,6 +61,10 @@ class Cache:
             else replace(model.space, score_range=own)
         )
 
+    def model_space(self, model_id: str) -> Space | None:
+        model = self._models.get(model_id)
+        return model.space if model else None
+
     def fetch(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
         """Read through on a miss."""
         self.sync()

@@ -8,13 +8,13 @@ from calibrant.maps.export import Export
 from calibrant.registry.cache import Cache
 from calibrant.registry.classifiers import Classifiers
 from calibrant.registry.idempotency import Caller
-from calibrant.schemas.base import Notice
+from calibrant.schemas.base import Notice, Result
 from calibrant.schemas.models import Contest, Event, EventKind, Fit, Model, Version
 from calibrant.schemas.options import Promotion
 from calibrant.store import Connection, Database, history, models, observations, replies
 from calibrant.store.models import StoredModel
 
-_SWEEP_ROWS = 20_000
+_SWEEP_ROWS = 5_000
 _FLAWS = {
     "scores_fall_with_label": "The scores seem to be in another order than the classes",
     "no_signal": "The scores carry no signal",
@@ -46,43 +46,47 @@ class Registry:
 
     def activate(self, model_id: str, promotion: Promotion, caller: Caller) -> Model:
         with self._database.write(model_id) as connection:
+            if first := caller.first_reply(connection, Model):
+                return first
             model = models.get(connection, model_id)
             version = models.get_version(connection, model, promotion.version)
             _activate(connection, model, version, caller, promotion.reason)
-            model = models.get(connection, model_id)
+            activated = caller.remember(connection, models.get(connection, model_id).public())
         self._cache.sync_after_write()
-        return model.public()
+        return activated
 
     def delete(self, model_id: str, caller: Caller) -> None:
         with self._database.write(model_id) as connection:
+            if caller.first_reply(connection, Result):
+                return
             model = models.get(connection, model_id)
             models.retire(connection, model)
+            replies.forget_model(connection, model_id)
             _record(connection, model, "delete", None, caller, None)
+            caller.remember(connection, Result())
         self._cache.sync_after_write()
-        with suppress(UnavailableError):  # the delete stands, and the next sweep finishes it
-            while self._sweep(model.key):
-                pass
+        with suppress(UnavailableError):  # the delete stands, and the background sweep goes on
+            self._sweep(model.key)
 
-    def sweep(self) -> None:
-        """Carry on with any delete that a crash cut short, and forget old idempotency keys."""
+    def sweep(self) -> bool:
+        """Forget old idempotency keys, and remove a share of the deleted models' observations."""
         with self._database.read() as connection:
             keys, expired = models.retired_keys(connection), replies.any_expired(connection)
         if expired:
             with self._database.write("/replies") as connection:
                 replies.expire(connection)
-        for key in keys:
+        for key in keys[:1]:
             self._sweep(key)
+        return bool(keys)
 
-    def _sweep(self, key: int) -> bool:
-        """Remove some observations of a deleted model, and say whether any may be left."""
+    def _sweep(self, key: int) -> None:
         with self._database.write(f"/retired/{key}") as connection:
             removed = sum(
                 observations.remove_oldest(connection, key, stage, limit=_SWEEP_ROWS)
                 for stage in observations.Stage
             )
-            if not removed:
+            if removed < _SWEEP_ROWS:
                 models.forget(connection, key)
-        return removed > 0
 
 
 def _why_not_activated(connection: Connection, model: StoredModel, export: Export) -> Notice | None:

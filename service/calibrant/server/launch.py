@@ -1,12 +1,13 @@
 """Starting the workers."""
 
+import logging.config
 import os
 import tempfile
 from contextlib import ExitStack, closing
 
 import uvicorn
 
-from calibrant.api.keys import is_loopback
+from calibrant.addresses import is_loopback
 from calibrant.errors import InvalidInputError, UnavailableError
 from calibrant.server import logs
 from calibrant.settings import Settings
@@ -20,6 +21,7 @@ def serve(host: str, port: int, workers: int) -> None:
             f"Without keys the server listens on loopback only, not on {host}. Set "
             "CALIBRANT_ADMIN_KEYS, or CALIBRANT_ALLOW_OPEN_ACCESS=true to let anyone in."
         )
+    logging.config.dictConfig(logs.configuration(settings.log_level))
     # Workers check too. Checking here first turns a restart loop into one clear error.
     with closing(Database(settings.database_url.get_secret_value())) as database:
         try:
@@ -30,7 +32,9 @@ def serve(host: str, port: int, workers: int) -> None:
 
     with ExitStack() as stack:
         if workers > 1:
-            counters = stack.enter_context(tempfile.TemporaryDirectory(prefix="calibrant-metrics-"))
+            counters = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="calibrant-metrics-", ignore_cleanup_errors=True)
+            )
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         uvicorn.run(
             "calibrant.server.app:create_app",
@@ -42,7 +46,7 @@ def serve(host: str, port: int, workers: int) -> None:
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=75,  # longer than a load balancer's, which must be the one to close
+            timeout_keep_alive=settings.keep_alive_seconds,
             timeout_worker_healthcheck=30,
             log_config=logs.configuration(settings.log_level),
         )

@@ -8,14 +8,17 @@ from contextlib import contextmanager, suppress
 from calibrant.errors import UnavailableError
 from calibrant.jobs.processes import Jobs
 from calibrant.jobs.threads import DatabaseThreads
+from calibrant.jobs.write_queue import WriteQueue
 from calibrant.monitor.monitors import Monitors
 from calibrant.monitor.refits import Refits
 from calibrant.monitor.webhooks import Courier
 from calibrant.registry.cache import Cache
 from calibrant.registry.catalog import Catalog
+from calibrant.registry.idempotency import Claims
 from calibrant.registry.versions import Registry
-from calibrant.settings import Settings
+from calibrant.settings import Settings, signing_key
 from calibrant.store import Database
+from calibrant.usecases import telemetry
 from calibrant.usecases.backend import Backend
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,18 @@ def assemble(settings: Settings, database: Database) -> Backend:
     monitors = Monitors(database, cache, notify=bool(settings.webhook_url))
     registry, refits = Registry(database, cache), Refits(database, cache, monitors, jobs)
     threads = DatabaseThreads(lambda: cache.database_is_away)
-    return Backend(cache, Catalog(database), registry, monitors, refits, jobs, threads)
+    return Backend(
+        cache,
+        Catalog(database),
+        registry,
+        monitors,
+        refits,
+        jobs,
+        threads,
+        WriteQueue(threads, monitors.observe),
+        Claims(database),
+        is_up=lambda: not (cache.database_is_away or database.refuses_writes),
+    )
 
 
 @contextmanager
@@ -39,9 +53,11 @@ def running(settings: Settings, database: Database, backend: Backend) -> Iterato
         backend.monitors.tick: 0.5,
         backend.refits.run_automatic: 1,
         backend.registry.sweep: 5,
+        database.probe: 1,
+        telemetry.keep_files: 1,
     }
     if settings.webhook_url and settings.webhook_secret:
-        secret = settings.webhook_secret.get_secret_value()
+        secret = signing_key(settings.webhook_secret)
         pauses[Courier(database, str(settings.webhook_url), secret).deliver_next] = 0.5
     stop = threading.Event()
     loops = [threading.Thread(None, _repeat, args=(*p, stop), daemon=True) for p in pauses.items()]
@@ -59,9 +75,9 @@ def running(settings: Settings, database: Database, backend: Backend) -> Iterato
 
 
 def _repeat(step: Callable[[], bool | None], pause: float, stop: threading.Event) -> None:
-    """Run ``step`` until shutdown. It returns true where it wants to run again at once."""
+    """Run ``step`` until shutdown. It returns true where it wants to run again soon."""
     again, failing = None, False
-    while not stop.wait(0 if again else pause):
+    while not stop.wait(0.02 if again else pause):
         try:
             again, failing = step(), False
         except Exception as error:

@@ -1,4 +1,4 @@
-"""First answers to requests that carried an Idempotency-Key."""
+"""First answers to requests that carried an Idempotency-Key, and the work that leads to them."""
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
@@ -15,9 +15,22 @@ def find(connection: Connection, key: str) -> tuple[str, str] | None:
     return (row.request, row.reply) if row else None
 
 
-def add(connection: Connection, key: str, request: str, reply: str) -> None:
-    row = {"key": key, "request": request, "reply": reply, "created_at": clock.now()}
-    connection.execute(insert(replies), row)
+def add(connection: Connection, key: str, model_id: str | None, request: str, reply: str) -> None:
+    row = {"key": key, "model_id": model_id, "request": request, "reply": reply}
+    connection.execute(insert(replies), row | {"created_at": clock.now()})
+
+
+def save(connection: Connection, key: str, model_id: str | None, request: str, reply: str) -> None:
+    remove(connection, key)
+    add(connection, key, model_id, request, reply)
+
+
+def remove(connection: Connection, key: str) -> None:
+    connection.execute(delete(replies).where(replies.c.key == key))
+
+
+def forget_model(connection: Connection, model_id: str) -> None:
+    connection.execute(delete(replies).where(replies.c.model_id == model_id))
 
 
 def any_expired(connection: Connection) -> bool:

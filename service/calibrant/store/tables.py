@@ -144,4 +144,5 @@ replies = Table(
     Column("request", Text, nullable=False),
     Column("reply", Text, nullable=False),
     Column("created_at", BigInteger, nullable=False, index=True),
+    Column("model_id", Text, index=True),
 )

@@ -1,16 +1,21 @@
 """The parts that use cases work with. `server.wiring` builds them, once for each worker."""
 
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from calibrant.errors import ConflictError, quote
 from calibrant.jobs.processes import Jobs
 from calibrant.jobs.threads import DatabaseThreads
+from calibrant.jobs.write_queue import WriteQueue
+from calibrant.monitor.arrivals import Arrival
 from calibrant.monitor.monitors import Monitors
 from calibrant.monitor.refits import Refits
 from calibrant.registry.cache import Cache, Served
 from calibrant.registry.catalog import Catalog
-from calibrant.registry.idempotency import Caller, Reply
+from calibrant.registry.idempotency import Caller, Claims, Reply
 from calibrant.registry.versions import Registry
+from calibrant.schemas.monitoring import Ingested
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,12 @@ class Backend:
     refits: Refits
     jobs: Jobs
     threads: DatabaseThreads
+    writes: WriteQueue[Arrival, Ingested]
+    claims: Claims
+    is_up: Callable[[], bool]
+    """Whether the database answers, and takes writes."""
+    wide_reads: asyncio.Semaphore = field(default_factory=asyncio.Semaphore)
+    """Reads of up to a million rows take turns, which bounds their memory and their threads."""
 
     async def served(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
         served = self.cache.peek(model_id, version, tag) or await self.threads.run(

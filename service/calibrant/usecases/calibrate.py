@@ -2,14 +2,16 @@
 
 import asyncio
 
+from calibrant import limits
 from calibrant.formats.payload import Payload
 from calibrant.numerics.arrays import Floats
 from calibrant.registry.cache import Served
-from calibrant.registry.idempotency import Caller
 from calibrant.schemas.options import CalibrateOptions
 from calibrant.usecases import telemetry
 from calibrant.usecases.backend import Backend
+from calibrant.usecases.observe import store
 from calibrant.validation import Batch, Space, read_batch
+from calibrant.validation.parts import in_parts
 
 _INLINE_CLASSES = 200
 
@@ -26,8 +28,8 @@ async def calibrate(
         batch, probabilities = await asyncio.to_thread(_apply, served, space, payload)
 
     if batch.ids:
-        observe = backend.monitors.observe
-        await backend.threads.run(observe, served.model_id, batch, Caller(), served.version)
+        rows = batch if batch.n <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
+        await store(backend, served.model_id, rows, version=served.version)
     else:
         pinned = options.version or options.classifier
         active = backend.cache.peek(served.model_id, None) if pinned else served

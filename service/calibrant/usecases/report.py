@@ -20,7 +20,7 @@ async def report(backend: Backend, rows: Upload[ReportOptions]) -> Report:
     def run(small: bool, step: Callable[..., Any], *arguments: object) -> Awaitable[Any]:
         if small:
             return asyncio.to_thread(step, *arguments)
-        return asyncio.wrap_future(backend.jobs.submit(step, *arguments))
+        return backend.jobs.run(step, *arguments)
 
     small = rows.is_under(_SMALL_BYTES)
     options, payload = await run(small, rows.read)

@@ -1,8 +1,10 @@
 """Prometheus metrics. Counters add up over workers; a model's gauges come from the database."""
 
 import os
+import uuid
 from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import get_args
 
 from prometheus_client import (
@@ -12,6 +14,7 @@ from prometheus_client import (
     Metric,
     disable_created_metrics,
     generate_latest,
+    values,
 )
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -19,6 +22,27 @@ from prometheus_client.registry import Collector
 
 from calibrant.schemas.monitoring import CalibrationStatus, Health
 
+
+class _Files:
+    """Where workers share their counters. A cleaner of temporary files may remove them."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._name = Path(folder), uuid.uuid4().hex
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        values.ValueClass = values.MultiProcessValue(lambda: self._name)  # type: ignore[no-untyped-call]
+
+    def keep(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            for kind in ("counter", "histogram"):  # mapped writes leave a file looking unused
+                os.utime(self._folder / f"{kind}_{self._name}.db")
+        except FileNotFoundError:
+            self._name = uuid.uuid4().hex  # under a new name, the client opens new files
+            _open_files()
+
+
+_FOLDER = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+_FILES = _Files(_FOLDER) if _FOLDER else None
 disable_created_metrics()  # type: ignore[no-untyped-call]
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"})
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
@@ -54,26 +78,37 @@ def rows(operation: str) -> Counter:
     return _ROWS.labels(operation)
 
 
-def render(healths: Healths | None, undelivered: int | None) -> bytes:
+def _open_files() -> None:
+    """Now, so that no request has to."""
+    _series("GET", "/healthz", 200)[0].inc(0)
+
+
+def keep_files() -> None:
+    if _FILES:
+        _FILES.keep()
+
+
+def render(healths: Healths | None, undelivered: int | None, up: bool) -> bytes:
     """``healths`` is None while the database is away."""
     registry = CollectorRegistry()
-    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+    if _FILES:
+        _FILES.keep()
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     else:
         registry.register(_OWN)
-    registry.register(_Stored(healths, undelivered))
+    registry.register(_Stored(healths, undelivered, up))
     return generate_latest(registry)
 
 
 class _Stored(Collector):
     """Read at each scrape, because the multiprocess mode could never drop a deleted model."""
 
-    def __init__(self, healths: Healths | None, undelivered: int | None) -> None:
-        self._healths, self._undelivered = healths, undelivered
+    def __init__(self, healths: Healths | None, undelivered: int | None, up: bool) -> None:
+        self._healths, self._undelivered, self._up = healths, undelivered, up
 
     def collect(self) -> Iterator[Metric]:
-        up = self._healths is not None
-        yield GaugeMetricFamily("calibrant_database_up", "1 if the database answers.", int(up))
+        up = self._up and self._healths is not None
+        yield GaugeMetricFamily("calibrant_database_up", "1 if the database takes writes.", int(up))
         if self._undelivered is not None:
             yield GaugeMetricFamily(
                 "calibrant_webhooks_pending", "Undelivered alerts.", self._undelivered
@@ -100,8 +135,11 @@ class _Stored(Collector):
                 status.add_metric([model_id, name], int(name == health.calibration))
             shifted = health.scores == "shifted"
             off = health.recent.status and health.recent.status == "miscalibrated"
-            values = version, health.evidence, health.recent_ece, off, health.psi, shifted
-            for gauge, value in zip(gauges, values, strict=True):
+            figures = version, health.evidence, health.recent_ece, off, health.psi, shifted
+            for gauge, value in zip(gauges, figures, strict=True):
                 if value is not None:
                     gauge.add_metric([model_id], float(value))
         yield from [status, *gauges]
+
+
+_open_files()

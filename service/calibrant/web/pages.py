@@ -123,9 +123,7 @@ async def columns(request: MayScore) -> Response:
         body = await request.body()
         options = TableOptions.read(read_query(body.query, TableOptions))
         if body.media_type == XLSX:
-            head = await asyncio.wrap_future(
-                request.backend.jobs.submit(tasks.preview, body, options)
-            )
+            head = await request.backend.jobs.run(tasks.preview, body, options)
         else:
             body.content = body.content[:_PREVIEW_BYTES]
             head = await asyncio.to_thread(tasks.preview, body, options)

@@ -53,11 +53,13 @@ async def get_model(model_id: ModelId, request: MayRead) -> Model:
     return await request.run(request.backend.catalog.model, model_id)
 
 
-@router.delete("/models/{model_id}", tags=["Models"], status_code=204, **documented(Options, 404))
+@router.delete(
+    "/models/{model_id}", tags=["Models"], status_code=204, **documented(Options, 404, once=True)
+)
 async def delete_model(model_id: ModelId, request: MayAdminister) -> None:
     """Delete the model with its versions, observations and alerts. Its history stays."""
-    await request.options(Options)
-    await request.run(request.backend.registry.delete, model_id, await request.caller())
+    _, caller = await request.change(Options)
+    await request.run(request.backend.registry.delete, model_id, caller)
 
 
 @router.get("/models/{model_id}/versions", tags=["Models"], **documented(PageOptions, 404))
@@ -74,10 +76,12 @@ async def get_version(model_id: ModelId, version: Number, request: MayRead) -> V
     return await request.run(request.backend.catalog.version, model_id, version)
 
 
-@router.put("/models/{model_id}/active", tags=["Models"], **documented(Form(Promotion), 404))
+@router.put(
+    "/models/{model_id}/active", tags=["Models"], **documented(Form(Promotion), 404, once=True)
+)
 async def activate(model_id: ModelId, request: MayFit) -> Model:
     """Promote a version, or roll back to one. Every worker follows within a second."""
-    promotion, caller = await request.options(Promotion), await request.caller()
+    promotion, caller = await request.change(Promotion)
     return await request.run(request.backend.registry.activate, model_id, promotion, caller)
 
 

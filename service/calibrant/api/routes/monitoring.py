@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter
 
-from calibrant import limits
 from calibrant.api.openapi import documented
 from calibrant.api.rights import MayFit, MayRead, MayScore
 from calibrant.api.routes.models import ModelId
@@ -21,6 +20,7 @@ from calibrant.schemas.monitoring import (
 from calibrant.schemas.options import PageOptions
 from calibrant.usecases import fit as fitting
 from calibrant.usecases import observe as observing
+from calibrant.usecases.drift import drift
 
 router = APIRouter(tags=["Monitor"])
 
@@ -35,8 +35,7 @@ async def observe(model_id: ModelId, request: MayScore) -> Ingested:
 @router.get("/models/{model_id}/drift", **documented(DriftOptions, 404))
 async def get_drift(model_id: ModelId, request: MayRead) -> Drift:
     """Whether calibration holds, whether the scores have moved, and both over time."""
-    options = await request.options(DriftOptions)
-    return await request.run(request.backend.monitors.drift, model_id, options)
+    return await drift(request.backend, model_id, await request.options(DriftOptions))
 
 
 @router.get("/models/{model_id}/monitor", **documented(Options, 404))
@@ -67,6 +66,5 @@ async def list_alerts(model_id: ModelId, request: MayRead) -> AlertPage:
 )
 async def refit(model_id: ModelId, request: MayFit) -> Version:
     """Fit a version on stored observations. It is activated only if it wins on the newest rows."""
-    body = await request.body(limits.OPTIONS_BYTES)
-    options, caller = Form(RefitOptions).read(body)[0], await request.caller(body)
+    options, caller = await request.change(RefitOptions)
     return await fitting.refit(request.backend, model_id, options, caller)

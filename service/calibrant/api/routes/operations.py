@@ -33,8 +33,11 @@ async def healthz(_: Public) -> Liveness:
 
 @router.get("/readyz", openapi_extra={"security": []})
 async def readyz(request: Public) -> Readiness:
-    """It can serve. Without its database it is `degraded`, and still serves the models it knows."""
-    up = not request.backend.cache.database_is_away
+    """It can serve.
+
+    If its database is away or full it is `degraded`, and still serves the models it knows.
+    """
+    up = request.backend.is_up()
     return Readiness(status="ok" if up else "degraded", database=up)
 
 
@@ -45,5 +48,5 @@ async def metrics(request: MayRead) -> Response:
     with suppress(UnavailableError):
         healths = await request.run(request.backend.monitors.healths)
         undelivered = await request.run(request.backend.monitors.undelivered)
-    text = await asyncio.to_thread(telemetry.render, healths, undelivered)
+    text = await asyncio.to_thread(telemetry.render, healths, undelivered, request.backend.is_up())
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,5 +1,7 @@
 """The second schema. No statement here touches a stored observation, so it takes moments."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -23,3 +25,13 @@ def upgrade() -> None:
         " WHERE m.key = versions.model_key AND h.version = versions.version"
         " AND h.kind = 'activate')"
     )
+
+    op.add_column("replies", sa.Column("model_id", sa.Text))
+    op.create_index("ix_replies_model_id", "replies", ["model_id"])
+    connection, owned = (
+        op.get_bind(),
+        sa.text("UPDATE replies SET model_id = :model WHERE key = :key"),
+    )
+    versions = sa.text("SELECT key, reply FROM replies WHERE reply LIKE '%model_id%'")
+    for key, reply in connection.execute(versions).all():
+        connection.execute(owned, {"key": key, "model": json.loads(reply).get("model_id")})
