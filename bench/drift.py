@@ -50,7 +50,7 @@ def fitted(stream: Stream) -> Export:
 
 
 def chunk_eces(export: Export, rows: Scores) -> Array:
-    predicted, happened = export.space.task.event(export.apply(rows), rows.labels)
+    predicted, happened = export.space.task.event(export.map.apply(rows.scores), rows.labels)
     cells = np.arange(len(rows)) // CHECK * 10 + np.minimum(predicted * 10, 9).astype(int)
     gaps = np.bincount(cells, happened - predicted, -(-len(rows) // CHECK) * 10)
     return np.abs(gaps).reshape(-1, 10).sum(axis=1) / CHECK
@@ -77,13 +77,13 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
     live = Rows.of(live.scores, live.labels, np.arange(len(live)))
     for start in range(0, len(live), 5_000):
         rows = live[start : start + 5_000]
-        detector = detector.advance(reference, rows, export.apply(rows), 0.1)
+        detector = detector.advance(export, rows, 0.1)
         buckets = shift.add_counts(buckets, reference.count(reference.ranks(rows.scores)))
         run.shifted |= shift.stability_index(reference, buckets) > shift.shift_threshold(
             reference, np.sum(buckets)
         )
     if alarm := detector.alarm:
-        run.alarms[RULES[0]], run.change = alarm.rows, describe(alarm, export.space.classes)
+        run.alarms[RULES[0]], run.change = alarm.rows, describe(alarm, export.space)
     if repair and alarm and alarm.rows > BEFORE:
         since = live[alarm.changed_at : alarm.rows + 5_000]
         result = refit(since, export, Plan(FitRecipe()))

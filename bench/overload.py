@@ -89,6 +89,8 @@ def with_models(
     with Server(url, prefix=prefix) as server:
         for model_id in "ab":
             server.client.fit(model_id, *binary(4_000), method="platt")
+        for _ in range(3):  # a first call loads code and opens connections
+            server.client.calibrate("b", [0.3], ids=[next(NUMBERS)])
         return measure(server)
 
 

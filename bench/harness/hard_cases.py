@@ -29,7 +29,7 @@ def rare_repair(seed: int, rate: float) -> tuple[float, float]:
     detector = Detector.start(reference)
     for end in range(n // 10, 4 * n + 1, n // 10):
         rows = live[end - n // 10 : end]
-        detector = detector.advance(reference, rows, active.apply(rows), 0.1)
+        detector = detector.advance(active, rows, 0.1)
         if detector.alarm and detector.rows >= next_try:
             next_try = detector.next_refit_rows
             try:

@@ -1,7 +1,7 @@
 """Calibrant inside scikit-learn."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import StratifiedGroupKFold, check_cv, cross_validate
-from sklearn.utils import get_tags
+from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -36,6 +36,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     ``clone`` forgets a fit, so inside a search or cross-validation wrap it in ``FrozenEstimator``.
     An unfitted one is trained on all rows, and calibrated on its ``cv`` out-of-fold scores.
 
+    ``segments`` names the columns of X, or their positions, that are also segments.
     After ``fit``, ``calibrator_`` holds the calibrator with its evaluation and warnings.
     """
 
@@ -46,11 +47,13 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         method: str = "auto",
         base_rate: float | list[float] | None = None,
         cv: Any = 5,
+        segments: Sequence[str | int] | None = None,
     ) -> None:
         self.estimator = estimator
         self.method = method
         self.base_rate = base_rate
         self.cv = cv
+        self.segments = segments
 
     def fit(
         self,
@@ -100,6 +103,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             score_type="probability" if self._response == "predict_proba" else "logit",
             weights=None if sample_weight is None else sample_weight[rows],
             base_rate=self.base_rate,
+            segments=self._segments(X, rows),
             groups=None if groups is None else np.unique(groups, return_inverse=True)[1][rows],
         )
         for name in ("n_features_in_", "feature_names_in_"):
@@ -109,7 +113,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
 
     def predict_proba(self, X: Any) -> Floats:
         check_is_fitted(self)
-        probabilities = self.calibrator_.apply(self._scores(self.estimator_, X))
+        probabilities = self.calibrator_.apply(
+            self._scores(self.estimator_, X), segments=self._segments(X)
+        )
         if probabilities.ndim == 1:
             return np.column_stack([1 - probabilities, probabilities])
         return probabilities
@@ -118,6 +124,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         likeliest = self.predict_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[likeliest]
         return labels
+
+    def _segments(self, X: Any, rows: Any = slice(None)) -> dict[str, Any] | None:
+        names = getattr(self, "segments", None)  # an older pickle lacks it
+        columns = {str(name): np.asarray(_safe_indexing(X, name, axis=1)) for name in names or ()}
+        return {name: column[rows] for name, column in columns.items()} or None
 
     def _adopt(self, estimator: Any, X: Any) -> None:
         self.estimator_, self.classes_ = estimator, np.asarray(estimator.classes_)
@@ -216,17 +227,25 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
         """It is fitted already."""
         return self
 
-    def transform(self, X: ArrayLike) -> Floats:
+    def transform(self, X: Any) -> Floats:
+        """A data frame may hold the version's segment columns beside the scores."""
         if getattr(self, "_loaded_from", None) is not self.export:
             self._export, self._loaded_from = read_export(self.export), self.export
-        batch = read_batch({"scores": X}, self._export.space, "scores")
+        names = [name for name in self._export.segment_columns if name in getattr(X, "columns", ())]
+        scores = X[[name for name in X.columns if name not in names]] if names else X
+        rows = {"scores": scores, "segments": X[names] if names else None}
+        batch = read_batch(rows, self._export.space, "scores")
         probabilities = batch.shaped(self._export.apply(batch), by_class=True)
         self._width = probabilities.shape[1] if probabilities.ndim == 2 else 1
         return probabilities
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         classes = self.export["classes"]
-        width = getattr(self, "_width", 1) if input_features is None else len(input_features)
+        width = (
+            getattr(self, "_width", 1)
+            if input_features is None
+            else len(set(input_features) - set(self.export.get("segment_columns", ())))
+        )
         flat = len(classes) == 2 and width == 1
         return np.array(["probability"] if flat else [f"probability_{c}" for c in classes], object)
 

@@ -8,6 +8,7 @@ from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe, summarize
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import read_export
+from calibrant.validation import Space
 from harness import streams
 from harness.data import Scores, multiclass
 from harness.streams import BEFORE, RARE
@@ -20,13 +21,11 @@ def fitted(stream, method="auto"):
 
 
 def watch(export, live, batch=10**6):
-    reference, detector = export.drift_reference, Detector.start(export.drift_reference)
+    detector = Detector.start(export.drift_reference)
     for start in range(0, len(live), batch):
         rows = live[start : start + batch]
         times = np.arange(start, start + len(rows))
-        detector = detector.advance(
-            reference, Stream.of(rows.scores, rows.labels, times), export.apply(rows), 0.1
-        )
+        detector = detector.advance(export, Stream.of(rows.scores, rows.labels, times), 0.1)
         detector = Detector.model_validate_json(detector.model_dump_json())
     return detector
 
@@ -113,7 +112,7 @@ def test_a_change_is_found_dated_and_named(stream, direction, falling):
         fit, live = (Scores(-rows.scores, rows.labels, "raw") for rows in (stream.fit, stream.live))
         stream = streams.Stream(fit, live, stream.base_rate)
     detector = watch(fitted(stream), stream.live)
-    change = describe(detector.alarm, (0, 1))
+    change = describe(detector.alarm, Space(classes=(0, 1)))
     assert BEFORE < detector.alarm.rows < BEFORE + 5_000
     assert abs(clock.from_datetime(change.changed_at) - BEFORE) <= 1_500
     assert (change.direction, detector.evidence) == (direction, 1)

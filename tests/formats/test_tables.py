@@ -25,6 +25,10 @@ ROWS = ([0.25, 0.875, 1], [0, 1, 1], ["Zürich", "Köln", "São Paulo"])
 PROBABILITY, RAW = Space(), Space("raw")
 
 
+def segments_of(batch):
+    return batch.segments and batch.segments.columns["segment"].cells()
+
+
 def read(content, space=PROBABILITY, **options):
     content = content.encode() if isinstance(content, str) else content
     table = DelimitedTable(io.BytesIO(content), TableOptions(**options))
@@ -32,7 +36,7 @@ def read(content, space=PROBABILITY, **options):
 
 
 def found(batch):
-    return batch.scores.tolist(), batch.labels.tolist(), batch.segments
+    return batch.scores.tolist(), batch.labels.tolist(), segments_of(batch)
 
 
 SAVED = {
@@ -74,12 +78,12 @@ def test_a_saved_file_gives_the_clean_rows(way):
 def test_an_accent_far_down_the_file_still_settles_its_encoding():
     text = "score,segment\n" + "0.5,plain\n" * 60_000 + "0.5,Zürich\n"
     assert {
-        read(text.encode(encoding)).segments[-1] for encoding in ("utf-8", "cp1252", "utf-16")
+        segments_of(read(text.encode(encoding)))[-1] for encoding in ("utf-8", "cp1252", "utf-16")
     } == {"Zürich"}
 
 
 def test_another_code_page_can_be_named():
-    assert read("score,segment\n0.5,Łódź\n".encode("cp1250"), encoding="cp1250").segments == [
+    assert segments_of(read("score,segment\n0.5,Łódź\n".encode("cp1250"), encoding="cp1250")) == [
         "Łódź"
     ]
 

@@ -30,10 +30,10 @@ def _list_of(items: Schema, description: str = "") -> Schema:
     return {"type": "array", "items": items} | ({"description": description} if description else {})
 
 
-def _column(cell: Schema, description: str) -> Schema:
-    """Flat, or of shape (n, 1)."""
+def _column(cell: Schema, description: str, *, rows: bool = False) -> Schema:
+    """Flat, or of shape (n, 1), or with ``rows`` of any width."""
     alone = _list_of(cell) | {"minItems": 1, "maxItems": 1}
-    return _list_of({"anyOf": [cell, alone]}, description)
+    return _list_of({"anyOf": [cell, _list_of(cell) if rows else alone]}, description)
 
 
 _NUMBERS = _list_of({"type": "number"})
@@ -43,6 +43,8 @@ _NAME = {
         {"type": "integer"},
     ]
 }
+_SEGMENT = _column({"type": ["string", "number", "boolean", "null"]}, "")
+_COUNT = {"type": "integer", "minimum": 0}
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _FIELDS: dict[str, Schema] = {
     "scores": {
@@ -52,11 +54,17 @@ _FIELDS: dict[str, Schema] = {
     "labels": _column(
         {"type": ["number", "boolean", "string", "null"]},
         "0/1, false/true, -1/1, 0..K-1, or members of `classes`. Null only beside an ID "
-        "and a score.",
+        "and a score. With `multilabel`, a row of 0, 1 or null.",
+        rows=True,
     ),
     "weights": _column({"type": "number", "minimum": 0}, "Only their ratios matter."),
     "ids": _column(_NAME, "Joins a prediction to its label, and makes repeats count once."),
-    "segments": _column(_NAME, "The segment of each row."),
+    "segments": {
+        "anyOf": [_SEGMENT, {"type": "object", "additionalProperties": _SEGMENT}],
+        "description": "The segment of each row, or named columns of them. A value may be null.",
+    },
+    "counts": _column(_COUNT, "How many predictions each row stands for."),
+    "positives": _column(_COUNT, "How many of them came true, in place of binary `labels`."),
     "groups": _column(_NAME, "Rows that are not independent share a value: one customer's."),
     "censored": _column(
         {"type": ["boolean", "null"]}, "True where the outcome will never be known."
@@ -134,12 +142,12 @@ def _body(form: Form[Any]) -> Schema:
     elif form.fields:  # their options may stand in the query instead
         rows = {
             field: _FIELDS[field]
-            if field in form.required
+            if field in form.required[:1]
             else {"anyOf": [_FIELDS[field], {"type": "null"}]}
             for field in form.fields
         }
         rows["columns"] = _COLUMNS
-        schema |= {"properties": rows | schema["properties"], "required": list(form.required)}
+        schema |= {"properties": rows | schema["properties"], "required": list(form.required[:1])}
     content: Schema = dict.fromkeys(form.media_types, _BINARY)
     content[JSON] = {"schema": schema, "example": examples.JSON_BODIES[form.options]}
     if CSV in content:

@@ -10,7 +10,9 @@ from calibrant.calibrators.identity import fit_identity
 from calibrant.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
 from calibrant.calibrators.matrix import fit_biased_matrix, fit_matrix, fit_vector
 from calibrant.calibrators.platt import fit_platt, fit_sigmoid
+from calibrant.calibrators.spline import fit_spline
 from calibrant.calibrators.temperature import fit_biased_temperature, fit_temperature
+from calibrant.calibrators.venn_abers import fit_venn_abers
 from calibrant.maps import Map
 from calibrant.numerics.sample import Sample
 
@@ -39,6 +41,8 @@ METHODS = {
     "beta": Method(fit_beta, classes="two"),
     "isotonic": Method(fit_isotonic),
     "centered_isotonic": Method(fit_centered_isotonic),
+    "spline": Method(fit_spline, in_auto=False),
+    "venn_abers": Method(fit_venn_abers, in_auto=False),
     "histogram": Method(fit_histogram, in_auto=False),
     "temperature": Method(fit_temperature, takes_raw=False, per_class=False),
     "biased_temperature": Method(fit_biased_temperature, classes="many", takes_raw=False),

@@ -21,6 +21,14 @@ _PROBES = np.array([[0.25], [0.5], [0.75]])
 def blend(maps: Sequence[Map], weights: Sequence[float], sample: Sample) -> Map:
     if not sample.task.binary:
         return maps[0] if len(maps) == 1 else Mixture(maps=list(maps), weights=list(weights))
+    return _compile(maps, weights, sample)
+
+
+def as_knots(binary_map: Map, sample: Sample) -> KnotMap:
+    return binary_map if isinstance(binary_map, KnotMap) else _compile([binary_map], [1], sample)
+
+
+def _compile(maps: Sequence[Map], weights: Sequence[float], sample: Sample) -> KnotMap:
     seeds = np.concatenate([_ladder(sample), *(part.corners() for part in maps)])
     return _trace(partial(average, maps, weights), np.unique(seeds), rising=sample.rising)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibrant.calibrators.blend import blend
+from calibrant.calibrators.blend import as_knots
 from calibrant.calibrators.platt import fit_platt
 from calibrant.maps import KnotMap, Map
 from calibrant.numerics.arrays import Floats, dot
@@ -19,9 +19,9 @@ def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
 
     The sample must be in the order of its scores.
     """
-    inset = min(_END_ROWS, len(sample) // 50)
-    low, high = sample.scores[[inset, -1 - inset]]
-    knots = _knots(fitted, sample)
+    inset, running = min(_END_ROWS, sample.n // 50), np.cumsum(sample.weights)
+    low, high = sample.scores[running.searchsorted([inset + 1, sample.n - inset])]
+    knots = as_knots(fitted, sample).scores
     scores = [np.append(knots[(low < knots) & (knots < high)], [low, high])]
     answers = [fitted.apply(scores[0])]
     for edge, outward in ((low, -1), (high, 1)):
@@ -40,14 +40,8 @@ def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
     return KnotMap.through(np.concatenate(scores), np.concatenate(answers))
 
 
-def _knots(binary_map: Map, sample: Sample) -> Floats:
-    return (
-        binary_map if isinstance(binary_map, KnotMap) else blend([binary_map], [1], sample)
-    ).corners()
-
-
 def _beyond(shape: Map, sample: Sample, edge: float, outward: int) -> Floats:
-    knots = _knots(shape, sample)
+    knots = as_knots(shape, sample).scores
     return knots[outward * knots > outward * edge]
 
 
@@ -59,12 +53,14 @@ def _shift(shape: Map, sample: Sample, outward: int) -> float:
     """The logit shift of ``shape`` that gives the outermost rows their observed rate."""
     rows = sample.take(slice(None, None, -outward))
     logits = logit(shape.apply(rows.scores))
-    enough = np.cumsum(expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
-    logits, positives = logits[:enough], rows.labels[:enough].sum()
+    enough = (
+        np.cumsum(rows.weights * expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
+    )
+    logits, weights = logits[:enough], rows.weights[:enough]
+    positives = dot(weights, rows.labels[:enough].astype(np.float64))
     shift = 0.0
     for _ in range(30):  # Newton's method, with a weak prior and bounded steps
         p = expit(logits + shift)
-        shift += float(
-            np.clip((positives - p.sum() - shift / 50) / (dot(p, 1 - p) + 1 / 50), -1, 1)
-        )
+        step = (positives - dot(weights, p) - shift / 50) / (dot(weights, p * (1 - p)) + 1 / 50)
+        shift += min(max(step, -1), 1)
     return shift

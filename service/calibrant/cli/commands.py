@@ -14,6 +14,7 @@ from calibrant.cli.flags import (
     File,
     Json,
     Model,
+    Multilabel,
     OneValueCommand,
     ScoreType,
     Version,
@@ -52,7 +53,7 @@ def serve(
 
 
 @command
-@with_flags("score", "label", "prediction", "weight", "group")
+@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
 def fit(
     model: Model,
     file: File,
@@ -60,6 +61,7 @@ def fit(
     score_type: ScoreType = None,
     classes: Classes = None,
     base_rate: BaseRate = None,
+    multilabel: Multilabel = None,
     bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
     score_range: Annotated[
         list[str] | None, Option(help="LOW,HIGH: refuse scores outside.")
@@ -100,7 +102,7 @@ def calibrate(
 
 
 @command
-@with_flags("score", "label", "prediction", "weight", "segment", "group")
+@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
 def report(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
@@ -110,6 +112,7 @@ def report(
     score_type: ScoreType = None,
     classes: Classes = None,
     base_rate: BaseRate = None,
+    multilabel: Multilabel = None,
     bins: Annotated[int | None, Option(help="10 by default.")] = None,
     strategy: Annotated[Literal["uniform", "quantile"] | None, Option(help="Of the bins.")] = None,
     detail: Annotated[Literal["full", "summary"] | None, Option(help="full by default.")] = None,
@@ -118,7 +121,8 @@ def report(
         Path | None, Option(help="Also write a self-contained page with charts.")
     ] = None,
     fail_on: Annotated[
-        Literal["miscalibrated"] | None, Option(help="Exit with 1 on this status.")
+        Literal["miscalibrated", "any-segment"] | None,
+        Option(help="Exit with 1 if the whole, or also any segment, is miscalibrated."),
     ] = None,
     json: Json = False,
     **flags: Any,
@@ -133,7 +137,7 @@ def report(
     file = Path(arguments[-1])
     writing.require_writable(html, file)
     result = labeled.report(file, options, flags)
-    failed = fail_on and labeled.status(result) == fail_on
+    failed = fail_on and labeled.fails(result, by_segment=fail_on == "any-segment")
     if html:
         from calibrant.web.rendering import standalone_report
 
@@ -145,7 +149,9 @@ def report(
 
 
 @command
-@with_flags("score", "label", "prediction", "id", "segment", "timestamp", "censored")
+@with_flags(
+    "score", "label", "prediction", "id", "segment", "timestamp", "censored", "count", "positives"
+)
 def observe(
     model: Model, file: File, classifier: Classifier = None, json: Json = False, **flags: Any
 ) -> None:
@@ -186,7 +192,7 @@ def drift(
 
     with calibrant.Client(**flags) as client:
         result = client.drift(model, window=window, since=since, until=until, segment=segment)
-    display.show(result, display.drift, json)
+    display.show(result, lambda found: display.drift(found, segment), json)
 
 
 @command

@@ -40,6 +40,8 @@ def version(fitted: Version) -> None:
             ["Held out", "Raw", "Calibrated"],
             sentences.figure_rows(evaluation.raw, evaluation.calibrated),
         )
+        if effects := sentences.effect_rows(fitted.segment_effects[:10]):
+            _table(["Segment", "Rows", "Shift in logits", "95% interval"], effects)
         _say(sentences.conclusion(evaluation), "bold")
     _warn(fitted.warnings)
 
@@ -56,8 +58,9 @@ def report(result: Report) -> None:
             [heading, "Rows", "Predicted", "Observed", "95% interval"],
             map(sentences.bin_row, reliability),
         )
-    if result.segments:
-        _table(*sentences.segment_rows(result))
+    for kind, parts in (("label", result.labels), ("segment", result.segments)):
+        if parts:
+            _table(*sentences.part_rows(kind, parts, result.miscalibrated_segments))
     _say(sentences.conclusion(result), "bold")
     _warn(result.warnings)
 
@@ -89,7 +92,7 @@ def activated(model: Model) -> None:
     _say(f"{model.model_id} now serves version {model.active_version}.")
 
 
-def drift(result: Drift) -> None:
+def drift(result: Drift, segment: str | None = None) -> None:
     counts = f"{result.labeled:,} labeled predictions, {result.pending:,} pending"
     _say(
         f"{result.model_id}: {counts}" + f", {result.censored:,} censored" * (result.censored > 0),
@@ -101,6 +104,10 @@ def drift(result: Drift) -> None:
         f"{sentences.calibration(state)}"
     )
     _warn(result.warnings)
+    if segment:
+        _say(f"Segment {segment}: {sentences.segment(result, segment)}")
+    elif result.segments:
+        _say(sentences.segments(result))
     _say(f"Scores: {result.scores.status}. {sentences.scores(result.scores)}")
     rows = list(map(sentences.window_row, result.windows[-_WINDOWS:]))
     if rows:

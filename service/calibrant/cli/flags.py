@@ -22,6 +22,7 @@ Classes = Annotated[
     list[str] | None, Option(help="Class names in column order: a,b,c, or repeat it.")
 ]
 Classifier = Annotated[str | None, Option(help="The tag of the classifier that made the scores.")]
+Multilabel = Annotated[bool | None, Option(help="Each score column is an independent label.")]
 BaseRate = Annotated[list[str] | None, Option(help="Production's positive share, or class shares.")]
 
 
@@ -44,10 +45,12 @@ COLUMNS = {
     "score_column": _flag(
         list[str], "Its name, or position from 1. Repeat it for one column a class."
     ),
-    "label_column": _flag(list[str], "Its name or position. Repeat it for one-hot labels."),
+    "label_column": _flag(list[str], "Its name or position. Repeat it for one-hot or multi-label."),
     "weight_column": _flag(str, "Its name or position; '' for none."),
     "id_column": _flag(str, "Its name or position; '' for none."),
-    "segment_column": _flag(str, "Its name or position; '' for none."),
+    "segment_column": _flag(list[str], "Its name or position; '' for none. Repeat it for several."),
+    "count_column": _flag(str, "How many predictions each row stands for."),
+    "positives_column": _flag(str, "How many of them came true, in place of a label."),
     "timestamp_column": _flag(str, "Its name or position; '' for none."),
     "group_column": _flag(str, "Rows that are not independent share a value in it."),
     "censored_column": _flag(str, "True where the outcome will never be known."),

@@ -14,7 +14,7 @@ from calibrant.validation import Batch, Space, read_batch
 
 
 def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
-    with connect(flags) as client, table_of(file, flags) as table, working("Fitting"):
+    with connect(flags) as client, table_of(file, flags, FIT) as table, working("Fitting"):
         options, known = options_of(FitOptions, given, table), None
         payload = table.read_all(FIT.fields, FIT.required)
         with suppress(NotFoundError):
@@ -24,7 +24,7 @@ def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
 
 
 def report(file: Path, given: Flags, flags: Flags) -> Report:
-    with table_of(file, flags) as table, working("Measuring"):
+    with table_of(file, flags, REPORT) as table, working("Measuring"):
         options = options_of(ReportOptions, given, table)
         payload = table.read_all(REPORT.fields, REPORT.required)
         if options.model_id is None:
@@ -36,14 +36,16 @@ def report(file: Path, given: Flags, flags: Flags) -> Report:
             return client.report(**columns_of(batch), **options.model_dump(exclude_unset=True))
 
 
-def status(result: Report) -> str:
-    """The status of what would be served. A gate without one must not pass in silence."""
+def fails(result: Report, *, by_segment: bool) -> bool:
+    """By the status of what would be served. A gate without one must not pass in silence."""
     found: str | None = getattr(result.calibrated or result.raw, "status", None)
     if found is None:
         raise InvalidInputError(
             "--fail-on needs a status: use detail full and, for raw scores, a model."
         )
-    return found
+    if by_segment and result.segments is None:
+        raise InvalidInputError("--fail-on any-segment needs segments: give --segment-column.")
+    return found == "miscalibrated" or bool(by_segment and result.miscalibrated_segments)
 
 
 def _require_rows(batch: Batch) -> Batch:

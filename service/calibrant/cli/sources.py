@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from calibrant.client import Client
-from calibrant.formats.bodies import Chosen
+from calibrant.formats.bodies import Chosen, Form
 from calibrant.formats.files import open_table
 from calibrant.formats.query import read_option
 from calibrant.formats.tables.base import Chunk, Table
@@ -27,9 +27,9 @@ def connect(flags: Flags) -> Client:
     return Client(flags["url"], flags["api_key"])
 
 
-def table_of(file: Path, flags: Flags) -> AbstractContextManager[Table]:
+def table_of(file: Path, flags: Flags, form: Form[Any]) -> AbstractContextManager[Table]:
     chosen = {name: value for name, value in flags.items() if name in TableOptions.model_fields}
-    return open_table(file, TableOptions.read(chosen))
+    return open_table(file, form.table_options(chosen))
 
 
 def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:
@@ -47,7 +47,9 @@ def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:
 def columns_of(batch: Batch) -> dict[str, Any]:
     """A checked batch, as the client's arguments."""
     labels: Any = None
-    if len(batch.labels):
+    if batch.space.multilabel and len(batch.labels):
+        labels = np.where(batch.labels < 0, np.nan, batch.labels)
+    elif len(batch.labels) and batch.positives is None:
         classes = [*batch.space.classes, None]  # NO_LABEL is -1, which picks the last
         plain = batch.labels.min() >= 0 and len(set(map(type, classes))) == 2
         names = np.array(classes[:-1]) if plain else np.array(classes, object)
@@ -60,6 +62,8 @@ def columns_of(batch: Batch) -> dict[str, Any]:
         "ids": batch.ids,
         "segments": batch.segments,
         "groups": batch.groups,
+        "counts": batch.counts,
+        "positives": batch.positives,
         "censored": None if batch.censored is None else _MARKS[batch.censored],
         "timestamps": None if batch.timestamps is None else batch.timestamps.astype("M8[us]"),
     }

@@ -1,6 +1,7 @@
 """`calibrate` and `observe`: a chunk at a time, so that a file of any size fits in memory."""
 
 import hashlib
+import sys
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from calibrant.cli import writing
 from calibrant.cli.sources import Flags, columns_of, connect, counted, options_of, table_of
-from calibrant.errors import ConflictError
+from calibrant.errors import ConflictError, listed, quote
 from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.maps.export import read_export
 from calibrant.schemas.base import Notice
@@ -25,8 +26,8 @@ def calibrate(
     # An `id` column alone stores nothing: trying a model on a file must not feed its monitor.
     record = record or bool(flags["id_column"])
     required = ("scores", "ids") if record else ("scores",)
-    fields = CALIBRATE.fields if record else required
-    with connect(flags) as client, table_of(file, flags) as table:
+    fields = CALIBRATE.fields if record else ("scores", "segments")
+    with connect(flags) as client, table_of(file, flags, CALIBRATE) as table:
         options = options_of(CalibrateOptions, given, table)
         model = client.model(options.model_id)
         # Pinned, so that a promotion halfway through cannot mix two versions in one file.
@@ -50,9 +51,16 @@ def calibrate(
         chunks = table.chunks(fields, required)
 
         def answers() -> writing.Answers:
-            for chunk in counted(chunks, "Calibrating"):
+            for index, chunk in enumerate(counted(chunks, "Calibrating")):
                 batch = chunk.payload.validate(read_batch, space)
                 # Applied here: a call to /calibrate would count an old file's scores as traffic.
+                if (missing := export.match_segments(batch)) and not index:
+                    names = listed(map(quote, missing))
+                    print(
+                        f"Warning: the version's segments {names} were not given: see "
+                        "--segment-column.",
+                        file=sys.stderr,
+                    )
                 probabilities = export.apply(batch)
                 if record:
                     client.calibrate(model.model_id, **columns_of(batch), version=number)
@@ -66,7 +74,7 @@ def calibrate(
 
 
 def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
-    with connect(flags) as client, table_of(file, flags) as table:
+    with connect(flags) as client, table_of(file, flags, OBSERVE) as table:
         known = Space.of_model(client.model(model_id))
         options = options_of(ObserveOptions, given, table)
         space = Space.resolve(options, known)

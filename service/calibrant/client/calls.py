@@ -24,6 +24,7 @@ from calibrant.schemas.reports import Report
 from calibrant.validation import split_arguments
 from calibrant.validation.column_names import Names
 from calibrant.validation.columns import read_numbers
+from calibrant.validation.segments import SegmentsLike
 
 Item = TypeVar("Item", bound=BaseModel)
 Classes = Sequence[int | str]
@@ -42,7 +43,7 @@ class MonitorChanges(TypedDict, total=False):
 def fit(
     model_id: str,
     scores: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | None = None,
     *,
     method: str | None = None,
     score_type: ScoreType | None = None,
@@ -53,7 +54,11 @@ def fit(
     score_range: Sequence[float] | None = None,
     description: str | None = None,
     activate: bool | None = None,
+    segments: SegmentsLike | None = None,
     groups: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool | None = None,
     classifier: str | None = None,
     columns: Names | None = None,
     idempotency_key: str | None = None,
@@ -71,7 +76,7 @@ def calibrate(
     classes: Classes | None = None,
     ids: ArrayLike | None = None,
     timestamps: ArrayLike | None = None,
-    segments: ArrayLike | None = None,
+    segments: SegmentsLike | None = None,
     classifier: str | None = None,
     columns: Names | None = None,
 ) -> Flow[Floats]:
@@ -89,7 +94,7 @@ def calibrate(
 
 def report(
     scores: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | None = None,
     *,
     model_id: str | None = None,
     version: int | None = None,
@@ -97,12 +102,15 @@ def report(
     classes: Classes | None = None,
     weights: ArrayLike | None = None,
     base_rate: float | Sequence[float] | None = None,
-    segments: ArrayLike | None = None,
+    segments: SegmentsLike | None = None,
     bins: int | None = None,
     strategy: Strategy | None = None,
     detail: Detail | None = None,
     tolerance: float | None = None,
     groups: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool | None = None,
     classifier: str | None = None,
     columns: Names | None = None,
 ) -> Flow[Report]:
@@ -179,8 +187,10 @@ def observe(
     *,
     ids: ArrayLike | None = None,
     timestamps: ArrayLike | None = None,
-    segments: ArrayLike | None = None,
+    segments: SegmentsLike | None = None,
     censored: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
     classifier: str | None = None,
     columns: Names | None = None,
     idempotency_key: str | None = None,
@@ -223,6 +233,7 @@ def refit(
     model_id: str,
     *,
     since: date | str | None = None,
+    segments: bool | None = None,
     method: str | None = None,
     bins: int | None = None,
     description: str | None = None,

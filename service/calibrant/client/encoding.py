@@ -7,11 +7,13 @@ import pydantic_core
 from numpy.typing import NDArray
 
 from calibrant.formats.arrays import write_npz
+from calibrant.numerics.segments import FLAT
 from calibrant.schemas.base import plain
 from calibrant.validation import FIELDS
-from calibrant.validation.column_names import read_column_names
-from calibrant.validation.columns import as_column, as_list, read_numbers
+from calibrant.validation.column_names import class_order, read_column_names
+from calibrant.validation.columns import as_column, read_numbers
 from calibrant.validation.metadata import read_names, read_timestamps
+from calibrant.validation.segments import read_segments
 
 
 def given(**options: object) -> dict[str, Any]:
@@ -20,12 +22,20 @@ def given(**options: object) -> dict[str, Any]:
 
 
 def encode_json(values: object) -> tuple[bytes, str]:
-    return pydantic_core.to_json(values, fallback=lambda value: value.tolist()), "application/json"
+    return pydantic_core.to_json(
+        values, inf_nan_mode="constants", fallback=lambda value: value.tolist()
+    ), "application/json"
 
 
 def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes, str]:
     """An .npz archive or, where an array would change a value (1 beside "a"), JSON."""
     columns = {field: _column(field, rows[field]) for field in FIELDS if field in rows}
+    frame = getattr(rows.get("labels"), "columns", None)
+    if frame is not None and options.get("classes"):  # one column for each label
+        order = class_order(list(map(str, frame)), tuple(options["classes"]))
+        columns["labels"] = np.asarray(columns["labels"])[
+            :, np.argsort(order) if order else slice(None)
+        ]
     if names := read_column_names(rows):
         columns["columns"] = names
     arrays = {
@@ -41,14 +51,17 @@ def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes
 
 
 def _column(field: str, values: object) -> Any:
+    if field == "segments":
+        named = {name: column.cells() for name, column in read_segments(values).columns.items()}
+        return named[FLAT] if list(named) == [FLAT] else named
     if field in ("labels", "censored"):
-        column = as_column(field, values)
+        column = as_column(field, values, nested=True)
         return (
-            column if isinstance(column, np.ndarray) and column.dtype != object else as_list(column)
+            column.tolist() if isinstance(column, np.ndarray) and column.dtype == object else column
         )
     if field == "timestamps":
         return read_timestamps(values).astype("M8[us]")
-    if field in ("ids", "segments", "groups"):
+    if field in ("ids", "groups"):
         return read_names(field, values)
     if field == "scores" and getattr(values, "dtype", None) == np.float32:
         return np.asarray(values)  # half the bytes, and the same values

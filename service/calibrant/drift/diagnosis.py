@@ -1,21 +1,22 @@
 """An alarm, in the words of the interface."""
 
 from calibrant import clock
-from calibrant.drift.detector import Alarm
+from calibrant.drift.bets import Alarm
 from calibrant.errors import quote
 from calibrant.maps.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
 from calibrant.numerics.rates import percents
-from calibrant.schemas.base import ClassNames
+from calibrant.numerics.task import Multiclass
 from calibrant.schemas.monitoring import Change, Direction, Region
+from calibrant.validation import Space
 
 _REGIONS: dict[int, Region] = {BOTTOM: "bottom", TOP: "top"}
 _WHERE = {"bottom": " in the lowest tenth of scores", "top": " in the highest tenth of scores"}
 
 
-def describe(alarm: Alarm, classes: ClassNames) -> Change:
+def describe(alarm: Alarm, space: Space) -> Change:
     one_class = alarm.view >= DECILE_VIEWS
     direction: Direction
-    if alarm.view == TILT or (len(classes) > 2 and not one_class):
+    if alarm.view == TILT or (isinstance(space.task, Multiclass) and not one_class):
         direction = "underconfident" if alarm.too_low else "overconfident"
     else:
         direction = "underpredicts" if alarm.too_low else "overpredicts"
@@ -23,7 +24,9 @@ def describe(alarm: Alarm, classes: ClassNames) -> Change:
         changed_at=clock.to_datetime(alarm.changed_at),
         direction=direction,
         region=_REGIONS.get(alarm.view, "all"),
-        class_=classes[alarm.view - DECILE_VIEWS] if one_class else None,
+        segment=alarm.segment,
+        alarm_at=None if alarm.at is None else clock.to_datetime(alarm.at),
+        class_=space.classes[alarm.view - DECILE_VIEWS] if one_class else None,
         n=alarm.n,
         mean_predicted=alarm.mean_predicted,
         observed_rate=alarm.observed_rate,
@@ -35,6 +38,7 @@ def headline(change: Change) -> str:
     what = f"is {change.direction}" if "confident" in str(change.direction) else change.direction
     whose = "" if change.class_ is None else f" class {quote(change.class_)}"
     since, where = f"{change.changed_at:%Y-%m-%d %H:%M} UTC", _WHERE.get(change.region or "", "")
+    where += "" if change.segment is None else f" for {quote(change.segment)}"
     return f"Since about {since} the calibrator {what}{whose}{where}"
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.numerics.arrays import Booleans, Floats, run_starts
+from calibrant.drift.stream import Stream
+from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts
 
 _COST_OF_A_LABEL = math.log(100)  # the test is for a hundredth of the labels that were due
 # Log likelihood ratios. Few ranges reach the highest score, and many lie below it.
@@ -23,21 +24,23 @@ class Silence:
     sure: bool
 
 
-def silent_range(ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
+def silent_range(rows: Stream, ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
     """Rows come oldest first. A policy may be new, so the newest rows are also tested alone."""
     found = [
         silence
-        for n in {len(ranks), len(ranks) // 4, len(ranks) // 16} - {0}
-        if (silence := _silence(ranks[-n:], due[-n:], reported[-n:]))
+        for n in {len(rows.newest(rows.n // share)) for share in (1, 4, 16)}
+        if (silence := _silence(ranks[-n:], due[-n:], reported[-n:], rows.sizes[-n:]))
     ]
     return max(found, key=lambda silence: (silence.sure, silence.due), default=None)
 
 
-def _silence(ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
+def _silence(ranks: Floats, due: Floats, reported: Booleans, sizes: Integers) -> Silence | None:
     order = np.argsort(ranks)
     ties = run_starts(ranks[order])
     rows = np.append(ties, len(ranks))
-    dues, reports = (np.append(0, np.cumsum(column[order]))[rows] for column in (due, reported))
+    dues, reports, seen = (
+        np.append(0, np.cumsum((c * sizes)[order]))[rows] for c in (due, reported, 1)
+    )
 
     def ratio(expected: float, found: float) -> float:
         """A drift that thins out all events alike is no silence."""
@@ -52,8 +55,10 @@ def _silence(ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
         if evidence < (_LIKELY_AT_THE_TOP if at_the_top else _SURE_BELOW):
             continue
         # However wrong the map is, events do not become rarer as the score rises.
-        below = reported[order[max(2 * rows[start] - rows[end], 0) : rows[start]]]
-        if not heard or (len(below) and heard / (rows[end] - rows[start]) < below.mean() / 2):
+        width = seen[end] - seen[start]
+        lower = int(seen.searchsorted(seen[start] - width))
+        below = (reports[start] - reports[lower]) / max(seen[start] - seen[lower], 1)
+        if not heard or heard / width < below / 2:
             high = math.inf if at_the_top else ranks[order[rows[end] - 1]]
             sure = evidence >= _SURE_AT_THE_TOP
             return Silence(ranks[order[rows[start]]], high, inside, int(heard), sure)

@@ -3,9 +3,11 @@
 import numpy as np
 
 from calibrant.maps.reference import DECILES, Reference, rank_scores, view_weights
-from calibrant.numerics.arrays import Floats, dot, is_sorted, run_starts, run_sums
+from calibrant.numerics.arrays import Floats, Integers, dot, is_sorted, run_starts, run_sums
 from calibrant.numerics.sample import Sample
+from calibrant.numerics.segments import key_of
 from calibrant.numerics.variance import residual_variances
+from calibrant.schemas.base import ClassNames
 
 _NEVER = 1e200  # the edge of a decile that ties left empty at the top
 
@@ -21,7 +23,7 @@ def build_reference(sample: Sample, probabilities: Floats, design_effect: float 
     predicted, happened = sample.task.event(probabilities, sample.labels)
     masses, residuals, information, variances = (
         np.asarray(np.bincount(deciles, terms, DECILES), np.float64)
-        for terms in _terms(predicted, happened, weights)
+        for terms in _terms(predicted, happened, sample)
     )
 
     steps, emphasis = np.arange(DECILES, dtype=np.float64), information / information.sum()
@@ -31,7 +33,7 @@ def build_reference(sample: Sample, probabilities: Floats, design_effect: float 
     views = list(np.array([w**2 @ masses, w @ residuals, w**2 @ information, w**2 @ variances]).T)
     if not sample.task.binary:
         views += [
-            np.sum(_terms(column, (sample.labels == k).astype(np.float64), weights), axis=1)
+            np.sum(_terms(column, (sample.labels == k).astype(np.float64), sample), axis=1)
             for k, column in enumerate(probabilities.T)
         ]
 
@@ -43,7 +45,7 @@ def build_reference(sample: Sample, probabilities: Floats, design_effect: float 
         ranked_by=ranked_by,
         edges=edges,
         shares=masses / masses.sum(),
-        rows=max(sample.effective_size, 1),
+        rows=min(max(sample.effective_size, 1), 1e12),
         tilt=tilt,
         sizes=np.maximum(sizes, 1),
         residuals=worth * residuals,
@@ -51,12 +53,13 @@ def build_reference(sample: Sample, probabilities: Floats, design_effect: float 
     )
 
 
-def _terms(predicted: Floats, happened: Floats, weights: Floats) -> list[Floats]:
+def _terms(predicted: Floats, happened: Floats, sample: Sample) -> list[Floats]:
+    weights = sample.weights
     return [
         weights,
         weights * (happened - predicted),
         weights * predicted * (1 - predicted),
-        residual_variances(predicted, happened, weights),
+        residual_variances(predicted, happened, weights, sample.counts),
     ]
 
 
@@ -70,3 +73,18 @@ def _decile_edges(ranks: Floats, weights: Floats) -> Floats:
     firsts = (running - masses / 2).searchsorted(running[-1] * np.arange(1, DECILES) / DECILES)
     edges = np.where(firsts < len(ties), ranks[ties[firsts.clip(max=len(ties) - 1)]], _NEVER)
     return np.where(firsts == 0, -_NEVER, edges)
+
+
+def label_bands(
+    cells: Sample, probabilities: Floats, label: Integers, names: ClassNames
+) -> dict[str, float]:
+    """Three standard errors of each label's level, beyond what the fit itself left."""
+    _, residuals, information, _ = (
+        np.bincount(label, terms, len(names))
+        for terms in _terms(probabilities, cells.labels.astype(np.float64), cells)
+    )
+    bands = (np.abs(residuals) + 3 * np.sqrt(information + 1)) / (information + 1)
+    return {
+        key_of("label", str(name)): min(band, 1e3)
+        for name, band in zip(names, bands.tolist(), strict=True)
+    }

@@ -14,6 +14,7 @@ from calibrant.formats.json_body import read_json
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_lines
+from calibrant.formats.tables.columns import column_option
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.workbook import read_workbook
 from calibrant.schemas.base import Options
@@ -50,13 +51,19 @@ class Form(Generic[Chosen]):
     fields: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     media_types: tuple[str, ...] = (JSON,)
+    named_only: tuple[str, ...] = ()
+    """Fields whose default column this call does not read."""
+
+    def table_options(self, given: dict[str, Any]) -> TableOptions:
+        none = {column_option(field): [""] for field in self.named_only}
+        return TableOptions.read(none | {name: v for name, v in given.items() if v is not None})
 
     def read(self, body: Body) -> tuple[Chosen, Payload]:
         self.require_type(body)
         query = read_query(body.query, self.options, TableOptions) if body.query else {}
         if body.media_type in (CSV, XLSX):
             layout = {name: query.pop(name) for name in TableOptions.model_fields if name in query}
-            table = body.table(TableOptions.read(layout))
+            table = body.table(self.table_options(layout))
             return self._options(query), table.read_all(self.fields, self.required)
 
         values: dict[str, Any]

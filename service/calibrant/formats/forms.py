@@ -15,13 +15,13 @@ from calibrant.schemas.options import (
 
 _LABELED = ("scores", "labels")
 _TRACKED = ("ids", "timestamps", "segments")
+_COUNTED = ("counts", "positives")
+_MEASURED = (*_LABELED, "weights", "segments", "groups", *_COUNTED)
 
-FIT = Form(FitOptions, (*_LABELED, "weights", "groups"), _LABELED, (JSON, NPZ, CSV, XLSX))
+FIT = Form(FitOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX), named_only=("segments",))
 CALIBRATE = Form(CalibrateOptions, ("scores", *_TRACKED), ("scores",), (JSON, NPY, NPZ, CSV))
-REPORT = Form(
-    ReportOptions, (*_LABELED, "weights", "segments", "groups"), _LABELED, (JSON, NPZ, CSV, XLSX)
-)
-OBSERVE = Form(ObserveOptions, (*_LABELED, *_TRACKED, "censored"), (), (JSON, NPZ, CSV))
+REPORT = Form(ReportOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX))
+OBSERVE = Form(ObserveOptions, (*_LABELED, *_TRACKED, "censored", *_COUNTED), (), (JSON, NPZ, CSV))
 IMPORT = Form(ImportOptions)
 """Its body is an export, which may hold `activate` too."""
 

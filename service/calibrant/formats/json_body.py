@@ -14,7 +14,7 @@ from calibrant.numerics.arrays import Floats
 if _HAS_SIMDJSON := sys.version_info < (3, 14):  # it has no wheels for later ones
     import simdjson
 
-_NUMERIC_FIELDS = frozenset({"scores", "labels", "weights"})
+_NUMERIC_FIELDS = frozenset({"scores", "labels", "weights", "counts", "positives"})
 _MOST_FIELDS = 64
 
 

@@ -41,6 +41,8 @@ class _Queue(Generic[Item, Outcome]):
     waiting: deque[_Write[Item, Outcome]] = field(default_factory=deque)
     rows: int = 0
     seconds_a_row: float = 0.0
+    longest_wait: float = _LONGEST_WAIT
+    """Shorter once callers have hung up: then more would only be read and dropped."""
 
 
 class WriteQueue(Generic[Item, Outcome]):
@@ -59,7 +61,7 @@ class WriteQueue(Generic[Item, Outcome]):
         """Returns once the write is durable."""
         left, queue = has_left.get(), self._queues.get(model_id)
         backlog = queue.rows * queue.seconds_a_row if queue else 0
-        if self._waiting >= _MOST_WAITING or backlog > _LONGEST_WAIT:
+        if self._waiting >= _MOST_WAITING or (queue and backlog > queue.longest_wait):
             raise OverloadedError("writes", backlog)
         if queue or len(self._writing) >= _WRITERS:
             left()
@@ -117,6 +119,7 @@ class WriteQueue(Generic[Item, Outcome]):
             write = waiting.pop() if waited > _BEHIND and not stale else waiting.popleft()
             queue.rows, self._waiting = queue.rows - write.rows, self._waiting - 1
             if write.left():
+                queue.longest_wait = max(min(queue.longest_wait, (now - write.since) / 2), _BEHIND)
                 _settle(write, CallerLeftError())
             elif stale:
                 _settle(write, OverloadedError("writes"))

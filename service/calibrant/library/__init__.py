@@ -19,13 +19,14 @@ from calibrant.schemas.base import ScoreType
 from calibrant.schemas.options import Detail, FitRecipe, ReportRecipe, Strategy
 from calibrant.schemas.reports import Report
 from calibrant.validation import Space, read_batch, split_arguments
+from calibrant.validation.segments import SegmentsLike
 
 __all__ = ["Calibrator", "fit", "load", "report"]
 
 
 def fit(
     scores: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | None = None,
     *,
     method: str = "auto",
     score_type: ScoreType = "probability",
@@ -37,6 +38,10 @@ def fit(
     description: str | None = None,
     groups: ArrayLike | None = None,
     classifier: str | None = None,
+    segments: SegmentsLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool = False,
 ) -> Calibrator:
     """Fit a calibrator on labeled scores that the classifier was not trained on.
 
@@ -54,18 +59,21 @@ def fit(
 
 def report(
     scores: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | None = None,
     *,
     calibrator: Calibrator | None = None,
     score_type: ScoreType | None = None,
     classes: Sequence[int | str] | None = None,
     weights: ArrayLike | None = None,
     base_rate: float | Sequence[float] | None = None,
-    segments: ArrayLike | None = None,
+    segments: SegmentsLike | None = None,
     bins: int = 10,
     strategy: Strategy = "uniform",
     detail: Detail = "full",
     tolerance: float = 0.1,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool | None = None,
     groups: ArrayLike | None = None,
 ) -> Report:
     """Measure labeled scores as they are and, given a calibrator, after it.

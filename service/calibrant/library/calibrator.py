@@ -11,9 +11,10 @@ import calibrant
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 from calibrant.schemas.base import Notice, ScoreType
-from calibrant.schemas.models import Candidate
+from calibrant.schemas.models import Candidate, SegmentEffect
 from calibrant.schemas.reports import Evaluation
 from calibrant.validation import read_batch
+from calibrant.validation.segments import SegmentsLike
 
 
 class Calibrator:
@@ -22,9 +23,10 @@ class Calibrator:
     def __init__(self, export: Export) -> None:
         self._export = export
 
-    def apply(self, scores: ArrayLike) -> Floats:
+    def apply(self, scores: ArrayLike, *, segments: SegmentsLike | None = None) -> Floats:
         """Calibrated probabilities, in the shape of ``scores``."""
-        batch = read_batch({"scores": scores}, self._export.space, "scores")
+        batch = read_batch({"scores": scores, "segments": segments}, self._export.space, "scores")
+        self._export.match_segments(batch)
         return batch.shaped(self._export.apply(batch))
 
     def export(self) -> dict[str, Any]:
@@ -49,6 +51,18 @@ class Calibrator:
     @property
     def classifier(self) -> str | None:
         return self._export.classifier
+
+    @property
+    def multilabel(self) -> bool:
+        return self._export.multilabel
+
+    @property
+    def segment_columns(self) -> list[str]:
+        return list(self._export.segment_columns)
+
+    @property
+    def segment_effects(self) -> list[SegmentEffect]:
+        return self._export.segment_effects
 
     @property
     def n(self) -> int:

@@ -3,19 +3,25 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from calibrant import __version__
-from calibrant.drift.reference import build_reference
+from calibrant import __version__, limits
+from calibrant.drift.reference import build_reference, label_bands
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library import warnings
 from calibrant.library.blas import OneThread
-from calibrant.library.samples import fingerprint, ordered_sample
+from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import FORMAT_VERSION, Export
 from calibrant.metrics.measurement import Measurement, measure
+from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
-from calibrant.schemas.reports import Evaluation
-from calibrant.selection.advice import judge
-from calibrant.selection.choice import choose
+from calibrant.schemas.reports import Evaluation, Summary
+from calibrant.selection.advice import judge, on_segments
+from calibrant.selection.choice import Choice, choose
+from calibrant.selection.folds import deal, with_counts_split
+from calibrant.selection.multilabel import choose_for_labels
+from calibrant.selection.segments import Segmented, fit_segments
 from calibrant.validation import Batch
+from calibrant.validation.reshaping import unfold
+from calibrant.validation.segments import require_categories
 
 one_blas_thread = OneThread()
 
@@ -26,33 +32,55 @@ def fit_batch(batch: Batch, recipe: FitRecipe) -> Export:
 
 
 def _fit(batch: Batch, recipe: FitRecipe) -> Export:
-    sample, _ = ordered_sample(batch, recipe.base_rate)
-    space = batch.space
-    if sample.labels.min() == sample.labels.max():
-        rows = "label" if batch.weights is None else "label with a positive weight"
+    rows, places = unfold(batch)
+    whole, order = ordered_sample(rows, base_rate_of(batch, recipe.base_rate))
+    space, classes = batch.space, rows.space.classes
+    if whole.labels.min() == whole.labels.max():
+        which = "label" if batch.weights is None else "label with a positive weight"
         raise InvalidInputError(
-            f"labels hold one class: every {rows} is {quote(space.classes[sample.labels[0]])}. "
+            f"labels hold one class: every {which} is {quote(classes[whole.labels[0]])}. "
             "A fit needs rows of at least two classes.",
             "one_class",
         )
+    if batch.segments:
+        require_categories(batch.segments.compact())
+        limits.require(batch.scores.size, limits.SEGMENTED_SCORES, "scores for a fit with segments")
+    if space.multilabel and batch.counts is not None:
+        raise InvalidInputError("A multi-label fit takes no counts. Fit each label's counts alone.")
+    sample = cells_in_groups(whole, places, order) if space.multilabel else with_counts_split(whole)
+    label = places[1][order] if space.multilabel else None
 
     raw = Measurement(sample)
     raw_figures = raw.summary(ReportRecipe(), intervals=True)
     auc = 0.5 if raw_figures.auc is None else raw_figures.auc
     sample = replace(sample, rising=space.score_type != "raw" or auc >= 0.5)
-    choice = choose(sample, recipe.method, recipe.bins)
-    flaw = warnings.flaw(sample, raw_figures.auc, space.classes)
-    evaluation = None
-    if choice.held_out is not None:
-        held_out = measure(choice.held_out, sample)
-        evaluation = Evaluation(
-            raw=raw_figures,
-            calibrated=held_out.summary(ReportRecipe(), intervals=True),
-            **dict(judge(raw, held_out, DEFAULT_TOLERANCE, flaw)),
-        )
+    plain = replace(sample, segments=None)
+    if label is None:
+        choice = choose(plain, recipe.method, recipe.bins)
+    else:
+        choice = choose_for_labels(plain, label, len(space.classes), recipe.method, recipe.bins)
+    segmented = None
+    if sample.segments and choice.held_out is not None:
+        labels = None if label is None else (label, len(space.classes))
+        segmented = fit_segments(sample, sample.segments, choice.held_out, deal(sample), labels)
+    flaw = warnings.flaw(sample, raw_figures.auc, classes)
+    evaluation = _evaluate(raw, raw_figures, choice, segmented, flaw)
 
-    probabilities = choice.map.apply(sample.scores)
+    segment_map = segmented and segmented.map
+    if label is None:
+        probabilities = overall = choice.map.apply(sample.scores)
+        if segment_map and sample.segments:
+            probabilities = segment_map.apply(overall, sample.segments, space.task)
+    else:
+        overall = choice.map.apply(batch.scores)
+        if segment_map and batch.segments:
+            overall = segment_map.apply(overall, batch.segments, space.task)
+        probabilities = overall = overall[places][order]
     repeats = 1 if sample.groups is None else measure(probabilities, sample).outcomes.design_effect
+    bands = segmented.bands if segmented else {}
+    if label is not None:
+        bands |= label_bands(sample, probabilities, label, space.classes)
+
     leader = recipe.method
     if choice.candidates and choice.candidates[0].weight > 0.99:
         leader = choice.candidates[0].method
@@ -60,22 +88,25 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         flaw,
         warnings.weights_used(batch.columns),
         warnings.repeated_rows(sample),
+        warnings.similar_segments(batch.segments),
         warnings.few_rows(sample),
         warnings.no_evaluation() if evaluation is None else None,
-        warnings.few_positives(sample, space.classes),
-        warnings.class_without_labels(sample, space.classes),
+        warnings.few_positives(sample, classes),
+        warnings.class_without_labels(sample, classes),
         warnings.separated_scores(sample, auc),
-        warnings.ranking_lost(sample, probabilities, leader),
+        warnings.ranking_lost(sample, overall, leader) if label is None else None,
         *batch.notices,
     ]
+    reference = build_reference(sample, probabilities, repeats)
     return Export(
         format_version=FORMAT_VERSION,
-        classifier=recipe.classifier,
-        groups=None if sample.groups is None else int(sample.groups.max()) + 1,
         method=recipe.method,
         score_type=space.score_type,
         classes=list(space.classes),
-        n=batch.n,
+        multilabel=space.multilabel,
+        classifier=recipe.classifier,
+        n=max(batch.predictions, 2),
+        groups=None if whole.groups is None else int(whole.groups.max()) + 1,
         created_at=datetime.now(UTC),
         evaluation=evaluation,
         warnings=list(filter(None, notices)),
@@ -86,9 +117,35 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         score_range=space.score_range,
         description=recipe.description,
         fitted_range=(sample.scores.min(), sample.scores.max()),
-        data_sha256=fingerprint(sample),
+        data_sha256=fingerprint(whole),
         calibrant_version=__version__,
         columns=batch.columns | ({"scores": batch.score_columns} if batch.score_columns else {}),
+        segment_columns=list(batch.segments.columns) if batch.segments else [],
+        segment_effects=segmented.effects if segmented else [],
         map=choice.map,
-        drift_reference=build_reference(sample, probabilities, repeats),
+        segment_map=segment_map,
+        drift_reference=reference.model_copy(update={"segment_bands": bands}),
     )
+
+
+def _evaluate(
+    raw: Measurement,
+    figures: Summary,
+    choice: Choice,
+    segmented: Segmented | None,
+    flaw: Notice | None,
+) -> Evaluation | None:
+    if choice.held_out is None:
+        return None
+    served = overall = measure(choice.held_out, raw.sample)
+    if segmented and segmented.map:
+        served = measure(segmented.held_out, raw.sample)
+    comparison = judge(raw, served, DEFAULT_TOLERANCE, flaw)
+    fields = dict(comparison) | {
+        "raw": figures,
+        "calibrated": served.summary(ReportRecipe(), intervals=True),
+    }
+    if segmented:
+        fields["without_segments"] = overall.summary(ReportRecipe(), intervals=True)
+        fields["advice"] = f"{comparison.advice} {on_segments(overall, served)}"
+    return Evaluation(**fields)

@@ -6,14 +6,16 @@ import numpy as np
 
 from calibrant.calibrators.extension import extend
 from calibrant.drift.changepoint import last_change
+from calibrant.drift.detector import Detector
 from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError
 from calibrant.library.fitting import fit_batch
 from calibrant.library.review import DOUBTS, usable
 from calibrant.maps.export import Export
-from calibrant.metrics.measurement import Measurement, measure
-from calibrant.numerics.arrays import Floats, Integers
+from calibrant.metrics.measurement import Measurement
+from calibrant.numerics.arrays import Floats, run_starts
 from calibrant.numerics.rates import percents
+from calibrant.numerics.segments import key_of
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
@@ -31,6 +33,7 @@ class Plan:
     """The class that a row without a label is read as."""
     from_last_change: bool = True
     tolerance: float = DEFAULT_TOLERANCE
+    segment_columns: tuple[str, ...] = ()
     other_versions: tuple[int, ...] = ()
     """Those that may have served another classifier."""
 
@@ -49,21 +52,62 @@ class Refit:
         return [notice for notice in self.export.warnings if notice.code in DOUBTS]
 
 
-def require_rows(labels: Integers, notices: list[Notice]) -> None:
-    older, why = labels[: len(labels) // 2], "".join(f" {notice.detail}" for notice in notices[:1])
-    if len(labels) < MIN_ROWS:
-        lack = (
-            f"There are {len(labels):,} mature, labeled rows to refit on, but a refit needs "
-            f"{MIN_ROWS}."
+def segment_columns(
+    rows: Stream, active: Export, detector: Detector | None, chosen: bool | None = None
+) -> tuple[str, ...]:
+    """All the stored ones or none, if chosen; else the version's and those with an alarm."""
+    stored = rows.segments.columns if rows.segments else {}
+    alarmed = (
+        {key for key, view in detector.segments.views.items() if view.alarmed}
+        if detector
+        else set()
+    )
+    return tuple(
+        name
+        for name, column in stored.items()
+        if chosen
+        or (
+            chosen is None
+            and (
+                name in active.segment_columns
+                or alarmed & {key_of(name, value) for value in column.values}
+            )
         )
-    elif older.min() == older.max():
+    )
+
+
+def _halves(rows: Stream) -> tuple[Stream, Stream]:
+    """The older and the newer. Counts that time does not divide evenly are halved at random."""
+    cuts = rows.cuts()
+    before = np.append(0, np.cumsum(rows.sizes))[cuts]
+    middle = np.abs(before - rows.n // 2).argmin()
+    if rows.counts is None or 0.3 < before[middle] / rows.n < 0.7:
+        return rows[: cuts[middle]], rows[cuts[middle] :]
+    drawn = np.random.default_rng(0).binomial(rows.counts, 0.5)
+    one, other = (
+        replace(rows, counts=counts)[counts > 0] for counts in (drawn, rows.counts - drawn)
+    )
+    return one, other
+
+
+def _has_two_classes(rows: Stream) -> bool:
+    return len(np.unique(rows.labels[rows.labels >= 0])) > 1
+
+
+def _require_rows(rows: Stream, notices: list[Notice]) -> None:
+    if rows.n < MIN_ROWS:
         lack = (
-            f"The {len(older):,} older of the {len(labels):,} mature rows hold one class only, but "
-            "a refit needs two."
+            f"There are {rows.n:,} mature, labeled rows to refit on, but a refit needs {MIN_ROWS}."
+        )
+    elif not _has_two_classes(older := _halves(rows)[0]):
+        lack = (
+            f"The {older.n:,} older of the {rows.n:,} mature rows hold one class only, but a "
+            "refit needs two."
         )
     else:
         return
-    raise ConflictError(lack + (why or " Wait for more, or give an earlier since."), "too_few_rows")
+    why = notices[0].detail if notices else "Wait for more, or give an earlier since."
+    raise ConflictError(f"{lack} {why}", "too_few_rows")
 
 
 def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
@@ -73,24 +117,26 @@ def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
         observed = observed[_last_change(observed, active, plan) :]
     found = usable(observed, active, plan.guess)
     rows = found.rows
-    require_rows(rows.labels, found.warnings)
+    _require_rows(rows, found.warnings)
 
-    export = _fit(rows, active, plan.recipe)
+    export = _fit(rows, active, plan)
     # Production scores are compared with all the scores of this period, declined ones included.
     reference = export.drift_reference
     if len(rows) < len(observed):
-        counts = reference.count(reference.ranks(observed.scores))
+        counts = reference.count(reference.ranks(observed.scores), observed.counts)
         reference = reference.model_copy(update={"shares": counts / counts.sum()})
     still_off = _still_miscalibrated(rows, export, plan.tolerance)
     notices = [*found.warnings, _rows_from_before_fit(rows, plan), still_off, *export.warnings]
     export = export.model_copy(
         update={"warnings": list(filter(None, notices)), "drift_reference": reference}
     )
-    return Refit(export, _contest(rows, active, plan.recipe, still_off=still_off is not None))
+    return Refit(export, _contest(rows, active, plan, still_off=still_off is not None))
 
 
 def _in_fair_order(rows: Stream, active: Export) -> Stream:
     """Shuffle rows of one time if they came sorted: that order would pass for a change."""
+    if rows.counts is not None or active.multilabel or not len(rows):
+        return rows
     together = rows.times[1:] == rows.times[:-1]
     steps = np.sign(np.diff(active.drift_reference.ranks(rows.scores)))[together]
     flips = int((np.diff(rows.labels) != 0)[together].sum())
@@ -103,14 +149,21 @@ def _in_fair_order(rows: Stream, active: Export) -> Stream:
 
 def _last_change(observed: Stream, active: Export, plan: Plan) -> int:
     rows = observed.with_outcomes(plan.guess)
-    events = active.space.task.event(active.apply(rows), rows.labels)
-    start = last_change(*events, plan.tolerance, MIN_ROWS) if len(rows) > MIN_ROWS else 0
+    if rows.n <= MIN_ROWS:
+        return 0
+    sample = rows.sample(active.space, active.apply(rows))
+    firsts = rows.cuts() if sample.groups is None else run_starts(sample.groups)
+    start = last_change(sample, firsts, plan.tolerance, MIN_ROWS * sample.n // rows.n)
+    start = start if sample.groups is None else int(sample.groups[start])
     return int(np.flatnonzero(observed.has_outcome(plan.guess))[start]) if start else 0
 
 
-def _fit(rows: Stream, active: Export, recipe: FitRecipe) -> Export:
-    space = Space.for_fit(recipe, active.space)
-    export = fit_batch(Batch(space, len(rows), rows.scores, rows.labels), recipe)
+def _fit(rows: Stream, active: Export, plan: Plan) -> Export:
+    space = Space.for_fit(plan.recipe, active.space)
+    batch = Batch(space, len(rows), rows.scores, rows.labels, counts=rows.counts)
+    if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
+        batch.segments = chosen
+    export = fit_batch(batch, plan.recipe)
     ranked_by = export.drift_reference.ranked_by
     if (
         not space.task.binary
@@ -122,23 +175,23 @@ def _fit(rows: Stream, active: Export, recipe: FitRecipe) -> Export:
     return export.model_copy(update={"map": extend(export.map, active.map, sample)})
 
 
-def _contest(rows: Stream, active: Export, recipe: FitRecipe, *, still_off: bool) -> Contest:
+def _contest(rows: Stream, active: Export, plan: Plan, *, still_off: bool) -> Contest:
     """Half is held out, because a map needs fewer rows to be fitted than to be shown better."""
-    older, newer = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    older, newer = _halves(rows)
 
     def sides(tested: Stream, refitted: Floats) -> tuple[Measurement, Measurement]:
-        sample = tested.sample(active.space)
-        return measure(active.apply(tested), sample), measure(refitted, sample)
+        before, after = (tested.sample(active.space, p) for p in (active.apply(tested), refitted))
+        return Measurement(before), Measurement(after)
 
-    held_out = _fit(older, active, recipe).apply(newer)
+    held_out = _fit(older, active, plan).apply(newer)
     result = compare(*(both := sides(newer, held_out)))
-    where = f"the newest {len(newer):,} rows, held out"
+    where = f"the newest {newer.n:,} rows, held out"
     promising = result.verdict == "no_clear_gain" and (result.log_loss_gain or 0) > 0
-    if promising and newer.labels.min() < newer.labels.max():
+    if promising and _has_two_classes(newer):
         # Rare events leave half the rows too little to show a gain, so the halves change places.
-        held_out = np.concatenate([_fit(newer, active, recipe).apply(older), held_out])
-        result = compare(*(both := sides(rows, held_out)))
-        where = f"{len(rows):,} rows, each half held out in turn"
+        held_out = np.concatenate([_fit(newer, active, plan).apply(older), held_out])
+        result = compare(*(both := sides(older.then(newer), held_out)))
+        where = f"{rows.n:,} rows, each half held out in turn"
 
     was, now = (
         side.summary(ReportRecipe()).model_copy(update={"reliability": None}) for side in both
@@ -157,14 +210,16 @@ def _contest(rows: Stream, active: Export, recipe: FitRecipe, *, still_off: bool
 
 
 def _still_miscalibrated(rows: Stream, export: Export, tolerance: float) -> Notice | None:
-    for n in (len(rows) // 4, len(rows) // 16, MIN_ROWS):
-        newest = rows[-max(n, MIN_ROWS) :]
-        measurement = measure(export.apply(newest), newest.sample(export.space))
+    for n in (rows.n // 4, rows.n // 16, MIN_ROWS):
+        newest = rows.newest(max(n, MIN_ROWS))
+        measurement = Measurement(newest.sample(export.space, export.apply(newest)))
         if measurement.status(tolerance, alpha=0.01) == "miscalibrated":
             outcomes = measurement.outcomes
-            predicted, observed = percents(outcomes.predicted.mean(), outcomes.happened.mean())
+            predicted, observed = percents(
+                *(a.sum() / outcomes.total for a in (outcomes.expected, outcomes.positives))
+            )
             detail = (
-                f"The refit is still miscalibrated on the newest {len(newest):,} rows: it predicts "
+                f"The refit is still miscalibrated on the newest {newest.n:,} rows: it predicts "
                 f"{predicted}, and {observed} came true. Refit with a later since, or with auto."
             )
             return Notice(code="still_miscalibrated", detail=detail)

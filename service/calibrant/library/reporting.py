@@ -1,83 +1,191 @@
 """A report, from validated rows and perhaps a calibrator."""
 
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
 
 from calibrant import limits
+from calibrant.errors import listed, quote
 from calibrant.library import warnings
-from calibrant.library.samples import fingerprint, ordered_sample
+from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import Export
+from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import ALPHA, Measurement, measure
 from calibrant.numerics.arrays import Integers
+from calibrant.numerics.segments import FLAT, Categories, Segments, key_of
+from calibrant.schemas.base import Notice
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary
-from calibrant.selection.advice import judge
+from calibrant.selection.advice import judge, on_parts
 from calibrant.validation import Batch
+from calibrant.validation.reshaping import unfold
+
+Part = tuple[str, int, Integers]
+"""A segment or a label: its key, its size, and its rows in the sample."""
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The same rows as they are and, given a calibrator, after it."""
+
+    raw: Measurement
+    calibrated: Measurement | None
+    label: Integers | None
+    """For multi-label cells, the label of each."""
+    same_rows: bool
+    """Whether they are the rows of the calibrator's fit."""
+    notices: list[Notice]
+
+
+def measure_sides(
+    batch: Batch, base_rate: float | list[float] | None, export: Export | None
+) -> Sides:
+    missing = export.match_segments(batch) if export else []
+    rows, places = unfold(batch)
+    sample, order = ordered_sample(rows, base_rate_of(batch, base_rate))
+    # Counting first spares nearly every other report the hash.
+    same_rows = bool(
+        export and export.n == batch.predictions and export.data_sha256 == fingerprint(sample)
+    )
+    label = None
+    if batch.space.multilabel:
+        sample, label = cells_in_groups(sample, places, order), places[1][order]
+    calibrated = None
+    if export:
+        calibrated = measure(
+            export.apply(sample) if label is None else export.apply(batch)[places][order], sample
+        )
+    detail = (
+        f"The segment columns {listed(map(quote, missing))} were not given, so they had no effect."
+    )
+    notices = [Notice(code="missing_segments", detail=detail)] if missing else []
+    return Sides(Measurement(sample), calibrated, label, same_rows, notices)
 
 
 def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
-    names = sorted(set(batch.segments or ()))
-    limits.require(len(names), limits.SEGMENTS, "segments")
-    cells = len(names) * max(recipe.bins, len(batch.space.classes))
-    limits.require(cells, limits.SEGMENT_CELLS, "bins, or classes, over all segments")
-    sample, order = ordered_sample(batch, recipe.base_rate)
-    raw = Measurement(sample)
-    calibrated = measure(export.apply(sample), sample) if export else None
+    sides = measure_sides(batch, recipe.base_rate, export)
+    raw, calibrated, sample = sides.raw, sides.calibrated, sides.raw.sample
     whole = _figures(raw, recipe, ALPHA)
-
-    # Counting first spares nearly every other report the hash.
-    same_rows = export and export.n == batch.n and export.data_sha256 == fingerprint(sample)
-    comparison, flaw = Comparison(), warnings.flaw(sample, whole.auc, batch.space.classes)
-    if same_rows:
+    classes = batch.space.outcomes
+    comparison, flaw = Comparison(), warnings.flaw(sample, whole.auc, classes)
+    if sides.same_rows:
         comparison = Comparison(advice="Report on fresh rows: these are the rows of the fit.")
     elif calibrated:
         comparison = judge(raw, calibrated, recipe.tolerance, flaw)
 
-    segments = None
-    if batch.segments is not None:
-        codes = {name: code for code, name in enumerate(names)}
-        by_row = np.fromiter(map(codes.__getitem__, batch.segments), np.int16, batch.n)
-        counts, members = np.bincount(by_row), _group(by_row[order], len(names))
-        alpha = ALPHA / len(names)  # or one in twenty sound segments would be flagged
-        segments = {
-            name: SegmentReport(
-                n=count,
-                raw=_figures(raw.take(rows), recipe, alpha),
-                calibrated=calibrated and _figures(calibrated.take(rows), recipe, alpha),
-            )
-            for name, count, rows in zip(names, counts, members, strict=True)
-        }
+    segments = labels = off = unlisted = None
+    advice = comparison.advice
+    if sides.label is not None:
+        by_label = Categories(list(map(str, batch.space.classes)), sides.label)
+        members = zip(
+            by_label.values, by_label.sizes(sample.counts).tolist(), by_label.members(), strict=True
+        )
+        labels, off_labels = _parts(sides, list(members), recipe)
+        advice = _with_parts(advice, "label", off_labels, labels, flaw)
+    if batch.segments and sample.segments:
+        found, unlisted = _segments(batch, sample.segments, recipe, export)
+        segments, off = _parts(sides, found, recipe)
+        advice = _with_parts(advice, "segment", off, segments, flaw)
 
-    classes = batch.space.classes
     notices = [
-        warnings.same_rows() if same_rows else None,
+        warnings.same_rows() if sides.same_rows else None,
         flaw,
         warnings.weights_used(batch.columns),
         warnings.repeated_rows(sample),
+        warnings.similar_segments(batch.segments),
+        unlisted,
         warnings.few_rows(sample),
         warnings.few_positives(sample, classes),
         warnings.class_without_labels(sample, classes),
         warnings.undefined_figures(sample, whole, segments or {}),
         None if export is None else warnings.outside_range(sample, export.fitted_range),
+        *sides.notices,
         *batch.notices,
     ]
     return Report(
-        n=batch.n,
+        n=batch.predictions,
         model_id=export and export.model_id,
         version=export and export.version,
         raw=whole,
         calibrated=calibrated and _figures(calibrated, recipe, ALPHA),
         segments=segments,
+        miscalibrated_segments=off if recipe.detail == "full" else None,
+        labels=labels,
         columns=batch.columns,
         warnings=list(filter(None, notices)),
-        **dict(comparison),
+        **dict(comparison) | {"advice": advice},
     )
 
 
-def _group(codes: NDArray[np.int16], count: int) -> list[Integers]:
-    """The rows of each code, each group still in the order of its scores."""
-    ends = np.cumsum(np.bincount(codes, minlength=count))
-    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+def _segments(
+    batch: Batch, ordered: Segments, recipe: ReportRecipe, export: Export | None
+) -> tuple[list[Part], Notice | None]:
+    """A version may need more segments than a report can list. Then it lists the largest."""
+    given = batch.segments.compact().columns if batch.segments else {}
+    found = [
+        (key_of(name, value), n, rows)
+        for name, column in ordered.columns.items()
+        for value, n, rows in zip(
+            column.values, given[name].sizes(batch.counts).tolist(), column.members(), strict=True
+        )
+    ]
+    width = max(recipe.bins, len(batch.space.classes))
+    if list(given) == [FLAT] and not (export and export.segment_columns):
+        limits.require(len(found), limits.SEGMENTS, "segments")
+        limits.require(
+            len(found) * width, limits.SEGMENT_CELLS, "bins, or classes, over all segments"
+        )
+    if len(found) <= (most := min(limits.SEGMENTS, limits.SEGMENT_CELLS // width)):
+        return found, None
+    detail = (
+        f"There are {len(found):,} segments, and only the largest {most:,} are listed and tested."
+    )
+    return sorted(found, key=lambda part: -part[1])[:most], Notice(
+        code="segments_left_out", detail=detail
+    )
+
+
+def _parts(
+    sides: Sides, parts: list[Part], recipe: ReportRecipe
+) -> tuple[dict[str, SegmentReport], list[str]]:
+    """Each part's figures, and those that are miscalibrated, the largest gap in logits first."""
+    alpha, reports, gaps = (
+        ALPHA / max(len(parts), 1),
+        {},
+        {},
+    )  # or 1 in 20 sound ones would be flagged
+    for key, n, rows in parts:
+        raw, calibrated = sides.raw.take(rows), sides.calibrated and sides.calibrated.take(rows)
+        reports[key] = report = SegmentReport(
+            n=n,
+            raw=_figures(raw, recipe, alpha),
+            calibrated=calibrated and _figures(calibrated, recipe, alpha),
+        )
+        if getattr(report.calibrated or report.raw, "status", None) == "miscalibrated":
+            outcomes = (calibrated or raw).outcomes
+            gaps[key] = (
+                Bins(outcomes, 4, "quantile").ece()
+                * outcomes.total
+                / (outcomes.information.sum() + 1e-9)
+            )
+    return reports, sorted(gaps, key=lambda key: -gaps[key])
+
+
+def _with_parts(
+    advice: str | None,
+    kind: str,
+    off: list[str],
+    reports: dict[str, SegmentReport],
+    flaw: Notice | None,
+) -> str | None:
+    if flaw or (advice or "").startswith("Report on fresh"):
+        return advice
+    if off:
+        return on_parts(kind, off, calibrated=reports[off[0]].calibrated is not None)
+    repaired = [
+        key for key, part in reports.items() if getattr(part.raw, "status", None) == "miscalibrated"
+    ]
+    if repaired and (advice or "").startswith("Keep the raw scores if"):
+        return f"Use the calibrator: it repairs the {kind} {listed(map(quote, repaired))}."
+    return advice
 
 
 def _figures(measurement: Measurement, recipe: ReportRecipe, alpha: float) -> Summary:

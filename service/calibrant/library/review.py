@@ -7,11 +7,12 @@ import numpy as np
 from calibrant.drift.missing_labels import Silence, favors_positives, silent_range
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
-from calibrant.metrics.measurement import measure
+from calibrant.metrics.measurement import Measurement
 from calibrant.metrics.repeats import plain_repeats
 from calibrant.numerics.arrays import Floats
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Recent
+from calibrant.schemas.options import ReportRecipe
 from calibrant.validation import NO_LABEL
 
 DOUBTS = ("labels_censored", "no_positives_in_range", "labels_selective")
@@ -33,13 +34,13 @@ def review(
     found = usable(rows, active, guess)
     if not len(found.rows):
         return Recent(), found.warnings
-    measurement = measure(active.apply(found.rows), found.rows.sample(active.space))
-    outcomes = measurement.outcomes
+    measurement = Measurement(found.rows.sample(active.space, active.apply(found.rows)))
+    summary = measurement.summary(ReportRecipe())
     recent = Recent(
         status=measurement.status(tolerance),
-        n=len(found.rows),
-        mean_predicted=outcomes.predicted.mean(),
-        observed_rate=outcomes.happened.mean(),
+        n=found.rows.n,
+        mean_predicted=summary.mean_predicted,
+        observed_rate=summary.observed_rate,
     )
     return recent, found.warnings
 
@@ -47,7 +48,7 @@ def review(
 def usable(rows: Stream, active: Export, guess: int | None) -> Usable:
     warnings = [_selective_labels(rows, active) if guess is None else None]
     rows = rows[rows.has_outcome(guess)]
-    if len(rows):
+    if len(rows) and not active.multilabel:
         rows, repeats = _without_repeats(rows, active, guess)
         rows, silence = _without_silence(rows, active, guess)
         warnings += [repeats, silence]
@@ -57,6 +58,8 @@ def usable(rows: Stream, active: Export, guess: int | None) -> Usable:
 def _without_repeats(
     rows: Stream, active: Export, guess: int | None
 ) -> tuple[Stream, Notice | None]:
+    if rows.counts is not None:
+        return rows, None
     order = np.argsort(active.drift_reference.ranks(rows.scores), kind="stable")
     firsts = plain_repeats(rows.scores[order], rows.with_outcomes(guess).labels[order])
     if firsts is None:
@@ -78,7 +81,7 @@ def _without_silence(
         return rows, None
     due: Floats = 1 - active.space.task.of_label(active.apply(rows), np.full(len(rows), assumed))
     ranks = active.drift_reference.ranks(rows.scores) * (1 - 2 * assumed) if binary else due
-    silence = silent_range(ranks, due, (rows.labels != assumed) & (rows.labels != NO_LABEL))
+    silence = silent_range(rows, ranks, due, (rows.labels != assumed) & (rows.labels != NO_LABEL))
     if silence is None:
         return rows, None
     inside = (silence.low <= ranks) & (ranks <= silence.high)
@@ -107,12 +110,16 @@ def _censored(where: str, silence: Silence) -> Notice:
 
 
 def _selective_labels(rows: Stream, active: Export) -> Notice | None:
-    waiting = rows.labels == NO_LABEL
+    waiting = rows.row_labels == NO_LABEL
     if not active.space.task.binary or not waiting.any():
         return None
     rows = rows[rows.times >= rows.times[waiting.argmax()]]  # older unlabeled rows were not read
-    due, waiting, labeled = active.apply(rows), rows.labels == NO_LABEL, rows.labels >= 0
-    positives = int((rows.labels == 1).sum())
+    due, waiting, labeled = (
+        active.apply(rows) * rows.sizes,
+        rows.labels == NO_LABEL,
+        rows.labels >= 0,
+    )
+    positives = int(rows.sizes[rows.labels == 1].sum())
     if not favors_positives(due[labeled].sum(), due[waiting].sum(), positives):
         return None
     detail = (

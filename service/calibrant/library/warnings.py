@@ -1,14 +1,16 @@
 """The warnings that an expert would give. Each function returns one, or None."""
 
 from collections.abc import Mapping
+from unicodedata import normalize
 
 import numpy as np
 
 from calibrant.errors import listed, quote
 from calibrant.metrics.column_order import likely_order
 from calibrant.metrics.repeats import plain_repeats
-from calibrant.numerics.arrays import Floats, run_starts
+from calibrant.numerics.arrays import Floats, run_starts, run_sums
 from calibrant.numerics.sample import Sample
+from calibrant.numerics.segments import Segments
 from calibrant.schemas.base import ClassNames, Interval, Notice
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
 
@@ -31,7 +33,8 @@ def few_rows(sample: Sample) -> Notice | None:
 
 def repeated_rows(sample: Sample) -> Notice | None:
     """The sample must be in its canonical order, in which equal scores are adjacent."""
-    firsts = None if sample.groups is not None else plain_repeats(sample.scores, sample.labels)
+    declared = sample.groups is not None or sample.counts is not None
+    firsts = None if declared else plain_repeats(sample.scores, sample.labels)
     if firsts is None:
         return None
     detail = (
@@ -41,6 +44,22 @@ def repeated_rows(sample: Sample) -> Notice | None:
         "trusted."
     )
     return Notice(code="repeated_rows", detail=detail)
+
+
+def similar_segments(segments: Segments | None) -> Notice | None:
+    pairs = []
+    for column in segments.columns.values() if segments else ():
+        seen: dict[str, str] = {}
+        for value in column.values:
+            first = seen.setdefault(" ".join(normalize("NFKC", value).casefold().split()), value)
+            pairs += [f"{quote(first)} and {quote(value)}"] * (first != value)
+    if not pairs:
+        return None
+    detail = (
+        f"The segments {listed(pairs, 3)} differ only in case, padding or Unicode form, but count "
+        "as different segments. If they are one, spell them alike."
+    )
+    return Notice(code="similar_segments", detail=detail)
 
 
 def no_evaluation() -> Notice:
@@ -141,7 +160,7 @@ def ranking_lost(sample: Sample, probabilities: Floats, method: str) -> Notice |
     if not sample.task.binary or method not in ("isotonic", "histogram"):
         return None
     before, after = (
-        np.square(np.diff(run_starts(values), append=len(values)) / len(values)).sum()
+        np.square(run_sums(sample.weights, run_starts(values)) / sample.total_weight).sum()
         for values in (sample.scores, probabilities)
     )
     if after - before < _TIED_PAIRS:
@@ -157,7 +176,9 @@ def outside_range(sample: Sample, fitted_range: Interval) -> Notice | None:
     low, high = fitted_range
     slack = (high - low) / 10
     outside = (sample.scores < low - slack) | (sample.scores > high + slack)
-    share = (outside if sample.task.binary else outside.any(axis=1)).mean()
+    share = np.average(
+        outside if sample.task.binary else outside.any(axis=1), weights=sample.counts
+    )
     if share < 0.01:
         return None
     detail = (

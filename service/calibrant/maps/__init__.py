@@ -8,10 +8,12 @@ from calibrant.maps.base import Map
 from calibrant.maps.curve import Curve
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.multiclass import Mixture, OneVsRest, SoftmaxMap
+from calibrant.maps.multilabel import PerLabel
 from calibrant.maps.unchanged import Unchanged
 
-__all__ = ["Curve", "KnotMap", "Map", "Mixture", "OneVsRest", "SoftmaxMap", "Unchanged"]
+__all__ = ["Curve", "KnotMap", "Map", "Mixture", "OneVsRest", "PerLabel", "SoftmaxMap", "Unchanged"]
 
 StoredMap = Annotated[
-    Unchanged | Curve | KnotMap | SoftmaxMap | OneVsRest | Mixture, Field(discriminator="kind")
+    Unchanged | Curve | KnotMap | SoftmaxMap | OneVsRest | Mixture | PerLabel,
+    Field(discriminator="kind"),
 ]

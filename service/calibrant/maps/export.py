@@ -7,24 +7,30 @@ from typing import Any, Literal, Protocol, Self
 from pydantic import Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from calibrant.errors import InvalidInputError, quote
+from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.maps import StoredMap
 from calibrant.maps.reference import Reference
+from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
+from calibrant.numerics.segments import FLAT, Segments
 from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
 from calibrant.schemas.models import Fit
-from calibrant.validation import Space
+from calibrant.validation import Batch, Space
 
 FORMAT_VERSION = 2
-_NEEDS_FORMAT_2 = ("classifier", "groups")
+_NEEDS_FORMAT_2 = ("classifier", "groups", "multilabel", "segment_columns")
 _NEW_FIGURE = {"predicted_over_observed"}
-_NOT_IN_FORMAT_1: dict[str, Any] = dict.fromkeys(_NEEDS_FORMAT_2, True) | {
+_NOT_IN_FORMAT_1: dict[str, Any] = dict.fromkeys(
+    (*_NEEDS_FORMAT_2, "segment_effects", "segment_map"), True
+) | {
+    "drift_reference": {"segment_bands"},
     "evaluation": {
+        "without_segments": True,
         "log_loss_gain": True,
         "log_loss_gain_interval": True,
         "raw": _NEW_FIGURE,
         "calibrated": _NEW_FIGURE,
-    }
+    },
 }
 
 
@@ -34,6 +40,9 @@ class Scored(Protocol):
     @property
     def scores(self) -> Floats: ...
 
+    @property
+    def segments(self) -> Segments | None: ...
+
 
 class Export(Fit):
     """A version with all that is needed to serve and monitor it."""
@@ -42,6 +51,7 @@ class Export(Fit):
     model_id: ModelId | None = None
     version: VersionNumber | None = None
     map: StoredMap
+    segment_map: SegmentMap | None = None
     drift_reference: Reference
     columns: SkipJsonSchema[Columns] = Field(None, exclude=True)
     """For the version that a fit becomes. They describe its file, and are not exported."""
@@ -49,7 +59,11 @@ class Export(Fit):
     @model_validator(mode="after")
     def _check(self) -> Self:
         k = len(self.classes)
-        if not self.map.accepts(k) or not self.drift_reference.accepts(k):
+        if self.segment_map and not self.segment_map.accepts(self.space.task, self.segment_columns):
+            raise ValueError("its segment_map must be for its classes and segment_columns")
+        per_label = self.map.kind == "per_label"
+        fits = self.map.accepts(k) and self.drift_reference.accepts(2 if per_label else k)
+        if not fits or per_label != self.multilabel:
             raise ValueError(f"its map and drift_reference must be for its {k} classes")
         if not self.map.takes(self.score_type):
             raise ValueError(f"its map must be for {self.score_type} scores")
@@ -58,12 +72,40 @@ class Export(Fit):
     @cached_property
     def space(self) -> Space:
         return Space.of(
-            self.score_type, self.classes, self.score_range, (self.columns or {}).get("scores")
+            self.score_type,
+            self.classes,
+            self.score_range,
+            (self.columns or {}).get("scores"),
+            self.multilabel,
         )
 
     def apply(self, rows: Scored) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
-        return self.map.apply(rows.scores)
+        overall = self.map.apply(rows.scores)
+        if self.segment_map is None or rows.segments is None:
+            return overall
+        return self.segment_map.apply(overall, rows.segments, self.space.task)
+
+    def name_segments(self, batch: Batch) -> None:
+        """A file's one segment column is flat, unless this version has a column of its name."""
+        name, given = (batch.columns.get("segments") or [FLAT])[0], batch.segments
+        if given and list(given.columns) == [FLAT] and name in self.segment_columns:
+            batch.segments = Segments({name: given.columns[FLAT]}, batch.n)
+
+    def match_segments(self, batch: Batch) -> list[str]:
+        """Refuse what looks like a misnamed column, and return the columns that are missing."""
+        if not self.segment_columns or batch.segments is None:
+            return self.segment_columns
+        self.name_segments(batch)
+        given = batch.segments.columns
+        missing = [name for name in self.segment_columns if name not in given]
+        if missing and (unknown := [name for name in given if name not in self.segment_columns]):
+            raise InvalidInputError(
+                f"The version knows no segment column {quote(unknown[0])}, and needs "
+                f"{listed(map(quote, missing))}. Is one misspelled?",
+                "unknown_segment_column",
+            )
+        return missing
 
     def to_json(self) -> str:
         """In format 1 unless it uses something newer, so that older releases can read it."""

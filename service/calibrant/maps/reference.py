@@ -32,6 +32,8 @@ class Reference(Parameters):
     """For each view, U = Σ w (y - p)."""
     information: Vector
     """For each view, I = Σ w² (p (1 - p) + 1 / n)."""
+    segment_bands: dict[str, Annotated[float, Field(ge=0, le=1e3)]] = Field(default_factory=dict)
+    """How far a segment, or a label, may be off in logits for the fit's uncertainty alone."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -69,10 +71,14 @@ class Reference(Parameters):
     def deciles(self, scores: Floats) -> Integers:
         return self.edges.searchsorted(self.ranks(scores), "right")
 
-    def count(self, ranks: Floats) -> Integers:
-        """Rows in each decile. Nine comparisons take a tenth of the time of one search."""
+    def count(self, ranks: Floats, counts: Integers | None = None) -> Integers:
+        """Predictions in each decile. Nine comparisons take a tenth of the time of one search."""
+        if counts is not None:
+            deciles = self.edges.searchsorted(ranks.ravel(), "right")
+            sizes = counts.repeat(ranks.size // max(len(counts), 1))
+            return np.bincount(deciles, sizes, DECILES).astype(np.int64)
         at_least = [int(np.count_nonzero(ranks >= edge)) for edge in self.edges]
-        return np.subtract([len(ranks), *at_least], [*at_least, 0])
+        return np.subtract([ranks.size, *at_least], [*at_least, 0])
 
 
 def rank_scores(scores: Floats, ranked_by: str) -> Floats:

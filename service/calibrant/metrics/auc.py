@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from calibrant.metrics.dependence import Dependence
 from calibrant.metrics.outcomes import Outcomes
 from calibrant.metrics.scoring import Z_95
-from calibrant.numerics.arrays import Floats, dot, group_sums
+from calibrant.numerics.arrays import Floats, dot
 from calibrant.numerics.links import expit, logit
 from calibrant.numerics.sample import Sample
 from calibrant.schemas.base import Interval
@@ -36,7 +37,8 @@ def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Int
     ranking = Ranking(outcomes)
     if ranking.auc is None or not interval:
         return ranking.auc, None
-    return ranking.auc, _interval(ranking.auc, group_sums(ranking.influence(), outcomes.groups))
+    variance = Dependence(outcomes.groups, outcomes.counts).observed(ranking.influence())
+    return ranking.auc, _interval(ranking.auc, variance[0])
 
 
 def macro_auc(
@@ -47,23 +49,22 @@ def macro_auc(
     aucs, influence = [], np.zeros(len(sample))
     for k in np.unique(labels):
         order = np.argsort(probabilities[:, k])
-        ranking = Ranking(
-            Outcomes.sort(probabilities[order, k], labels[order] == k, weights[order])
-        )
+        happened = (labels[order] == k).astype(np.float64)
+        ranking = Ranking(Outcomes(probabilities[order, k], happened, weights[order]))
         if ranking.auc is None:
             return None, None
         aucs.append(ranking.auc)
         if interval:
             influence[order] += ranking.influence()
     auc = float(np.mean(aucs))
-    influence = group_sums(influence / len(aucs), sample.groups)
-    return auc, _interval(auc, influence) if interval else None
+    variance = Dependence(sample.groups, sample.counts).observed(influence / len(aucs))
+    return auc, _interval(auc, variance[0]) if interval else None
 
 
-def _interval(auc: float, influence: Floats) -> Interval:
+def _interval(auc: float, variance: float) -> Interval:
     if not 1e-12 < auc < 1 - 1e-12:
         return auc, auc
     # On the logit scale it stays inside [0, 1], and keeps its coverage near 1.
-    reach = Z_95 * np.sqrt(dot(influence, influence)) / (auc * (1 - auc))
+    reach = Z_95 * np.sqrt(variance) / (auc * (1 - auc))
     low, high = expit(logit(np.array([auc])) + np.array([-reach, reach])).tolist()
     return min(low, auc), max(high, auc)

@@ -26,6 +26,8 @@ class Bins:
         self._outcomes = outcomes
         self._lower, self._upper = edges[:-1][occupied], edges[1:][occupied]
         self.starts, self._counts = starts[occupied], counts[occupied]
+        if outcomes.counts is not None:
+            self._counts = np.add.reduceat(outcomes.counts, self.starts)
 
     def sum(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts)
@@ -41,7 +43,9 @@ class Bins:
         masses = self.sum(self._outcomes.weights)
         predicted = self.sum(self._outcomes.expected) / masses
         observed = self.sum(self._outcomes.positives) / masses
-        spreads = self._outcomes.dependence.expected(self._outcomes.weights**2, self.starts)
+        counts = self._outcomes.counts
+        squares = self._outcomes.weights**2 / (1 if counts is None else counts)
+        spreads = self._outcomes.dependence.expected(squares, self.starts)
         low, high = _wilson(observed, masses**2 / spreads)
         return [
             ReliabilityBin(

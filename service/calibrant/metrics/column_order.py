@@ -13,7 +13,7 @@ _LEAST_ROWS = 5  # of a class that is to change its column
 def likely_order(sample: Sample) -> list[int] | None:
     """The class of each column, where another order fits the labels beyond doubt."""
     k, counts = sample.task.n_classes, np.bincount(sample.labels, minlength=sample.task.n_classes)
-    if k > limits.MATRIX_CLASSES:
+    if k > limits.MATRIX_CLASSES or sample.counts is not None:
         return None
     claimed = sample.task.claimed(sample.scores, sample.score_type)
     members = csr_array(

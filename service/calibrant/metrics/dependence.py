@@ -16,29 +16,37 @@ class Dependence:
     """How rows depend on each other. ``starts`` cuts the rows into runs, each with its own sum."""
 
     groups: Integers | None = None
+    counts: Integers | None = None
+    """Each row is the sum of this many equal terms."""
     correlation: float = 0.0
     """Between the residuals of two rows in one group."""
     degrees_of_freedom: float | None = None
 
     @classmethod
-    def estimate(cls, groups: Integers | None, residuals: Floats, variances: Floats) -> Self:
+    def estimate(
+        cls, groups: Integers | None, counts: Integers | None, residuals: Floats, variances: Floats
+    ) -> Self:
         """Compare the residuals' products within groups with those of exact repeats."""
         if groups is None:
-            return cls()
+            return cls(None, counts)
+        sizes = 1 if counts is None else counts
 
         def excess(values: Floats) -> float:
             sums = group_sums(values, groups)
-            return dot(sums, sums) / max(dot(values, values), 1e-300) - 1
+            return dot(sums, sums) / max(dot(values, values / sizes), 1e-300) - 1
 
-        most = excess(np.sqrt(variances))
+        most = excess(np.sqrt(variances * sizes))
         correlation = min(max(excess(residuals) / most, 0), 1) if most > 1e-9 else 0
         independent = effective_size(group_sums(variances + 1e-100, groups))
-        return cls(groups, correlation, max(independent - 1, 1))
+        return cls(groups, counts, correlation, max(independent - 1, 1))
 
     def observed(self, values: Floats, starts: Integers = _ALL_ROWS) -> Floats:
         """The sandwich estimate: each group's sum, squared."""
         if self.groups is None:
-            return np.add.reduceat(values * values, starts)
+            squared = values * values
+            return np.add.reduceat(
+                squared if self.counts is None else squared / self.counts, starts
+            )
         width = int(self.groups.max()) + 1
         runs = np.arange(len(starts)).repeat(np.diff(starts, append=len(values)))
         cells, members = np.unique(runs * width + self.groups, return_inverse=True)
@@ -55,7 +63,8 @@ class Dependence:
         alone: Floats = np.add.reduceat(variances * factors**2, starts)
         if not self.correlation:
             return alone
-        together = self.observed(np.sqrt(variances) * factors, starts)
+        deviations = np.sqrt(variances if self.counts is None else variances * self.counts)
+        together = self.observed(deviations * factors, starts)
         return (1 - self.correlation) * alone + self.correlation * together
 
     def design_effect(self, variances: Floats) -> float:

@@ -50,8 +50,8 @@ def has_class_gap(probabilities: Floats, sample: Sample, tolerance: float, alpha
     for k, predicted in enumerate(probabilities.T):
         happened = (sample.labels == k).astype(np.float64)
         residuals = weights * (happened - predicted)
-        variances = residual_variances(predicted, happened, weights)
-        dependence = Dependence.estimate(sample.groups, residuals, variances)
+        variances = residual_variances(predicted, happened, weights, sample.counts)
+        dependence = Dependence.estimate(sample.groups, sample.counts, residuals, variances)
         error = _error(dependence.expected(variances), dependence.observed(residuals))
         beyond_chance = abs(residuals.sum()) - dependence.critical_value(alpha) * error
         if beyond_chance > tolerance * dot(weights, predicted * (1 - predicted)):

@@ -42,9 +42,7 @@ class Measurement:
     @cached_property
     def outcomes(self) -> Outcomes:
         sample = self.sample
-        return Outcomes.sort(
-            *sample.task.event(self.probabilities, sample.labels), sample.weights, sample.groups
-        )
+        return Outcomes.sort(*sample.task.event(self.probabilities, sample.labels), sample)
 
     def take(self, rows: Integers) -> "Measurement":
         return Measurement(self.sample.take(rows))
@@ -130,7 +128,7 @@ class Measurement:
         if sample.score_type == "probability":
             return binary_auc(self.outcomes, interval=interval)
         # From the scores as given: logits 40 and 50 are one and the same probability.
-        ranked = Outcomes.sort(sample.scores, sample.labels, sample.weights, sample.groups)
+        ranked = Outcomes.sort(sample.scores, sample.labels, sample)
         return binary_auc(ranked, interval=interval)
 
     def _logits(self) -> Floats:

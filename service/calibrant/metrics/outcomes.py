@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from calibrant.metrics.dependence import Dependence
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums, sort_rows
+from calibrant.numerics.sample import Sample
 from calibrant.numerics.variance import residual_variances
 
 
@@ -20,25 +21,24 @@ class Outcomes:
     """1 or 0."""
     weights: Floats
     groups: Integers | None = None
+    counts: Integers | None = None
 
     @classmethod
-    def sort(
-        cls,
-        predicted: Floats,
-        happened: NDArray[Any],
-        weights: Floats,
-        groups: Integers | None = None,
-    ) -> Self:
-        if groups is None:
-            return cls(*sort_rows(predicted, happened, weights))
+    def sort(cls, predicted: Floats, happened: NDArray[Any], sample: Sample) -> Self:
+        groups, counts = sample.groups, sample.counts
+        if groups is None and counts is None:
+            return cls(*sort_rows(predicted, happened, sample.weights))
         order = np.argsort(predicted)
-        return cls(predicted[order], happened[order] * 1.0, weights[order], groups[order])
+        groups, counts = (None if column is None else column[order] for column in (groups, counts))
+        return cls(predicted[order], happened[order] * 1.0, sample.weights[order], groups, counts)
+
+    @property
+    def n(self) -> int:
+        return len(self.predicted) if self.counts is None else int(self.counts.sum())
 
     @cached_property
     def dependence(self) -> Dependence:
-        if self.groups is None:
-            return Dependence()
-        return Dependence.estimate(self.groups, self.residuals, self.variances)
+        return Dependence.estimate(self.groups, self.counts, self.residuals, self.variances)
 
     @property
     def design_effect(self) -> float:
@@ -72,7 +72,7 @@ class Outcomes:
     @cached_property
     def variances(self) -> Floats:
         """The variance of each residual where the probabilities are right."""
-        return residual_variances(self.predicted, self.happened, self.weights)
+        return residual_variances(self.predicted, self.happened, self.weights, self.counts)
 
     @cached_property
     def ties(self) -> Integers:

@@ -35,6 +35,6 @@ def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[float, float] 
     if first_yes == first_no or not overlap:
         return None, None
     center, scale = standardize(logits, outcomes.weights)
-    weights = outcomes.weights * (len(logits) / outcomes.total)
+    weights = outcomes.weights * (outcomes.n / outcomes.total)
     slope, intercept = fit_logistic([(logits - center) / scale], outcomes.happened, weights)
     return float(slope / scale), float(intercept - slope * center / scale)

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from calibrant.numerics.arrays import Floats, dot, group_sums, mean
+from calibrant.metrics.dependence import Dependence
+from calibrant.numerics.arrays import Floats, mean
 from calibrant.numerics.links import inside_unit_interval
 from calibrant.numerics.sample import Sample
 
@@ -28,7 +29,7 @@ def mean_interval(values: Floats, sample: Sample) -> tuple[float, float] | None:
     if n < 1.5:
         return None
     center = mean(values, sample.weights)
-    deviations = group_sums(sample.weights * (values - center), sample.groups)
-    error = np.sqrt(dot(deviations, deviations) * n / (n - 1)) / sample.total_weight
+    variance = Dependence(sample.groups, sample.counts).observed(sample.weights * (values - center))
+    error = np.sqrt(variance[0] * n / (n - 1)) / sample.total_weight
     reach = float(stdtrit(n - 1, 0.975) * error)
     return center - reach, center + reach

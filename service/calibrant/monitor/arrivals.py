@@ -66,6 +66,8 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
                 continue
             batch = rows if isinstance(rows, Batch) else rows.unpack()
             version = _version(monitor, arrival, batch)
+            if batch.segments and monitor.export:
+                monitor.export.name_segments(batch)
         except CalibrantError as error:
             answers[index] = error
             continue
@@ -79,7 +81,11 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
 
 def _version(monitor: ModelMonitor, arrival: Arrival, batch: Batch) -> int:
     model = monitor.model
-    if (batch.space.score_type, batch.space.classes) != (model.score_type, model.space.classes):
+    if (batch.space.score_type, batch.space.task, batch.space.classes) != (
+        model.score_type,
+        model.space.task,
+        model.space.classes,
+    ):
         raise ConflictError("The model was deleted and fitted anew while this request was read.")
     if arrival.classifier:
         return monitor.classifiers.version_for(arrival.classifier)

@@ -1,5 +1,7 @@
 """Storing a batch of observations, and showing the monitor what is new in it."""
 
+from itertools import pairwise
+
 import numpy as np
 from pydantic import BaseModel
 
@@ -34,43 +36,45 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress
     if joined.brought_labels:
         state.last_label_at = monitor.now
 
-    rows, scored = joined.new_rows, len(batch.scores) > 0
-    times, stages = (
-        np.full(len(rows), progress.arrived_at),
-        np.full(len(rows), Stage.UNMATCHED.value),
-    )
-    turns = state.arrived + np.arange(len(rows))
-    state.arrived += len(rows)
-    if scored and batch.timestamps is not None:
-        times = batch.timestamps[rows]
+    new, scored = joined.new, len(batch.scores) > 0
+    state.has_counts |= batch.counts is not None
+    state.has_segments |= batch.segments is not None
+    times, stages = np.full(new.n, progress.arrived_at), np.full(new.n, Stage.UNMATCHED.value)
+    turns = state.arrived + np.arange(new.n)
+    state.arrived += new.n
+    if scored and new.timestamps is not None:
+        times = new.timestamps
         # Rows that mature together are shuffled, so that one class cannot come first.
         turns = np.where(times > monitor.mature_through, _scrambled(turns), turns)
     if scored:
-        versions = np.full(len(rows), version)
-        stages = _show(
-            monitor, Stream(turns, times, batch.scores[rows], joined.labels, versions), progress
+        segments = new.segments if new.segments and new.segments.columns else None
+        rows = Stream(
+            turns,
+            times,
+            new.scores,
+            new.labels_or_blanks,
+            np.full(new.n, version),
+            segments,
+            new.counts,
         )
-        state.count({Stage(stage): int(n) for stage, n in enumerate(np.bincount(stages))})
-    observations.insert(
-        connection,
-        key,
-        batch.space.task,
-        stages=stages,
-        times=times,
-        turns=turns,
-        labels=joined.labels,
-        scores=batch.scores[rows] if scored else None,
-        ids=_pick(batch.ids, rows),
-        segments=joined.segments,
-        version=version if scored else None,
-    )
+        stages = _show(monitor, rows, new.positives, progress)
+        state.count(
+            {Stage(stage): int(n) for stage, n in enumerate(np.bincount(stages, new.counts))}
+        )
+    observations.insert(connection, key, new, stages, times, turns, version if scored else None)
     return joined.outcomes
 
 
-def _show(monitor: ModelMonitor, new: Stream, progress: Progress) -> Integers:
+def _show(
+    monitor: ModelMonitor, new: Stream, positives: Integers | None, progress: Progress
+) -> Integers:
     """Count the new scores, feed the detector those that are ready, and return each one's stage."""
-    labeled, unlabeled = new.labels >= 0, new.labels == NO_LABEL
-    stages = np.select([labeled, unlabeled], [Stage.LABELED, Stage.UNLABELED], Stage.CENSORED)
+    labeled, unlabeled = new.row_labels >= 0, new.row_labels == NO_LABEL
+    stages = np.where(
+        labeled,
+        Stage.LABELED.value,
+        np.where(unlabeled, Stage.UNLABELED.value, Stage.CENSORED.value),
+    )
     if monitor.export is None:
         return stages
 
@@ -85,7 +89,12 @@ def _show(monitor: ModelMonitor, new: Stream, progress: Progress) -> Integers:
     guesses = monitor.guess is not None and (mature & unlabeled).any()
     ready = mature & labeled
     if ready.any() and not guesses and not monitor.has_backlog:
-        monitor.take(new[by_time[ready[by_time]]])
+        taken = new[order := by_time[ready[by_time]]]
+        if new.counts is not None:
+            taken = taken.with_positives(
+                np.full(len(order), -1) if positives is None else positives[order]
+            )
+        monitor.take(taken.with_outcomes(monitor.guess))
         stages[ready] = Stage.TAKEN
     return stages
 
@@ -95,9 +104,10 @@ def _count_scores(
 ) -> None:
     """Count one bucket at a time. Rows with one timestamp stay together: they may be sorted."""
     cuts = np.unique(rows.times.searchsorted(rows.times[BUCKET::BUCKET]))
-    buckets = [
-        reference.count(ranks) for ranks in np.split(reference.ranks(rows.scores), cuts[cuts > 0])
-    ]
+    if rows.counts is not None:
+        cuts = rows.cuts()
+    parts = (rows[start:end] for start, end in pairwise([0, *cuts[cuts > 0].tolist(), len(rows)]))
+    buckets = [reference.count(reference.ranks(part.scores), part.counts) for part in parts]
     buckets[0] += progress.held_scores or 0
     progress.held_scores = buckets.pop().tolist() if progress.more_follow else []
     for counts in buckets:
@@ -111,9 +121,3 @@ def _scrambled(numbers: Integers) -> Integers:
         mixed *= np.uint64(0x9E3779B97F4A7C15)
         mixed ^= mixed >> np.uint64(31)
     return mixed.view(np.int64)
-
-
-def _pick(names: list[str] | None, rows: Integers) -> list[str] | None:
-    if names is None or len(names) == len(rows):
-        return names
-    return [names[row] for row in rows.tolist()]

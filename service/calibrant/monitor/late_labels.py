@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from calibrant.numerics.arrays import Integers
+from calibrant.numerics.segments import Segments
 from calibrant.store.observations import Known, Stage
 from calibrant.validation import CENSORED, NO_LABEL, Batch
+from calibrant.validation.labels import of_rows
+from calibrant.validation.reshaping import take
 
 OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
 STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
@@ -22,75 +24,116 @@ OTHER_SCORE = 32
 class Join:
     """What a batch changes."""
 
-    new_rows: Integers
-    """The rows of the batch to insert."""
-    labels: Integers
-    """For each new row, after the later rows of this batch and the earlier requests."""
-    segments: Sequence[str | None] | None
+    new: Batch
+    """The rows to insert, after the later rows of this batch and the earlier requests."""
     outcomes: list[int]
     """For each row of the batch, the flags of what it did."""
     replaced: list[int] = field(default_factory=list)
     """Stored labels that now have their score, and move to a new row."""
     revised: dict[int, Known] = field(default_factory=dict)
     moves: Counter[Stage] = field(default_factory=Counter)
-    """How many stored rows each stage gains or loses."""
+    """How many stored predictions each stage gains or loses."""
     brought_labels: bool = False
 
 
 def join(batch: Batch, known: dict[str, Known]) -> Join:
-    scored = len(batch.scores) > 0
-    arrival = STORED if scored else UNMATCHED
-    labels = batch.labels if len(batch.labels) else np.full(batch.n, NO_LABEL)
-    result = Join(np.arange(batch.n), labels, batch.segments, [])
+    scored, labels = len(batch.scores) > 0, batch.labels_or_blanks
+    arrival, result = STORED if scored else UNMATCHED, Join(batch, [])
     if batch.ids is None or (not known and len(set(batch.ids)) == batch.n):
         result.outcomes, result.brought_labels = [arrival] * batch.n, bool((labels >= 0).any())
         return result
 
     new: dict[str, int] = {}
-    rows = zip(
-        batch.ids,
-        batch.scores.tolist() if scored else repeat(None),
-        labels.tolist(),
-        batch.segments or repeat(None),
-        repeat(False) if batch.censored is None else (batch.censored == 0).tolist(),
-        strict=False,
-    )
-    for row, (name, score, label, segment, uncensored) in enumerate(rows):
+    uncensored = repeat(False) if batch.censored is None else (batch.censored == 0).tolist()
+    for row, (name, given, withdraws) in enumerate(
+        zip(batch.ids, _rows(batch), uncensored, strict=False)
+    ):
         entry, outcomes = known.get(name) or known.setdefault(name, Known()), 0
         if entry.score is None and (scored or (entry.seq is None and name not in new)):
-            new[name], entry.score = row, score
+            new[name], entry.score = row, given.score
             result.replaced += [] if entry.seq is None else [entry.seq]
-            entry.seq = None
-            outcomes = arrival
-        elif scored and not _same(score, entry.score):
+            entry.seq, outcomes = None, arrival
+        elif scored and not _same(given.score, entry.score):
             result.outcomes.append(
                 CONFLICT | OTHER_SCORE
             )  # perhaps another case, with its own label
             continue
-
-        before = entry.label, entry.segment
-        if entry.label == CENSORED and not uncensored:
-            outcomes |= CONFLICT if label >= 0 else 0
-        elif label != entry.label and (label != NO_LABEL or entry.label == CENSORED):
-            outcomes = outcomes or STORED if entry.label == NO_LABEL else outcomes | CORRECTED
-            entry.label = label
-            result.brought_labels |= label >= 0
-        if entry.segment is None and segment is not None:
-            entry.segment, outcomes = segment, outcomes or STORED
-        elif segment not in (None, entry.segment):
-            outcomes |= CONFLICT
-
-        if entry.seq is not None and before != (entry.label, entry.segment):
-            result.moves[entry.stage] -= 1
-            entry.stage = _next_stage(entry) if before[0] != entry.label else entry.stage
-            result.moves[entry.stage] += 1
+        size, label = entry.size, entry.label
+        changes = _take_outcome(entry, given, withdraws)
+        result.brought_labels |= bool(changes & (STORED | CORRECTED)) and given.label >= 0
+        if given.segments:
+            changes |= _take_segments(entry, given.segments)
+        if entry.seq is not None and changes & (STORED | CORRECTED):
+            result.moves[entry.stage] -= size
+            entry.stage = entry.stage if label == entry.label else _next_stage(entry)
+            result.moves[entry.stage] += entry.size
             result.revised[entry.seq] = entry
-        result.outcomes.append(outcomes or DUPLICATE)
-
-    result.new_rows = np.fromiter(new.values(), np.int64)
-    result.labels = np.array([known[name].label for name in new], np.int64)
-    result.segments = [known[name].segment for name in new]
+        result.outcomes.append(
+            outcomes | changes & ~STORED
+            if outcomes or changes & CORRECTED
+            else changes or DUPLICATE
+        )
+    result.new = _as_known(
+        take(batch, np.fromiter(new.values(), np.int64)), [known[name] for name in new]
+    )
     return result
+
+
+def _rows(batch: Batch) -> Iterator[Known]:
+    labels, nothing = batch.labels_or_blanks, repeat(None)
+    return map(
+        Known,
+        nothing,
+        repeat(Stage.UNMATCHED),
+        batch.scores.tolist() or nothing,
+        of_rows(labels).tolist(),
+        map(np.ndarray.tobytes, labels.astype(np.int8)) if batch.space.multilabel else nothing,
+        nothing if batch.counts is None else batch.counts.tolist(),
+        nothing if batch.positives is None else batch.positives.tolist(),
+        batch.segments.rows() if batch.segments else nothing,
+    )
+
+
+def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
+    """STORED for a first outcome, CORRECTED for another, CONFLICT if it is refused, or 0."""
+    if entry.label == CENSORED and not uncensored:
+        return CONFLICT if given.label >= 0 else 0
+    before = entry.label, entry.labels, entry.count, entry.positives
+    if given.count is not None and (given.label >= 0 or entry.positives is None):
+        entry.count = given.count
+    if given.label == NO_LABEL and entry.label != CENSORED:
+        entry.labels = entry.labels or given.labels
+        return STORED * (entry.count != before[2])
+    corrects = entry.label != NO_LABEL
+    entry.label, entry.labels, entry.positives = given.label, given.labels, given.positives
+    if before[1] and given.labels and min(given.label, before[0]) >= 0:  # labels come one by one
+        old, cells = (np.frombuffer(row, np.int8) for row in (before[1], given.labels))
+        merged = np.where(cells < 0, old, cells)
+        entry.label, entry.labels = int(merged.max()), merged.tobytes()
+        corrects = bool(((old >= 0) & (old != merged)).any())
+    if before == (entry.label, entry.labels, entry.count, entry.positives):
+        return 0
+    return CORRECTED if corrects else STORED
+
+
+def _take_segments(entry: Known, given: dict[str, str]) -> int:
+    """Each column keeps its first value."""
+    before = entry.segments or {}
+    entry.segments = given | before
+    return STORED * (entry.segments != before) | CONFLICT * (entry.segments != before | given)
+
+
+def _as_known(new: Batch, entries: list[Known]) -> Batch:
+    new.labels = np.array([entry.label for entry in entries], np.int64)
+    if new.space.multilabel:
+        blank = np.full(len(new.space.classes), NO_LABEL, np.int8).tobytes()
+        cells = np.frombuffer(b"".join(entry.labels or blank for entry in entries), np.int8)
+        new.labels = cells.reshape(-1, len(blank)).astype(np.int64)
+    new.segments = Segments.of_rows([entry.segments for entry in entries])
+    if any(entry.count is not None for entry in entries):
+        new.counts = np.array([entry.size for entry in entries])
+        new.positives = np.array([-1 if e.positives is None else e.positives for e in entries])
+    return new
 
 
 def _next_stage(entry: Known) -> Stage:

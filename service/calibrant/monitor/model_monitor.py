@@ -36,7 +36,7 @@ class ModelMonitor:
             raise models.no_such_model(model_id)
         self.now = clock.now()
         self.settings = MonitorSettings.model_validate_json(stored.settings or "{}")
-        self.state = State.model_validate_json(stored.state or "{}")
+        self.state = State.model_validate_json(stored.state or '{"has_segments": false}')
         self.export: Export | None = None
         self.lineage: int | None = None
         if self.model.active_version:
@@ -61,7 +61,7 @@ class ModelMonitor:
         """The class that a mature row without a label is read as."""
         if (name := self.settings.missing_label) is None:
             return None
-        return int(read_labels([name], self.model.space.classes, allow_blank=False)[0])
+        return int(read_labels([name], self.model.space.outcomes, allow_blank=False)[0])
 
     @property
     def mature_through(self) -> int:
@@ -110,7 +110,14 @@ class ModelMonitor:
     ) -> Stream:
         through = self.mature_through if until is None else min(self.mature_through, until - 1)
         return observations.read(
-            self.connection, self.model, stages, limit=limit, through=through, **where
+            self.connection,
+            self.model,
+            stages,
+            limit=limit,
+            through=through,
+            counted=self.state.has_counts,
+            segmented=self.state.has_segments,
+            **where,
         )
 
     def read_newest(self, limit: int, since: int | None = None) -> Stream:
@@ -138,16 +145,16 @@ class ModelMonitor:
         if self.export is None or not len(rows := self.own(rows)):
             return
         episode, reference = self.state.episode, self.export.drift_reference
-        episode.review.changes += len(rows)
-        probabilities = self.export.apply(rows)
-        episode.detector = (episode.detector or Detector.start(reference)).advance(
-            reference, rows, probabilities, self.settings.tolerance
+        episode.review.changes += rows.n
+        detector = episode.detector or Detector.start(reference)
+        episode.detector = detector.advance(self.export, rows, self.settings.tolerance)
+        episode.recent = episode.recent.advance(
+            rows.sample(self.model.space, self.export.apply(rows))
         )
-        episode.recent = episode.recent.advance(*reference.task.event(probabilities, rows.labels))
         newest = int(rows.times[-1])
         episode.evaluated_through = max(episode.evaluated_through or newest, newest)
         if alarm := episode.detector.alarm:
-            change = describe(alarm, self.model.space.classes)
+            change = describe(alarm, self.model.space)
             self.raise_alert("calibration_drift", summarize(change, alarm), **dict(change))
 
     def count_scores(self, counts: Integers) -> None:
@@ -257,7 +264,7 @@ class ModelMonitor:
             return None
         key = self.model.key
         for stage in Stage:
-            removed = observations.remove_oldest(
+            _, removed = observations.remove_oldest(
                 self.connection, key, stage, limit=_STEP_ROWS, before=self.kept_from
             )
             self.state.count({stage: -removed})

@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import chain, takewhile
 
 from calibrant import clock
+from calibrant.drift.by_segment import BySegment
 from calibrant.drift.diagnosis import describe
 from calibrant.errors import (
     CalibrantError,
@@ -30,6 +31,7 @@ from calibrant.schemas.monitoring import (
     Health,
     Ingested,
     MonitorSettings,
+    SegmentState,
 )
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, alerts, monitors
@@ -86,7 +88,7 @@ class Monitors:
     def configure(self, model_id: str, patch: MonitorSettings) -> MonitorSettings:
         with self.change(model_id) as monitor:
             merged = monitor.settings.model_copy(update=patch.model_dump(exclude_unset=True))
-            monitor.settings = _checked(merged, monitor.model.space.classes)
+            monitor.settings = _checked(merged, monitor.model.space.outcomes)
             monitor.state.episode.review.changes += 1  # it may read the same rows differently
         return monitor.settings
 
@@ -95,6 +97,17 @@ class Monitors:
             found, truncated = windows.read(monitor, options)
         state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
         alarm = detector.alarm if detector else None
+        by_segment = detector.segments if detector else BySegment()
+        segments = [
+            SegmentState(
+                segment=key,
+                n=view.n,
+                status="drift" if view.alarmed else "ok",
+                evidence=by_segment.evidence(key),
+            )
+            for key, view in by_segment.views.items()
+        ]
+        segments.sort(key=lambda segment: (-segment.evidence, -segment.n))
         return Drift(
             model_id=model_id,
             version=monitor.model.active_version,
@@ -109,9 +122,13 @@ class Monitors:
                 rows=detector.rows if detector else 0,
                 recent=health.recent,
                 rows_at_alarm=alarm.rows if alarm else None,
-                **(dict(describe(alarm, monitor.model.space.classes)) if alarm else {}),
+                **(dict(describe(alarm, monitor.model.space)) if alarm else {}),
             ),
             scores=monitor.score_state(),
+            segments=segments,
+            segments_truncated=by_segment.left_out,
+            segment_status=options.segment
+            and next((s.status for s in segments if s.segment == options.segment), "no_data"),
             windows=found,
             windows_truncated=truncated,
             warnings=state.episode.review.warnings,

@@ -1,7 +1,5 @@
 """Reviewing the newest stored rows. No alarm rests on it, so it may look as often as it likes."""
 
-import numpy as np
-
 from calibrant.library.review import review
 from calibrant.maps.reference import ALL
 from calibrant.monitor.model_monitor import ModelMonitor
@@ -20,7 +18,9 @@ def review_newest(monitor: ModelMonitor) -> Review:
     limit = int(min(max(wanted, _LEAST_ROWS), _MOST_ROWS, monitor.most_rows // 10))
     rows, guess = monitor.own(monitor.read_newest(limit)), monitor.guess
     # Older rows belong to the time before the activation, which a refit may have left behind.
-    older = np.flatnonzero(rows.has_outcome(guess))[: -detector.rows]
-    rows = rows[older[-1] + 1 :] if len(older) else rows
+    taken = rows[rows.has_outcome(guess)].newest(detector.rows)
+    if len(taken):
+        later = (rows.times == taken.times[0]) & (rows.turns >= taken.turns[0])
+        rows = rows[later | (rows.times > taken.times[0])]
     recent, warnings = review(rows, active, guess, monitor.settings.tolerance)
     return Review(at=monitor.now, recent=recent, warnings=warnings)

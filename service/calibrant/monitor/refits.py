@@ -9,7 +9,7 @@ import numpy as np
 from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.jobs.processes import Jobs
-from calibrant.library.refit import Plan, Refit, refit
+from calibrant.library.refit import Plan, Refit, refit, segment_columns
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
 from calibrant.registry.idempotency import Caller
@@ -64,6 +64,7 @@ class Refits:
             monitor.guess,
             from_last_change=options.since is None,
             tolerance=monitor.settings.tolerance,
+            segment_columns=segment_columns(rows, active, detector, options.segments),
             other_versions=tuple(others.tolist()),
         )
         return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))

@@ -41,6 +41,9 @@ class State(BaseModel):
     labeled: int = 0
     pending: int = 0
     censored: int = 0
+    has_counts: bool = False
+    has_segments: bool = True
+    """Whether it may have any. A state of format 1 does not say."""
     last_label_at: int | None = None
     work_due_at: int | None = 0
     """When a row next matures or expires, or labels go stale."""

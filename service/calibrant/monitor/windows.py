@@ -1,16 +1,19 @@
 """Calibration over time, for people to look at. No alarm rests on it."""
 
+from functools import partial
+
 import numpy as np
 
 from calibrant import clock, limits
+from calibrant.drift.stream import Stream
 from calibrant.errors import InvalidInputError
 from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.monitor.model_monitor import ModelMonitor
-from calibrant.numerics.arrays import Integers, run_starts
-from calibrant.numerics.sample import Sample
+from calibrant.numerics.arrays import Floats, Integers, run_starts
 from calibrant.schemas.monitoring import DriftOptions, Window, WindowSize
 from calibrant.schemas.options import ReportRecipe
+from calibrant.validation import Space
 
 DEFAULT_ROWS = 50_000
 _UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
@@ -30,15 +33,20 @@ def read(monitor: ModelMonitor, options: DriftOptions) -> tuple[list[Window], bo
     if monitor.export is None:
         return [], False
     limit = monitor.most_rows if since is not None else min(monitor.most_rows, DEFAULT_ROWS)
-    rows = monitor.read_mature(
+    read = partial(
+        monitor.read_mature,
         monitor.readable_stages,
         limit=limit + 1,
         since=since,
         until=until,
-        segment=options.segment,
         newest=True,
     )
-    kept = rows[-limit:].with_outcomes(monitor.guess)
+    rows = read(segment=options.segment)
+    kept = rows[-limit:] if rows.counts is None else rows
+    if options.segment and "=" in options.segment and not len(rows):  # no index holds named columns
+        rows = read()
+        kept = rows[rows.segments.having(options.segment) if rows.segments else slice(0)]
+    kept = kept.with_outcomes(monitor.guess)
     if not len(kept):
         return [], False
     probabilities = np.empty(kept.scores.shape)
@@ -46,27 +54,27 @@ def read(monitor: ModelMonitor, options: DriftOptions) -> tuple[list[Window], bo
     for lineage in np.unique(lineages).tolist():
         export = monitor.export_of(monitor.classifiers.in_force(lineage))
         probabilities[lineages == lineage] = export.apply(kept[lineages == lineage])
-    sample = Sample(monitor.model.space.task, probabilities, kept.labels, np.ones(len(kept)))
-    found, too_many = _split(kept.times, sample, options.window)
+    found, too_many = _split(kept, probabilities, monitor.model.space, options.window)
     return found, too_many or len(rows) > limit
 
 
 def _split(
-    times: Integers, calibrated: Sample, size: WindowSize | None
+    rows: Stream, probabilities: Floats, space: Space, size: WindowSize | None
 ) -> tuple[list[Window], bool]:
     """Windows over rows in time order, and whether there were more than an answer may hold."""
-    starts, ends = _bounds(times, size or _useful_size(times))
+    times = rows.times
+    starts, ends = _bounds(times, size or _useful_size(times, rows.n))
     firsts = run_starts(starts)
     spans = list(zip(firsts, np.append(firsts[1:], len(times)), strict=True))
     windows = []
     for first, end in spans[-limits.WINDOWS :]:
-        measurement = Measurement(calibrated.take(slice(first, end)))
+        measurement = Measurement(rows[first:end].sample(space, probabilities[first:end]))
         windows.append(
             Window(
                 **dict(measurement.summary(ReportRecipe())),
                 start=clock.to_datetime(starts[first]),
                 end=clock.to_datetime(ends[first]),
-                n=end - first,
+                n=rows[first:end].n,
                 ece_noise_floor=Bins(measurement.outcomes, 10, "uniform").noise_floor(),
             )
         )
@@ -80,11 +88,11 @@ def _bounds(times: Integers, size: WindowSize) -> tuple[Integers, Integers]:
     return start, end
 
 
-def _useful_size(times: Integers) -> WindowSize:
+def _useful_size(times: Integers, n: int) -> WindowSize:
     """The finest size whose windows are few enough to read and full enough to mean something."""
     sizes: tuple[WindowSize, ...] = ("hour", "day", "week")
     for size in sizes:
         count = len(run_starts(_bounds(times, size)[0]))
-        if count <= min(max(len(times) // _USEFUL_ROWS, 8), _USEFUL_COUNT):
+        if count <= min(max(n // _USEFUL_ROWS, 8), _USEFUL_COUNT):
             return size
     return "month"

@@ -1,12 +1,16 @@
 """Labeled rows, as every fit and metric takes them."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers, dot, effective_size, group_sums
+from calibrant.numerics.segments import Segments
 from calibrant.numerics.task import Task
+
+_COLUMNS = ("scores", "labels", "weights", "groups", "counts", "segments", "folds")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Sample:
     """Whether binary maps rise with the score. Only raw scores may fall."""
     groups: Integers | None = None
     """Rows that are not independent share a code."""
+    counts: Integers | None = None
+    """How many predictions each row stands for. Its weight is then theirs together."""
+    segments: Segments | None = None
+    folds: NDArray[np.int8] | None = None
+    """Where rows already belong to a fold."""
 
     def __len__(self) -> int:
         """The length of the arrays. For the amount of evidence, ask ``n``."""
@@ -30,7 +39,12 @@ class Sample:
     @property
     def n(self) -> int:
         """How many predictions the sample holds."""
-        return len(self)
+        return len(self) if self.counts is None else int(self.counts.sum())
+
+    @property
+    def unit_weights(self) -> Floats:
+        """The weight of one prediction on each row."""
+        return self.weights if self.counts is None else self.weights / self.counts
 
     @property
     def total_weight(self) -> float:
@@ -39,6 +53,8 @@ class Sample:
     @property
     def effective_size(self) -> float:
         """How many independent, equally weighted rows it is worth at least. A group counts once."""
+        if self.groups is None:
+            return self.total_weight**2 / dot(self.weights, self.unit_weights)
         return effective_size(group_sums(self.weights, self.groups))
 
     def class_counts(self) -> Integers:
@@ -46,16 +62,12 @@ class Sample:
         labels, k = self.labels, self.task.n_classes
         if self.groups is not None:
             labels = np.unique(self.groups * k + labels) % k
-        return np.bincount(labels, minlength=k)
+        counts = self.counts if self.groups is None else None
+        return np.bincount(labels, counts, minlength=k).astype(np.int64)
 
     def take(self, rows: slice | Integers | Booleans) -> Self:
-        return replace(
-            self,
-            scores=self.scores[rows],
-            labels=self.labels[rows],
-            weights=self.weights[rows],
-            groups=None if self.groups is None else self.groups[rows],
-        )
+        columns: dict[str, Any] = {name: getattr(self, name) for name in _COLUMNS}
+        return replace(self, **{name: c[rows] for name, c in columns.items() if c is not None})
 
     def worth_of_a_weight(self) -> float:
         """How much evidence a unit of weight carries in a log loss: 1 where all are equal.
@@ -65,4 +77,4 @@ class Sample:
         """
         shares = np.bincount(self.labels, self.weights) / self.total_weight
         surprise = self.weights * np.maximum(1 - 2 * shares + shares @ shares, 1e-30)[self.labels]
-        return float(surprise.sum()) / dot(surprise, self.weights)
+        return float(surprise.sum()) / dot(surprise, self.unit_weights)

@@ -1,4 +1,4 @@
-"""The two tasks, and the arithmetic that differs between them."""
+"""The tasks, and the arithmetic that differs between them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -55,8 +55,19 @@ class Multiclass(Task):
         return probabilities.max(axis=1), right.astype(np.float64)
 
 
+class Multilabel(Binary):
+    """Scores and labels have one column for each label. Each cell is a binary prediction."""
+
+    binary = False
+
+    def claimed(self, scores: Floats, score_type: str) -> Floats:
+        return BINARY.claimed(scores, score_type)
+
+
 BINARY = Binary(2)
 
 
-def task_for(n_classes: int) -> Task:
+def task_for(n_classes: int, multilabel: bool = False) -> Task:
+    if multilabel:
+        return Multilabel(n_classes)
     return Multiclass(n_classes) if n_classes > 2 else BINARY

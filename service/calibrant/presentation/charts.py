@@ -77,7 +77,12 @@ def _histogram(name: str, color: str, bins: list[ReliabilityBin], place: int, of
 
 def fitted_map(export: Export) -> Figure:
     answer = _axis("Calibrated probability", rangemode="tozero")
-    if len(export.classes) > 2:
+    if export.multilabel:
+        scores = np.linspace(*export.fitted_range, 200)
+        answers = _answers(export, scores[:, None].repeat(len(export.classes), axis=1))
+        curves = _summarized(scores.tolist(), dict(zip(export.classes, answers.T, strict=True)))
+        return _figure(curves, xaxis=_axis(f"A label's score ({export.score_type})"), yaxis=answer)
+    if not export.space.task.binary:
         claim = _axis("A class's raw probability, others equal")
         return _figure([_diagonal(), *_class_curves(export)], xaxis=claim, yaxis=answer)
     scores = np.linspace(*export.fitted_range, 400)
@@ -101,8 +106,11 @@ def _class_curves(export: Export) -> list[Figure]:
         rows[:, column] = claims
         scores = np.log(rows) if export.score_type == "logit" else rows
         curves[export.classes[column]] = _answers(export, scores)[:, column]
-    x = claims.tolist()
-    if k <= _NAMED_CLASSES:
+    return _summarized(claims.tolist(), curves)
+
+
+def _summarized(x: list[float], curves: dict[int | str, Floats]) -> list[Figure]:
+    if len(curves) <= _NAMED_CLASSES:
         # Plotly reads a few HTML tags in names, and %{...} in hover templates.
         names = (escape(str(name)[:24], quote=False).replace("%", "&#37;") for name in curves)
         return [

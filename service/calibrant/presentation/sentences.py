@@ -4,9 +4,17 @@ from calibrant.drift.diagnosis import headline
 from calibrant.drift.shift import MIN_SCORES
 from calibrant.errors import listed, quote
 from calibrant.numerics.rates import percents
-from calibrant.schemas.models import Candidate
-from calibrant.schemas.monitoring import CalibrationState, Recent, ScoreState, Window
-from calibrant.schemas.reports import Evaluation, Figures, ReliabilityBin, Report, Summary
+from calibrant.numerics.segments import key_of
+from calibrant.schemas.models import Candidate, SegmentEffect
+from calibrant.schemas.monitoring import CalibrationState, Drift, Recent, ScoreState, Window
+from calibrant.schemas.reports import (
+    Evaluation,
+    Figures,
+    ReliabilityBin,
+    Report,
+    SegmentReport,
+    Summary,
+)
 
 _ROWS = {
     "status": "Status",
@@ -59,15 +67,51 @@ def window_row(window: Window) -> list[str]:
     return [f"{window.start:%Y-%m-%d %H:%M}", f"{window.n:,}", *map(number, figures)]
 
 
-def segment_rows(report: Report) -> tuple[list[str], list[list[str]]]:
-    """Headings and rows, for what would be served."""
-    names = ("status", "ece", "noise", "brier", "auc")
+def part_rows(
+    kind: str, parts: dict[str, SegmentReport], worst: list[str] | None = None
+) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows of segments or labels, for what would be served, the worst first."""
+    names = ("status", "mean_predicted", "observed_rate", "ece", "noise", "auc")
+    order = dict.fromkeys([*(key for key in worst or () if key in parts), *parts])
     rows = [
-        [name, f"{segment.n:,}", *(_cell(segment.calibrated or segment.raw, n) for n in names)]
-        for name, segment in (report.segments or {}).items()
+        [
+            key,
+            f"{parts[key].n:,}",
+            *(_cell(parts[key].calibrated or parts[key].raw, n) for n in names),
+        ]
+        for key in order
     ]
-    heading = "Calibrated segment" if report.calibrated else "Segment"
-    return [heading, "Rows", "Status", "ECE", "Noise", "Brier", "AUC"], rows
+    calibrated = any(part.calibrated for part in parts.values())
+    heading = f"Calibrated {kind}" if calibrated else kind.capitalize()
+    return [heading, "Rows", "Status", "Predicted", "Observed", "ECE", "Noise", "AUC"], rows
+
+
+def effect_rows(effects: list[SegmentEffect]) -> list[list[str]]:
+    return [
+        [
+            key_of(e.column, e.value),
+            f"{e.n:,}",
+            f"{e.shift:+.2f}",
+            "{:+.2f} to {:+.2f}".format(*e.interval),
+        ]
+        for e in effects
+        if e.shift
+    ]
+
+
+def segments(drift: Drift) -> str:
+    off = [quote(state.segment) for state in drift.segments if state.status == "drift"]
+    which = "the largest " * drift.segments_truncated
+    return f"Segments: of {which}{len(drift.segments):,} watched, " + (
+        f"{listed(off)} drifted." if off else "none has drifted."
+    )
+
+
+def segment(drift: Drift, key: str) -> str:
+    found = next((state for state in drift.segments if state.segment == key), None)
+    if found is None:
+        return "it is not watched: it has no labeled rows since the activation, or too few."
+    return f"{found.status}, with evidence {found.evidence:.2f} from {found.n:,} rows."
 
 
 def columns(names: dict[str, list[str]] | None) -> str:
@@ -88,7 +132,8 @@ def conclusion(result: Report | Evaluation) -> str:
     ):
         return flaw  # whatever the verdict, the scores are not what they were taken for
     if result.advice:
-        return _VERDICTS.get(result.verdict or "", "") + result.advice
+        by_part = result.advice.startswith("Fit ")  # the verdict on the whole would mislead
+        return _VERDICTS.get(result.verdict or "", "") * (not by_part) + result.advice
     if result.raw.ece is None:
         return "Raw scores are not probabilities: fit a calibrator to turn them into some."
     if not isinstance(result.raw, Figures):

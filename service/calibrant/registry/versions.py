@@ -34,7 +34,7 @@ class Registry:
                 return first
             model = models.find(connection, model_id)
             model = model or models.create(connection, model_id, export.space)
-            model.space.confirm(export.score_type, export.classes)
+            model.space.confirm(export.score_type, export.classes, export.multilabel)
             notice = _why_not_activated(connection, model, export) if activate is None else None
             activate = notice is None if activate is None else activate
             version = append(
@@ -82,7 +82,7 @@ class Registry:
     def _sweep(self, key: int) -> None:
         with self._database.write(f"/retired/{key}") as connection:
             removed = sum(
-                observations.remove_oldest(connection, key, stage, limit=_SWEEP_ROWS)
+                observations.remove_oldest(connection, key, stage, limit=_SWEEP_ROWS)[0]
                 for stage in observations.Stage
             )
             if removed < _SWEEP_ROWS:

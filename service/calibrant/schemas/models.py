@@ -33,6 +33,16 @@ class Candidate(Result):
     weight: float
 
 
+class SegmentEffect(Result):
+    column: str
+    value: str
+    n: int
+    shift: float
+    """In logits, at a typical score. With several classes or labels, that of the most affected."""
+    interval: Interval
+    """95%, given the other columns' effects."""
+
+
 class Fit(Result):
     """What a fit found, and how it was made."""
 
@@ -57,6 +67,10 @@ class Fit(Result):
     """The tag of the classifier whose scores it calibrates."""
     groups: Annotated[int, Field(ge=1, le=2**53)] | None = None
     """How many groups the rows came in, where `groups` was given."""
+    multilabel: bool = False
+    segment_columns: list[Name] = Field(default_factory=list)
+    segment_effects: list[SegmentEffect] = Field(default_factory=list)
+    """The largest thousand, largest first."""
 
 
 class Contest(Comparison):
@@ -82,6 +96,7 @@ class Model(Result):
     score_type: Growing[ScoreType]
     classes: Classes
     score_range: ScoreRange | None
+    multilabel: bool = False
     score_columns: list[str] | None = None
     """The names that the first fit's score columns had. Later columns are matched to them."""
     active_version: int | None
@@ -109,6 +124,8 @@ class Calibrated(Result):
     classes: Classes
     probabilities: list[float] | list[list[float]]
     """In the shape of the request's scores."""
+    missing_segments: list[str] = Field(default_factory=list)
+    """The version's segment columns that were not sent. Left out for a version without any."""
 
 
 class Page(Result):

@@ -54,7 +54,7 @@ class DriftOptions(Options):
     until: Moment | None = None
     """The prediction time to stop before."""
     segment: Name | None = None
-    """Cover this segment alone."""
+    """Cover this segment alone: `BR`, or `country=BR` for a named column."""
 
 
 class RefitOptions(ActivationOptions):
@@ -62,6 +62,9 @@ class RefitOptions(ActivationOptions):
     """The first prediction time to fit on. By default, the last change that the rows show."""
     method: Name | None = None
     """By default the active version's, or `auto` where that is `identity`."""
+    segments: bool | None = None
+    """Whether to fit on all the stored segment columns, or on none. By default, on the active
+    version's and on that of a segment that has raised an alarm."""
     bins: Bins | None = None
     """The number of bins of the `histogram` method."""
     description: Text | None = None
@@ -93,6 +96,10 @@ class Change(Result):
     """What a calibration alarm found. The figures cover the region's rows since the change."""
 
     changed_at: datetime | None = None
+    alarm_at: datetime | None = None
+    """The timestamp of the row at which the alarm came."""
+    segment: str | None = None
+    """The segment that raised the alarm, such as `country=BR`, or a label, as `label=NAME`."""
     direction: Growing[Direction] | None = None
     region: Growing[Region] | None = None
     class_: int | str | None = Field(None, alias="class")
@@ -133,6 +140,13 @@ class ScoreState(Result):
     n: int
 
 
+class SegmentState(Result):
+    segment: str
+    n: int
+    status: Growing[CalibrationStatus]
+    evidence: float
+
+
 class Window(Result):
     start: datetime
     end: datetime
@@ -157,6 +171,12 @@ class Drift(Result):
     evaluated_through: datetime | None
     calibration: CalibrationState
     scores: ScoreState
+    segments: list[SegmentState] = Field(default_factory=list)
+    """Those that are watched, most evidence first."""
+    segments_truncated: bool = False
+    """Whether there are more segments than are watched."""
+    segment_status: Growing[CalibrationStatus] | None = None
+    """That of the option `segment`."""
     windows: list[Window]
     windows_truncated: bool
     """Whether older rows in the asked range were left out of the windows."""

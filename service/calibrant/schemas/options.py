@@ -30,6 +30,8 @@ class ScoreOptions(Options):
     """What the scores are. By default the model's own, or `probability`."""
     classes: Classes | None = None
     """Class names in column order; for binary scores, `[negative, positive]`."""
+    multilabel: bool | None = None
+    """Whether each column is an independent label. By default the model's own, or false."""
 
 
 class FitRecipe(ScoreOptions):
@@ -128,19 +130,23 @@ class TableOptions(Options):
     score_column: list[Name] | None = None
     """The score's column; repeat it for one column a class."""
     label_column: list[Name] | None = None
-    """The label's column; repeat it for one-hot labels."""
+    """The label's column; repeat it for one-hot or multi-label ones."""
     weight_column: Text | None = None
     """The weight's column."""
     id_column: Text | None = None
     """The ID's column."""
-    segment_column: Text | None = None
-    """The segment's column."""
+    segment_column: list[Text] | None = None
+    """The segment's column; repeat it for several named ones. A fit reads it only where named."""
     timestamp_column: Text | None = None
     """The timestamp's column."""
     group_column: Text | None = None
     """The column of groups. It is read only where it is named."""
     censored_column: Text | None = None
     """The column that marks censored rows. It is read only where it is named."""
+    count_column: Text | None = None
+    """How many predictions each row stands for. It is read only where it is named."""
+    positives_column: Text | None = None
+    """How many of them came true, in place of a label. It is read only where it is named."""
     prediction_column: Text | None = None
     """The predicted class of a top-label file. The label is then whether it was right."""
     sheet: Name | None = None

@@ -108,6 +108,8 @@ class Evaluation(Comparison):
 
     raw: Summary
     calibrated: Summary
+    without_segments: Summary | None = None
+    """Those of the overall map, where the fit had segments."""
 
 
 class SegmentReport(Result):
@@ -120,5 +122,9 @@ class Report(Comparison, SegmentReport):
     model_id: str | None = None
     version: int | None = None
     segments: dict[str, SegmentReport] | None = None
+    miscalibrated_segments: list[str] | None = None
+    """Worst first, for the calibrated side if there is one."""
+    labels: dict[str, SegmentReport] | None = None
+    """For multi-label scores, whose other figures are over all known cells."""
     columns: Columns = None
     warnings: list[Notice]

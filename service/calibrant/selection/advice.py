@@ -1,5 +1,6 @@
 """What to do about a calibrator. The advice follows the verdict and both statuses together."""
 
+from calibrant.errors import listed, quote
 from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import mean
 from calibrant.numerics.rates import percents
@@ -49,3 +50,23 @@ def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, toler
     if interval is None or interval[1] > 10 * material_gain(calibrated):
         return "Collect more labeled rows: these cannot tell a real gain from chance."
     return "Keep the raw scores if you like: calibration brings no gain that matters."
+
+
+def on_segments(overall: Measurement, segmented: Measurement) -> str:
+    """Whether a fit's segments earned their place, on held-out rows."""
+    if segmented is overall:
+        return "The segments did not earn their place: none differs from the rest, beyond chance."
+    result = compare(overall, segmented)
+    gain, interval = result.log_loss_gain or 0, result.log_loss_gain_interval
+    if interval is None or interval[0] <= 0:
+        return "The segments have not clearly earned their place: their gain is within chance."
+    (share,) = percents(gain / mean(overall.log_losses, overall.sample.weights))
+    return f"The segments earned their place: they lower the log loss by {share}."
+
+
+def on_parts(kind: str, off: list[str], *, calibrated: bool) -> str:
+    """In place of advice that would call the whole fine, where some of its parts are not."""
+    names = listed(map(quote, off))
+    repair = "Fit with these segments" if kind == "segment" else "Fit a multi-label calibrator"
+    what = "calibrated probabilities" if calibrated else "scores"
+    return f"{repair}: the {what} are miscalibrated in {kind}{'s' * (len(off) > 1)} {names}."

@@ -28,7 +28,8 @@ def can_hold_out(sample: Sample) -> bool:
     """Whether every fold leaves two classes to fit on."""
     counts = sample.class_counts()
     units = sample.n if sample.groups is None else len(np.unique(sample.groups))
-    if sample.groups is not None and len(np.unique(_deal(sample)[_is_uncommon(sample)])) < 2:
+    dealt_whole = sample.groups is not None or sample.folds is not None
+    if dealt_whole and len(np.unique(deal(sample)[_is_uncommon(sample)])) < 2:
         return False
     return units >= _MIN_ROWS and counts.sum() - counts.max() >= 2
 
@@ -38,8 +39,21 @@ def _is_uncommon(sample: Sample) -> Booleans:
     return uncommon
 
 
-def _deal(sample: Sample) -> NDArray[np.int8]:
+def with_counts_split(sample: Sample) -> Sample:
+    """Deal each row's predictions out at random, as one row for each fold that gets any."""
+    if sample.counts is None or sample.groups is not None:
+        return sample
+    drawn = np.random.default_rng(0).multinomial(sample.counts, [1 / FOLDS] * FOLDS)
+    rows, folds = np.nonzero(drawn)
+    counts, parts = drawn[rows, folds], sample.take(rows)
+    weights = parts.unit_weights * counts
+    return replace(parts, weights=weights, counts=counts, folds=folds.astype(np.int8))
+
+
+def deal(sample: Sample) -> NDArray[np.int8]:
     """Each row's fold. Groups stay whole, and are stratified by their rarest class and size."""
+    if sample.folds is not None:
+        return sample.folds
     strata: NDArray[Any] = sample.labels.astype(np.int16)
     if sample.groups is not None:
         sizes = np.bincount(sample.groups)
@@ -57,7 +71,7 @@ class Splitter:
     """Stratified folds with a fixed seed. Binary rows must come in the order of their scores."""
 
     def __init__(self, sample: Sample) -> None:
-        self._sample, self._fold, n = sample, _deal(sample), len(sample)
+        self._sample, self._fold, n = sample, deal(sample), len(sample)
         self._centers: Floats | None = None
         if sample.task.binary and n > 2 * _BINS:
             starts, self._centers = _bins(sample)
@@ -81,9 +95,8 @@ class Splitter:
         masses = self._masses[:, folds].sum(axis=1)
         cells = np.flatnonzero(masses)
         scores = self._centers[cells // 2]
-        return replace(
-            self._sample, scores=scores, labels=cells % 2, weights=masses[cells], groups=None
-        )
+        whole = self._sample
+        return Sample(whole.task, scores, cells % 2, masses[cells], whole.score_type, whole.rising)
 
 
 def _bins(sample: Sample) -> tuple[Integers, Floats]:

@@ -29,7 +29,7 @@ def compare(before: Measurement, after: Measurement) -> Comparison:
         return Comparison()
     # Without a cap, one wrong score of exactly 0 or 1 would decide the test. No row can show a
     # probability to be a hundredth of its own share of the sample.
-    cap = math.log(100 * sample.total_weight / float(sample.weights.min()))
+    cap = math.log(100 * sample.total_weight / float(sample.unit_weights.min()))
     gains = np.minimum(before.log_losses, cap) - np.minimum(after.log_losses, cap)
     gain, interval = mean(gains, sample.weights), mean_interval(gains, sample)
 

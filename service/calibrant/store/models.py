@@ -34,11 +34,14 @@ class StoredModel:
     created_at: int
     classifiers: dict[str, int]
     score_columns: list[str] | None
+    multilabel: bool
     upgraded_version: int | None
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(self.score_type, self.classes, self.score_range, self.score_columns)
+        return Space.of(
+            self.score_type, self.classes, self.score_range, self.score_columns, self.multilabel
+        )
 
     def public(self) -> Model:
         return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})

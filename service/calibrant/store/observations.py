@@ -1,10 +1,11 @@
 """Observations. Every query walks one index for a bounded stretch, however many are stored."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,19 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
 from calibrant.drift.stream import Stream
-from calibrant.numerics.arrays import Floats, Integers
-from calibrant.numerics.task import Task
+from calibrant.numerics.arrays import Integers
+from calibrant.numerics.segments import FLAT, Categories, Segments
 from calibrant.store.models import StoredModel
 from calibrant.store.tables import observations
-from calibrant.validation import NO_LABEL
+from calibrant.validation import NO_LABEL, Batch
+from calibrant.validation.labels import of_rows
 
 _C = observations.c
 _FETCH_ROWS = 1_000
-_WRITTEN = "model_key, id, stage, predicted_at, turn, score, scores, label, segment, version"
-_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o.label, o.segment"
+_OUTCOME = "label, labels, count, positives, segment, segments"
+_WRITTEN = f"model_key, id, stage, predicted_at, turn, score, scores, version, {_OUTCOME}"
+_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
+_ROWS_A_STATEMENT = 250
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
     " ON o.model_key = ? AND o.id = j.value",
@@ -30,9 +34,10 @@ _FIND = {
     " (SELECT * FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o",
 }
 _REVISE = (
-    "UPDATE observations SET stage = new.stage, label = new.label, segment = new.segment FROM"
-    " unnest(%s::bigint[], %s::smallint[], %s::smallint[], %s::text[])"
-    " AS new (seq, stage, label, segment) WHERE observations.seq = new.seq"
+    f"UPDATE observations SET (stage, {_OUTCOME}) = (new.stage, new.label, new.labels, new.count,"
+    " new.positives, new.segment, new.segments) FROM unnest(%s::smallint[], %s::smallint[],"
+    " %s::bytea[], %s::bigint[], %s::bigint[], %s::text[], %s::text[], %s::bigint[])"
+    f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
 _EARLIEST = (
     select(_C.predicted_at)
@@ -63,13 +68,40 @@ class Known:
     stage: Stage = Stage.UNMATCHED
     score: float | list[float] | None = None
     label: int = NO_LABEL
-    segment: str | None = None
+    """With ``labels`` or ``positives``, it only shows whether the outcome is known."""
+    labels: bytes | None = None
+    count: int | None = None
+    positives: int | None = None
+    segments: dict[str, str] | None = None
+
+    @property
+    def size(self) -> int:
+        return 1 if self.count is None else self.count
+
+    def outcome(self) -> tuple[object, ...]:
+        """The values of the columns that a later request may change."""
+        label = None if self.label == NO_LABEL else self.label
+        return label, self.labels, self.count, self.positives, *_segment_columns(self.segments)
+
+
+def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
+    if not segments:
+        return None, None
+    named = {name: value for name, value in segments.items() if name != FLAT}
+    return segments.get(FLAT), orjson.dumps(named).decode() if named else None
+
+
+def _segments(flat: str | None, named: str | None) -> dict[str, str] | None:
+    if flat is None and named is None:
+        return None
+    return ({FLAT: flat} if flat else {}) | (orjson.loads(named) if named else {})
 
 
 def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
-    found = connection.exec_driver_sql(
-        _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
-    )
+    with closing(_cursor(connection)) as cursor:
+        found = cursor.execute(
+            _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
+        ).fetchall()
     stages = list(Stage)
     return {
         name: Known(
@@ -77,59 +109,71 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
             stages[stage],
             score if packed is None else np.frombuffer(packed, "<f8").tolist(),
             NO_LABEL if label is None else label,
-            segment,
+            labels,
+            count,
+            positives,
+            _segments(flat, named),
         )
-        for name, seq, stage, score, packed, label, segment in found.all()
+        for name, seq, stage, score, packed, label, labels, count, positives, flat, named in found
     }
 
 
 def insert(
     connection: Connection,
     key: int,
-    task: Task,
-    *,
+    new: Batch,
     stages: Integers,
     times: Integers,
     turns: Integers,
-    labels: Integers,
-    scores: Floats | None,
-    ids: list[str] | None,
-    segments: Sequence[str | None] | None,
     version: int | None,
 ) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
-    nothing = repeat(None)
-    flat: Iterable[object] = scores.tolist() if scores is not None and task.binary else nothing
-    packed: Iterable[object] = nothing
-    if scores is not None and not task.binary:
-        packed = map(np.ndarray.tobytes, scores.astype("<f8", copy=False))
-    known_labels = [None if label == NO_LABEL else label for label in labels.tolist()]
-    rows = zip(
-        repeat(key), ids or nothing, stages.tolist(), times.tolist(), turns.tolist(), flat, packed,
-        known_labels, segments or nothing, repeat(version), strict=False,
-    )  # fmt: skip
-    cursor: Any = connection.connection.cursor()
-    if connection.dialect.name == "sqlite":
-        cursor.executemany(
-            f"INSERT INTO observations ({_WRITTEN}) VALUES (?,?,?,?,?,?,?,?,?,?)", rows
-        )
-    else:
-        with cursor.copy(f"COPY observations ({_WRITTEN}) FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
-    cursor.close()
+    nothing, binary, scored = repeat(None), new.space.task.binary, len(new.scores) > 0
+    labels = new.labels_or_blanks
+    segments = map(_segment_columns, new.segments.rows()) if new.segments else ()
+    columns: list[Iterable[object]] = [
+        repeat(key),
+        new.ids or nothing,
+        stages.tolist(),
+        times.tolist(),
+        turns.tolist(),
+        new.scores.tolist() if scored and binary else nothing,
+        map(np.ndarray.tobytes, new.scores.astype("<f8", copy=False))
+        if scored and not binary
+        else nothing,
+        repeat(version),
+        [None if label == NO_LABEL else label for label in of_rows(labels).tolist()],
+        map(np.ndarray.tobytes, labels.astype(np.int8)) if new.space.multilabel else nothing,
+        *(
+            nothing if c is None else [None if n < 0 else n for n in c.tolist()]
+            for c in (new.counts, new.positives)
+        ),
+        *(list(zip(*segments, strict=True)) or (nothing, nothing)),
+    ]
+    rows = zip(*columns, strict=False)
+    with closing(_cursor(connection)) as cursor:
+        if connection.dialect.name != "sqlite":
+            with cursor.copy(f"COPY observations ({_WRITTEN}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+            return
+        # Each statement gives up the GIL, and under load waits long to get it back.
+        while values := list(chain.from_iterable(islice(rows, _ROWS_A_STATEMENT))):
+            places = ",".join([f"({','.join('?' * len(columns))})"] * (len(values) // len(columns)))
+            cursor.execute(f"INSERT INTO observations ({_WRITTEN}) VALUES {places}", values)
 
 
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
-    rows = [
-        (row.seq, int(row.stage), None if row.label == NO_LABEL else row.label, row.segment)
-        for row in changed
-    ]
+    rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
-        statement = "UPDATE observations SET stage = ?, label = ?, segment = ? WHERE seq = ?"
-        connection.exec_driver_sql(statement, [(*row[1:], row[0]) for row in rows])
+        statement = f"UPDATE observations SET (stage, {_OUTCOME}) = (?,?,?,?,?,?,?) WHERE seq = ?"
+        connection.exec_driver_sql(statement, rows)
     elif rows:
         connection.exec_driver_sql(_REVISE, tuple(map(list, zip(*rows, strict=True))))
+
+
+def _cursor(connection: Connection) -> Any:
+    return connection.connection.cursor()
 
 
 def remove(connection: Connection, seqs: list[int]) -> None:
@@ -148,13 +192,28 @@ def read(
     since: int | None = None,
     segment: str | None = None,
     newest: bool = False,
+    counted: bool = False,
+    segmented: bool = False,
 ) -> Stream:
-    """The oldest, or newest, rows in these stages and times, in the order of their times."""
-    label = func.coalesce(_C.label, NO_LABEL)
-    version = func.coalesce(_C.version, model.upgraded_version)
-    task = model.space.task
-    score = _C.score if task.binary else _C.scores
-    query = select(_C.turn, _C.predicted_at, label, version, score).limit(limit)
+    """The oldest, or newest, rows in these stages and times, in the order of their times.
+
+    Counts and segments are read only for a model that has any.
+    """
+    task, multilabel = model.space.task, model.multilabel
+    fields = {
+        "turns": (_C.turn, "i8"),
+        "times": (_C.predicted_at, "i8"),
+        "scores": (_C.score, "f8") if task.binary else (_C.scores, f"V{8 * task.n_classes}"),
+        "labels": (_C.labels, f"V{task.n_classes}")
+        if multilabel
+        else (func.coalesce(_C.label, NO_LABEL), "i8"),
+        "versions": (func.coalesce(_C.version, model.upgraded_version), "i8"),
+    }
+    if counted:
+        fields |= {name: (func.coalesce(_C[name], -1), "i8") for name in ("count", "positives")}
+    if segmented:
+        fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
+    query = select(*(column.label(name) for name, (column, _) in fields.items())).limit(limit)
     query = query.where(_C.predicted_at <= through)
     if since is not None:
         query = query.where(_C.predicted_at >= since)
@@ -165,18 +224,28 @@ def read(
 
     # One statement, or a row that changed its stage meanwhile could be missed or read twice.
     parts = (query.where(_in(model.key, stage)).subquery().select() for stage in stages)
-    layout = [("", "i8")] * 4 + [("", "f8" if task.binary else f"V{8 * task.n_classes}")]
+    layout = [(name, kind) for name, (_, kind) in fields.items()]
     with connection.execute(union_all(*parts)) as result:
         # A chunk at a time from the driver's cursor: a million row objects would take a gigabyte,
         # and would keep every other thread waiting while they are made.
         chunks = iter(partial(result.cursor.fetchmany, _FETCH_ROWS), [])
         rows = np.concatenate([np.array(chunk, layout) for chunk in chain([[]], chunks)])
-    turns, times, labels, versions, scores = (rows[name].copy() for name in rows.dtype.names or ())
+    in_order = np.lexsort((rows["turns"], rows["times"]))
+    rows = rows[in_order[-limit:] if newest else in_order[:limit]]
+    turns, times, scores, labels, versions = (rows[name].copy() for name in list(fields)[:5])
     if not task.binary:
         scores = scores.view("<f8").reshape(len(rows), task.n_classes)
+    if multilabel:
+        labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
     stream = Stream(turns, times, scores, labels, versions)
-    in_order = np.lexsort((stream.turns, stream.times))
-    return stream[in_order[-limit:] if newest else in_order[:limit]]
+    if segmented:
+        combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
+        distinct: list[Any] = combinations.values
+        segments = Segments.of_rows([_segments(*pair) for pair in distinct])[combinations.codes]
+        stream = replace(stream, segments=segments if segments.columns else None)
+    if counted and (rows["count"] >= 0).any():
+        stream = replace(stream, counts=np.abs(rows["count"])).with_positives(rows["positives"])
+    return stream
 
 
 def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Stream) -> None:
@@ -197,11 +266,14 @@ def earliest(connection: Connection, key: int, stages: Iterable[Stage]) -> int |
 
 def remove_oldest(
     connection: Connection, key: int, stage: Stage, *, limit: int, before: int | None = None
-) -> int:
+) -> tuple[int, int]:
+    """How many rows went, and how many predictions they stood for."""
     doomed = select(_C.seq).where(_in(key, stage)).order_by(_C.predicted_at).limit(limit)
     if before is not None:
         doomed = doomed.where(_C.predicted_at < before)
-    return connection.execute(delete(observations).where(_C.seq.in_(doomed))).rowcount
+    gone = delete(observations).where(_C.seq.in_(doomed)).returning(func.coalesce(_C["count"], 1))
+    sizes = connection.scalars(gone).all()
+    return len(sizes), sum(sizes)
 
 
 def _in(key: int, stage: Stage) -> ColumnElement[bool]:

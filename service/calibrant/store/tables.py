@@ -14,6 +14,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -45,6 +46,7 @@ models = Table(
     Column("created_at", BigInteger, nullable=False),
     Column("classifiers", JSON, nullable=False, server_default="{}"),  # each tag's last active
     Column("score_columns", JSON),
+    Column("multilabel", Boolean, nullable=False, server_default=false()),
     Column("upgraded_version", Integer),  # for the observations that format 1 stored without one
     sqlite_autoincrement=True,  # caches rely on a key never coming back
 )
@@ -101,6 +103,10 @@ observations = Table(
     Column("label", SmallInteger),
     Column("segment", Text),
     Column("version", Integer),  # that served it, or was in force for it when its score arrived
+    Column("segments", Text),  # a JSON object of the named columns; the flat one is `segment`
+    Column("labels", LargeBinary),  # a signed byte for each label of a multi-label model
+    Column("count", BigInteger),
+    Column("positives", BigInteger),
     Index("observations_by_id", "model_key", "id", unique=True),
     # The stage comes first so that no planner mistakes this for a way to look up IDs.
     Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),

@@ -1,6 +1,7 @@
 """Turning scores into probabilities, from memory, and showing them to the monitor."""
 
 import asyncio
+from typing import NamedTuple
 
 from calibrant import limits
 from calibrant.formats.payload import Payload
@@ -16,17 +17,27 @@ from calibrant.validation.parts import in_parts
 _INLINE_CLASSES = 200
 
 
+class Answer(NamedTuple):
+    served: Served
+    batch: Batch
+    probabilities: Floats
+    missing_segments: list[str]
+
+
 async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
-) -> tuple[Served, Batch, Floats]:
+) -> Answer:
     """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
-        batch, probabilities = _apply(served, space, payload)
+        answer = _apply(served, space, payload)
     else:
-        batch, probabilities = await asyncio.to_thread(_apply, served, space, payload)
+        answer = await asyncio.to_thread(_apply, served, space, payload)
 
+    batch = answer.batch
+    for column in answer.missing_segments:
+        telemetry.count_missing(served.model_id, column, batch.n)
     if batch.ids:
         rows = batch if batch.n <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
         await store(backend, served.model_id, rows, version=served.version)
@@ -36,9 +47,10 @@ async def calibrate(
         if active and active.lineage == served.lineage:
             backend.monitors.traffic.add(active, batch.scores)
     telemetry.rows("calibrate").inc(batch.n)
-    return served, batch, probabilities
+    return answer
 
 
-def _apply(served: Served, space: Space, payload: Payload) -> tuple[Batch, Floats]:
+def _apply(served: Served, space: Space, payload: Payload) -> Answer:
     batch = payload.validate(read_batch, space, "scores")
-    return batch, batch.shaped(served.export.apply(batch))
+    missing = served.export.match_segments(batch)
+    return Answer(served, batch, batch.shaped(served.export.apply(batch)), missing)

@@ -58,6 +58,12 @@ _LATENCY = Histogram(
     registry=_OWN,
 )
 _ROWS = Counter("calibrant_rows", "Rows in successful requests.", ["operation"], registry=_OWN)
+_MISSING = Counter(
+    "calibrant_missing_segment_rows",
+    "Rows calibrated without a segment column that their version has.",
+    ["model_id", "column"],
+    registry=_OWN,
+)
 
 Healths = Iterable[tuple[str, int | None, Health]]
 
@@ -76,6 +82,10 @@ def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
 @cache
 def rows(operation: str) -> Counter:
     return _ROWS.labels(operation)
+
+
+def count_missing(model_id: str, column: str, n: int) -> None:
+    _MISSING.labels(model_id, column).inc(n)
 
 
 def _open_files() -> None:

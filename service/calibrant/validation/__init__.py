@@ -9,6 +9,7 @@ import numpy as np
 
 from calibrant.errors import InvalidInputError, InvalidRowError
 from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.segments import Segments
 from calibrant.schemas.base import Notice, plain
 from calibrant.validation.column_names import (
     Names,
@@ -16,11 +17,19 @@ from calibrant.validation.column_names import (
     negative_column_error,
     read_column_names,
 )
-from calibrant.validation.columns import Cells
-from calibrant.validation.labels import CENSORED, NO_LABEL, read_censored, read_labels
+from calibrant.validation.columns import Cells, refuse_first
+from calibrant.validation.labels import (
+    CENSORED,
+    NO_LABEL,
+    of_rows,
+    read_censored,
+    read_label_cells,
+    read_labels,
+)
 from calibrant.validation.metadata import read_names, read_timestamps
 from calibrant.validation.scores import Arrangement, Space, read_scores
-from calibrant.validation.weights import read_weights
+from calibrant.validation.segments import read_segments
+from calibrant.validation.weights import read_counts, read_weights
 
 __all__ = [
     "CENSORED",
@@ -36,10 +45,12 @@ __all__ = [
 _READERS: dict[str, Callable[[object], object]] = {
     "weights": read_weights,
     "ids": partial(read_names, "ids"),
-    "segments": partial(read_names, "segments"),
+    "segments": read_segments,
     "timestamps": read_timestamps,
     "groups": partial(read_names, "groups"),
     "censored": read_censored,
+    "counts": partial(read_counts, "counts"),
+    "positives": partial(read_counts, "positives"),
 }
 FIELDS = ("scores", "labels", *_READERS)
 Rows = Mapping[str, object]
@@ -59,13 +70,21 @@ class Batch:
     columns: Names = field(default_factory=dict)
     weights: Floats | None = None
     ids: list[str] | None = None
-    segments: list[str] | None = None
+    segments: Segments | None = None
     timestamps: Integers | None = None
     groups: list[str] | None = None
     censored: Integers | None = None
     """1, 0, or NO_LABEL where the row does not say."""
+    counts: Integers | None = None
+    positives: Integers | None = None
+    """With it, ``labels`` only shows that each row's outcome is known."""
     notices: tuple[Notice, ...] = ()
     """What the caller should know about how the rows were read."""
+
+    @property
+    def predictions(self) -> int:
+        """How many the rows stand for. ``n`` is the number of rows."""
+        return self.n if self.counts is None else int(self.counts.sum())
 
     def shaped(self, probabilities: Floats, *, by_class: bool = False) -> Floats:
         """Probabilities in the shape of the scores and, unless ``by_class``, in their order."""
@@ -77,6 +96,11 @@ class Batch:
         return (
             probabilities.take(came.order, axis=1) if came.order and not by_class else probabilities
         )
+
+    @property
+    def labels_or_blanks(self) -> Integers:
+        shape = (self.n, len(self.space.classes)) if self.space.multilabel else self.n
+        return self.labels if len(self.labels) else np.full(shape, NO_LABEL)
 
     @property
     def classes_as_given(self) -> Sequence[int | str]:
@@ -102,7 +126,7 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
     Where the space has no classes yet, the batch's space takes them from the scores' width.
     """
     for name in required:
-        if rows.get(name) is None:
+        if rows.get(name) is None and not (name == "labels" and rows.get("positives") is not None):
             raise InvalidInputError(f"{name} is required.", "missing_field")
     batch = Batch(space, 0, _NO_SCORES, columns=read_column_names(rows))
     names = batch.columns.get("scores", ())
@@ -110,6 +134,8 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
     for name, values in given.items():
         if name == "scores":
             batch.scores, batch.space, batch.arrangement = read_scores(values, space, names)
+        elif name == "labels" and space.multilabel:
+            batch.labels = read_label_cells(values, batch.space.classes)
         elif name == "labels":
             may_wait = ("ids" in given and "scores" in given) or "censored" in given
             batch.labels = read_labels(values, batch.space.classes, allow_blank=may_wait)
@@ -125,15 +151,26 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
                 f"needs one of each. The first row without both is row {min(length, batch.n)}.",
                 "length_mismatch",
             )
+    if batch.positives is not None:
+        _check_positives(batch, batch.positives)
     if len(names) == 1 and batch.space.task.binary and batch.space.score_type != "raw":
         _refuse_the_negative_column(batch, names[0])
     return batch
 
 
+def _check_positives(batch: Batch, positives: Integers) -> None:
+    if batch.counts is None or len(batch.labels) or not batch.space.task.binary:
+        raise InvalidInputError("positives goes with counts, in place of binary labels.")
+    refuse_first(
+        "positives", positives, positives > batch.counts, "it cannot exceed the row's count."
+    )
+    batch.labels = (positives > 0).astype(np.int64)
+
+
 def _refuse_the_negative_column(batch: Batch, name: str) -> None:
     """Where there are labels, they must bear out what the name suggests."""
     named = names_the_negative(name, batch.space.classes, batch.space.score_columns or ())
-    if named is not False and len(batch.labels):
+    if named is not False and len(batch.labels) and batch.positives is None:
         negatives, positives = (batch.scores[batch.labels == label] for label in (0, 1))
         if len(negatives) and len(positives):
             named = bool(positives.mean() < negatives.mean())
@@ -142,16 +179,19 @@ def _refuse_the_negative_column(batch: Batch, name: str) -> None:
 
 
 def read_observations(rows: Rows, space: Space) -> Batch:
-    has_outcomes = rows.get("labels") is not None or rows.get("censored") is not None
+    has_outcomes = any(rows.get(name) is not None for name in ("labels", "positives", "censored"))
     if sum(rows.get(name) is not None for name in ("ids", "scores")) + has_outcomes < 2:
         raise InvalidInputError(
             "Observations need scores with labels, or ids with either or both.", "missing_field"
         )
     batch = read_batch(rows, space)
+    if space.multilabel and batch.counts is not None:
+        raise InvalidInputError("A multi-label model's observations take no counts.")
     if batch.censored is not None:
-        given = batch.labels if len(batch.labels) else NO_LABEL
-        batch.labels = np.where(batch.censored == 1, CENSORED, given)
-        if batch.ids is None and (blank := batch.labels == NO_LABEL).any():
+        given = batch.labels_or_blanks
+        marked = (batch.censored == 1).reshape(-1, *[1] * space.multilabel)
+        batch.labels = np.where(marked, CENSORED, given)
+        if batch.ids is None and (blank := of_rows(batch.labels) == NO_LABEL).any():
             rule = "a row without an ID needs a label, unless it is censored."
             raise InvalidRowError("censored", (int(blank.argmax()),), False, rule)
     return batch

@@ -54,7 +54,9 @@ def class_order(
     """
     names, k = list(map(_fold, names)), len(classes)
     numbered = any(
-        names == [f"{p}{n + first}" for n in range(k)] for p in ("", "score_") for first in (0, 1)
+        names == [f"{p}{n + first}" for n in range(k)]
+        for p in ("", "score_", "label_")
+        for first in (0, 1)
     )
     if len(names) != k or numbered:  # those are positions, whatever the classes are called
         return None

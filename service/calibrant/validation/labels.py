@@ -1,6 +1,6 @@
 """Labels, turned into class indices."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -26,23 +26,33 @@ _BOOLEANS = {bool, np.bool_}
 
 
 @dataclass(frozen=True)
-class Positions:
-    """Labels that came one-hot, and so point at a class whatever it is called."""
+class LabelColumns:
+    """Labels from one column for each class: one-hot, or those of a multi-label model."""
 
-    indices: Integers
+    marks: Integers
     names: list[str]
+
+    def by_class(self, classes: ClassNames) -> Integers:
+        if len(self.names) != len(classes):
+            raise InvalidInputError(
+                f"There are {len(self.names)} label columns, but {len(classes)} classes."
+            )
+        order = class_order(self.names, classes)
+        return self.marks[:, np.argsort(order)] if order else self.marks
 
 
 def read_labels(
     values: object, classes: ClassNames, *, allow_blank: bool, field: str = "labels"
 ) -> Integers:
-    if isinstance(values, Positions):
-        if len(values.names) != len(classes):
-            raise InvalidInputError(
-                f"There are {len(values.names)} one-hot label columns, but {len(classes)} classes."
+    if isinstance(values, LabelColumns):
+        marks = values.by_class(classes)
+        if (wrong := (marks.sum(axis=1) != 1) | (marks.min(axis=1) < 0)).any():
+            row, rule = (
+                int(wrong.argmax()),
+                "one-hot labels need exactly one 1, unless multilabel is set.",
             )
-        order = class_order(values.names, classes)
-        return np.array(order)[values.indices] if order else values.indices
+            raise InvalidRowError("labels", (row,), values.marks[row], rule)
+        return marks.argmax(axis=1)  # type: ignore[no-any-return]
     column = as_column(field, values)
     if set(classes) != {0, 1}:
         _refuse_booleans(column, classes)
@@ -72,6 +82,41 @@ def read_labels(
         refuse_first("labels", np.broadcast_to(-1, len(indices)), minus_ones, rule)
     indices[minus_ones] = 0
     return indices
+
+
+def read_label_cells(values: object, classes: ClassNames) -> Integers:
+    """Multi-label outcomes: a row of 1, 0 or null for each prediction."""
+    if isinstance(values, LabelColumns):
+        return values.by_class(classes)
+    rows, k = as_column("labels", values, nested=True), len(classes)
+    if not (isinstance(rows, np.ndarray) and rows.shape[1:] == (k,)):
+        for row, cells in enumerate(rows):
+            if not isinstance(cells, list | tuple | np.ndarray) or len(cells) != k:
+                raise InvalidRowError("labels", (row,), cells, f"each row needs {k} labels.")
+    columns = [
+        rows[:, c] if isinstance(rows, np.ndarray) else [r[c] for r in rows] for c in range(k)
+    ]
+    names = [str(name) for name in getattr(values, "columns", ())]
+    return (
+        LabelColumns(read_marks(columns), names).by_class(classes) if names else read_marks(columns)
+    )
+
+
+def read_marks(columns: Sequence[object]) -> Integers:
+    """Columns of 0, 1 or blank, side by side."""
+    marks = []
+    for position, column in enumerate(columns):
+        try:
+            marks.append(read_labels(column, (0, 1), allow_blank=True))
+        except InvalidRowError as error:
+            place = (error.index[0], position)
+            raise InvalidRowError("labels", place, error.value, "it must be 0 or 1.") from None
+    return np.column_stack(marks)
+
+
+def of_rows(labels: Integers) -> Integers:
+    """One label for each row. Of multi-label outcomes, it shows whether any is known."""
+    return labels if labels.ndim == 1 else labels.max(axis=1)
 
 
 def read_censored(values: object) -> Integers:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant import limits
+from calibrant.numerics.segments import Segments
 from calibrant.validation import Batch
 from calibrant.validation.reshaping import columns_of, take
 
@@ -38,8 +39,10 @@ def in_parts(batch: Batch) -> Batch | list[Part]:
     digest, parts = hashlib.sha256(), []
     for rows in np.array_split(order, -(-batch.n // _PART_ROWS)):
         part = take(batch, rows)
+        part.segments = part.segments and part.segments.compact()
         for column in columns_of(part).values():
-            digest.update(repr(column).encode() if isinstance(column, list) else column.tobytes())
+            plain = list(column.rows()) if isinstance(column, Segments) else column
+            digest.update(repr(plain).encode() if isinstance(plain, list) else plain.tobytes())
         parts.append((part.n, pickle.dumps(part)))
     return [
         Part(digest.hexdigest(), index, index == len(parts) - 1, *part)

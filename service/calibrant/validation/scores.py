@@ -27,10 +27,16 @@ class Space:
     score_range: tuple[float, ...] | None = None
     score_columns: tuple[str, ...] | None = None
     """The names that the first fit's score columns had, in the order of the classes."""
+    multilabel: bool = False
 
     @property
     def task(self) -> Task:
-        return task_for(len(self.classes))
+        return task_for(len(self.classes), self.multilabel)
+
+    @property
+    def outcomes(self) -> ClassNames:
+        """What one label can be."""
+        return (0, 1) if self.multilabel else self.classes
 
     @classmethod
     def of(
@@ -39,6 +45,7 @@ class Space:
         classes: list[int | str] | None,
         score_range: list[float] | None = None,
         score_columns: list[str] | None = None,
+        multilabel: bool | None = False,
     ) -> Self:
         bounds = tuple(score_range) if score_range else None
         return cls(
@@ -46,18 +53,25 @@ class Space:
             tuple(classes or ()),
             bounds,
             tuple(score_columns or ()) or None,
+            bool(multilabel),
         )
 
     @classmethod
     def of_model(cls, model: Model) -> Self:
-        return cls.of(model.score_type, model.classes, model.score_range, model.score_columns)
+        return cls.of(
+            model.score_type,
+            model.classes,
+            model.score_range,
+            model.score_columns,
+            model.multilabel,
+        )
 
     @classmethod
     def resolve(cls, options: ScoreOptions, known: Self | None) -> Self:
         """The space of a call: the model's, which options may repeat, or the options' own."""
         if known is None:
-            return cls.of(options.score_type, options.classes)
-        known.confirm(options.score_type, options.classes)
+            return cls.of(options.score_type, options.classes, multilabel=options.multilabel)
+        known.confirm(options.score_type, options.classes, options.multilabel)
         return known
 
     @classmethod
@@ -66,7 +80,15 @@ class Space:
         space = cls.resolve(recipe, known)
         return replace(space, score_range=tuple(recipe.score_range or ()) or space.score_range)
 
-    def confirm(self, score_type: ScoreType | None, classes: list[int | str] | None) -> None:
+    def confirm(
+        self, score_type: ScoreType | None, classes: list[int | str] | None, multilabel: bool | None
+    ) -> None:
+        if multilabel not in (None, self.multilabel):
+            raise ConflictError(
+                f"multilabel is {quote(multilabel)}, but the model's first fit fixed it as "
+                f"{quote(self.multilabel)}. Other scores need a new model ID.",
+                "multilabel_mismatch",
+            )
         if score_type is not None and score_type != self.score_type:
             raise ConflictError(
                 f'score_type is "{score_type}", but the model\'s first fit fixed it as '
@@ -102,16 +124,20 @@ def read_scores(
     if not len(scores):
         space = replace(space, classes=space.classes or (0, 1))
         return np.empty(0 if space.task.binary else (0, len(space.classes))), space, arrangement
+    if space.multilabel:
+        if scores.ndim == 1:
+            raise InvalidInputError("Multi-label scores need a row with one score for each label.")
+        limits.require(width, limits.LABELS, "labels")
     if scores.ndim == 2 or len(space.classes) != 2:
         space = _check_width(scores, width, space)
     _check_values(scores, space)
     if scores.ndim == 1:
         return scores, space, arrangement
-    if space.score_type == "probability":
+    if space.score_type == "probability" and not space.multilabel:
         scores = _renormalized(scores)
     if order := class_order(names, space.classes, space.score_columns or ()):
         scores, arrangement.order = scores.take(np.argsort(order), axis=1), order
-    if width > 2:
+    if not space.task.binary:
         return scores, space, arrangement
     if space.score_type == "probability":
         return scores[:, 1].copy(), space, arrangement
@@ -135,7 +161,7 @@ def _check_width(scores: Floats, width: int, space: Space) -> Space:
     if width < 2:
         rule = "a row needs one score for each of at least 2 classes. Binary scores can be flat."
         raise InvalidRowError("scores", (0,), scores[0], rule)
-    if space.score_type == "raw" and scores.ndim == 2:
+    if space.score_type == "raw" and scores.ndim == 2 and not space.multilabel:
         rule = "raw scores are binary, and come as a flat list with one number a prediction."
         raise InvalidRowError("scores", (0,), scores[0], rule)
     if space.classes and len(space.classes) != width:
@@ -181,7 +207,8 @@ def _renormalized(scores: Floats) -> Floats:
         row = int((gaps > _SUM_TOLERANCE).argmax())
         rule = (
             f"a row of probabilities must sum to within 0.05 of 1, and this one sums to "
-            f'{totals[row]:.4g}. For logits, fit with score_type "logit".'
+            f'{totals[row]:.4g}. For logits, fit with score_type "logit"; '
+            "for independent labels, with multilabel."
         )
         raise InvalidRowError("scores", (row,), scores[row], rule)
     # Rows that are right but for rounding stay as they are: a 0.3 must not slip into the next bin.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.schemas.base import ClassNames
@@ -24,21 +25,26 @@ def relative_weights(
     labels: Integers,
     classes: ClassNames,
     base_rate: float | list[float] | None,
+    counts: Integers | None = None,
 ) -> Floats:
-    """Positive weights of mean 1, under which the classes have their production shares."""
+    """Positive weights, 1 a prediction on average, under which the classes have their production
+    shares.
+    """
+    sizes = np.ones(len(labels)) if counts is None else counts.astype(np.float64)
     if weights is None and base_rate is None:
-        return np.ones(len(labels))
+        return sizes
     weights = np.ones(len(labels)) if weights is None else _bounded(weights)
     if base_rate is not None:
         shares = _shares(base_rate, len(classes))
-        totals = np.bincount(labels, weights, minlength=len(classes))
+        totals = np.bincount(labels, weights * sizes, minlength=len(classes))
         if not totals.all():
             raise InvalidInputError(
                 f"base_rate gives class {quote(classes[totals.argmin()])} a share, but no row has "
                 "that label and a positive weight."
             )
         weights = _bounded(weights * (shares / totals)[labels])
-    return weights / float(weights.mean())
+    weights = weights * sizes
+    return weights / float(weights.mean() / sizes.mean())
 
 
 def _bounded(weights: Floats) -> Floats:
@@ -54,3 +60,11 @@ def _shares(base_rate: float | list[float], n_classes: int) -> Floats:
     if abs(shares.sum() - 1) > 0.05:
         raise InvalidInputError(f"base_rate sums to {shares.sum():.4g}, but shares must sum to 1.")
     return shares
+
+
+def read_counts(field: str, values: object) -> Integers:
+    counts = read_numbers(field, values)
+    whole = (counts >= 0) & (counts == np.floor(counts)) & np.isfinite(counts)
+    refuse_first(field, counts, ~whole, f"{field} must be whole numbers from 0.")
+    limits.require(int(counts.clip(max=1e18).sum()), limits.COUNT, f"predictions in {field}")
+    return counts.astype(np.int64)

@@ -12,11 +12,8 @@ from calibrant.api.rights import MayScore
 from calibrant.formats.arrays import write_npy
 from calibrant.formats.bodies import CSV, NPY, NPZ
 from calibrant.formats.forms import CALIBRATE
-from calibrant.numerics.arrays import Floats
-from calibrant.registry.cache import Served
 from calibrant.schemas.models import Calibrated
 from calibrant.usecases import calibrate as calibrating
-from calibrant.validation import Batch
 
 # Larger bodies would hold up other callers for milliseconds, and go to a thread. An archive may
 # unpack to any size.
@@ -35,32 +32,32 @@ async def answer(request: Request) -> None:
     # Yielding between reading, computing and sending lets concurrent requests take each step
     # together. That keeps the processor's caches warm, and serves a quarter more under load.
     await asyncio.sleep(0)
-    served, batch, probabilities = await calibrating.calibrate(
-        request.backend, options, payload, small=small
-    )
+    result = await calibrating.calibrate(request.backend, options, payload, small=small)
     if body.media_type == NPY:
-        content, media_type = write_npy(probabilities), b"application/x-npy"
+        content, media_type = write_npy(result.probabilities), b"application/x-npy"
     else:
-        result = served, batch, probabilities
-        content = _json(*result) if small else await asyncio.to_thread(_json, *result)
+        content = _json(result) if small else await asyncio.to_thread(_json, result)
         media_type = b"application/json"
     headers = [
         (b"content-type", media_type),
         (b"content-length", b"%d" % len(content)),
-        (b"calibrant-version", b"%d" % served.version),
+        (b"calibrant-version", b"%d" % result.served.version),
     ]
     await asyncio.sleep(0)
     await request.send({"type": "http.response.start", "status": 200, "headers": headers})
     await request.send({"type": "http.response.body", "body": content})
 
 
-def _json(served: Served, batch: Batch, probabilities: Floats) -> bytes:
+def _json(answer: calibrating.Answer) -> bytes:
+    served, batch, probabilities, missing = answer
     result = {
         "model_id": served.model_id,
         "version": served.version,
         "classes": batch.classes_as_given,
         "probabilities": probabilities,
     }
+    if served.export.segment_columns:
+        result["missing_segments"] = missing
     return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

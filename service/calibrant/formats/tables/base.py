@@ -14,11 +14,11 @@ from calibrant import limits
 from calibrant.errors import InvalidRowError, quote
 from calibrant.formats.payload import Origin, Payload
 from calibrant.formats.tables.columns import Selection, fold, select
-from calibrant.formats.tables.labels import one_hot, were_right
+from calibrant.formats.tables.top_label import were_right
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import TableOptions
 from calibrant.validation.columns import Column
-from calibrant.validation.labels import Positions
+from calibrant.validation.labels import LabelColumns, read_marks
 
 Record = Sequence[Any]
 _BLOCK_ROWS = 50_000
@@ -117,9 +117,11 @@ class Table(ABC):
                 for field, indices in selection.items():
                     columns = list(map(block.column, indices))
                     if field == "labels" and len(columns) > 1:
-                        rows[field] = one_hot(
-                            [self._convert(field, [c]) for c in columns], names[field]
-                        )
+                        marks = read_marks([self._convert(field, [c]) for c in columns])
+                        rows[field] = LabelColumns(marks, names[field])
+                    elif field == "segments" and len(columns) > 1:
+                        cells = (self._convert(field, [column]) for column in columns)
+                        rows[field] = dict(zip(names[field], cells, strict=True))
                     else:
                         rows[field] = self._convert(field, columns)
                 if "predictions" in rows:
@@ -142,8 +144,10 @@ class Table(ABC):
 
 
 def _join(parts: list[Any]) -> object:
-    if isinstance(parts[0], Positions):
-        return replace(parts[0], indices=np.concatenate([part.indices for part in parts]))
+    if isinstance(parts[0], dict):
+        return {name: _join([part[name] for part in parts]) for name in parts[0]}
+    if isinstance(parts[0], LabelColumns):
+        return replace(parts[0], marks=np.concatenate([part.marks for part in parts]))
     if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return np.concatenate(parts)
     return (type(parts[0]) if isinstance(parts[0], list) else list)(chain.from_iterable(parts))

@@ -30,7 +30,7 @@ def is_position(reference: str) -> bool:
 def references(options: TableOptions, field: str) -> list[str]:
     """The columns that the options name for a field."""
     chosen: list[str] | str | None = getattr(options, column_option(field))
-    return [chosen] if isinstance(chosen, str) and chosen else list(chosen or ())
+    return list(filter(None, [chosen] if isinstance(chosen, str) else chosen or ()))
 
 
 def select(
@@ -56,7 +56,10 @@ def select(
         if field in BY_DEFAULT and getattr(options, column_option(field)) is None:
             found = _by_default(field, header, folded)
             selection[field] = [i for i in found if i not in claimed or field in required]
-        if not selection[field] and field in required:
+        counted = field == "labels" and selection.get("positives")
+        if counted and options.label_column is None:
+            selection[field] = []
+        if not selection[field] and field in required and not counted:
             raise missing(field[:-1], field, header)
     uses = Counter(selection.get("scores", []) + selection.get("labels", []))
     if twice := [index for index, count in uses.items() if count > 1]:
@@ -104,15 +107,16 @@ def _by_default(field: str, header: Sequence[str], folded: list[str]) -> list[in
     numbered = sorted(
         (int(match[1]), index)
         for index, name in enumerate(folded)
-        if field == "scores" and (match := re.fullmatch("score_([0-9]{1,6})", name))
+        if field in ("scores", "labels")
+        and (match := re.fullmatch(f"{field[:-1]}_([0-9]{{1,6}})", name))
     )
-    if not numbered:
+    if not numbered or (field == "labels" and (found or len(numbered) < 2 or numbered[0][0])):
         return _only(found, field, header)
     if found or [number for number, _ in numbered] != list(range(len(numbered))):
         names = listed(quote(header[index]) for index in found + [i for _, i in numbered])
         raise InvalidInputError(
-            f"The columns {names} are neither one score nor score_0, score_1, ... without a gap. "
-            "Choose with score_column.",
+            f"The columns {names} are neither one {field[:-1]} nor {field[:-1]}_0, "
+            f"{field[:-1]}_1, ... without a gap. Choose with {column_option(field)}.",
             "ambiguous_column",
         )
     return [index for _, index in numbered]

@@ -46,7 +46,10 @@ class DelimitedTable(Table):
         self._scores = NumberReader("scores", decimal, semicolons=semicolons)
         self._readers: dict[str, NumberReader | DateReader | IdReader] = {
             "scores": self._scores,
-            "weights": NumberReader("weights", decimal, semicolons=semicolons),
+            **{
+                field: NumberReader(field, decimal, semicolons=semicolons)
+                for field in ("weights", "counts", "positives")
+            },
             "timestamps": DateReader(self.options.date_order),
             "ids": IdReader(),
         }

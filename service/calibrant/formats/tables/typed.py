@@ -81,6 +81,11 @@ class ColumnTable(Table):
     """Whole columns by name, beside options: what a request's JSON or .npz body holds."""
 
     def __init__(self, values: dict[str, Any], options: TableOptions) -> None:
+        named = values.get("segments")
+        if isinstance(named, dict) and all(np.ndim(column) for column in named.values()):
+            values = {name: column for name, column in values.items() if name != "segments"} | named
+            if options.segment_column is None:
+                options = options.model_copy(update={"segment_column": list(named)})
         self._columns = {
             name: list(column.values()) if isinstance(column, dict) else column  # pandas' to_json
             for name, column in values.items()

@@ -58,14 +58,13 @@ async function submit(event) {
   const fitting = event.submitter.value === "fit";
   const query = chosen(fitting ? "[name]" : "[name]:not([data-for=fit])");
   addColumns(query);
-  if (!query.has("score_column") || !query.has("label_column")) {
+  if (!query.has("score_column") || !(query.has("label_column") || query.has("positives_column"))) {
     return note(result, "bad", "Mark a score column and a label column above.");
   }
   if (fitting && !model.value) {
     model.focus();
     return note(result, "bad", "Give a model ID to keep the calibrator under.");
   }
-  if (fitting) query.delete("segment_column");
   for (const optional of ["weight_column", "segment_column"]) {
     if (!query.has(optional)) query.set(optional, "");
   }

@@ -13,6 +13,13 @@ def upgrade() -> None:
     op.add_column("models", sa.Column("classifiers", sa.JSON, nullable=False, server_default="{}"))
     op.add_column("models", sa.Column("score_columns", sa.JSON))
     op.add_column("models", sa.Column("upgraded_version", sa.Integer))
+    op.add_column(
+        "models", sa.Column("multilabel", sa.Boolean, nullable=False, server_default=sa.false())
+    )
+    op.add_column("observations", sa.Column("segments", sa.Text))
+    op.add_column("observations", sa.Column("labels", sa.LargeBinary))
+    op.add_column("observations", sa.Column("count", sa.BigInteger))
+    op.add_column("observations", sa.Column("positives", sa.BigInteger))
     op.add_column("versions", sa.Column("classifier", sa.Text))
     op.add_column("versions", sa.Column("lineage", sa.Integer, nullable=False, server_default="0"))
     op.add_column("versions", sa.Column("activation", sa.BigInteger))

@@ -1,27 +1,10 @@
-"""Labels that a table spreads over several columns."""
+"""The label of a top-label file: whether its prediction was right."""
 
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from calibrant.errors import InvalidRowError
-from calibrant.validation.labels import BLANKS, Positions, read_labels
-
-
-def one_hot(columns: list[object], names: list[str]) -> Positions:
-    marks = []
-    for position, column in enumerate(columns):
-        try:
-            marks.append(read_labels(column, (0, 1), allow_blank=False))
-        except InvalidRowError as error:
-            place = (error.index[0], position)
-            raise InvalidRowError("labels", place, error.value, "it must be 0 or 1.") from None
-    table = np.column_stack(marks)
-    if (wrong := table.sum(axis=1) != 1).any():
-        row = int(wrong.argmax())
-        raise InvalidRowError("labels", (row,), table[row], "one-hot labels need exactly one 1.")
-    return Positions(table.argmax(axis=1), names)
+from calibrant.validation.labels import BLANKS
 
 
 def were_right(predictions: Any, labels: Any) -> list[bool | None]:

@@ -1,0 +1,28 @@
+"""The map of a multi-label model."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from calibrant.maps.base import Map
+from calibrant.maps.curve import Curve
+from calibrant.maps.knots import KnotMap
+from calibrant.maps.unchanged import Unchanged
+from calibrant.numerics.arrays import Floats
+
+
+class PerLabel(Map):
+    """One binary map for each column."""
+
+    kind: Literal["per_label"] = "per_label"
+    maps: list[Annotated[Unchanged | Curve | KnotMap, Field(discriminator="kind")]]
+
+    def apply(self, scores: Floats) -> Floats:
+        return np.column_stack([own.apply(scores[:, k]) for k, own in enumerate(self.maps)])
+
+    def accepts(self, n_classes: int) -> bool:
+        return len(self.maps) == n_classes
+
+    def takes(self, score_type: str) -> bool:
+        return all(own.takes(score_type) for own in self.maps)

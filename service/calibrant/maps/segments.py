@@ -1,0 +1,99 @@
+"""What segments add to a version's overall map."""
+
+import math
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
+from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.numerics.segments import Segments
+from calibrant.numerics.task import Multiclass, Task
+from calibrant.schemas.base import Name
+
+LEAST_SLOPE = 0.05
+"""So that the map rises within every combination of segments."""
+
+
+class Effect(Parameters):
+    """One row for each value of a column or, row-major, for each combination of two."""
+
+    values: Annotated[dict[Name, list[Name]], Field(min_length=1, max_length=2)]
+    shifts: Matrix
+    """One column, or one for each class or label."""
+    low: Vector
+    """What the value adds to the slope below the center."""
+    high: Vector
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        size = math.prod(map(len, self.values.values()))
+        parts = self.shifts, self.low, self.high
+        if (
+            not size
+            or self.shifts.ndim != 2
+            or any(len(p) != size or np.abs(p).max() > 1e3 for p in parts)
+        ):
+            raise ValueError("it needs one bounded shift and two slopes for each value")
+        return self
+
+    @cached_property
+    def table(self) -> Floats:
+        """The low slope, the high one and the shifts, with a last row for no effect."""
+        return np.pad(np.column_stack([self.low, self.high, self.shifts]), ((0, 1), (0, 0)))
+
+    @cached_property
+    def _places(self) -> dict[str, dict[str, int]]:
+        return {name: {v: i for i, v in enumerate(values)} for name, values in self.values.items()}
+
+    def rows(self, segments: Segments) -> Integers:
+        """Each row's place in the table. An unseen, null or missing value has no effect."""
+        found = None
+        for name, places in self._places.items():
+            if (column := segments.columns.get(name)) is None:
+                return np.full(len(segments), -1)
+            own = np.array([*(places.get(value, -1) for value in column.values), -1])[column.codes]
+            found = (
+                own
+                if found is None
+                else np.where((found < 0) | (own < 0), -1, found * len(places) + own)
+            )
+        return np.asarray(found)
+
+
+class SegmentMap(Parameters):
+    """logit p = center + Σ shift + slope (z - center), where z is the overall map's logit.
+
+    The slope is 1 plus the effects' ``low`` or ``high``, by the side of the center that z is on.
+    With more than two classes it applies to each class, and the row is renormalized.
+    """
+
+    center: Annotated[float, Field(ge=-50, le=50)]
+    effects: Annotated[list[Effect], Field(min_length=1, max_length=64)]
+
+    def accepts(self, task: Task, columns: list[str]) -> bool:
+        width = 1 if task.binary else task.n_classes
+        return all(
+            e.shifts.shape[1] == width and set(e.values) <= set(columns) for e in self.effects
+        )
+
+    def apply(self, overall: Floats, segments: Segments, task: Task) -> Floats:
+        totals = np.add.reduce(
+            [effect.table.take(effect.rows(segments), axis=0) for effect in self.effects]
+        )
+        columns = overall.reshape(len(overall), totals.shape[1] - 2)
+        adjusted = adjust(columns, self.center, totals[:, 2:], totals[:, :1], totals[:, 1:2])
+        if isinstance(task, Multiclass):
+            adjusted = inside_unit_interval(adjusted / adjusted.sum(axis=1, keepdims=True))
+        # A row without any effect gets the overall map's answer to the last bit.
+        return np.where(totals.any(axis=1, keepdims=True), adjusted, columns).reshape(overall.shape)
+
+
+def adjust(
+    overall: Floats, center: float, shift: Floats | float, low: Floats | float, high: Floats | float
+) -> Floats:
+    distance = logit(overall) - center
+    slope = np.maximum(1 + np.where(distance < 0, low, high), LEAST_SLOPE)
+    return inside_unit_interval(expit(center + shift + slope * distance))

@@ -1,0 +1,112 @@
+"""The segments of rows: named columns, each as its distinct values and a code for every row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from calibrant.numerics.arrays import Booleans, Integers
+
+FLAT = "segment"
+"""The name of a column that came without one."""
+
+
+@dataclass(frozen=True)
+class Categories:
+    values: list[str]
+    codes: Integers
+    """Places in ``values``, or -1 for null."""
+
+    @classmethod
+    def of(cls, cells: Sequence[Any]) -> Self:
+        places: dict[Any, int] = dict.fromkeys(cells, -1)
+        values = [value for value in places if value is not None]
+        places.update(zip(values, range(len(values)), strict=True))
+        return cls(values, np.fromiter(map(places.__getitem__, cells), np.int64, len(cells)))
+
+    def renamed(self, names: Sequence[str | None]) -> Self:
+        """With a new name, or null, for each value. Values that get one name merge."""
+        new = type(self).of(names)
+        return type(self)(new.values, np.append(new.codes, -1)[self.codes])
+
+    def compact(self) -> Self:
+        """Only the values that occur, sorted, so that the order of rows leaves no trace."""
+        used = sorted(np.flatnonzero(self.sizes()).tolist(), key=self.values.__getitem__)
+        places = np.full(len(self.values) + 1, -1)
+        places[used] = np.arange(len(used))
+        return type(self)([self.values[code] for code in used], places[self.codes])
+
+    def sizes(self, counts: Integers | None = None) -> Integers:
+        return np.bincount(self.codes + 1, counts, len(self.values) + 1)[1:].astype(np.int64)
+
+    def members(self) -> list[Integers]:
+        """The rows of each value, in their order."""
+        ends = np.cumsum(np.bincount(self.codes + 1, minlength=len(self.values) + 1))
+        return np.split(np.argsort(self.codes, kind="stable"), ends[:-1])[1:]
+
+    def cells(self) -> list[str | None]:
+        cells: list[str | None] = np.array([*self.values, None], object)[self.codes].tolist()
+        return cells
+
+
+@dataclass(frozen=True)
+class Segments:
+    columns: dict[str, Categories]
+    n: int
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[dict[str, str] | None]) -> Self:
+        names = dict.fromkeys(name for row in rows for name in row or ())
+        return cls(
+            {
+                name: Categories.of([row.get(name) if row else None for row in rows])
+                for name in names
+            },
+            len(rows),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = {}
+        for name in dict.fromkeys(name for part in parts for name in part.columns):
+            values: list[str] = []
+            codes = []
+            for part in parts:
+                column = part.columns.get(name) or Categories([], np.full(part.n, -1))
+                codes.append(np.where(column.codes < 0, -1, column.codes + len(values)))
+                values += column.values
+            columns[name] = Categories(values, np.concatenate(codes)).renamed(values)
+        return cls(columns, sum(part.n for part in parts))
+
+    def __len__(self) -> int:
+        return self.n
+
+    def __getitem__(self, rows: slice | Integers | Booleans) -> Self:
+        columns = {name: Categories(c.values, c.codes[rows]) for name, c in self.columns.items()}
+        return type(self)(columns, len(np.empty(self.n, bool)[rows]))
+
+    def compact(self) -> Self:
+        return type(self)({name: c.compact() for name, c in self.columns.items()}, self.n)
+
+    def only(self, names: Sequence[str]) -> Self:
+        return type(self)({n: self.columns[n] for n in names if n in self.columns}, self.n)
+
+    def rows(self) -> Iterator[dict[str, str] | None]:
+        cells = [column.cells() for column in self.columns.values()]
+        for row in zip(*cells, strict=True) if cells else [()] * self.n:
+            yield {
+                name: v for name, v in zip(self.columns, row, strict=True) if v is not None
+            } or None
+
+    def having(self, key: str) -> Booleans:
+        found = np.zeros(self.n, bool)
+        for name, column in self.columns.items():
+            codes = [code for code, value in enumerate(column.values) if key_of(name, value) == key]
+            found |= np.isin(column.codes, codes)
+        return found
+
+
+def key_of(column: str, value: str) -> str:
+    """`BR` for the flat form, and `country=BR` for a named column."""
+    return value if column == FLAT else f"{column}={value}"

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit, logit
+
+import calibrant
+from calibrant.errors import InvalidInputError
+from harness.data import binary, multiclass
+from tests.support import codes
+
+
+def figures(tree, path=""):
+    if isinstance(tree, dict | list | tuple):
+        for name, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from figures(value, f"{path}/{name}")
+    elif not any(word in path for word in ("noise_floor", "p_value", "warnings", "advice")):
+        yield path, tree
+
+
+@settings(max_examples=20)
+@given(
+    st.integers(0, 1_000),
+    st.sampled_from([2, 3]),
+    st.sampled_from(["uniform", "quantile"]),
+    st.booleans(),
+)
+def test_a_report_on_counts_is_that_on_the_repeated_rows(seed, k, strategy, weighted):
+    rng = np.random.default_rng(seed)
+    scores, labels = binary(150, seed) if k == 2 else multiclass(150, k, seed)
+    counts, rows = rng.integers(0, 6, 150), {"scores": scores, "labels": labels}
+    rows |= {"weights": rng.uniform(0.5, 2, 150)} if weighted else {}
+    options = {"strategy": strategy, "score_type": "probability" if k == 2 else "logit"}
+    counted = calibrant.report(**rows, counts=counts, **options)
+    repeated = calibrant.report(**{n: c.repeat(counts, 0) for n, c in rows.items()}, **options)
+    assert dict(figures(counted.model_dump())) == pytest.approx(
+        dict(figures(repeated.model_dump())), abs=1e-9
+    )
+
+
+def test_buckets_of_a_hundred_million_impressions_get_their_true_rates():
+    scores, counts = expit(np.linspace(-8, -2, 100)), np.full(100, 1_000_000)
+    truth = expit(0.7 * logit(scores) - 1.5 + 0.3 * np.sin(logit(scores)))
+    clicks = np.random.default_rng(0).binomial(counts, truth)
+    fitted = calibrant.fit(scores, counts=counts, positives=clicks)
+    assert (fitted.n, fitted.evaluation.verdict, codes(fitted)) == (10**8, "helps", set())
+    np.testing.assert_allclose(fitted.apply(scores)[clicks > 1_000], truth[clicks > 1_000], 0.05)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ({"counts": [5, 1.5], "labels": [0, 1]}, r"counts\[1\]"),
+        ({"counts": [5, -1], "labels": [0, 1]}, r"counts\[1\]"),
+        ({"counts": [5, 2], "positives": [1, 3]}, r"positives\[1\]"),
+        ({"positives": [1, 3]}, "counts"),
+        ({"counts": [5, 2], "positives": [1, 1], "labels": [0, 1]}, "labels"),
+        ({"counts": [0, 0], "labels": [0, 1]}, "count"),
+        ({"counts": [5, 1e18], "labels": [0, 1]}, "count"),
+    ],
+)
+def test_impossible_counts_are_refused(rows, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        calibrant.report([0.2, 0.7], **rows)

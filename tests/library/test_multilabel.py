@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.metrics import brier_score_loss
+
+import calibrant
+from calibrant.errors import InvalidInputError
+
+NAMES = ["a", "b", "c", "rare"]
+RNG = np.random.default_rng(0)
+LOGITS = RNG.normal([-1, -1, -2, -7], 1.2, (3_000, 4))
+SCORES, LABELS = expit(2 * LOGITS), RNG.binomial(1, expit(LOGITS)).astype(float)
+LABELS[::5, 1] = np.nan
+
+
+def test_each_label_is_calibrated_and_a_rare_one_borrows():
+    fitted = calibrant.load(calibrant.fit(SCORES, LABELS, multilabel=True, classes=NAMES).export())
+    assert LABELS[:, 3].sum() < 10
+    ratios = fitted.apply(SCORES) / expit(LOGITS)
+    assert (np.abs(np.log(ratios)).mean(axis=0) < [0.15, 0.15, 0.15, 0.7]).all()
+
+
+def test_a_report_leaves_unknown_labels_out():
+    report = calibrant.report(SCORES, LABELS, multilabel=True, classes=NAMES)
+    known = ~np.isnan(LABELS)
+    assert report.raw.brier == pytest.approx(brier_score_loss(LABELS[known], SCORES[known]))
+    assert [label.n for label in report.labels.values()] == [3_000, 2_400, 3_000, 3_000]
+    alone = calibrant.report(SCORES[known[:, 1], 1], LABELS[known[:, 1], 1])
+    assert report.labels["b"].raw.ece == pytest.approx(alone.raw.ece)
+
+
+def test_two_labels_are_not_two_classes():
+    fitted = calibrant.fit(SCORES[:, :2], LABELS[:, :2], multilabel=True)
+    assert (fitted.apply([[0.99, 0.99]]) > 0.8).all()
+    with pytest.raises(InvalidInputError):
+        fitted.apply([0.5, 0.5])
+
+
+@pytest.mark.parametrize("labels", [LABELS[:, 0], LABELS[:, :3], LABELS * 2])
+def test_labels_of_another_shape_or_value_are_refused(labels):
+    with pytest.raises(InvalidInputError, match="labels"):
+        calibrant.fit(SCORES, labels, multilabel=True)
