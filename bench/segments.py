@@ -153,9 +153,11 @@ def speed(targets: Targets, data: Path | None, runs: int) -> None:
     ):
         targets.at_most(f"ten times the {what}: × time", ratios[0], 12)
         targets.at_most(f"ten times the {what}: × memory", ratios[1], 12)
-    overall, started = calibrant.fit(rows.score, rows.label), time.perf_counter()
-    mcgrad(rows, rows[:10], overall)
-    targets.at_most("the same fit: × MCGrad", ours[0] / (time.perf_counter() - started), 1)
+    fifth = rows[:200_000]  # MCGrad takes many minutes on all of them
+    overall, started = calibrant.fit(fifth.score, fifth.label), time.perf_counter()
+    mcgrad(fifth, fifth[:10], overall)
+    ratio = ours[0] / (time.perf_counter() - started)
+    targets.at_most("the same fit: × MCGrad on a fifth of the rows", ratio, 1)
 
 
 def serving(targets: Targets, data: Path | None, runs: int) -> None:

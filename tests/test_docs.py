@@ -80,7 +80,10 @@ def test_the_docstrings_examples_run():
         ),
         (
             "command-line",
-            [f"`calibrant {command.callback.__name__}" for command in app.registered_commands],
+            [
+                f"`calibrant {command.callback.__name__.replace('_', '-')}"
+                for command in app.registered_commands
+            ],
         ),
         (
             "python",
@@ -113,6 +116,7 @@ LIMIT_ROWS = {
     "WATCHED_SEGMENTS": "Segments that the monitor",
     "LABELS": "Labels of a multi-label",
     "COUNT": "The sum of `counts`",
+    "SQL_CLASSES": "Classes of a SQL export",
     "BINS": "`bins`",
     "SEGMENTS": "Segments in a report",
     "SEGMENT_CELLS": "Segments in a report",

@@ -11,15 +11,26 @@ if TYPE_CHECKING:
     from calibrant.client import AsyncClient, Client
     from calibrant.errors import CalibrantError
     from calibrant.library import Calibrator, fit, load, report
+    from calibrant.portable.summary import summary_sql
 
 __version__ = "0.1.0"
-__all__ = ["AsyncClient", "CalibrantError", "Calibrator", "Client", "fit", "load", "report"]
+__all__ = [
+    "AsyncClient",
+    "CalibrantError",
+    "Calibrator",
+    "Client",
+    "fit",
+    "load",
+    "report",
+    "summary_sql",
+]
 
 # Loaded on first use, so that `import calibrant` and `calibrant --help` start at once.
 _HOMES = dict.fromkeys(__all__, "library") | {
     "AsyncClient": "client",
     "Client": "client",
     "CalibrantError": "errors",
+    "summary_sql": "portable.summary",
 }
 
 

@@ -10,6 +10,7 @@ ATOMIC_ROWS = 10_000  # more are stored in parts, so that other writers get thei
 READ_SCORES = 10_000_000  # rows times classes that a refit or the windows read back
 CLASSES = 10_000
 MATRIX_CLASSES = 1_000  # the method has a parameter for each pair of classes
+SQL_CLASSES = 20  # each class's expression holds the whole map
 BINS = 1_000
 LABELS = 1_000  # of a multi-label model
 COUNT = 1_000_000_000_000_000  # in all: sums stay exact as floats

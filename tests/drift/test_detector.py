@@ -121,7 +121,7 @@ def test_a_change_is_found_dated_and_named(stream, direction, falling):
 
 def test_the_class_that_moved_is_named():
     stream = streams.resampled(0, Scores(*multiclass(50_000, 5), "logit"), tripled=3)
-    change = describe(watch(fitted(stream), stream.live).alarm, tuple("abcde"))
+    change = describe(watch(fitted(stream), stream.live).alarm, Space(classes=tuple("abcde")))
     assert (change.class_, change.direction) == ("d", "underpredicts")
     assert change.observed_rate == pytest.approx(0.6, abs=0.1)
 

@@ -9,7 +9,7 @@ from calibrant.formats.bodies import CSV, JSON, Form
 from calibrant.formats.tables.columns import column_option
 from calibrant.schemas.base import Options
 from calibrant.schemas.models import Problem
-from calibrant.schemas.options import TableOptions
+from calibrant.schemas.options import ExportOptions, TableOptions
 from calibrant.selection.choice import METHOD_NAMES
 
 Schema = dict[str, Any]
@@ -110,6 +110,9 @@ def documented(
             responses[200] = {"content": {"application/x-npy": _BINARY}}
     elif takes is not None:
         extra["parameters"] += _query(takes)
+    if takes is ExportOptions:
+        text = {"schema": {"type": "string"}}
+        responses[200] = {"content": {"text/plain": text, "application/octet-stream": _BINARY}}
     return {"openapi_extra": extra, "responses": responses}
 
 

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
 File = Annotated[
-    Path, Argument(metavar="FILE", help="CSV (also .gz), JSON, JSON Lines, .npz, .xlsx or Parquet.")
+    Path, Argument(metavar="FILE", help="CSV, JSON, .npz, .xlsx, Parquet, or - for stdin.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the route's answer.")]
 Version = Annotated[int | None, Option(help="A version other than the active one.")]

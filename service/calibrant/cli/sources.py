@@ -1,7 +1,10 @@
 """What the commands that read a file share."""
 
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +30,23 @@ def connect(flags: Flags) -> Client:
     return Client(flags["url"], flags["api_key"])
 
 
-def table_of(file: Path, flags: Flags, form: Form[Any]) -> AbstractContextManager[Table]:
+@contextmanager
+def on_disk(file: Path) -> Iterator[Path]:
+    """`-` is standard input. It is copied, because a file may have to be read twice."""
+    if str(file) != "-":
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with (copy := Path(folder, "input")).open("wb") as stream:
+            shutil.copyfileobj(sys.stdin.buffer, stream)
+        yield copy
+
+
+@contextmanager
+def table_of(file: Path, flags: Flags, form: Form[Any]) -> Iterator[Table]:
     chosen = {name: value for name, value in flags.items() if name in TableOptions.model_fields}
-    return open_table(file, form.table_options(chosen))
+    with on_disk(file) as path, open_table(path, form.table_options(chosen)) as table:
+        yield table
 
 
 def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:

@@ -4,53 +4,54 @@ import hashlib
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from calibrant.cli import writing
-from calibrant.cli.sources import Flags, columns_of, connect, counted, options_of, table_of
-from calibrant.errors import ConflictError, listed, quote
+from calibrant.cli.calibrated_file import Answers, writer_for
+from calibrant.cli.sources import Flags, columns_of, connect, counted, on_disk, options_of, table_of
+from calibrant.client import Client
+from calibrant.errors import ConflictError, InvalidInputError, listed, quote
 from calibrant.formats.forms import CALIBRATE, OBSERVE
-from calibrant.maps.export import read_export
+from calibrant.library import load
+from calibrant.maps.export import Export, read_export
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested
-from calibrant.schemas.options import CalibrateOptions, ObserveOptions
+from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
 from calibrant.validation import Batch, Space, read_batch, read_observations
 
 
 def calibrate(
     file: Path, output: Path | None, given: Flags, flags: Flags, *, record: bool, as_json: bool
 ) -> None:
-    writing.require_writable(output, file)
-    writing.require_fitting_name(output, as_json=as_json)
+    """``given`` names a model, or the file of a ``calibrator``."""
+    saved = given.pop("calibrator")
+    writing.require_writable(output, file, saved)
+    write = writer_for(output, as_json=as_json)
     # An `id` column alone stores nothing: trying a model on a file must not feed its monitor.
     record = record or bool(flags["id_column"])
+    if saved and (record or given["version"] or given["classifier"]):
+        raise InvalidInputError(
+            "--record, --id-column, --version and --classifier need a MODEL, not --calibrator."
+        )
     required = ("scores", "ids") if record else ("scores",)
     fields = CALIBRATE.fields if record else ("scores", "segments")
-    with connect(flags) as client, table_of(file, flags, CALIBRATE) as table:
-        options = options_of(CalibrateOptions, given, table)
-        model = client.model(options.model_id)
-        # Pinned, so that a promotion halfway through cannot mix two versions in one file.
-        tag = options.classifier
-        number = options.version or (model.classifiers.get(tag) if tag else model.active_version)
-        if tag:
-            client.calibrate(model.model_id, [], version=number, classifier=tag)  # is it known?
-        if number is None:
-            raise ConflictError(
-                f'Model "{model.model_id}" has no active version. Name one with --version.'
-            )
-        version = client.version(model.model_id, number)
-        export = read_export(client.export(model.model_id, number))
-        known = Space.of_model(model)
-        space = Space.resolve(
-            options, replace(known, score_range=export.space.score_range or known.score_range)
-        )
+    with ExitStack() as stack:
+        table = stack.enter_context(table_of(file, flags, CALIBRATE))
+        if saved:
+            export = load(saved)._export
+            space = Space.resolve(options_of(ScoreOptions, given, table), export.space)
+        else:
+            client = stack.enter_context(connect(flags))
+            export, space = _pinned(client, options_of(CalibrateOptions, given, table))
         if record:
             checked = counted(table.chunks(fields, required), "Checking")
             deque((chunk.payload.validate(read_batch, space) for chunk in checked), maxlen=0)
         chunks = table.chunks(fields, required)
 
-        def answers() -> writing.Answers:
+        def answers() -> Answers:
             for index, chunk in enumerate(counted(chunks, "Calibrating")):
                 batch = chunk.payload.validate(read_batch, space)
                 # Applied here: a call to /calibrate would count an old file's scores as traffic.
@@ -63,18 +64,34 @@ def calibrate(
                     )
                 probabilities = export.apply(batch)
                 if record:
-                    client.calibrate(model.model_id, **columns_of(batch), version=number)
+                    client.calibrate(given["model_id"], **columns_of(batch), version=export.version)
                 yield chunk.block, batch.shaped(probabilities, by_class=True)
 
         with writing.destination(output) as stream:
-            if as_json:
-                writing.write_answer(stream, version, answers())
-            else:
-                writing.write_table(stream, table, version, answers())
+            write(stream, table, export, answers())
+
+
+def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
+    """One version, so that a promotion halfway through cannot mix two in one file."""
+    model, tag = client.model(options.model_id), options.classifier
+    number = options.version or (model.classifiers.get(tag) if tag else model.active_version)
+    if tag:
+        client.calibrate(model.model_id, [], version=number, classifier=tag)  # is it known?
+    if number is None:
+        raise ConflictError(
+            f'Model "{model.model_id}" has no active version. Name one with --version.'
+        )
+    export, known = read_export(client.export(model.model_id, number)), Space.of_model(model)
+    known = replace(known, score_range=export.space.score_range or known.score_range)
+    return export, Space.resolve(options, known)
 
 
 def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
-    with connect(flags) as client, table_of(file, flags, OBSERVE) as table:
+    with (
+        on_disk(file) as file,
+        connect(flags) as client,
+        table_of(file, flags, OBSERVE) as table,
+    ):
         known = Space.of_model(client.model(model_id))
         options = options_of(ObserveOptions, given, table)
         space = Space.resolve(options, known)
@@ -89,7 +106,7 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         totals: Counter[str] = Counter()
         notices: dict[str, Notice] = {}
         sent, columns = 0, None
-        for batch in batches("Sending"):
+        for batch in _ahead(batches("Sending")):
             # Rows without IDs are named after the file's contents, so a second run repeats them.
             batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in range(sent, sent + batch.n)]
             counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
@@ -97,3 +114,12 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
             notices |= {notice.code: notice for notice in (*batch.notices, *counts.warnings)}
             sent, columns = sent + batch.n, batch.columns
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
+
+
+def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Reads the next batch while the service stores this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while batch := coming.result():
+            coming = reader.submit(next, batches, None)
+            yield batch

@@ -19,7 +19,7 @@ from calibrant.numerics.arrays import Floats
 from calibrant.schemas.base import FROM_SERVICE, ScoreType, plain
 from calibrant.schemas.models import Event, Model, Version
 from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize
-from calibrant.schemas.options import CalibrateOptions, Detail, Strategy
+from calibrant.schemas.options import CalibrateOptions, Detail, Dialect, Strategy
 from calibrant.schemas.reports import Report
 from calibrant.validation import split_arguments
 from calibrant.validation.column_names import Names
@@ -157,14 +157,35 @@ def history(model_id: str) -> Flow[list[Event]]:
 
 def export(model_id: str, version: int | None = None) -> Flow[dict[str, Any]]:
     """A version, by default the active one, as the document that ``calibrant.load`` reads."""
+    return dict(orjson.loads((yield from _exported(model_id, version))))
+
+
+def export_sql(
+    model_id: str,
+    version: int | None = None,
+    *,
+    dialect: Dialect,
+    score_column: str | Sequence[str] | None = None,
+) -> Flow[str]:
+    """A version as a SQL expression or, with a column for each class, as a list for a SELECT."""
+    options = given(format="sql", dialect=dialect, score_column=score_column)
+    return (yield from _exported(model_id, version, **options)).decode()
+
+
+def export_onnx(model_id: str, version: int | None = None) -> Flow[bytes]:
+    """A version as an ONNX model."""
+    return _exported(model_id, version, format="onnx")
+
+
+def _exported(model_id: str, version: int | None, **options: Any) -> Flow[bytes]:
     if version is None:
         version = (yield from model(model_id)).active_version
     if version is None:
         raise ConflictError(
             f'Model "{model_id}" has no active version. Name one.', "no_active_version"
         )
-    answer = yield Request("GET", _path(model_id, f"/versions/{version:d}/export"))
-    return dict(orjson.loads(answer.content))
+    answer = yield Request("GET", _path(model_id, f"/versions/{version:d}/export"), options)
+    return answer.content
 
 
 def import_version(

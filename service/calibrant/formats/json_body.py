@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import orjson
 import pydantic_core
 
 from calibrant import limits
@@ -43,7 +44,7 @@ def read_json(body: bytes) -> dict[str, Any]:
             brackets += 1 if numbers is None or numbers.ndim == 1 else 1 + len(numbers)
             value = value.as_list() if numbers is None else numbers
         elif isinstance(value, simdjson.Object):
-            value = value.as_dict()
+            value = orjson.loads(value.mini)  # it makes strings faster than as_dict does
             brackets += sum(isinstance(member, list) for member in value.values())
         fields[name] = value
     # as_buffer flattens [0.1, [0.2], 0.3] in silence. A bracket too many is the only trace.

@@ -3,7 +3,7 @@
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
@@ -35,6 +35,28 @@ class Calibrator:
 
     def save(self, path: str | PathLike[str]) -> None:
         Path(path).write_bytes(self._export.to_json().encode())
+
+    @overload
+    def to_sql(self, score_column: str = "score", *, dialect: str) -> str: ...
+
+    @overload
+    def to_sql(self, score_column: list[str] | tuple[str, ...], *, dialect: str) -> list[str]: ...
+
+    def to_sql(
+        self, score_column: str | list[str] | tuple[str, ...] = "score", *, dialect: str
+    ) -> str | list[str]:
+        """A SQL expression or, given a column for each class, one for each."""
+        from calibrant.portable.sql import expressions
+
+        if isinstance(score_column, str):
+            return expressions(self._export, [score_column], dialect)[0]
+        return expressions(self._export, list(score_column), dialect)
+
+    def to_onnx(self) -> bytes:
+        """A serialized ONNX model. It needs the ``onnx`` extra."""
+        from calibrant.portable.onnx import model_bytes
+
+        return model_bytes(self._export)
 
     @property
     def method(self) -> str:

@@ -56,15 +56,22 @@ class KnotMap(Map):
     def corners(self) -> Floats:
         return self.scores
 
+    def search_plan(self) -> tuple[Floats, list[int]]:
+        """Edges and strides that find a score's line: take each stride that reaches no higher."""
+        strides = [1 << bit for bit in reversed(range(len(self.scores).bit_length()))]
+        origins = self.lines[0]
+        return np.pad(origins, (0, 2 * strides[0] - len(origins)), constant_values=1e300), strides
+
     def _interpolate(self, scores: Floats, segments: Integers, out: Floats | None = None) -> Floats:
-        origins, slopes, bases = self._segments
+        origins, slopes, bases = self.lines
         probabilities: Floats = np.subtract(scores, origins.take(segments), out=out)
         probabilities *= slopes.take(segments)
         probabilities += bases.take(segments)
         return probabilities
 
     @cached_property
-    def _segments(self) -> tuple[Floats, Floats, Floats]:
+    def lines(self) -> tuple[Floats, Floats, Floats]:
+        """The origin, slope and base of the line below the first knot, and after each."""
         x, y = self.scores, self.probabilities
         # A hair less steep, so that rounding never carries a line past its next knot.
         slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300) * (1 - 2.0**-50)

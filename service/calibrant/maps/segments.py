@@ -1,7 +1,8 @@
 """What segments add to a version's overall map."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Annotated, Self
 
 import numpy as np
@@ -41,8 +42,10 @@ class Effect(Parameters):
 
     @cached_property
     def table(self) -> Floats:
-        """The low slope, the high one and the shifts, with a last row for no effect."""
-        return np.pad(np.column_stack([self.low, self.high, self.shifts]), ((0, 1), (0, 0)))
+        """The low slope, the high one and the shifts, as rows. The last column is no effect."""
+        return np.pad(
+            np.column_stack([self.low, self.high, self.shifts]), ((0, 1), (0, 0))
+        ).T.copy()
 
     @cached_property
     def _places(self) -> dict[str, dict[str, int]]:
@@ -80,15 +83,14 @@ class SegmentMap(Parameters):
         )
 
     def apply(self, overall: Floats, segments: Segments, task: Task) -> Floats:
-        totals = np.add.reduce(
-            [effect.table.take(effect.rows(segments), axis=0) for effect in self.effects]
-        )
-        columns = overall.reshape(len(overall), totals.shape[1] - 2)
-        adjusted = adjust(columns, self.center, totals[:, 2:], totals[:, :1], totals[:, 1:2])
+        totals = reduce(add, (e.table.take(e.rows(segments), axis=1) for e in self.effects))
+        outputs = overall.reshape(len(overall), len(totals) - 2).T
+        adjusted = adjust(outputs, self.center, totals[2:], totals[0], totals[1])
         if isinstance(task, Multiclass):
-            adjusted = inside_unit_interval(adjusted / adjusted.sum(axis=1, keepdims=True))
+            # By rows, so that the order of the sum does not depend on the batch.
+            adjusted = inside_unit_interval(adjusted / adjusted.T.copy().sum(axis=1))
         # A row without any effect gets the overall map's answer to the last bit.
-        return np.where(totals.any(axis=1, keepdims=True), adjusted, columns).reshape(overall.shape)
+        return np.where(totals.any(axis=0), adjusted, outputs).T.copy().reshape(overall.shape)
 
 
 def adjust(

@@ -1,7 +1,9 @@
 """The segments of rows: named columns, each as its distinct values and a code for every row."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -20,10 +22,9 @@ class Categories:
 
     @classmethod
     def of(cls, cells: Sequence[Any]) -> Self:
-        places: dict[Any, int] = dict.fromkeys(cells, -1)
-        values = [value for value in places if value is not None]
-        places.update(zip(values, range(len(values)), strict=True))
-        return cls(values, np.fromiter(map(places.__getitem__, cells), np.int64, len(cells)))
+        places: dict[Any, int] = defaultdict(count().__next__, {None: -1})
+        codes = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+        return cls(list(places)[1:], codes)
 
     def renamed(self, names: Sequence[str | None]) -> Self:
         """With a new name, or null, for each value. Values that get one name merge."""

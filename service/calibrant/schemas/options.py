@@ -1,6 +1,6 @@
 """The options of fit, calibrate, report and the registry."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -23,6 +23,7 @@ Tolerance = Annotated[float, Field(ge=0, le=10)]
 DEFAULT_TOLERANCE = 0.1
 Strategy = Literal["uniform", "quantile"]
 Detail = Literal["summary", "full"]
+Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "trino"]
 
 
 class ScoreOptions(Options):
@@ -104,6 +105,23 @@ class ReportOptions(ReportRecipe):
     def _check(self) -> Self:
         if (self.version or self.classifier) and not self.model_id:
             raise ValueError(f"{'version' if self.version else 'classifier'} needs a model_id")
+        return self
+
+
+class ExportOptions(Options):
+    format: Literal["json", "sql", "onnx"] = "json"
+    """The document that Calibrant reads, a SQL expression, or an ONNX model."""
+    dialect: Dialect | None = None
+    """For `sql`: the engine."""
+    score_column: list[Name] | None = None
+    """For `sql`: the score's column, by default `score`. Repeat it for one column a class."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.format == "sql" and not self.dialect:
+            raise ValueError(f"the format sql needs a dialect: {', '.join(get_args(Dialect))}")
+        if self.format != "sql" and (self.dialect or self.score_column):
+            raise ValueError("dialect and score_column go with the format sql")
         return self
 
 

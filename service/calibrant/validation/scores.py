@@ -16,7 +16,7 @@ from calibrant.schemas.options import FitRecipe, ScoreOptions
 from calibrant.validation.column_names import class_order
 from calibrant.validation.columns import read_numbers, refuse_first
 
-_SUM_TOLERANCE = 0.05 + 1e-9
+SUM_TOLERANCE = 0.05 + 1e-9
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,8 +203,8 @@ def _check_values(scores: Floats, space: Space) -> None:
 def _renormalized(scores: Floats) -> Floats:
     totals = scores.sum(axis=1)
     gaps = np.abs(totals - 1)
-    if gaps.max() > _SUM_TOLERANCE:
-        row = int((gaps > _SUM_TOLERANCE).argmax())
+    if gaps.max() > SUM_TOLERANCE:
+        row = int((gaps > SUM_TOLERANCE).argmax())
         rule = (
             f"a row of probabilities must sum to within 0.05 of 1, and this one sums to "
             f'{totals[row]:.4g}. For logits, fit with score_type "logit"; '

@@ -10,9 +10,10 @@ from calibrant.api.rights import MayAdminister, MayFit, MayRead, MayScore
 from calibrant.formats import forms
 from calibrant.formats.bodies import Form
 from calibrant.maps.export import Export
+from calibrant.portable.formats import MEDIA_TYPES, converted
 from calibrant.schemas.base import MODEL_ID_PATTERN, Options
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
-from calibrant.schemas.options import PageOptions, Promotion
+from calibrant.schemas.options import ExportOptions, PageOptions, Promotion
 from calibrant.schemas.reports import Report
 from calibrant.usecases import fit as fitting
 from calibrant.usecases import report as reporting
@@ -96,13 +97,18 @@ async def get_history(model_id: ModelId, request: MayRead) -> EventPage:
     "/models/{model_id}/versions/{version}/export",
     tags=["Models"],
     response_model=Export,
-    **documented(Options, 404),
+    **documented(ExportOptions, 404),
 )
 async def export_version(model_id: ModelId, version: Number, request: MayRead) -> Response:
-    """The version as one self-contained document, for `calibrant.load` or an import."""
-    await request.options(Options)
-    document = await request.run(request.backend.catalog.export, model_id, version)
-    return Response(document, media_type="application/json")
+    """The version as one self-contained document, as SQL, or as an ONNX model."""
+    options, backend = await request.options(ExportOptions), request.backend
+    content: str | bytes
+    if options.format == "json":
+        content = await request.run(backend.catalog.export, model_id, version)
+    else:
+        served = await backend.served(model_id, version, None)
+        content = await asyncio.to_thread(converted, served.export, options)
+    return Response(content, media_type=MEDIA_TYPES[options.format])
 
 
 @router.post(

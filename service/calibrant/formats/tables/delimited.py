@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ from calibrant.formats.tables.columns import Selection
 from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
+from calibrant.formats.tables.plain import PlainLines
 from calibrant.schemas.options import TableOptions
 from calibrant.validation import Cells
 from calibrant.validation.columns import Column
@@ -22,6 +24,7 @@ from calibrant.validation.columns import Column
 _HEAD_LINES = 100
 _BLOCK = 1 << 18
 _LONGEST_LINE = 1 << 20
+_PLAIN_CHARACTERS = _LONGEST_LINE // 2 - 1
 
 
 class DelimitedTable(Table):
@@ -60,7 +63,7 @@ class DelimitedTable(Table):
 
     def head(self, rows: int) -> list[Record]:
         """The first rows, after ``find_layout``."""
-        return next(self._split(rows), Records((), [])).rows
+        return next(self._split(rows), Records((), [])).records()
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
         self.find_layout(fields)
@@ -90,7 +93,7 @@ class DelimitedTable(Table):
             return
         doubted = [field for field in selection if field in self._readers]
 
-        def settle(block: Records) -> None:
+        def settle(block: Block) -> None:
             doubted[:] = [
                 field
                 for field in doubted
@@ -100,7 +103,7 @@ class DelimitedTable(Table):
             ]
 
         settle(first)
-        if not doubted or len(first.rows) < size:
+        if not doubted or len(first.numbers) < size:
             yield from chain([first], blocks)
             return
         for block in blocks:
@@ -109,28 +112,47 @@ class DelimitedTable(Table):
                 break
         yield from self._split(size)
 
-    def _split(self, size: int) -> Iterator[Records]:
+    def _split(self, size: int) -> Iterator[Block]:
         reader = layout.reader(self._lines(), self.delimiter)
         full = len(self.header)
         least = layout.width(self.header) if self._named else full
         filled = filter(layout.is_filled, reader)
         numbers: list[int] = []
         records: list[Record] = []
+        skipped, first = 0, True
         try:
             for record in islice(filled, self._start, None):
                 if len(record) != full:
                     if len(record) < least or layout.width(record) > full:
-                        raise self._ragged(reader.line_num, len(record))
+                        raise self._ragged(skipped + reader.line_num, len(record))
                     record = (record + [""] * full)[:full]
-                numbers.append(reader.line_num)
+                numbers.append(skipped + reader.line_num)
                 records.append(record)
                 if len(records) == size:
                     yield Records(numbers, records)
-                    numbers, records = [], []
+                    for block in self._plain_blocks(numbers[-1] + 1) if first else ():
+                        skipped += len(block.numbers)
+                        yield block
+                    numbers, records, first = [], [], False
         except csv.Error as error:
-            raise UnreadableError(f"Line {reader.line_num} is not valid CSV: {error}.") from None
+            raise UnreadableError(
+                f"Line {skipped + reader.line_num} is not valid CSV: {error}."
+            ) from None
         if records:
             yield Records(numbers, records)
+
+    def _plain_blocks(self, line: int) -> Iterator[PlainLines]:
+        """For as long as the lines are plain. The parser goes on from there."""
+        while True:
+            place, block = self._text.tell(), None
+            with suppress(UnicodeError):
+                text = self._text.read(_PLAIN_CHARACTERS) + self._text.readline(_PLAIN_CHARACTERS)
+                block = PlainLines.split(text, self.delimiter, len(self.header), line)
+            if block is None:
+                self._text.seek(place)
+                return
+            line += len(block.numbers)
+            yield block
 
     def _ragged(self, line: int, cells: int) -> InvalidInputError:
         mark = quote(self.delimiter)

@@ -49,7 +49,7 @@ class NumberReader:
         if plain and "_" not in text and (self.mark or "." not in self._doubtful_marks):
             with suppress(ValueError):
                 pointed = [cell.replace(",", ".") for cell in cells] if self.mark == "," else cells
-                return np.array(list(map(float, pointed)))
+                return np.fromiter(map(float, pointed), np.float64, len(cells))
         return np.array([self._read_one(cell, divmod(i, width)) for i, cell in enumerate(cells)])
 
     def _read_one(self, cell: str, index: tuple[int, int]) -> float:

@@ -1,0 +1,135 @@
+"""A file's rows with their probabilities, as CSV, Parquet or JSON."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import orjson
+
+from calibrant.errors import InvalidInputError
+from calibrant.formats.tables.arrow import ArrowBlock, pyarrow
+from calibrant.formats.tables.base import Block, Records, Table
+from calibrant.formats.tables.columns import fold
+from calibrant.formats.tables.numbers import is_number
+from calibrant.formats.tables.plain import PlainLines
+from calibrant.maps.export import Export
+from calibrant.numerics.arrays import Floats
+
+Answers = Iterator[tuple[Block, Floats]]
+"""Rows, and their probabilities: flat, or in the order of the classes."""
+Writer = Callable[[IO[bytes], Table, Export, Answers], None]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FORMAT_ENDINGS = {".csv", ".json", ".jsonl", ".gz", ".zip", ".parquet", ".npy", ".npz", ".xlsx"}
+
+
+def writer_for(path: Path | None, *, as_json: bool) -> Writer:
+    ending = path.suffix.lower() if path else ""
+    kind = "JSON" if as_json else "Parquet" if ending == ".parquet" else "CSV"
+    if ending in _FORMAT_ENDINGS and ending != f".{kind.lower()}":
+        raise InvalidInputError(f"--output ends in {ending}, but the file would be plain {kind}.")
+    return {"JSON": _write_json, "Parquet": _write_parquet, "CSV": _write_csv}[kind]
+
+
+def _write_json(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
+    """The answer that /calibrate would give to the whole file."""
+    head = {"model_id": export.model_id, "version": export.version, "classes": export.classes}
+    stream.write(orjson.dumps({**head, "probabilities": []}).removesuffix(b"]}"))
+    for index, (_, probabilities) in enumerate(answers):
+        numbers = orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+        stream.write(b"," * (index > 0) + numbers)
+    stream.write(b"]}\n")
+
+
+def _new_columns(table: Table, export: Export, answers: Answers) -> tuple[list[str], Answers]:
+    """Their names, and the answers, of which there is now at least one."""
+    none = np.empty(0 if export.space.task.binary else (0, len(export.classes)))
+    first = next(answers, (Records((), []), none))
+    flat = first[1].shape[1:] in ((), (1,))
+    names = ["probability"] if flat else [f"probability_{c}" for c in export.classes]
+    while set(map(fold, names)) & set(map(fold, table.header)):
+        names = [f"calibrated_{name}" for name in names]
+    return names, chain([first], answers)
+
+
+def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
+    """Columns from Parquet or Arrow keep their types, and those of other files stay text."""
+    arrow, (names, answers) = pyarrow(), _new_columns(table, export, answers)
+
+    def batches() -> Iterator[Any]:
+        for block, probabilities in answers:
+            if isinstance(block, ArrowBlock):
+                columns = block.batch.columns
+            else:
+                cells = list(zip(*block.records(), strict=True)) or [()] * len(table.header)
+                texts = ([None if cell is None else str(cell) for cell in own] for own in cells)
+                columns = [arrow.array(own, arrow.string()) for own in texts]
+            added = map(arrow.array, probabilities.reshape(-1, len(names)).T)
+            yield arrow.table([*columns, *added], names=[*table.header, *names])
+
+    first = next(rest := batches())
+    # Floats are mostly distinct, so a dictionary of them only costs time.
+    repeating = [field.name for field in first.schema if not arrow.types.is_floating(field.type)]
+    with (
+        pyarrow("parquet").ParquetWriter(stream, first.schema, use_dictionary=repeating) as file,
+        ThreadPoolExecutor(1) as background,
+    ):
+        written = background.submit(file.write_table, first)
+        for batch in rest:
+            written.result()
+            if batch.schema != first.schema:
+                raise InvalidInputError("The folder's parts give a column different types.")
+            written = background.submit(file.write_table, batch)
+        written.result()
+
+
+def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
+    """The table's own columns, with its delimiter and decimal mark, and then the probabilities."""
+    names, answers = _new_columns(table, export, answers)
+    delimiter = table.delimiter if len(table.header) > 1 or table.decimal_comma else ","
+    _write_rows(stream, delimiter, [map(_inert, [*table.header, *names])])
+    for block, probabilities in (answer for answer in answers if answer[0].numbers):
+        values = probabilities.ravel() if len(names) == 1 else probabilities
+        text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode().strip("[]")
+        text = text.replace("],[" if names[1:] else ",", "\n").replace(",", " ")
+        text = text.replace(".", ",") if table.decimal_comma else text
+        if isinstance(block, PlainLines) and _can_be_copied(block.text, table):
+            parts = [delimiter, delimiter, delimiter, "\r\n"] * len(block.numbers)
+            parts[::4] = block.text[:-1].split("\n")
+            parts[2::4] = text.replace(" ", delimiter).split("\n")
+            stream.write("".join(parts).encode())
+        else:
+            pairs = zip(block.records(), text.split("\n"), strict=True)
+            _write_rows(stream, delimiter, ([*map(_inert, r), *line.split()] for r, line in pairs))
+
+
+def _can_be_copied(text: str, table: Table) -> bool:
+    """Whether no cell needs quotes, or could be read as a formula."""
+    if table.decimal_comma and table.delimiter == ",":
+        return False
+    edge = f"[\n{re.escape(table.delimiter)}]"
+    if len(table.header) == 1 and not table.decimal_comma and "," in text:
+        return False
+    risky = [c for c in _FORMULA_STARTS[:-1] if c != table.delimiter and c in text]
+    number = rf"(?<=-)\d+(?:[.,]\d+)?(?:[eE][+-]?\d{{1,4}})?{edge}"
+    return not any(
+        re.search(rf"{re.escape(c)}(?<={edge}.)(?!{number})", f"\n{text}") for c in risky
+    )
+
+
+def _write_rows(stream: IO[bytes], delimiter: str, rows: Iterable[Iterable[Any]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    stream.write(text.getvalue().encode())
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a cell that begins like a formula. An apostrophe keeps it text."""
+    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not is_number(cell):
+        return f"'{cell}"
+    return cell

@@ -1,0 +1,168 @@
+"""The commands that read a file of scores."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import calibrant
+from calibrant.cli.commands.base import command, given_options, model_and_file
+from calibrant.cli.flags import (
+    BaseRate,
+    Classes,
+    Classifier,
+    File,
+    Json,
+    Model,
+    Multilabel,
+    ScoreType,
+    Version,
+    with_flags,
+)
+
+GATE_FAILED = 1
+
+
+@command
+@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
+def fit(
+    model: Model,
+    file: File,
+    method: Annotated[str | None, Option(help="auto, platt, isotonic, temperature, ...")] = None,
+    score_type: ScoreType = None,
+    classes: Classes = None,
+    base_rate: BaseRate = None,
+    multilabel: Multilabel = None,
+    bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
+    score_range: Annotated[
+        list[str] | None, Option(help="LOW,HIGH: refuse scores outside.")
+    ] = None,
+    description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
+    activate: Annotated[bool | None, Option(help="By default yes, unless it hurts.")] = None,
+    classifier: Classifier = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Fit a new version on a file of labeled scores."""
+    options = given_options(locals(), but=("model", "file"))
+    from calibrant.cli import display, labeled
+
+    display.show(labeled.fit(model, file, options, flags), display.version, json)
+
+
+@command
+@with_flags("score", "id", "segment", "timestamp")
+def calibrate(
+    arguments: Annotated[
+        list[str], Argument(metavar="[MODEL] FILE", help="FILE may be - for standard input.")
+    ],
+    calibrator: Annotated[
+        Path | None, Option(help="An export, in place of MODEL. No service is needed.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="CSV or .parquet; by default, print.")
+    ] = None,
+    version: Version = None,
+    classifier: Classifier = None,
+    classes: Classes = None,
+    record: Annotated[
+        bool, Option("--record", help="Store the rows as observations, by ID.")
+    ] = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Write the file with calibrated probabilities added."""
+    from calibrant.cli import streaming
+
+    model, file = model_and_file(arguments)
+    if (model is None) == (calibrator is None):
+        raise typer.BadParameter("give MODEL and FILE, or --calibrator and FILE")
+    options: dict[str, Any] = {
+        "model_id": model,
+        "version": version,
+        "classes": classes,
+        "classifier": classifier,
+    }
+    options["calibrator"] = calibrator
+    streaming.calibrate(file, output, options, flags, record=record, as_json=json)
+
+
+@command
+@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
+def report(
+    arguments: Annotated[
+        list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
+    ],
+    version: Version = None,
+    classifier: Classifier = None,
+    score_type: ScoreType = None,
+    classes: Classes = None,
+    base_rate: BaseRate = None,
+    multilabel: Multilabel = None,
+    bins: Annotated[int | None, Option(help="10 by default.")] = None,
+    strategy: Annotated[Literal["uniform", "quantile"] | None, Option(help="Of the bins.")] = None,
+    detail: Annotated[Literal["full", "summary"] | None, Option(help="full by default.")] = None,
+    tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
+    html: Annotated[
+        Path | None, Option(help="Also write a self-contained page with charts.")
+    ] = None,
+    fail_on: Annotated[
+        Literal["miscalibrated", "any-segment"] | None,
+        Option(help="Exit with 1 if the whole, or also any segment, is miscalibrated."),
+    ] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Measure a file of labeled scores, as they are and after a model's calibrator."""
+    options = given_options(locals(), but=("arguments", "html", "fail_on"))
+    from calibrant.cli import display, labeled, writing
+
+    options["model_id"], file = model_and_file(arguments)
+    writing.require_writable(html, file)
+    result = labeled.report(file, options, flags)
+    failed = fail_on and labeled.fails(result, by_segment=fail_on == "any-segment")
+    if html:
+        from calibrant.web.rendering import standalone_report
+
+        with writing.destination(html) as stream:
+            stream.write(standalone_report(result, file.name).encode())
+    display.show(result, display.report, json)
+    if failed:
+        raise typer.Exit(GATE_FAILED)
+
+
+@command
+@with_flags(
+    "score", "label", "prediction", "id", "segment", "timestamp", "censored", "count", "positives"
+)
+def observe(
+    model: Model, file: File, classifier: Classifier = None, json: Json = False, **flags: Any
+) -> None:
+    """Send production scores, labels or both to the monitor. It is safe to run again."""
+    from calibrant.cli import display, streaming
+
+    display.show(
+        streaming.observe(model, file, {"classifier": classifier}, flags), display.ingested, json
+    )
+
+
+@command
+def summary_sql(
+    table: Annotated[str, Argument(metavar="TABLE", help="Its name, such as db.events.")],
+    dialect: Annotated[str, Option(help="duckdb, postgres, sqlite, spark, bigquery, ...")],
+    score_column: Annotated[str, Option(help="Its name.")] = "score",
+    label_column: Annotated[str, Option(help="Its name.")] = "label",
+    segment_column: Annotated[list[str] | None, Option(help="Repeat it for several.")] = None,
+    score_type: ScoreType = None,
+) -> None:
+    """Print the query that reduces a table of scores and labels to counts."""
+    query = calibrant.summary_sql(
+        table,
+        dialect=dialect,
+        score_column=score_column,
+        label_column=label_column,
+        segment_columns=segment_column or (),
+        score_type=score_type or "probability",
+    )
+    print(query)

@@ -1,0 +1,115 @@
+"""The commands that run the service, or manage its models."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import calibrant
+from calibrant.cli.commands.base import command
+from calibrant.cli.flags import (
+    Json,
+    Model,
+    Version,
+    with_flags,
+)
+
+
+@command
+def serve(
+    host: Annotated[str, Option(help="Beyond loopback, keys must be set.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535)] = 8000,
+    workers: Annotated[int, Option(min=1, help="Processes; up to one a core.")] = 1,
+) -> None:
+    """Run the service, with its dashboard at / and its reference at /docs."""
+    from calibrant.server.launch import serve
+
+    serve(host, port, workers)
+
+
+@command
+@with_flags()
+def models(json: Json = False, **flags: Any) -> None:
+    """List the models."""
+    from calibrant.cli import display
+    from calibrant.schemas.models import ModelPage
+
+    with calibrant.Client(**flags) as client:
+        display.show(ModelPage(models=client.models(), next_cursor=None), display.models, json)
+
+
+@command
+@with_flags()
+def drift(
+    model: Model,
+    window: Annotated[
+        Literal["hour", "day", "week", "month"] | None, Option(help="Their size.")
+    ] = None,
+    since: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
+    until: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
+    segment: Annotated[str | None, Option(help="Show this segment's windows.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show whether a model's calibration holds in production."""
+    from calibrant.cli import display
+
+    with calibrant.Client(**flags) as client:
+        result = client.drift(model, window=window, since=since, until=until, segment=segment)
+    display.show(result, lambda found: display.drift(found, segment), json)
+
+
+@command
+@with_flags()
+def activate(
+    model: Model,
+    version: Annotated[int, Argument(metavar="VERSION", help="The version to serve.")],
+    reason: Annotated[str | None, Option(help="Why, for the history.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Promote a version, or roll back to one."""
+    from calibrant.cli import display
+
+    with calibrant.Client(**flags) as client:
+        display.show(client.activate(model, version, reason=reason), display.activated, json)
+
+
+@command
+@with_flags()
+def export(
+    model: Model,
+    version: Version = None,
+    format: Annotated[
+        Literal["json", "joblib", "sql", "onnx"],
+        Option(help="joblib is a scikit-learn transformer."),
+    ] = "json",
+    dialect: Annotated[str | None, Option(help="For sql: duckdb, postgres, spark, ...")] = None,
+    score_column: Annotated[
+        list[str] | None, Option(help="For sql. Repeat it for one column a class.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="By default print, or MODEL.FORMAT.")
+    ] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Write a version as one self-contained file."""
+    from calibrant.cli import writing
+
+    if json and format != "json":
+        raise typer.BadParameter("--json prints JSON, so it cannot go with another format")
+    given = {"format": format, "dialect": dialect, "score_column": score_column}
+    writing.export(model, version, given, output, flags)
+
+
+@command
+@with_flags()
+def demo(json: Json = False, **flags: Any) -> None:
+    """Fill a running service with three generated models: distorted, sound and drifting."""
+    from calibrant.cli import display
+    from calibrant.cli.demo import populate
+
+    with calibrant.Client(**flags) as client:
+        display.show(populate(client), display.demo, json)

@@ -1,0 +1,1 @@
+"""Calibration where the scores live: maps as SQL or ONNX, and the query that reduces a table."""

@@ -1,0 +1,54 @@
+"""Names, text and numbers as each SQL engine spells them."""
+
+from typing import get_args
+
+from sqlglot import exp
+
+from calibrant.errors import InvalidInputError, listed, quote
+from calibrant.schemas.options import Dialect
+
+
+class Spelling:
+    def __init__(self, dialect: str) -> None:
+        if dialect not in get_args(Dialect):
+            raise InvalidInputError(
+                f"dialect is {quote(dialect)}, but it must be one of "
+                f"{', '.join(get_args(Dialect))}."
+            )
+        self.dialect = dialect
+        self.double, self.text = (exp.DataType.build(t).sql(dialect) for t in ("double", "text"))
+        self.greatest, self.least = ("MAX", "MIN") if dialect == "sqlite" else ("GREATEST", "LEAST")
+
+    def name(self, name: str) -> str:
+        # Spark substitutes variables before it parses, and BigQuery reads escapes in names.
+        unsafe = ["\0", *{"spark": ["${"], "bigquery": ["\\", "`"]}.get(self.dialect, [])]
+        if not isinstance(name, str) or not name or any(part in name for part in unsafe):
+            raise InvalidInputError(
+                f"{quote(name)} cannot be a name in {self.dialect}: it must be text without "
+                f"{listed(map(quote, unsafe))}."
+            )
+        # SQLite would read an unknown name in double quotes as a string.
+        quoting = "mysql" if self.dialect == "sqlite" else self.dialect
+        return exp.to_identifier(name, quoted=True).sql(quoting)
+
+    def string(self, value: str) -> str:
+        literal = exp.Literal.string(value).sql(self.dialect)
+        return literal.replace("$", r"\u0024") if self.dialect == "spark" else literal
+
+    def as_double(self, expression: str) -> str:
+        return f"CAST({expression} AS {self.double})"
+
+    def as_text(self, expression: str) -> str:
+        return f"CAST({expression} AS {self.text})"
+
+    def within(self, column: str, low: float, high: float) -> str:
+        """Not true for null and NaN. SQLite would cast text that is no number to 0."""
+        score = self.as_double(column)
+        numeric = f"{score} = {column} AND " if self.dialect == "sqlite" else ""
+        return f"{numeric}{score} BETWEEN {number(low)} AND {number(high)}"
+
+
+def number(value: float) -> str:
+    """With an exponent, or Spark, Trino and DuckDB would read a decimal."""
+    text = repr(float(value))
+    return text if "e" in text else f"{text}e0"
