@@ -38,8 +38,8 @@ def peak_and_seconds(server: Server, *arguments: object, **variables: str) -> tu
 
 def write_rows(file: Path, n: int) -> Path:
     duckdb.execute(
-        f"COPY (SELECT id, ROUND(RANDOM(), 6) AS score, (RANDOM() < score)::INT AS label "
-        f"FROM RANGE({n}) AS t(id)) TO '{file}'"
+        "COPY (SELECT id, score, (RANDOM() < score)::INT AS label FROM "
+        f"(SELECT id, ROUND(RANDOM(), 6) AS score FROM RANGE({n}) AS t(id))) TO '{file}'"
     )
     return file
 

@@ -35,7 +35,7 @@ def in_duckdb(targets: Targets) -> None:
     targets.at_most("log loss above the truth's", ours / best - 1, 0.0005, ".4%")
     started = time.perf_counter()
     query = f"SELECT AVG({fitted.to_sql(dialect='duckdb')}) FROM clicks"
-    gap = duckdb.sql(query).fetchone()[0] / truth.mean() - 1
+    gap = duckdb.sql(query).fetchall()[0][0] / truth.mean() - 1
     what = f"DuckDB's mean of {ROWS:,} rows ({time.perf_counter() - started:.0f} s), off by"
     targets.at_most(what, abs(gap), 0.01, ".2%")
 

@@ -19,7 +19,7 @@ class _Given(ClassifierMixin, BaseEstimator):
         raise NotImplementedError("scikit-learn only checks that this exists")
 
 
-class _GivenProbabilities(_Given):
+class GivenProbabilities(_Given):
     def predict_proba(self, scores: Array) -> Array:
         return np.column_stack([1 - scores, scores]) if scores.ndim == 1 else scores
 
@@ -41,7 +41,7 @@ class ScikitLearn:
         weights: Array | None = None,
         cv: object = None,
     ) -> None:
-        given = (_GivenProbabilities if score_type == "probability" else _GivenLogits)()
+        given = (GivenProbabilities if score_type == "probability" else _GivenLogits)()
         frozen = FrozenEstimator(given.fit(scores, labels))
         self._model = CalibratedClassifierCV(frozen, method=method, cv=cv)
         self._model.fit(scores, labels, sample_weight=weights)

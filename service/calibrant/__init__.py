@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from calibrant.client import AsyncClient, Client
     from calibrant.errors import CalibrantError
-    from calibrant.library import Calibrator, fit, load, report
+    from calibrant.library import Calibrator, backtest, fit, load, report, thresholds
     from calibrant.portable.summary import summary_sql
 
 __version__ = "0.1.0"
@@ -19,10 +19,12 @@ __all__ = [
     "CalibrantError",
     "Calibrator",
     "Client",
+    "backtest",
     "fit",
     "load",
     "report",
     "summary_sql",
+    "thresholds",
 ]
 
 # Loaded on first use, so that `import calibrant` and `calibrant --help` start at once.

@@ -1,6 +1,6 @@
 """The types of the results that the library and the client return: frozen pydantic models."""
 
-from calibrant.schemas import base, models, monitoring, reports
+from calibrant.schemas import base, decisions, models, monitoring, reports
 
 Notice = base.Notice
 Model = models.Model
@@ -28,3 +28,10 @@ Recent = monitoring.Recent
 ScoreState = monitoring.ScoreState
 Ingested = monitoring.Ingested
 MonitorSettings = monitoring.MonitorSettings
+Expected = monitoring.Expected
+Thresholds = decisions.Thresholds
+OperatingPoint = decisions.OperatingPoint
+Backtest = decisions.Backtest
+BacktestAlarm = decisions.BacktestAlarm
+BacktestPeriod = decisions.BacktestPeriod
+Losses = decisions.Losses

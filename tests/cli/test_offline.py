@@ -35,7 +35,7 @@ def test_a_long_csv_from_standard_input_keeps_its_cells(offline, tmp_path, late)
     rows = table()
     rows.loc[100_000, "note"] = late
     assert offline("-", "-o", "out.csv", text=rows.to_csv(index=False)).returncode == 0
-    written = pd.read_csv(tmp_path / "out.csv", float_precision="round_trip")
+    written = pd.read_csv(tmp_path / "out.csv")
     rows.loc[100_000, "note"] = "'" * (late[0] in "=-") + late
     pd.testing.assert_frame_equal(written, rows.assign(probability=FITTED.apply(rows.score)))
 

@@ -81,7 +81,7 @@ def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched,
                 continue  # a row with another score may be another case
             labels |= {} if kind == "scores" else {name: label}
     with watched.monitors.current(watched.model_id) as monitor:
-        stored = monitor.read_mature(monitor.readable_stages, limit=99)
+        stored = monitor.read(monitor.readable_stages, limit=99)
     joined = sorted((scores[name], labels[name]) for name in scores.keys() & labels.keys())
     assert sorted(zip(stored.scores, stored.labels, strict=True)) == joined
     drift = watched.drift()

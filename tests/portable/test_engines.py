@@ -1,5 +1,7 @@
 """Each engine gives the library's answers."""
 
+import subprocess
+import sys
 from functools import cache, partial
 
 import numpy as np
@@ -15,7 +17,8 @@ from calibrant.errors import InvalidInputError, TooLargeError
 from calibrant.selection.choice import METHOD_NAMES
 from harness import engines
 from harness.data import binary, draw_classes, multiclass
-from tests.support import assert_problem, require_module, require_tool
+from harness.servers import clean_environment
+from tests.support import ROOT, assert_problem, require_module, require_tool
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:PySpark", "ignore:::pyspark", "ignore::ResourceWarning"
@@ -177,3 +180,19 @@ def test_the_route_and_the_command_export_the_same(server, model_id, command, tm
     command("export", model_id, "--format", "onnx")
     assert (tmp_path / f"{model_id}.onnx").read_bytes() == client.export_onnx(model_id)
     assert_problem(server.http.get(f"{route}?format=sql"), 422, "dialect")
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "spark"])
+def test_the_guides_example_runs(dialect, server, tmp_path):
+    if dialect == "spark":
+        require_tool("java")
+        require_module("pyspark")
+    printed = subprocess.check_output(
+        [sys.executable, ROOT / "examples" / "warehouse.py", dialect],
+        env=clean_environment(url=server.url) | {"SPARK_LOCAL_IP": "127.0.0.1"},
+        cwd=tmp_path,
+        text=True,
+    )
+    assert printed.startswith("Use the calibrator")
+    assert printed.endswith(" on 700,000 predictions\n")
+    server.client.delete("clicks")

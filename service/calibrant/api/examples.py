@@ -4,6 +4,7 @@ from typing import Any
 
 from calibrant.schemas import options
 from calibrant.schemas.base import Options
+from calibrant.schemas.decisions import ThresholdOptions
 from calibrant.schemas.monitoring import MonitorSettings, RefitOptions
 
 _SCORES = [0.02, 0.05, 0.12, 0.2, 0.31, 0.45, 0.6, 0.72, 0.85, 0.91, 0.95, 0.99]
@@ -41,6 +42,7 @@ JSON_BODIES: dict[type[Options], dict[str, Any]] = {
         "scores": [0.1, 0.3, 0.8, 0.9],
         "labels": [0, 1, 0, 1],
     },
+    ThresholdOptions: {"scores": _SCORES, "labels": _LABELS, "min_recall": 0.5},
     options.Promotion: {"version": 1, "reason": "Back to the first fit."},
     options.ImportOptions: _EXPORT,
     # Enough rows for the refit's example, which would otherwise get a 409.

@@ -12,8 +12,9 @@ from calibrant.cli.flags import printable
 from calibrant.errors import listed
 from calibrant.presentation import sentences
 from calibrant.schemas.base import Notice, Result
-from calibrant.schemas.models import Model, ModelPage, Version
-from calibrant.schemas.monitoring import Drift, Ingested
+from calibrant.schemas.decisions import Backtest, Thresholds
+from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
+from calibrant.schemas.monitoring import AlertPage, Drift, Ingested
 from calibrant.schemas.reports import Report
 
 Shown = TypeVar("Shown", bound=Result)
@@ -65,6 +66,57 @@ def report(result: Report) -> None:
     _warn(result.warnings)
 
 
+def thresholds(result: Thresholds) -> None:
+    _say(sentences.columns(result.columns))
+    # Cutoffs are printed in full: a rounded one could flag other rows.
+    figures = [
+        [name.replace("_", " ").capitalize(), value if "threshold" in name else f"{value:.4g}"]
+        for name, value in result
+        if type(value) is float
+    ]
+    if figures:
+        _table(["On these rows", ""], figures)
+    _say(result.advice, "bold")
+    _warn(result.warnings)
+
+
+def backtest(result: Backtest) -> None:
+    _say(f"{result.n:,} rows replayed, after a fit on {result.n_fit:,}", "bold")
+    for alarm in result.alarms:
+        _say(sentences.replayed_alarm(alarm))
+    _table(["", "Log loss"], sentences.loss_rows(result.log_loss))
+    _say(result.advice, "bold")
+    _warn(result.warnings)
+
+
+def refit(fitted: Version) -> None:
+    version(fitted)
+    _say(fitted.comparison.advice or "" if fitted.comparison else "", "bold")
+
+
+def versions(page: VersionPage) -> None:
+    rows = (
+        [
+            f"{v.version}{' (active)' * v.active}",
+            f"{v.created_at:%Y-%m-%d %H:%M}",
+            v.method,
+            f"{v.n:,}",
+            (v.evaluation and v.evaluation.verdict) or "",
+            v.classifier or "",
+        ]
+        for v in page.versions
+    )
+    _table(["Version", "Created (UTC)", "Method", "Rows", "Verdict", "Classifier"], rows)
+
+
+def alerts(page: AlertPage) -> None:
+    for alert in page.alerts:
+        state = "resolved" if alert.resolved_at else "open"
+        _say(f"{alert.created_at:%Y-%m-%d %H:%M} UTC, {alert.kind}, {state}: {alert.summary}")
+    if not page.alerts:
+        _say("No alerts so far.")
+
+
 def ingested(counts: Ingested) -> None:
     _say(", ".join(f"{count:,} {name}" for name, count in counts if isinstance(count, int)) + ".")
     _say(sentences.columns(counts.columns))
@@ -114,6 +166,9 @@ def drift(result: Drift, segment: str | None = None) -> None:
         _table(["From (UTC)", "Rows", "Predicted", "Observed", "ECE", "Noise up to"], rows)
     if len(result.windows) > _WINDOWS:
         _say(f"These are the last {_WINDOWS} of {len(result.windows):,} windows; --json has all.")
+    if result.pending and result.expected:
+        _say(sentences.EXPECTED)
+        _table(*sentences.expected_rows(result.expected[-_WINDOWS:]))
 
 
 def _say(text: str, style: str = "") -> None:

@@ -1,14 +1,21 @@
-"""`fit` and `report`. The file is checked here first, where a bad row can be named by its line."""
+"""Work on a labeled file. It is checked here first, where a bad row can be named by its line."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from calibrant.cli.sources import Flags, columns_of, connect, options_of, table_of, working
+from calibrant.client import Client
 from calibrant.errors import InvalidInputError, NotFoundError
-from calibrant.formats.forms import FIT, REPORT
+from calibrant.formats.bodies import Form
+from calibrant.formats.forms import BACKTEST, FIT, REPORT, THRESHOLDS
+from calibrant.library.cutoffs import thresholds_of
+from calibrant.library.replay import backtest_of
 from calibrant.library.reporting import report_batch
+from calibrant.schemas.decisions import Backtest, BacktestOptions, Thresholds
 from calibrant.schemas.models import Version
-from calibrant.schemas.options import FitOptions, ReportOptions
+from calibrant.schemas.options import FitOptions
 from calibrant.schemas.reports import Report
 from calibrant.validation import Batch, Space, read_batch
 
@@ -24,16 +31,41 @@ def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
 
 
 def report(file: Path, given: Flags, flags: Flags) -> Report:
-    with table_of(file, flags, REPORT) as table, working("Measuring"):
-        options = options_of(ReportOptions, given, table)
-        payload = table.read_all(REPORT.fields, REPORT.required)
+    result: Report = _measure(file, given, flags, REPORT, report_batch, Client.report)
+    return result
+
+
+def thresholds(file: Path, given: Flags, flags: Flags) -> Thresholds:
+    result: Thresholds = _measure(file, given, flags, THRESHOLDS, thresholds_of, Client.thresholds)
+    return result
+
+
+def _measure(
+    file: Path,
+    given: Flags,
+    flags: Flags,
+    form: Form[Any],
+    here: Callable[..., Any],
+    in_service: Callable[..., Any],
+) -> Any:
+    with table_of(file, flags, form) as table, working("Measuring"):
+        options = options_of(form.options, given, table)
+        payload = table.read_all(form.fields, form.required)
         if options.model_id is None:
             batch = _require_rows(payload.validate(read_batch, Space.resolve(options, None)))
-            return report_batch(batch, options, None)
+            return here(batch, options, None)
         with connect(flags) as client:
             space = Space.resolve(options, Space.of_model(client.model(options.model_id)))
             batch = _require_rows(payload.validate(read_batch, space))
-            return client.report(**columns_of(batch), **options.model_dump(exclude_unset=True))
+            return in_service(client, **columns_of(batch), **options.model_dump(exclude_unset=True))
+
+
+def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
+    with table_of(file, flags, BACKTEST) as table, working("Replaying"):
+        options = options_of(BacktestOptions, given, table)
+        payload = table.read_all(BACKTEST.fields, BACKTEST.required)
+        batch = _require_rows(payload.validate(read_batch, Space.for_fit(options, None)))
+        return backtest_of(batch, options)
 
 
 def fails(result: Report, *, by_segment: bool) -> bool:

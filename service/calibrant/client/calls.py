@@ -3,30 +3,29 @@
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
 
-from calibrant import limits
 from calibrant.client.encoding import encode_json, encode_rows, given
+from calibrant.client.requests import all_pages, once, path_of, result_of, with_body
 from calibrant.client.retries import Flow, Request
 from calibrant.errors import ConflictError
 from calibrant.formats.arrays import read_npy, write_npy
 from calibrant.numerics.arrays import Floats
-from calibrant.schemas.base import FROM_SERVICE, ScoreType, plain
+from calibrant.schemas.base import ScoreType, plain
+from calibrant.schemas.decisions import Thresholds
 from calibrant.schemas.models import Event, Model, Version
 from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize
-from calibrant.schemas.options import CalibrateOptions, Detail, Dialect, Strategy
+from calibrant.schemas.options import Detail, Dialect, Strategy
 from calibrant.schemas.reports import Report
 from calibrant.validation import split_arguments
 from calibrant.validation.column_names import Names
 from calibrant.validation.columns import read_numbers
 from calibrant.validation.segments import SegmentsLike
 
-Item = TypeVar("Item", bound=BaseModel)
 Classes = Sequence[int | str]
 _NOT_IN_THE_BODY = {"model_id": None, "idempotency_key": None}
 
@@ -65,7 +64,7 @@ def fit(
 ) -> Flow[Version]:
     """Fit a new version. The first fit creates the model."""
     body = encode_rows(*split_arguments(locals() | _NOT_IN_THE_BODY))
-    return _read(Version, _once(_path(model_id, "/fit"), body, idempotency_key))
+    return result_of(Version, once(path_of(model_id, "/fit"), body, idempotency_key))
 
 
 def calibrate(
@@ -88,7 +87,7 @@ def calibrate(
             "POST", "/calibrate", options, content, {"Content-Type": "application/x-npy"}
         )
         return read_npy(answer.content).copy()
-    answer = yield _with_body("POST", "/calibrate", encode_rows(rows, options))
+    answer = yield with_body("POST", "/calibrate", encode_rows(rows, options))
     return np.array(orjson.loads(answer.content)["probabilities"], np.float64)
 
 
@@ -116,43 +115,72 @@ def report(
 ) -> Flow[Report]:
     """Measure labeled scores as they are and, with a model, after its calibrator."""
     body = encode_rows(*split_arguments(locals()))
-    return _read(Report, _with_body("POST", "/report", body, slow=True))
+    return result_of(Report, with_body("POST", "/report", body, slow=True))
+
+
+def thresholds(
+    scores: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    model_id: str | None = None,
+    version: int | None = None,
+    classifier: str | None = None,
+    cost_false_positive: float | None = None,
+    cost_false_negative: float | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    set_coverage: float | None = None,
+    confidence: float | None = None,
+    score_type: ScoreType | None = None,
+    classes: Sequence[int | str] | None = None,
+    weights: ArrayLike | None = None,
+    base_rate: float | Sequence[float] | None = None,
+    segments: SegmentsLike | None = None,
+    groups: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool | None = None,
+    columns: Names | None = None,
+) -> Flow[Thresholds]:
+    """The cutoff for one goal, on labeled scores as they are or after a model's calibrator."""
+    body = encode_rows(*split_arguments(locals()))
+    return result_of(Thresholds, with_body("POST", "/thresholds", body, slow=True))
 
 
 def models() -> Flow[list[Model]]:
     """Every model, in the order of their IDs."""
-    return _list(Model, "/models", "models")
+    return all_pages(Model, "/models", "models")
 
 
 def model(model_id: str) -> Flow[Model]:
     """What the model's scores are, and which version is active."""
-    return _read(Model, Request("GET", _path(model_id)))
+    return result_of(Model, Request("GET", path_of(model_id)))
 
 
 def delete(model_id: str) -> Flow[None]:
     """Delete the model with its versions, observations and alerts. Its history stays."""
-    yield Request("DELETE", _path(model_id), headers={"Idempotency-Key": str(uuid.uuid4())})
+    yield Request("DELETE", path_of(model_id), headers={"Idempotency-Key": str(uuid.uuid4())})
 
 
 def versions(model_id: str) -> Flow[list[Version]]:
     """Every version, newest first."""
-    return _list(Version, _path(model_id, "/versions"), "versions")
+    return all_pages(Version, path_of(model_id, "/versions"), "versions")
 
 
 def version(model_id: str, version: int) -> Flow[Version]:
     """One version, with its evaluation."""
-    return _read(Version, Request("GET", _path(model_id, f"/versions/{version:d}")))
+    return result_of(Version, Request("GET", path_of(model_id, f"/versions/{version:d}")))
 
 
 def activate(model_id: str, version: int, *, reason: str | None = None) -> Flow[Model]:
     """Promote a version, or roll back to one."""
     body = encode_json(given(version=version, reason=reason))
-    return _read(Model, _once(_path(model_id, "/active"), body, None, "PUT"))
+    return result_of(Model, once(path_of(model_id, "/active"), body, None, "PUT"))
 
 
 def history(model_id: str) -> Flow[list[Event]]:
     """Every fit, import, refit, activation and delete, newest first."""
-    return _list(Event, _path(model_id, "/history"), "events")
+    return all_pages(Event, path_of(model_id, "/history"), "events")
 
 
 def export(model_id: str, version: int | None = None) -> Flow[dict[str, Any]]:
@@ -184,7 +212,7 @@ def _exported(model_id: str, version: int | None, **options: Any) -> Flow[bytes]
         raise ConflictError(
             f'Model "{model_id}" has no active version. Name one.', "no_active_version"
         )
-    answer = yield Request("GET", _path(model_id, f"/versions/{version:d}/export"), options)
+    answer = yield Request("GET", path_of(model_id, f"/versions/{version:d}/export"), options)
     return answer.content
 
 
@@ -198,7 +226,7 @@ def import_version(
 ) -> Flow[Version]:
     """Store an export as the model's next version."""
     body = encode_json(dict(export) | given(activate=activate, classifier=classifier))
-    return _read(Version, _once(_path(model_id, "/import"), body, idempotency_key))
+    return result_of(Version, once(path_of(model_id, "/import"), body, idempotency_key))
 
 
 def observe(
@@ -218,7 +246,7 @@ def observe(
 ) -> Flow[Ingested]:
     """Store scores with labels; or IDs with either or both, in any order of arrival."""
     body = encode_rows(*split_arguments(locals() | _NOT_IN_THE_BODY))
-    return _read(Ingested, _once(_path(model_id, "/observations"), body, idempotency_key))
+    return result_of(Ingested, once(path_of(model_id, "/observations"), body, idempotency_key))
 
 
 def drift(
@@ -228,26 +256,27 @@ def drift(
     since: date | str | None = None,
     until: date | str | None = None,
     segment: str | None = None,
+    version: int | None = None,
 ) -> Flow[Drift]:
     """Whether calibration holds, whether the scores have moved, and both over time."""
-    options = given(window=window, since=since, until=until, segment=segment)
-    return _read(Drift, Request("GET", _path(model_id, "/drift"), options, slow=True))
+    options = given(window=window, since=since, until=until, segment=segment, version=version)
+    return result_of(Drift, Request("GET", path_of(model_id, "/drift"), options, slow=True))
 
 
 def monitor(model_id: str) -> Flow[MonitorSettings]:
     """The monitor's settings."""
-    return _read(MonitorSettings, Request("GET", _path(model_id, "/monitor")))
+    return result_of(MonitorSettings, Request("GET", path_of(model_id, "/monitor")))
 
 
 def configure_monitor(model_id: str, **changes: Unpack[MonitorChanges]) -> Flow[MonitorSettings]:
     """Change the settings that are given, and keep the others."""
     body = encode_json(plain(**changes))
-    return _read(MonitorSettings, _with_body("PATCH", _path(model_id, "/monitor"), body))
+    return result_of(MonitorSettings, with_body("PATCH", path_of(model_id, "/monitor"), body))
 
 
 def alerts(model_id: str) -> Flow[list[Alert]]:
     """Every alert, newest first."""
-    return _list(Alert, _path(model_id, "/alerts"), "alerts")
+    return all_pages(Alert, path_of(model_id, "/alerts"), "alerts")
 
 
 def refit(
@@ -263,7 +292,7 @@ def refit(
 ) -> Flow[Version]:
     """Fit on stored observations. The version is activated only if it wins on the newest rows."""
     body = encode_json(given(**locals() | _NOT_IN_THE_BODY))
-    return _read(Version, _once(_path(model_id, "/refit"), body, idempotency_key))
+    return result_of(Version, once(path_of(model_id, "/refit"), body, idempotency_key))
 
 
 def ready() -> Flow[bool]:
@@ -276,34 +305,3 @@ def metrics() -> Flow[str]:
     """The Prometheus metrics, as text."""
     answer = yield Request("GET", "/metrics")
     return answer.text
-
-
-def _path(model_id: str, rest: str = "") -> str:
-    CalibrateOptions.read({"model_id": model_id})  # an ID such as "a/../b" must not become a path
-    return f"/models/{model_id}{rest}"
-
-
-def _with_body(method: str, path: str, body: tuple[bytes, str], *, slow: bool = False) -> Request:
-    return Request(method, path, content=body[0], headers={"Content-Type": body[1]}, slow=slow)
-
-
-def _once(path: str, body: tuple[bytes, str], key: str | None, method: str = "POST") -> Request:
-    request = _with_body(method, path, body, slow=True)
-    request.headers["Idempotency-Key"] = key or str(uuid.uuid4())
-    return request
-
-
-def _read(kind: type[Item], request: Request) -> Flow[Item]:
-    answer = yield request
-    return kind.model_validate_json(answer.content, extra="ignore", context=FROM_SERVICE)
-
-
-def _list(kind: type[Item], path: str, name: str) -> Flow[list[Item]]:
-    items, cursor = [], None
-    while True:
-        page = orjson.loads(
-            (yield Request("GET", path, given(limit=limits.PAGE, cursor=cursor))).content
-        )
-        items += [kind.model_validate(item, context=FROM_SERVICE) for item in page[name]]
-        if (cursor := page["next_cursor"]) is None:
-            return items

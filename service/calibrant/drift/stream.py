@@ -114,3 +114,12 @@ class Stream:
         rows, _ = known = np.nonzero(self.labels >= 0)
         groups = np.unique(rows, return_inverse=True)[1]
         return Sample(BINARY, values[known], self.labels[known], weights[rows], kind, groups=groups)
+
+
+def scrambled(numbers: Integers) -> Integers:
+    """Distinct numbers, in an order that has nothing to do with their own."""
+    mixed = numbers.astype(np.uint64)
+    for _ in range(2):
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(31)
+    return mixed.view(np.int64)

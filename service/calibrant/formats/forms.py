@@ -5,6 +5,7 @@ from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_values
 from calibrant.maps.export import Export, read_export
+from calibrant.schemas.decisions import BacktestOptions, ThresholdOptions
 from calibrant.schemas.options import (
     CalibrateOptions,
     FitOptions,
@@ -21,6 +22,13 @@ _MEASURED = (*_LABELED, "weights", "segments", "groups", *_COUNTED)
 FIT = Form(FitOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX), named_only=("segments",))
 CALIBRATE = Form(CalibrateOptions, ("scores", *_TRACKED), ("scores",), (JSON, NPY, NPZ, CSV))
 REPORT = Form(ReportOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX))
+THRESHOLDS = Form(ThresholdOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX))
+BACKTEST = Form(
+    BacktestOptions,
+    (*_LABELED, "timestamps", "segments", *_COUNTED),
+    (*_LABELED, "timestamps"),
+    named_only=("segments",),
+)
 OBSERVE = Form(ObserveOptions, (*_LABELED, *_TRACKED, "censored", *_COUNTED), (), (JSON, NPZ, CSV))
 IMPORT = Form(ImportOptions)
 """Its body is an export, which may hold `activate` too."""

@@ -9,9 +9,11 @@ from calibrant.formats import forms
 from calibrant.formats.bodies import Body, Upload
 from calibrant.formats.payload import Payload
 from calibrant.formats.tables.columns import select
+from calibrant.library.cutoffs import thresholds_of
 from calibrant.library.fitting import fit_batch
 from calibrant.library.reporting import report_batch
 from calibrant.maps.export import Export
+from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions, TableOptions
 from calibrant.schemas.reports import Report
 from calibrant.validation import Batch, Space, read_batch, read_observations
@@ -40,6 +42,13 @@ def report(
     return report_batch(
         payload.validate(read_batch, space, *forms.REPORT.required), options, export
     )
+
+
+def thresholds(
+    options: ThresholdOptions, payload: Payload, export: Export | None, known: Space | None
+) -> Thresholds:
+    batch = payload.validate(read_batch, Space.resolve(options, known), *forms.THRESHOLDS.required)
+    return thresholds_of(batch, options, export)
 
 
 def read_observed(

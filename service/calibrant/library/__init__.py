@@ -6,6 +6,7 @@ Saved pickles name ``calibrant.library.load``: it must stay here.
 
 import json
 from collections.abc import Mapping, Sequence
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from calibrant.errors import UnreadableError
 from calibrant.library.calibrator import Calibrator
 from calibrant.maps.export import read_export
 from calibrant.schemas.base import ScoreType
+from calibrant.schemas.decisions import Backtest, BacktestOptions, ThresholdOptions, Thresholds
 from calibrant.schemas.options import Detail, FitRecipe, ReportRecipe, Strategy
 from calibrant.schemas.reports import Report
 from calibrant.validation import Space, read_batch, split_arguments
 from calibrant.validation.segments import SegmentsLike
 
-__all__ = ["Calibrator", "fit", "load", "report"]
+__all__ = ["Calibrator", "backtest", "fit", "load", "report", "thresholds"]
 
 
 def fit(
@@ -88,6 +90,61 @@ def report(
     export = calibrator._export if calibrator else None
     space = Space.resolve(recipe, export.space if export else None)
     return report_batch(read_batch(rows, space, "scores", "labels"), recipe, export)
+
+
+def thresholds(
+    scores: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    calibrator: Calibrator | None = None,
+    cost_false_positive: float | None = None,
+    cost_false_negative: float | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    set_coverage: float | None = None,
+    confidence: float | None = None,
+    score_type: ScoreType | None = None,
+    classes: Sequence[int | str] | None = None,
+    weights: ArrayLike | None = None,
+    base_rate: float | Sequence[float] | None = None,
+    segments: SegmentsLike | None = None,
+    groups: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool | None = None,
+) -> Thresholds:
+    """The cutoff for one goal: the two costs, a precision, a recall, or a set's coverage."""
+    rows, options = split_arguments(locals() | {"calibrator": None})
+    from calibrant.library.cutoffs import thresholds_of
+
+    goal, export = ThresholdOptions.read(options), calibrator._export if calibrator else None
+    space = Space.resolve(goal, export.space if export else None)
+    return thresholds_of(read_batch(rows, space, "scores", "labels"), goal, export)
+
+
+def backtest(
+    scores: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    timestamps: ArrayLike,
+    fit_until: date | str,
+    label_delay_seconds: float = 0,
+    tolerance: float = 0.1,
+    method: str = "auto",
+    score_type: ScoreType = "probability",
+    classes: Sequence[int | str] | None = None,
+    segments: SegmentsLike | None = None,
+    counts: ArrayLike | None = None,
+    positives: ArrayLike | None = None,
+    multilabel: bool = False,
+) -> Backtest:
+    """Fit on the rows before ``fit_until``, and replay the others with alarms and refits."""
+    rows, options = split_arguments(locals())
+    from calibrant.library.replay import backtest_of
+
+    plan = BacktestOptions.read(options)
+    batch = read_batch(rows, Space.for_fit(plan, None), "scores", "labels", "timestamps")
+    return backtest_of(batch, plan)
 
 
 def load(source: str | PathLike[str] | Mapping[str, Any]) -> Calibrator:

@@ -18,6 +18,7 @@ from calibrant.numerics.rates import percents
 from calibrant.numerics.segments import key_of
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest
+from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.selection.verdict import compare
 from calibrant.validation import Batch, Space
@@ -50,6 +51,19 @@ class Refit:
     @property
     def doubts(self) -> list[Notice]:
         return [notice for notice in self.export.warnings if notice.code in DOUBTS]
+
+
+def recipe_after(
+    active: Export, options: RefitOptions, score_range: list[float] | None
+) -> FitRecipe:
+    return FitRecipe(
+        # An uncorrected model is what a refit is there to correct.
+        method=options.method or ("auto" if active.method == "identity" else active.method),
+        score_range=score_range,
+        bins=options.bins or (None if options.method else active.bins),
+        description=options.description,
+        classifier=active.classifier,
+    )
 
 
 def segment_columns(

@@ -9,7 +9,7 @@ from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint
 from calibrant.maps.export import Export
 from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import ALPHA, Measurement, measure
-from calibrant.numerics.arrays import Integers
+from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.segments import FLAT, Categories, Segments, key_of
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import ReportRecipe
@@ -33,6 +33,8 @@ class Sides:
     same_rows: bool
     """Whether they are the rows of the calibrator's fit."""
     notices: list[Notice]
+    probabilities: Floats | None
+    """The calibrated ones, in the order of the raw side's sample."""
 
 
 def measure_sides(
@@ -48,16 +50,15 @@ def measure_sides(
     label = None
     if batch.space.multilabel:
         sample, label = cells_in_groups(sample, places, order), places[1][order]
-    calibrated = None
+    calibrated = served = None
     if export:
-        calibrated = measure(
-            export.apply(sample) if label is None else export.apply(batch)[places][order], sample
-        )
+        served = export.apply(sample) if label is None else export.apply(batch)[places][order]
+        calibrated = measure(served, sample)
     detail = (
         f"The segment columns {listed(map(quote, missing))} were not given, so they had no effect."
     )
     notices = [Notice(code="missing_segments", detail=detail)] if missing else []
-    return Sides(Measurement(sample), calibrated, label, same_rows, notices)
+    return Sides(Measurement(sample), calibrated, label, same_rows, notices, served)
 
 
 def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from calibrant.drift.shift import BUCKET
-from calibrant.drift.stream import Stream
+from calibrant.drift.stream import Stream, scrambled
 from calibrant.maps.reference import Reference
 from calibrant.monitor.late_labels import join
 from calibrant.monitor.model_monitor import ModelMonitor
@@ -45,7 +45,7 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress
     if scored and new.timestamps is not None:
         times = new.timestamps
         # Rows that mature together are shuffled, so that one class cannot come first.
-        turns = np.where(times > monitor.mature_through, _scrambled(turns), turns)
+        turns = np.where(times > monitor.mature_through, scrambled(turns), turns)
     if scored:
         segments = new.segments if new.segments and new.segments.columns else None
         rows = Stream(
@@ -112,12 +112,3 @@ def _count_scores(
     progress.held_scores = buckets.pop().tolist() if progress.more_follow else []
     for counts in buckets:
         monitor.count_scores(counts)
-
-
-def _scrambled(numbers: Integers) -> Integers:
-    """Distinct numbers, in an order that has nothing to do with their own."""
-    mixed = numbers.astype(np.uint64)
-    for _ in range(2):
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(31)
-    return mixed.view(np.int64)

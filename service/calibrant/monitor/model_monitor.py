@@ -105,10 +105,17 @@ class ModelMonitor:
             for kind in ("calibration_drift", "score_shift"):
                 self._resolve(kind, self.model.activated_at)
 
-    def read_mature(
-        self, stages: list[Stage], *, limit: int, until: int | None = None, **where: Any
+    def read(
+        self,
+        stages: list[Stage],
+        *,
+        limit: int,
+        until: int | None = None,
+        mature: bool = True,
+        **where: Any,
     ) -> Stream:
-        through = self.mature_through if until is None else min(self.mature_through, until - 1)
+        through = self.mature_through if mature else self.now + 2 * clock.DAY
+        through = through if until is None else min(through, until - 1)
         return observations.read(
             self.connection,
             self.model,
@@ -123,12 +130,12 @@ class ModelMonitor:
     def read_newest(self, limit: int, since: int | None = None) -> Stream:
         """The newest mature rows that have an outcome, and those beside them that have none."""
         stages = self.readable_stages
-        rows = self.read_mature(stages, limit=limit, since=since, newest=True)
+        rows = self.read(stages, limit=limit, since=since, newest=True)
         if not len(rows):
             return rows
         others = [stage for stage in Stage if stage not in (Stage.UNMATCHED, *stages)]
         limit, since = min(limit, _MOST_UNLABELED), int(rows.times[0])
-        return rows.merged(self.read_mature(others, limit=limit, since=since, newest=True))
+        return rows.merged(self.read(others, limit=limit, since=since, newest=True))
 
     @property
     def readable_stages(self) -> list[Stage]:
@@ -253,7 +260,7 @@ class ModelMonitor:
         oldest = self._oldest_waiting()
         if oldest is not None and oldest <= self.mature_through:
             limit = min(_STEP_ROWS, _STEP_SCORES // len(self.model.classes))
-            rows = self.read_mature(self._waiting_stages, limit=limit)
+            rows = self.read(self._waiting_stages, limit=limit)
             observations.mark_taken(self.connection, self.model.key, self._waiting_stages, rows)
             self.take(rows.with_outcomes(self.guess))
             oldest = self._oldest_waiting()

@@ -94,7 +94,7 @@ class Monitors:
 
     def drift(self, model_id: str, options: DriftOptions) -> Drift:
         with self.current(model_id) as monitor:
-            found, truncated = windows.read(monitor, options)
+            found = windows.read(monitor, options)
         state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
         alarm = detector.alarm if detector else None
         by_segment = detector.segments if detector else BySegment()
@@ -129,8 +129,9 @@ class Monitors:
             segments_truncated=by_segment.left_out,
             segment_status=options.segment
             and next((s.status for s in segments if s.segment == options.segment), "no_data"),
-            windows=found,
-            windows_truncated=truncated,
+            windows=found.measured,
+            expected=found.expected,
+            windows_truncated=found.truncated,
             warnings=state.episode.review.warnings,
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.jobs.processes import Jobs
-from calibrant.library.refit import Plan, Refit, refit, segment_columns
+from calibrant.library.refit import Plan, Refit, recipe_after, refit, segment_columns
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
 from calibrant.registry.idempotency import Caller
@@ -17,7 +17,6 @@ from calibrant.registry.versions import append
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import RefitOptions
-from calibrant.schemas.options import FitRecipe
 from calibrant.store import Database, models, monitors
 from calibrant.store.models import StoredModel
 from calibrant.validation.scores import within
@@ -51,16 +50,8 @@ class Refits:
         rows = rows[np.isin(lineages, [served.lineage, *trusted])]
         if monitor.model.score_range:  # rows from before the range was set
             rows = rows[within(rows.scores, monitor.model.space)]
-        recipe = FitRecipe(
-            # An uncorrected model is what a refit is there to correct.
-            method=options.method or ("auto" if active.method == "identity" else active.method),
-            score_range=monitor.model.score_range,
-            bins=options.bins or (None if options.method else active.bins),
-            description=options.description,
-            classifier=active.classifier,
-        )
         plan = Plan(
-            recipe,
+            recipe_after(active, options, monitor.model.score_range),
             monitor.guess,
             from_last_change=options.since is None,
             tolerance=monitor.settings.tolerance,

@@ -1,19 +1,22 @@
 """Calibration over time, for people to look at. No alarm rests on it."""
 
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from calibrant import clock, limits
 from calibrant.drift.stream import Stream
-from calibrant.errors import InvalidInputError
+from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.maps.export import Export
 from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import Measurement
+from calibrant.monitor.expected import implied
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Floats, Integers, run_starts
-from calibrant.schemas.monitoring import DriftOptions, Window, WindowSize
+from calibrant.numerics.sample import Sample
+from calibrant.schemas.monitoring import DriftOptions, Expected, Window, WindowSize
 from calibrant.schemas.options import ReportRecipe
-from calibrant.validation import Space
+from calibrant.store.observations import Stage
 
 DEFAULT_ROWS = 50_000
 _UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
@@ -22,63 +25,113 @@ _USEFUL_ROWS = 200
 _USEFUL_COUNT = 60
 
 
-def read(monitor: ModelMonitor, options: DriftOptions) -> tuple[list[Window], bool]:
-    """The windows, and whether older rows were left out. Each row gets its own classifier's map."""
+class Windows(NamedTuple):
+    measured: list[Window]
+    expected: list[Expected]
+    truncated: bool
+
+
+def read(monitor: ModelMonitor, options: DriftOptions) -> Windows:
+    """Each row gets its own classifier's map or, in a shadow run, that of the version asked for."""
     since, until = (
         None if moment is None else clock.from_datetime(moment)
         for moment in (options.since, options.until)
     )
     if since is not None and until is not None and since > until:
         raise InvalidInputError("since is after until, but it must come before it.")
+    shadow = monitor.export_of(options.version) if options.version else None
     if monitor.export is None:
-        return [], False
+        return Windows([], [], False)
     limit = monitor.most_rows if since is not None else min(monitor.most_rows, DEFAULT_ROWS)
-    read = partial(
-        monitor.read_mature,
-        monitor.readable_stages,
-        limit=limit + 1,
-        since=since,
-        until=until,
-        newest=True,
+
+    def newest(stages: list[Stage], *, mature: bool) -> tuple[Stream, bool]:
+        where: dict[str, Any] = {"since": since, "until": until, "newest": True, "mature": mature}
+        rows = monitor.read(stages, limit=limit + 1, segment=options.segment, **where)
+        kept = rows[-limit:] if rows.counts is None else rows
+        if options.segment and "=" in options.segment and not len(rows):  # no index holds these
+            rows = monitor.read(stages, limit=limit + 1, **where)
+            kept = rows[rows.segments.having(options.segment) if rows.segments else slice(0)]
+        return _shadowed(monitor, kept, shadow) if shadow else kept, len(rows) > limit
+
+    labeled, truncated = newest(monitor.readable_stages, mature=True)
+    every, state = labeled, monitor.state
+    if state.pending or state.censored or monitor.settings.label_delay_seconds:
+        every = newest([stage for stage in Stage if stage != Stage.UNMATCHED], mature=False)[0]
+    labeled, every = labeled.with_outcomes(monitor.guess), every[every.sizes > 0]
+    if not (sized_by := labeled or every):
+        return Windows([], [], False)
+    size, space = options.window or _useful_size(sized_by.times, sized_by.n), monitor.model.space
+
+    def periods(rows: Stream) -> list[tuple[Stream, Floats, dict[str, Any]]]:
+        return _split(rows, _answers(monitor, rows, shadow), size) if len(rows) else []
+
+    measured = periods(labeled)
+    return Windows(
+        [
+            _measured(rows.sample(space, p), period)
+            for rows, p, period in measured[-limits.WINDOWS :]
+        ],
+        [
+            Expected(**period, **implied(p, rows.sizes.astype(np.float64), space.task))
+            for rows, p, period in periods(every)[-limits.WINDOWS :]
+        ],
+        truncated or len(measured) > limits.WINDOWS,
     )
-    rows = read(segment=options.segment)
-    kept = rows[-limit:] if rows.counts is None else rows
-    if options.segment and "=" in options.segment and not len(rows):  # no index holds named columns
-        rows = read()
-        kept = rows[rows.segments.having(options.segment) if rows.segments else slice(0)]
-    kept = kept.with_outcomes(monitor.guess)
-    if not len(kept):
-        return [], False
-    probabilities = np.empty(kept.scores.shape)
-    lineages = monitor.classifiers.lineages(kept.versions)
+
+
+def _shadowed(monitor: ModelMonitor, rows: Stream, shadow: Export) -> Stream:
+    """The rows of that version's classifier.
+
+    Without tags, the caller vouches for the active one.
+    """
+    active = monitor.export and monitor.export.classifier
+    own = monitor.classifiers.lineages(np.array([shadow.version])).tolist()
+    own += [monitor.lineage] * (not active and not shadow.classifier)
+    kept = rows[np.isin(monitor.classifiers.lineages(rows.versions), own)]
+    if len(rows) and not len(kept) and shadow.classifier != active:
+        raise ConflictError(
+            f"Version {shadow.version} is for another classifier than these rows, so it cannot "
+            "score them.",
+            "classifier_mismatch",
+        )
+    return kept
+
+
+def _answers(monitor: ModelMonitor, rows: Stream, shadow: Export | None) -> Floats:
+    if shadow:
+        return shadow.apply(rows)
+    probabilities = np.empty(rows.scores.shape)
+    lineages = monitor.classifiers.lineages(rows.versions)
     for lineage in np.unique(lineages).tolist():
         export = monitor.export_of(monitor.classifiers.in_force(lineage))
-        probabilities[lineages == lineage] = export.apply(kept[lineages == lineage])
-    found, too_many = _split(kept, probabilities, monitor.model.space, options.window)
-    return found, too_many or len(rows) > limit
+        probabilities[lineages == lineage] = export.apply(rows[lineages == lineage])
+    return probabilities
 
 
 def _split(
-    rows: Stream, probabilities: Floats, space: Space, size: WindowSize | None
-) -> tuple[list[Window], bool]:
-    """Windows over rows in time order, and whether there were more than an answer may hold."""
-    times = rows.times
-    starts, ends = _bounds(times, size or _useful_size(times, rows.n))
-    firsts = run_starts(starts)
-    spans = list(zip(firsts, np.append(firsts[1:], len(times)), strict=True))
-    windows = []
-    for first, end in spans[-limits.WINDOWS :]:
-        measurement = Measurement(rows[first:end].sample(space, probabilities[first:end]))
-        windows.append(
-            Window(
-                **dict(measurement.summary(ReportRecipe())),
-                start=clock.to_datetime(starts[first]),
-                end=clock.to_datetime(ends[first]),
-                n=rows[first:end].n,
-                ece_noise_floor=Bins(measurement.outcomes, 10, "uniform").noise_floor(),
-            )
+    rows: Stream, probabilities: Floats, size: WindowSize
+) -> list[tuple[Stream, Floats, dict[str, Any]]]:
+    """The newest windows, and one more where there are more than an answer may hold."""
+    starts, ends = _bounds(rows.times, size)
+    firsts = run_starts(starts)[-limits.WINDOWS - 1 :]
+    return [
+        (
+            rows[part],
+            probabilities[part],
+            {
+                "start": clock.to_datetime(starts[part.start]),
+                "end": clock.to_datetime(ends[part.start]),
+                "n": rows[part].n,
+            },
         )
-    return windows, len(spans) > limits.WINDOWS
+        for part in map(slice, firsts, np.append(firsts[1:], len(rows)))
+    ]
+
+
+def _measured(sample: Sample, period: dict[str, Any]) -> Window:
+    measurement = Measurement(sample)
+    noise = Bins(measurement.outcomes, 10, "uniform").noise_floor()
+    return Window(**dict(measurement.summary(ReportRecipe())), **period, ece_noise_floor=noise)
 
 
 def _bounds(times: Integers, size: WindowSize) -> tuple[Integers, Integers]:

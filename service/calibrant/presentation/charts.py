@@ -7,6 +7,8 @@ import numpy as np
 
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
+from calibrant.presentation.sentences import POLICIES
+from calibrant.schemas.decisions import Backtest
 from calibrant.schemas.monitoring import Drift
 from calibrant.schemas.reports import ReliabilityBin, Summary
 from calibrant.validation import Batch
@@ -149,6 +151,25 @@ def drift_over_time(drift: Drift) -> Figure | None:
         yaxis=_axis("ECE", domain=[0.46, 1], rangemode="tozero"),
         yaxis2=_axis("Rate", domain=[0, 0.38]),
         shapes=marks,
+    )
+
+
+def backtest(result: Backtest) -> Figure:
+    times = [period.start.replace(tzinfo=None).isoformat() for period in result.periods]
+    traces = [
+        _line(title, color, times, [getattr(period, name) for period in result.periods])
+        | {"mode": "lines+markers", "marker": {"size": 5}}
+        for (name, title), color in zip(POLICIES.items(), (_RAW, _GUIDE, _CALIBRATED), strict=True)
+        if getattr(result.log_loss, name) is not None
+    ]
+    mark = {"type": "line", "yref": "paper", "y0": 0, "y1": 1}
+    line = {"color": _ALARM, "dash": "dash", "width": 1.5}
+    alarms = (alarm.known_at.replace(tzinfo=None).isoformat() for alarm in result.alarms)
+    return _figure(
+        traces,
+        xaxis=_axis("Time of prediction (UTC)", type="date"),
+        yaxis=_axis("Log loss"),
+        shapes=[mark | {"x0": x, "x1": x, "line": line} for x in alarms],
     )
 
 

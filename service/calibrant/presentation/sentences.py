@@ -5,8 +5,16 @@ from calibrant.drift.shift import MIN_SCORES
 from calibrant.errors import listed, quote
 from calibrant.numerics.rates import percents
 from calibrant.numerics.segments import key_of
+from calibrant.schemas.decisions import BacktestAlarm, Losses
 from calibrant.schemas.models import Candidate, SegmentEffect
-from calibrant.schemas.monitoring import CalibrationState, Drift, Recent, ScoreState, Window
+from calibrant.schemas.monitoring import (
+    CalibrationState,
+    Drift,
+    Expected,
+    Recent,
+    ScoreState,
+    Window,
+)
 from calibrant.schemas.reports import (
     Evaluation,
     Figures,
@@ -32,6 +40,8 @@ _ROWS = {
     "observed_rate": "Observed rate",
     "predicted_over_observed": "Predicted / observed",
 }
+EXPECTED = "What the probabilities imply, labeled or not. It holds only while calibration does."
+POLICIES = {"raw": "Raw scores", "first_fit": "First fit", "refit_on_alarm": "Refit on alarm"}
 _NONE = "–"
 _VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
 
@@ -188,3 +198,20 @@ def scores(state: ScoreState) -> str:
         return f"Too few scores to tell: {state.n:,} of the {MIN_SCORES} needed."
     how = "differently from" if state.status == "shifted" else "like"
     return f"The latest {state.n:,} scores are spread {how} the fit's (PSI {state.psi:.2f})."
+
+
+def expected_rows(windows: list[Expected]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [f"{w.start:%Y-%m-%d %H:%M}", f"{w.n:,}", *map(number, (w.rate, w.brier, w.auc))]
+        for w in windows
+    ]
+    return ["From (UTC)", "Rows", "Rate", "Brier score", "AUC"], rows
+
+
+def loss_rows(losses: Losses) -> list[list[str]]:
+    return [[title, number(getattr(losses, name))] for name, title in POLICIES.items()]
+
+
+def replayed_alarm(alarm: BacktestAlarm) -> str:
+    repair = f"A refit won on {alarm.refit_at:%Y-%m-%d}." if alarm.refit_at else "No refit won."
+    return f"Alarm on {alarm.known_at:%Y-%m-%d}. {alarm.summary} {repair}"

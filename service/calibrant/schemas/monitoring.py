@@ -15,6 +15,7 @@ from calibrant.schemas.base import (
     Options,
     Result,
     Text,
+    VersionNumber,
 )
 from calibrant.schemas.models import Page
 from calibrant.schemas.options import ActivationOptions, Bins, Tolerance
@@ -27,6 +28,7 @@ CalibrationStatus = Literal["no_data", "ok", "stale", "drift"]
 ScoreStatus = Literal["no_data", "ok", "shifted"]
 WindowSize = Literal["hour", "day", "week", "month"]
 _CENTURY_DAYS = 36_500
+Delay = Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)]
 
 
 class MonitorSettings(Options):
@@ -34,7 +36,7 @@ class MonitorSettings(Options):
 
     tolerance: Tolerance = 0.1
     """The gap, in logits, that never raises an alarm."""
-    label_delay_seconds: Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)] = 0
+    label_delay_seconds: Delay = 0
     """How old a row must be before its label, or the lack of one, is believed."""
     missing_label: ClassName | bool | None = None
     """The class that a mature row without a label is read as. It needs a delay."""
@@ -55,6 +57,8 @@ class DriftOptions(Options):
     """The prediction time to stop before."""
     segment: Name | None = None
     """Cover this segment alone: `BR`, or `country=BR` for a named column."""
+    version: VersionNumber | None = None
+    """A shadow run: the windows as this version would have answered its classifier's rows."""
 
 
 class RefitOptions(ActivationOptions):
@@ -160,6 +164,17 @@ class Window(Result):
     auc: float | None
 
 
+class Expected(Result):
+    """What the probabilities imply. It holds only while calibration does."""
+
+    start: datetime
+    end: datetime
+    n: int
+    rate: float
+    brier: float
+    auc: float | None
+
+
 class Drift(Result):
     model_id: str
     version: int | None
@@ -178,6 +193,8 @@ class Drift(Result):
     segment_status: Growing[CalibrationStatus] | None = None
     """That of the option `segment`."""
     windows: list[Window]
+    expected: list[Expected] = Field(default_factory=list)
+    """For all stored rows, labeled or not. These figures hold only while calibration does."""
     windows_truncated: bool
     """Whether older rows in the asked range were left out of the windows."""
     warnings: list[Notice] = Field(default_factory=list)

@@ -6,6 +6,7 @@ from typing import Any
 
 from calibrant.formats.bodies import Upload
 from calibrant.jobs import tasks
+from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.options import ReportOptions
 from calibrant.schemas.reports import Report
 from calibrant.usecases import telemetry
@@ -15,7 +16,18 @@ _SMALL_BYTES = 1 << 17
 
 
 async def report(backend: Backend, rows: Upload[ReportOptions]) -> Report:
-    """A small report is made in this process, so that it never queues behind a fit."""
+    result: Report = await _measure(backend, rows, tasks.report)
+    telemetry.rows("report").inc(result.n)
+    return result
+
+
+async def thresholds(backend: Backend, rows: Upload[ThresholdOptions]) -> Thresholds:
+    result: Thresholds = await _measure(backend, rows, tasks.thresholds)
+    return result
+
+
+async def _measure(backend: Backend, rows: Upload[Any], task: Callable[..., Any]) -> Any:
+    """A small task is done in this process, so that it never queues behind a fit."""
 
     def run(small: bool, step: Callable[..., Any], *arguments: object) -> Awaitable[Any]:
         if small:
@@ -29,6 +41,4 @@ async def report(backend: Backend, rows: Upload[ReportOptions]) -> Report:
         served = await backend.served(options.model_id, options.version, options.classifier)
         export, known = served.export, backend.cache.space(served)
     small = small and "segments" not in payload.rows
-    result: Report = await run(small, tasks.report, options, payload, export, known)
-    telemetry.rows("report").inc(result.n)
-    return result
+    return await run(small, task, options, payload, export, known)

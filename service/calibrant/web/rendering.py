@@ -8,7 +8,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from calibrant import __version__
 from calibrant.errors import listed
 from calibrant.presentation import charts, sentences
-from calibrant.schemas.reports import Report
 
 STATIC = Path(__file__).with_name("static")
 PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -30,10 +29,11 @@ def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
 
 
-def standalone_report(report: Report, title: str) -> str:
+def standalone(content: str, title: str, **values: object) -> bytes:
     """One page that holds its own styles and scripts."""
     style, *scripts = (
         path.read_text(encoding="utf-8")
         for path in (STATIC / "style.css", PLOTLY, STATIC / "charts.js")
     )
-    return render("standalone.html", report=report, title=title, style=style, scripts=scripts)
+    frame = {"content": content, "title": title, "style": style, "scripts": scripts}
+    return render("standalone.html", **frame, **values).encode()

@@ -12,6 +12,7 @@ from calibrant.formats.bodies import Form
 from calibrant.maps.export import Export
 from calibrant.portable.formats import MEDIA_TYPES, converted
 from calibrant.schemas.base import MODEL_ID_PATTERN, Options
+from calibrant.schemas.decisions import Thresholds
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import ExportOptions, PageOptions, Promotion
 from calibrant.schemas.reports import Report
@@ -39,6 +40,12 @@ async def fit(model_id: ModelId, request: MayFit) -> Version:
 async def report(request: MayScore) -> Report:
     """Measure labeled scores, raw and after a model's calibrator. Nothing is stored."""
     return await reporting.report(request.backend, await request.upload(forms.REPORT))
+
+
+@router.post("/thresholds", tags=["Report"], **documented(forms.THRESHOLDS, 404, 409))
+async def thresholds(request: MayScore) -> Thresholds:
+    """Find the cutoff for one goal: least cost, a precision, a recall, or prediction sets."""
+    return await reporting.thresholds(request.backend, await request.upload(forms.THRESHOLDS))
 
 
 @router.get("/models", tags=["Models"], **documented(PageOptions))

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import calibrant
-from calibrant.cli.commands.base import command
+from calibrant.cli.commands.base import command, given_options
 from calibrant.cli.flags import (
     Json,
     Model,
@@ -49,6 +49,7 @@ def drift(
     since: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
     until: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
     segment: Annotated[str | None, Option(help="Show this segment's windows.")] = None,
+    version: Annotated[int | None, Option(help="Show this version's: a shadow run.")] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -56,8 +57,54 @@ def drift(
     from calibrant.cli import display
 
     with calibrant.Client(**flags) as client:
-        result = client.drift(model, window=window, since=since, until=until, segment=segment)
+        result = client.drift(
+            model, window=window, since=since, until=until, segment=segment, version=version
+        )
     display.show(result, lambda found: display.drift(found, segment), json)
+
+
+@command
+@with_flags()
+def alerts(model: Model, json: Json = False, **flags: Any) -> None:
+    """List a model's alerts, newest first."""
+    from calibrant.cli import display
+    from calibrant.schemas.monitoring import AlertPage
+
+    with calibrant.Client(**flags) as client:
+        display.show(AlertPage(alerts=client.alerts(model), next_cursor=None), display.alerts, json)
+
+
+@command
+@with_flags()
+def refit(
+    model: Model,
+    since: Annotated[str | None, Option(help="By default, the last change.")] = None,
+    method: Annotated[str | None, Option(help="By default, the active version's.")] = None,
+    bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
+    segments: Annotated[bool | None, Option(help="Use all stored segments, or none.")] = None,
+    description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
+    activate: Annotated[bool | None, Option(help="By default, if it wins.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Fit a new version on the stored observations."""
+    options = given_options(locals(), but=("model",))
+    from calibrant.cli import display
+
+    with calibrant.Client(**flags) as client:
+        display.show(client.refit(model, **options), display.refit, json)
+
+
+@command
+@with_flags()
+def versions(model: Model, json: Json = False, **flags: Any) -> None:
+    """List a model's versions, newest first."""
+    from calibrant.cli import display
+    from calibrant.schemas.models import VersionPage
+
+    with calibrant.Client(**flags) as client:
+        page = VersionPage(versions=client.versions(model), next_cursor=None)
+    display.show(page, display.versions, json)
 
 
 @command

@@ -1,0 +1,77 @@
+"""The commands that turn probabilities into decisions."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from calibrant.cli.commands.base import command, given_options, model_and_file
+from calibrant.cli.flags import (
+    BaseRate,
+    Classes,
+    Classifier,
+    File,
+    Json,
+    Multilabel,
+    ScoreType,
+    Version,
+    with_flags,
+)
+
+
+@command
+@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
+def thresholds(
+    arguments: Annotated[
+        list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
+    ],
+    cost_false_positive: Annotated[float | None, Option(help="Of a wrong flag.")] = None,
+    cost_false_negative: Annotated[float | None, Option(help="Of a missed positive.")] = None,
+    min_precision: Annotated[float | None, Option(help="The precision to promise.")] = None,
+    min_recall: Annotated[float | None, Option(help="The recall to promise.")] = None,
+    set_coverage: Annotated[float | None, Option(help="How often a set holds the truth.")] = None,
+    confidence: Annotated[float | None, Option(help="Of the promise; 0.9 by default.")] = None,
+    version: Version = None,
+    classifier: Classifier = None,
+    score_type: ScoreType = None,
+    classes: Classes = None,
+    base_rate: BaseRate = None,
+    multilabel: Multilabel = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Find the cutoff for one goal, on a file of labeled scores."""
+    options = given_options(locals(), but=("arguments",))
+    from calibrant.cli import display, labeled
+
+    options["model_id"], file = model_and_file(arguments)
+    display.show(labeled.thresholds(file, options, flags), display.thresholds, json)
+
+
+@command
+@with_flags("score", "label", "prediction", "timestamp", "segment", "count", "positives")
+def backtest(
+    file: File,
+    fit_until: Annotated[str, Option(help="Fit on the rows before this date; replay the others.")],
+    label_delay_seconds: Annotated[float | None, Option(help="How late labels come.")] = None,
+    tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
+    method: Annotated[str | None, Option(help="auto, platt, isotonic, temperature, ...")] = None,
+    score_type: ScoreType = None,
+    classes: Classes = None,
+    multilabel: Multilabel = None,
+    html: Annotated[Path | None, Option(help="Also write a page that draws it.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show which alarms a dated file would have raised, and whether refits would have paid."""
+    options = given_options(locals(), but=("file", "html"))
+    from calibrant.cli import display, labeled, writing
+
+    writing.require_writable(html, file)
+    result = labeled.backtest(file, options, flags)
+    if html:
+        from calibrant.web.rendering import standalone
+
+        with writing.destination(html) as stream:
+            stream.write(standalone("backtest.html", file.name, backtest=result))
+    display.show(result, display.backtest, json)

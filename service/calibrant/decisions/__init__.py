@@ -1,0 +1,1 @@
+"""From probabilities to cutoffs, with what can be promised of them."""

@@ -1,0 +1,109 @@
+"""Thresholds and backtests."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from calibrant.schemas.base import Columns, Moment, Notice, Options, Result
+from calibrant.schemas.monitoring import Change, Delay
+from calibrant.schemas.options import FitRecipe, ReportOptions, Share, Tolerance
+
+Cost = Annotated[float, Field(ge=1e-100, le=1e100)]
+
+
+class Goal(Options):
+    cost_false_positive: Cost | None = None
+    """With `cost_false_negative`: find the cutoff of least expected cost."""
+    cost_false_negative: Cost | None = None
+    """The cost of a positive that is not flagged."""
+    min_precision: Share | None = None
+    """Find the lowest cutoff with this precision; with more classes, this top-label accuracy."""
+    min_recall: Share | None = None
+    """Find the highest cutoff with this recall."""
+    set_coverage: Share | None = None
+    """Find the cutoff at which the classes at or above it hold the truth this often."""
+    confidence: Share = 0.9
+    """The probability with which a precision or a recall is promised."""
+
+    @model_validator(mode="after")
+    def _one_goal(self) -> Self:
+        if (self.cost_false_positive is None) != (self.cost_false_negative is None):
+            raise ValueError("cost_false_positive and cost_false_negative go together")
+        goals = self.cost_false_positive, self.min_precision, self.min_recall, self.set_coverage
+        if sum(goal is not None for goal in goals) != 1:
+            raise ValueError(
+                "it needs one goal: the two costs, min_precision, min_recall or set_coverage"
+            )
+        return self
+
+
+class ThresholdOptions(Goal, ReportOptions):
+    pass
+
+
+class OperatingPoint(Result):
+    threshold: float
+    flagged: float
+    precision: float
+    recall: float | None
+
+
+class Thresholds(Result):
+    reachable: bool
+    threshold: float | None = None
+    """A row is flagged at or above this probability."""
+    raw_threshold: float | None = None
+    """The same cutoff on the scores as given, where there is one."""
+    flagged: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    bound: float | None = None
+    """What is promised: the least precision, recall or mean coverage. Null without a promise."""
+    cost: float | None = None
+    """The mean over these rows."""
+    mean_set_size: float | None = None
+    labels_needed: int | None = None
+    """About how many labeled rows, in all, would reach the goal."""
+    curve: list[OperatingPoint]
+    advice: str
+    columns: Columns = None
+    warnings: list[Notice]
+
+
+class BacktestOptions(FitRecipe):
+    fit_until: Moment
+    """The rows before this time fit the first calibrator, and the others are replayed."""
+    label_delay_seconds: Delay = 0
+    tolerance: Tolerance = 0.1
+
+
+class BacktestAlarm(Change):
+    summary: str
+    known_at: datetime
+    """When the alarm would have come: `alarm_at` plus the label delay."""
+    refit_at: datetime | None = None
+    """When a refit would have been activated."""
+
+
+class Losses(Result):
+    """Log losses. Raw scores that are no probabilities have none."""
+
+    raw: float | None
+    first_fit: float
+    refit_on_alarm: float
+
+
+class BacktestPeriod(Losses):
+    start: datetime
+    n: int
+
+
+class Backtest(Result):
+    n_fit: int
+    n: int
+    alarms: list[BacktestAlarm]
+    log_loss: Losses
+    periods: list[BacktestPeriod]
+    advice: str
+    warnings: list[Notice]
