@@ -28,7 +28,7 @@ def until_it_dies(step: Callable[[], None]) -> None:
 
 
 def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targets) -> None:
-    versions, batches, numbers = [], [], itertools.count()
+    versions, batches, recorded, numbers = [], [], [], itertools.count()
     server, dice = Server(database_url), random.Random(0)
     client, export = server.client, calibrant.fit(*binary(200), method="platt").export()
 
@@ -52,12 +52,18 @@ def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targe
         )
         batches.append(str(mark))
 
-    with server, ThreadPoolExecutor(4) as threads:
-        client.import_version("m", export)
+    def record() -> None:
+        mark = str(next(numbers))
+        client.calibrate("online", [0.5], ids=[mark])
+        recorded.append(mark)
+
+    with server, ThreadPoolExecutor(12) as threads:
+        for model_id in ("m", "online"):
+            client.import_version(model_id, export)
         for _ in range(rounds):
             add_version("fit")  # starts the job process
             steps = (lambda: add_version("fit"), lambda: add_version("import"), ingest, ingest)
-            writers = [threads.submit(until_it_dies, step) for step in steps]
+            writers = [threads.submit(until_it_dies, step) for step in (*steps, *[record] * 8)]
             time.sleep(dice.uniform(0.02, 0.3))
             server.kill()
             for writer in writers:
@@ -65,11 +71,12 @@ def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targe
             server.start()
 
         stored = {version.version: version.description for version in client.versions("m")}
-        drift = client.drift("m")
+        drift, pending = client.drift("m"), client.drift("online").pending
+        ids = [row.id for row in client.observations("online")]
         with create_engine(server.database_url).connect() as connection:
             sizes = dict(
                 connection.execute(
-                    text("SELECT segment, count(*) FROM observations GROUP BY 1")
+                    text("SELECT segment, count(*) FROM observations WHERE label >= 0 GROUP BY 1")
                 ).all()
             )
     targets.at_most(
@@ -84,6 +91,12 @@ def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targe
     targets.at_most(
         f"{name}: lost, of {len(batches):,} acknowledged batches",
         len(set(batches) - set(sizes)),
+        0,
+        "d",
+    )
+    targets.at_most(
+        f"{name}: lost or counted twice, of {len(recorded):,} acknowledged calls with an ID",
+        len(set(recorded) - set(ids)) + abs(pending - len(set(ids))),
         0,
         "d",
     )
@@ -167,7 +180,7 @@ def failover(targets: Targets) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=500)
     parser.add_argument("--only-failover", action="store_true")
     arguments, targets = parser.parse_args(), Targets()
     failover(targets)

@@ -1,7 +1,6 @@
 """Many models, many classes, more workers, IDs and large jobs, over HTTP: python bench/scale.py"""
 
 import itertools
-import time
 from functools import partial
 
 import numpy as np
@@ -47,10 +46,6 @@ def many_models(targets: Targets) -> list[list[str]]:
         one.client.import_version(names[0], export)
         for name in names:
             many.client.import_version(name, export)
-        many.stop()
-        started = time.perf_counter()
-        many.start()
-        start_up = time.perf_counter() - started
         alone, among = medians(call(one, names[:1]), call(many, names[:1]))
         spread = in_turn_over_one(one, many, names)
         memory = psutil.Process(many.process.pid).memory_info().rss / 1e6
@@ -59,7 +54,7 @@ def many_models(targets: Targets) -> list[list[str]]:
         ["One score, one model stored", f"{alone:,.0f} a second"],
         ["One score, 10,000 models stored", f"{among:,.0f} a second"],
         ["One score to each of the 10,000 in turn, over one model", f"{spread:.2f} times"],
-        ["Start-up and memory with 10,000 models", f"{start_up:.1f} s, {memory:.0f} MB"],
+        ["Memory with 10,000 models", f"{memory:.0f} MB"],
     ]
 
 

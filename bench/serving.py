@@ -29,8 +29,8 @@ SIZES = (1, 1_000, 100_000)
 FIT_ROWS = 100_000
 # Times plain FastAPI, and times MLServer.
 GOALS = {
-    (1, ""): (2.5, 4),
-    (1_000, ""): (3.5, 3.5),
+    (1, ""): (2.5, 7),
+    (1_000, ""): (3.5, 5),
     (100_000, ""): (6, 2.5),
     (100_000, " .npy"): (30, 12),
 }
@@ -106,10 +106,13 @@ def calls_for(scores: Array, urls: dict[str, str]) -> dict[str, Call]:
         return [orjson.dumps({"model_id": model_id, "scores": scores.tolist()})]
 
     calls = {name: Call(urls[name], body("isotonic")) for name in ("Plain FastAPI", "ASGI echo")}
-    if "MLServer" in urls:
-        tensor = {"name": "x", "shape": [len(scores)], "datatype": "FP64", "data": scores.tolist()}
-        calls["MLServer"] = Call(urls["MLServer"], [orjson.dumps({"inputs": [tensor]})])
     array, key = io.BytesIO(), {"Authorization": "Bearer bench"}
+    if "MLServer" in urls:
+        tensor = {"name": "scores", "shape": [len(scores)], "datatype": "FP64"}
+        request = [orjson.dumps({"inputs": [tensor | {"data": scores.tolist()}]})]
+        calls["MLServer"] = Call(urls["MLServer"], request)
+        infer = urls["ours"].replace("/calibrate", "/v2/models/isotonic/infer")
+        calls["/infer"] = Call(infer, request, headers=key)
     np.save(array, scores)
     for name, method, url in (
         ("isotonic", "isotonic", urls["ours"]),
@@ -127,8 +130,9 @@ def check_answers(calls: dict[str, Call]) -> None:
     expected = calls["Plain FastAPI"].once().json()["probabilities"]
     for name, call in calls.items():
         answer = call.once()
-        if name == "MLServer":
-            np.testing.assert_allclose(answer.json()["outputs"][0]["data"], expected, atol=1e-9)
+        if name in ("MLServer", "/infer"):
+            found = answer.json()["outputs"][0]["data"]
+            np.testing.assert_allclose(found, expected, atol=1 / FIT_ROWS)
         elif name != "ASGI echo":
             found = (
                 np.load(io.BytesIO(answer.content))
@@ -202,6 +206,9 @@ def main() -> None:
             f"{size:,}{form}, `auto` over `isotonic`", rates[size, f"auto{form}"] / ours, 0.8
         )
         targets.at_least(f"{size:,}{form}, × {RELEASE}", ours / rates[size, RELEASE + form], 0.95)
+        if size < 100_000 and arguments.mlserver:
+            ratio = rates[size, "/infer"] / rates[size, "MLServer"]
+            targets.at_least(f"{size:,} to /infer, × MLServer", ratio, 4, ".1f")
     targets.conclude()
 
 

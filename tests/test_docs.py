@@ -1,6 +1,7 @@
 """The manual's examples run, and nothing public is missing from it."""
 
 import doctest
+import json
 import os
 import re
 import shutil
@@ -107,6 +108,7 @@ LIMIT_ROWS = {
     "JSON_VALUES": "Values in a JSON body",
     "STORED_ROWS": "Rows stored by one request",
     "ATOMIC_ROWS": "Rows stored in one transaction",
+    "ERASED_IDS": "IDs in an erasure",
     "READ_SCORES": "Rows behind a refit",
     "CLASSES": "Classes",
     "MATRIX_CLASSES": "Classes",
@@ -141,15 +143,21 @@ def test_every_route_and_metric_is_documented(server):
     assert [route for route in routes if route not in PAGES["api"].read_text()] == []
     metrics = set(re.findall(r"^# TYPE (\w+)", server.client.metrics(), re.M))
     assert metrics == set(re.findall(r"`(calibrant_\w+)`", PAGES["operations"].read_text()))
-    rules = (ROOT / "examples" / "prometheus_rules.yml").read_text()
-    assert {name.removesuffix("_bucket") for name in re.findall(r"calibrant_\w+", rules)} <= metrics
+    for example in ("prometheus_rules.yml", "grafana_dashboard.json"):
+        used = re.findall(r"calibrant_\w+", (ROOT / "examples" / example).read_text())
+        assert used
+        assert {name.removesuffix("_bucket") for name in used} <= metrics
 
 
-def test_the_alert_rules_pass_promtool():
-    subprocess.run(
-        [require_tool("promtool"), "check", "rules", ROOT / "examples" / "prometheus_rules.yml"],
-        check=True,
-    )
+def test_the_alert_rules_and_grafanas_queries_pass_promtool(tmp_path):
+    panels = json.loads((ROOT / "examples" / "grafana_dashboard.json").read_text())["panels"]
+    queries = [
+        query["expr"].replace("$__rate_interval", "5m") for p in panels for query in p["targets"]
+    ]
+    rules = [{"record": f"panel{k}", "expr": query} for k, query in enumerate(queries)]
+    (tmp_path / "panels").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
+    files = ROOT / "examples" / "prometheus_rules.yml", tmp_path / "panels"
+    subprocess.run([require_tool("promtool"), "check", "rules", *files], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -27,6 +27,14 @@ done = function(summary, latency)
     latency:percentile(99) / 1e3, e.connect + e.read + e.write + e.status + e.timeout))
 end
 """
+# Each "#" in the body becomes a number that no request has had.
+_FRESH = """
+local run = string.format("%d-", os.time())
+request = function()
+  turn = turn + 1
+  return wrk.format(nil, nil, nil, (wrk.body:gsub("#", run .. turn)))
+end
+"""
 _IN_TURN = "request = function() turn = turn % #requests + 1; return requests[turn] end"
 
 
@@ -37,6 +45,7 @@ class Call:
     """Sent in turn."""
     content_type: str = "application/json"
     headers: dict[str, str] = field(default_factory=dict)
+    fresh_ids: bool = False
 
     def once(self) -> httpx2.Response:
         headers = self.headers | {"Content-Type": self.content_type}
@@ -47,7 +56,8 @@ class Call:
         with tempfile.TemporaryDirectory() as folder:
             for number, body in enumerate(self.bodies, 1):
                 Path(folder, str(number)).write_bytes(body)
-            Path(folder, "lua").write_text(_SCRIPT % (_IN_TURN if self.bodies[1:] else ""))
+            request = _FRESH if self.fresh_ids else _IN_TURN if self.bodies[1:] else ""
+            Path(folder, "lua").write_text(_SCRIPT % request)
             command = ["taskset", "-c", "1"] if pinned else []
             command += [
                 "wrk",

@@ -37,7 +37,7 @@ class Monitored:
     def restart(self) -> None:
         self.cache = Cache(self.database, 1 << 28)
         self.registry = Registry(self.database, self.cache)
-        self.monitors = Monitors(self.database, self.cache, notify=False)
+        self.monitors = Monitors(self.database, self.cache)
         self.refits = Refits(self.database, self.cache, self.monitors, _AtOnce())
 
     def add(self, calibrator: calibrant.Calibrator) -> Version:

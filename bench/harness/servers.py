@@ -1,4 +1,4 @@
-"""Throwaway servers on loopback: Calibrant, PostgreSQL and PgBouncer."""
+"""Throwaway servers on loopback: Calibrant, PostgreSQL, PgBouncer and nginx."""
 
 import os
 import shutil
@@ -9,8 +9,8 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -210,3 +210,24 @@ def _unprivileged_folder() -> Path:
     if _UNPRIVILEGED:
         shutil.chown(folder, _UNPRIVILEGED["user"])
     return folder
+
+
+@contextmanager
+def nginx(prefix: str, upstream: str) -> Iterator[str]:
+    """Serves only ``prefix``, and takes it off if ``upstream`` ends with a slash."""
+    with tempfile.TemporaryDirectory() as folder:
+        port = free_port()
+        spools = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        Path(folder, "conf").write_text(
+            "daemon off; master_process off; pid pid; events {} http { access_log off; "
+            + "".join(f"{kind}_temp_path {kind}; " for kind in spools)
+            + f"server {{ listen 127.0.0.1:{port}; location {prefix}/ {{ "
+            f"proxy_set_header Host $http_host; proxy_pass {upstream}; }} }} }}"
+        )
+        command = [find_tool("nginx"), "-p", folder, "-c", "conf", "-e", "stderr"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_until(lambda: is_listening(port))
+                yield f"http://127.0.0.1:{port}{prefix}"
+            finally:
+                process.terminate()

@@ -7,6 +7,7 @@ SCORES = 50_000_000  # rows times columns: ImageNet's validation logits fit
 JSON_VALUES = 25_000_000
 STORED_ROWS = 1_000_000  # in one request
 ATOMIC_ROWS = 10_000  # more are stored in parts, so that other writers get their turn
+ERASED_IDS = 10_000
 READ_SCORES = 10_000_000  # rows times classes that a refit or the windows read back
 CLASSES = 10_000
 MATRIX_CLASSES = 1_000  # the method has a parameter for each pair of classes

@@ -1,6 +1,6 @@
 """The types of the results that the library and the client return: frozen pydantic models."""
 
-from calibrant.schemas import base, decisions, models, monitoring, reports
+from calibrant.schemas import base, decisions, models, monitoring, records, reports
 
 Notice = base.Notice
 Model = models.Model
@@ -28,6 +28,9 @@ Recent = monitoring.Recent
 ScoreState = monitoring.ScoreState
 Ingested = monitoring.Ingested
 MonitorSettings = monitoring.MonitorSettings
+Observation = records.Observation
+ObservationPage = records.ObservationPage
+Erased = records.Erased
 Expected = monitoring.Expected
 Thresholds = decisions.Thresholds
 OperatingPoint = decisions.OperatingPoint

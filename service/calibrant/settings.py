@@ -1,19 +1,26 @@
 """The service's settings, from `CALIBRANT_*` variables. docs/operations.md lists them."""
 
 import base64
+import hashlib
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
+    BaseModel,
     BeforeValidator,
+    ConfigDict,
     Field,
     HttpUrl,
     SecretStr,
     ValidationError,
     model_validator,
 )
+from pydantic_core import from_json
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from calibrant.errors import InvalidInputError
+from calibrant.reach import PATTERN, Reach
 
 _MIB = 1024 * 1024
 
@@ -24,7 +31,57 @@ def _split(keys: object) -> object:
     )
 
 
+def _parse(text: object) -> object:
+    return from_json(text) if isinstance(text, str) else text
+
+
+def _stripped(text: object) -> object:
+    return text.strip() if isinstance(text, str) else text
+
+
+def _base64(secret: SecretStr) -> SecretStr:
+    if not signing_key(secret):
+        raise ValueError("a webhook's secret is base64, with or without whsec_ before it")
+    return secret
+
+
 Keys = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)]
+Role = Literal["reader", "client", "fitter", "admin"]
+
+
+class _ForModels(BaseModel):
+    # A mistyped `models` must not mean every model.
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    models: Annotated[list[Annotated[str, Field(pattern=PATTERN)]], Field(min_length=1)] = ["*"]
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach(self.models)
+
+
+class NamedKey(_ForModels):
+    name: Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,100}$")]
+    key: Annotated[SecretStr, Field(min_length=1), BeforeValidator(_stripped)]
+    role: Role
+
+
+class Webhook(_ForModels):
+    url: HttpUrl
+    secret: Annotated[SecretStr, AfterValidator(_base64)] | None = None
+
+    @property
+    def target(self) -> str | None:
+        """Its name in the outbox. The address itself may hold a secret."""
+        return hashlib.sha256(str(self.url).encode()).hexdigest()[:12]
+
+
+class _SingleWebhook(Webhook):
+    """That of CALIBRANT_WEBHOOK_URL. Its receivers expect no resolutions."""
+
+    @property
+    def target(self) -> None:
+        return None
 
 
 class Settings(BaseSettings):
@@ -33,6 +90,7 @@ class Settings(BaseSettings):
     database_url: SecretStr = SecretStr("sqlite:///calibrant.db")
     admin_keys: Keys = []
     client_keys: Keys = []
+    keys: Annotated[list[NamedKey], NoDecode, BeforeValidator(_parse)] = []
     allow_open_access: bool = False
     max_body_bytes: Annotated[int, Field(ge=1)] = 256 * _MIB
     max_running_jobs: Annotated[int, Field(ge=1)] = 2
@@ -42,6 +100,12 @@ class Settings(BaseSettings):
     keep_alive_seconds: Annotated[int, Field(ge=1)] = 620  # the longest common balancer's is 600
     webhook_url: HttpUrl | None = None
     webhook_secret: SecretStr | None = None
+    webhooks: Annotated[list[Webhook], NoDecode, BeforeValidator(_parse)] = []
+    root_path: Annotated[
+        str,
+        Field(pattern=r"^(/[\w~-][\w.~-]*)*$"),
+        BeforeValidator(lambda path: f"/{path.strip('/')}".rstrip("/")),
+    ] = ""
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
@@ -55,9 +119,23 @@ class Settings(BaseSettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_repeats(self) -> Self:
+        every = [*self.admin_keys, *self.client_keys, *(named.key for named in self.keys)]
+        if twice := [named.name for named in self.keys if every.count(named.key) > 1]:
+            raise ValueError(f"CALIBRANT_KEYS: the key of {twice[0]} is given twice")
+        if len({webhook.url for webhook in self.webhooks}) < len(self.webhooks):
+            raise ValueError("CALIBRANT_WEBHOOKS: a url is given twice. List its models together")
+        return self
+
     @property
     def has_keys(self) -> bool:
-        return bool(self.admin_keys or self.client_keys)
+        return bool(self.admin_keys or self.client_keys or self.keys)
+
+    @property
+    def every_webhook(self) -> list[Webhook]:
+        url, secret = self.webhook_url, self.webhook_secret
+        return [*self.webhooks, *([_SingleWebhook(url=url, secret=secret)] if url else [])]
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -66,6 +144,9 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]  # without its input, which may be a secret
             name = "".join(f"CALIBRANT_{str(part).upper()}: " for part in first["loc"][:1])
+            name += "".join(
+                f"entry {p + 1}, " if isinstance(p, int) else f"{p}: " for p in first["loc"][1:3]
+            )
             raise InvalidInputError(
                 f"{name}{first['msg'].removeprefix('Value error, ')}."
             ) from None

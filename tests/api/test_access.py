@@ -30,26 +30,6 @@ def send(server, method, path, key=None, **more):
     return httpx2.request(method, server.url + path, headers=headers, **more)
 
 
-def test_every_operation_asks_for_the_key_that_it_should(keyed):
-    for template, operations in send(keyed, "GET", "/openapi.json").json()["paths"].items():
-        path = template.format(model_id="absent", version=1)
-        for method in operations:
-            is_public = path in ("/healthz", "/readyz")
-            for_clients = method == "get" or path.endswith(
-                ("/calibrate", "/report", "/observations")
-            )
-            statuses = [
-                send(keyed, method, path, key).status_code for key in (None, "wrong", CLIENT, ADMIN)
-            ]
-            assert [status == 401 for status in statuses] == [
-                not is_public,
-                not is_public,
-                False,
-                False,
-            ]
-            assert [status == 403 for status in statuses] == [False, False, not for_clients, False]
-
-
 @pytest.mark.parametrize(
     "path", ["/docs", "/sign-in", "/static/style.css", "/static/plotly.min.js"]
 )

@@ -8,34 +8,47 @@ from harness.data import binary
 from harness.servers import Server
 from tests.support import ROOT, typed
 
+NEEDED_BESIDE_CSV = {"/calibrate": "?model_id=docs-example", "/thresholds": "?min_recall=0.5"}
+
 
 def test_the_committed_document_is_current(server):
     committed = json.loads((ROOT / "openapi" / "openapi.json").read_text())
     assert committed == server.http.get("/openapi.json").json(), "run `make openapi`"
 
 
+@pytest.fixture
+def unused():
+    with Server() as server:
+        yield server
+
+
 @pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
-def test_every_body_has_an_example_that_runs(server, media_type):
-    ran = 0
-    for template, operations in server.http.get("/openapi.json").json()["paths"].items():
-        for method, operation in operations.items():
-            if body := operation.get("requestBody", {}).get("content", {}).get(media_type):
-                example, path = body["example"], template.format(model_id="churn")
-                if (
-                    path == "/calibrate"
-                ):  # the one route that is listed before the fit that it needs
-                    server.client.fit("churn", *binary(50))
-                    path += "?model_id=churn"
-                content = example if isinstance(example, str) else json.dumps(example)
-                response = server.http.request(method, path, **typed(content, media_type))
-                assert response.is_success, (path, response.text)
-                ran += 1
-    assert ran == {"application/json": 8, "text/csv": 4}[media_type]
+def test_the_examples_run_in_the_order_of_the_page(unused, media_type):
+    document = unused.http.get("/openapi.json").json()
+    sections = [tag["name"] for tag in document["tags"]]
+    every = [
+        (path, *pair) for path, methods in document["paths"].items() for pair in methods.items()
+    ]
+    for template, method, operation in sorted(every, key=lambda o: sections.index(o[2]["tags"][0])):
+        in_path = (p for p in operation.get("parameters", ()) if p["in"] == "path")
+        path = template.format(
+            **{p["name"]: next(iter(p["examples"].values()))["value"] for p in in_path}
+        )
+        body = {}
+        if forms := operation.get("requestBody", {}).get("content"):
+            kind = media_type if media_type in forms else "application/json"
+            example = forms[kind]["example"]
+            body = typed(example if kind == "text/csv" else json.dumps(example), kind)
+            if kind == "text/csv" and path in NEEDED_BESIDE_CSV:
+                path += NEEDED_BESIDE_CSV[path]
+        response = unused.http.request(method, path, **body)
+        assert response.is_success, (path, response.text)
+    assert "churn" not in json.dumps(document)
 
 
 def test_schemathesis_finds_no_failure(tmp_path):
     with Server(admin_keys="key") as server:
-        server.client.fit("churn", *binary(500))
+        server.client.fit("docs-example", *binary(500))
         command = [
             sys.executable,
             "-m",

@@ -1,5 +1,6 @@
 """Bad input and limits: a problem that names the cause, and nothing stored."""
 
+import gzip
 import json
 import socket
 
@@ -87,7 +88,8 @@ def test_a_bad_fit_creates_no_model(server, model_id, change, fragment):
         (typed("", JSON), 400),
         (typed("[1]", JSON), 422),
         (typed("{}", "text/plain"), 415),
-        (typed("{}", JSON, **{"Content-Encoding": "gzip"}), 415),
+        (typed("{}", JSON, **{"Content-Encoding": "br"}), 415),
+        (typed("{}", JSON, **{"Content-Encoding": "gzip"}), 400),
     ],
 )
 def test_an_unreadable_body_is_refused(server, path, body, status):
@@ -157,3 +159,16 @@ def test_a_body_over_the_limit_is_refused_however_it_comes():
                 b"POST /report HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100001\r\n\r\n"
             )
             assert link.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_gzip_is_read_within_the_limit_once_unpacked():
+    def post(packed):
+        return server.http.post(
+            "/report", **typed(packed, "text/csv", **{"Content-Encoding": "gzip"})
+        )
+
+    with Server(max_body_bytes=3_000_000) as server:
+        head, body = gzip.compress(b"score,label\n"), gzip.compress(b"0.25,1\n0.75,0\n" * 100_000)
+        assert post(head + body).json()["n"] == 200_000
+        assert_problem(post(head + body * 3), 413, "3,000,000")
+        assert_problem(post(head + body[:-20]), 400, "gzip")

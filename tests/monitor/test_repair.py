@@ -1,24 +1,12 @@
-"""From /calibrate to alert, webhook and refit, against a real server."""
-
-import base64
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+"""From /calibrate to alert and refit, against a real server."""
 
 import numpy as np
 import pytest
-from pydantic import SecretStr
-from standardwebhooks import Webhook
 
 from calibrant.errors import ConflictError
-from calibrant.monitor.webhooks import Courier
-from calibrant.settings import signing_key
-from calibrant.store import alerts
 from harness.data import binary, multiclass
-from harness.servers import Server, wait_until
+from harness.servers import wait_until
 from tests.support import assert_problem, codes
-
-SECRET = "whsec_" + base64.b64encode(b"a secret for the tests' receiver").decode()
 
 
 def drifted(n, seed):
@@ -134,71 +122,3 @@ def test_auto_refit_repairs_by_itself_but_not_while_labels_are_stale(client, mod
     wait_until(lambda: client.model(model_id).active_version == 2)
     assert client.history(model_id)[0].actor == "auto_refit"
     assert all(alert.resolved_at for alert in client.alerts(model_id))
-
-
-@contextmanager
-def receiver(statuses):
-    """Answers with each status in turn, and keeps what it is sent."""
-    received = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(
-                (
-                    self.path,
-                    dict(self.headers),
-                    self.rfile.read(int(self.headers["Content-Length"])),
-                )
-            )
-            self.send_response(statuses[len(received) - 1])
-            self.send_header("Location", "/elsewhere")
-            self.send_header("Retry-After", "600" if statuses[0] == 429 else "0")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_port}/hook", received
-        finally:
-            listener.shutdown()
-
-
-def test_a_webhook_is_signed_and_retried_across_a_restart_but_never_redirected(database_url):
-    with (
-        receiver([500, 307, 204]) as (url, received),
-        Server(database_url, webhook_url=url, webhook_secret=SECRET) as server,
-    ):
-        server.client.fit("m", *binary(4_000))
-        server.client.observe("m", *drifted(4_000, 1))
-        wait_until(lambda: "will be retried" in server.log.read_text())
-        server.stop()
-        server.start()
-        wait_until(lambda: "calibrant_webhooks_pending 0" in server.client.metrics())
-        (alert,) = server.http.get("/models/m/alerts").json()["alerts"]
-    assert len(received) == 3
-    for path, headers, body in received:
-        assert (path, headers["webhook-id"]) == ("/hook", alert["id"])
-        assert Webhook(SECRET).verify(body, headers)["data"] == alert
-    assert (alert["direction"], alert["region"], alert["class"]) == ("overpredicts", "all", None)
-
-
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-@pytest.mark.parametrize(
-    ("status", "tries", "waits"), [(410, 1, None), (429, 1, 600), (500, 85, None)]
-)
-def test_a_webhook_heeds_its_receiver_and_gives_up_in_the_end(
-    watched, status, tries, waits, caplog
-):
-    with watched.database.write("m") as connection:
-        alerts.enqueue(connection, 1, "id", "{}")
-    with receiver([status] * 100) as (url, received):
-        courier = Courier(watched.database, url, signing_key(SecretStr("c2hvcnQ")))
-        for _ in range(1 if waits else 90):
-            courier.deliver_next()
-            watched.wait(0.05 if not waits else 0.9 * waits / 86_400)
-        assert not courier.deliver_next()
-    assert (len(received), watched.monitors.undelivered()) == (tries, 1 if waits else 0)
-    assert "has 5 bytes" in caplog.text

@@ -6,6 +6,7 @@ from calibrant.schemas import options
 from calibrant.schemas.base import Options
 from calibrant.schemas.decisions import ThresholdOptions
 from calibrant.schemas.monitoring import MonitorSettings, RefitOptions
+from calibrant.schemas.records import Erasure
 
 _SCORES = [0.02, 0.05, 0.12, 0.2, 0.31, 0.45, 0.6, 0.72, 0.85, 0.91, 0.95, 0.99]
 _LABELS = [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
@@ -34,11 +35,13 @@ _EXPORT = {
     },
 }
 
+MODEL_ID = "docs-example"
+INFERENCE = {"inputs": [{"name": "scores", "datatype": "FP64", "shape": [2], "data": [0.85, 0.2]}]}
 JSON_BODIES: dict[type[Options], dict[str, Any]] = {
     options.FitOptions: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
-    options.CalibrateOptions: {"model_id": "churn", "scores": [0.85, 0.2]},
+    options.CalibrateOptions: {"model_id": MODEL_ID, "scores": [0.85, 0.2]},
     options.ReportOptions: {
-        "model_id": "churn",
+        "model_id": MODEL_ID,
         "scores": [0.1, 0.3, 0.8, 0.9],
         "labels": [0, 1, 0, 1],
     },
@@ -47,6 +50,7 @@ JSON_BODIES: dict[type[Options], dict[str, Any]] = {
     options.ImportOptions: _EXPORT,
     # Enough rows for the refit's example, which would otherwise get a 409.
     options.ObserveOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
+    Erasure: {"ids": ["pay-1"]},
     MonitorSettings: {"tolerance": 0.1, "retention_days": 365},
     RefitOptions: {"activate": False},
 }
@@ -55,5 +59,5 @@ JSON_BODIES: dict[type[Options], dict[str, Any]] = {
 def csv_body(kind: type[Options]) -> str:
     example = JSON_BODIES[kind]
     fields = [field for field in ("scores", "labels") if field in example]
-    rows = zip(*([field[:-1], *example[field][:12]] for field in fields), strict=True)
+    rows = zip(*([field[:-1], *example[field]] for field in fields), strict=True)
     return "".join(",".join(map(str, row)) + "\n" for row in rows)

@@ -3,14 +3,18 @@
 import hashlib
 import hmac
 import re
+import secrets
 import time
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Self
 
+from pydantic import SecretStr
 from starlette.requests import cookie_parser
 
 from calibrant.addresses import is_loopback
 from calibrant.errors import ForbiddenError, quote
+from calibrant.reach import EVERY_MODEL, Reach
 from calibrant.settings import Settings
 
 COOKIE = "calibrant_session"
@@ -28,28 +32,43 @@ class Right(IntEnum):
     ADMIN = 4
 
 
+ROLES = {"reader": Right.READ, "client": Right.SCORE, "fitter": Right.FIT, "admin": Right.ADMIN}
+
+
 @dataclass(frozen=True, slots=True)
 class Key:
     digest: bytes
     right: Right
-    fingerprint: str | None
+    name: str | None
+    """For the history and the log. A key that was given none goes by its fingerprint."""
+    reach: Reach = EVERY_MODEL
+
+    @classmethod
+    def of(
+        cls, secret: SecretStr, right: Right, name: str = "", reach: Reach = EVERY_MODEL
+    ) -> Self:
+        digest = _digest(secret.get_secret_value().encode())
+        return cls(digest, right, name or digest.hex()[:12], reach)
+
+    @property
+    def may_score(self) -> bool:
+        return self.right >= Right.SCORE
 
     @property
     def may_fit(self) -> bool:
         return self.right >= Right.FIT
 
 
-_ANYONE = Key(b"", Right.ADMIN, fingerprint=None)
-NOBODY = Key(b"", Right.PUBLIC, fingerprint=None)
+_ANYONE = Key(b"", Right.ADMIN, name=None)
+NOBODY = Key(b"", Right.PUBLIC, name=None)
 
 
 class Keys:
     def __init__(self, settings: Settings) -> None:
-        given = {Right.SCORE: settings.client_keys, Right.ADMIN: settings.admin_keys}
         self._keys = [
-            Key(digest := _digest(secret.get_secret_value().encode()), right, digest.hex()[:12])
-            for right, secrets in given.items()
-            for secret in secrets
+            *(Key.of(secret, Right.SCORE) for secret in settings.client_keys),
+            *(Key.of(secret, Right.ADMIN) for secret in settings.admin_keys),
+            *(Key.of(k.key, ROLES[k.role], k.name, k.reach) for k in settings.keys),
         ]
         self._loopback_only = not settings.has_keys and not settings.allow_open_access
 
@@ -81,25 +100,29 @@ class Keys:
     def of_cookie(self, method: str, headers: Headers) -> Key:
         """The key that signed in, or NOBODY. Another site's page must not be able to use it."""
         _refuse_other_sites(method, headers)
-        token = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")
-        expiry = token.partition(".")[0]
-        if not re.fullmatch("[0-9]{1,12}", expiry) or int(expiry) < time.time():
+        token = session_in(headers)
+        claim = re.match(r"([0-9]{1,12})-[0-9a-f]{32}", token)
+        if not claim or int(claim[1]) < time.time():
             return NOBODY
         signed = [
             key
             for key in self._keys
-            if hmac.compare_digest(token.encode(), _token(key, expiry).encode())
+            if hmac.compare_digest(token.encode(), _token(key, claim[0]).encode())
         ]
         return signed[-1] if signed else NOBODY
 
 
 def new_session(key: Key) -> str:
     """Signed with the key itself: every replica accepts it, and it ends when the key is removed."""
-    return _token(key, str(int(time.time()) + SESSION_SECONDS))
+    return _token(key, f"{int(time.time()) + SESSION_SECONDS}-{secrets.token_hex(16)}")
 
 
-def _token(key: Key, expiry: str) -> str:
-    return f"{expiry}.{hmac.new(key.digest, expiry.encode(), 'sha256').hexdigest()}"
+def session_in(headers: Headers) -> str:
+    return cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")
+
+
+def _token(key: Key, claim: str) -> str:
+    return f"{claim}.{hmac.new(key.digest, claim.encode(), 'sha256').hexdigest()}"
 
 
 def _digest(secret: bytes) -> bytes:

@@ -10,12 +10,23 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from calibrant.api import problems
 from calibrant.api.keys import Right
 from calibrant.api.request import Request, Worker
-from calibrant.api.routes import calibrate
+from calibrant.api.routes import calibrate, inference
 from calibrant.errors import CalibrantError
 from calibrant.jobs import patience
 from calibrant.usecases import telemetry
 
-_QUIET_ROUTES = frozenset({"/calibrate", "/healthz", "/readyz", "/metrics"})
+_QUIET_ROUTES = frozenset(
+    {
+        "/calibrate",
+        "/healthz",
+        "/readyz",
+        "/metrics",
+        "/v2/health/live",
+        "/v2/health/ready",
+        inference.ACTIVE,
+        inference.PINNED,
+    }
+)
 
 log = logging.getLogger("calibrant.requests")
 
@@ -34,18 +45,23 @@ class Middleware:
             await self._app(scope, receive, send)
             return
         started = perf_counter()
-        method, path = scope["method"], scope["path"]
+        method = scope["method"]
         if method == "HEAD":  # routed as a GET; the server keeps its own scope, and sends no body
             scope = {**scope, "method": "GET"}
         scope["request"] = request = Request(self._worker, scope, receive, send)
         watching = patience.has_left.set(request.has_left)
-        is_calibrate = path == "/calibrate" and method == "POST"
+        route = None
         try:
             request.key = self._worker.keys.of_header(method, request.headers)
-            if is_calibrate:
-                # Skip routing: it costs more than calibrating one score.
+            # These two skip routing: it costs more than calibrating one score.
+            if method == "POST" and request.path == "/calibrate":
+                route = request.path
                 request.authorize(Right.SCORE)
                 await calibrate.answer(request)
+            elif method == "POST" and (named := inference.PATH.fullmatch(request.path)):
+                route = inference.PINNED if named[2] else inference.ACTIVE
+                request.authorize(Right.SCORE)
+                await inference.answer(request, *named.groups())
             else:
                 await self._app(scope, receive, request.send)
         except Exception as failure:
@@ -57,14 +73,14 @@ class Middleware:
             if on_page and (wants_html or method == "GET"):
                 response = self._error_page(request, error)
             else:
-                response = problems.of(error)
+                response = problems.of(error, request.path)
             await response(scope, receive, request.send)
         finally:
             request.release()
             patience.has_left.reset(watching)
             del scope["request"]  # a cycle would leave every request to the garbage collector
             # The route's template, never the path: a caller must not be able to mint labels.
-            route = path if is_calibrate else getattr(scope.get("route"), "path", "other")
+            route = route or getattr(scope.get("route"), "path", "other")
             seconds = perf_counter() - started
             telemetry.count_request(method, route, request.status, seconds)
             quiet = route in _QUIET_ROUTES and request.status < 400
@@ -79,6 +95,6 @@ def _log(level: int, request: Request, seconds: float) -> None:
         "path": request.scope["path"][:300],
         "status": request.status,
         "milliseconds": round(seconds * 1_000, 2),
-        "actor": request.key.fingerprint,
+        "actor": request.key.name,
     }
     log.log(level, "request", extra={"fields": fields})

@@ -8,6 +8,7 @@ from calibrant.formats import forms
 from calibrant.formats.bodies import CSV, JSON, Form
 from calibrant.formats.tables.columns import column_option
 from calibrant.schemas.base import Options
+from calibrant.schemas.inference import InferenceRequest
 from calibrant.schemas.models import Problem
 from calibrant.schemas.options import ExportOptions, TableOptions
 from calibrant.selection.choice import METHOD_NAMES
@@ -116,6 +117,22 @@ def documented(
     return {"openapi_extra": extra, "responses": responses}
 
 
+def documented_inference(*, body: bool = False) -> Schema:
+    """The same for the Open Inference Protocol, whose errors have their own form."""
+    error = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+    failure = {"content": {JSON: {"schema": error}}}
+    responses = {
+        "4XX": failure | {"description": "It was refused."},
+        503: failure | {"description": _MEANINGS[503]},
+    }
+    content = {
+        "schema": {"$ref": "#/components/schemas/InferenceRequest"},
+        "example": examples.INFERENCE,
+    }
+    extra = {"requestBody": {"required": True, "content": {JSON: content}}} if body else {}
+    return {"openapi_extra": extra, "responses": responses}
+
+
 def _schema(options: type[Options]) -> Schema:
     schema = options.model_json_schema()
     if method := schema["properties"].get("method"):
@@ -164,6 +181,8 @@ def _body(form: Form[Any]) -> Schema:
 def complete(document: Schema) -> Schema:
     """Add what belongs to no one route."""
     document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+    request = InferenceRequest.model_json_schema(ref_template="#/components/schemas/{model}")
+    document["components"]["schemas"] |= request.pop("$defs") | {"InferenceRequest": request}
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"key": []}, {}]  # a server without keys asks for none
     return document

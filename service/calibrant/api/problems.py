@@ -7,11 +7,18 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from calibrant.api.keys import Right
-from calibrant.errors import CalibrantError, InvalidInputError, UnavailableError, quote
+from calibrant.errors import (
+    CalibrantError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    quote,
+)
 from calibrant.schemas.models import Problem
 
 MEDIA_TYPE = "application/problem+json"
@@ -34,20 +41,21 @@ def as_known(error: Exception, request_id: str) -> CalibrantError:
     return error
 
 
-def of(error: CalibrantError) -> Response:
+def of(error: CalibrantError, path: str) -> Response:
     wait = min(math.ceil(getattr(error, "retry_after", 0)), 60)
-    return problem(
-        error.status, error.code, error.detail, {"Retry-After": str(wait)} if wait else None
-    )
+    headers = {"Retry-After": str(wait)} if wait else None
+    return _answer(path, error.status, error.code, error.detail, headers)
 
 
-def problem(
-    status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
+def _answer(
+    path: str, status: int, code: str, detail: str, headers: Mapping[str, str] | None
 ) -> Response:
+    printable, headers = detail.encode(errors="replace").decode(), headers or _HEADERS.get(status)
+    if f"{path}/".startswith("/v2/"):  # the inference protocol has its own form
+        return JSONResponse({"error": printable}, 400 if status == 422 else status, headers)
     title = HTTPStatus(status).phrase
-    printable = detail.encode(errors="replace").decode()
     body = Problem(type="about:blank", title=title, status=status, detail=printable, code=code)
-    return Response(body.model_dump_json(), status, headers or _HEADERS.get(status), MEDIA_TYPE)
+    return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
 def own_the_framework_errors(app: FastAPI) -> None:
@@ -60,14 +68,20 @@ def own_the_framework_errors(app: FastAPI) -> None:
         raise InvalidInputError(f"{first['loc'][-1]} is {quote(first['input'])}, but the {rule}.")
 
     @app.exception_handler(HTTPException)
-    async def no_route(request: Request, error: HTTPException) -> Response:
-        request.scope["request"].authorize(Right.READ)  # strangers learn nothing of the routes
+    async def no_route(connection: Request, error: HTTPException) -> Response:
+        request = connection.scope["request"]
+        in_browser = b"text/html" in request.headers.get(b"accept", b"")
+        if connection.method == "GET" and (in_browser or request.path.startswith("/ui/")):
+            request.is_page = True
+            await request.read_session()
+        request.authorize(Right.READ)  # strangers learn nothing of the routes
+        if request.is_page:
+            raise NotFoundError(f"There is no page {quote(request.path)}.")
         code = HTTPStatus(error.status_code).name.lower()
-        detail = f"There is no route {request.method} {quote(request.scope['path'])}. See /docs."
-        allowed = _methods(app, request.scope["path"]) if error.status_code == 405 else None
-        return problem(
-            error.status_code, code, detail, {"Allow": allowed} if allowed else error.headers
-        )
+        detail = f"There is no route {connection.method} {quote(request.path)}. See /docs."
+        allowed = _methods(app, request.path) if error.status_code == 405 else None
+        headers = {"Allow": allowed} if allowed else error.headers
+        return _answer(request.path, error.status_code, code, detail, headers)
 
 
 def _methods(app: FastAPI, path: str) -> str:

@@ -19,7 +19,11 @@ class _Needs:
 
     async def __call__(self, connection: fastapi.Request) -> Request:
         request: Request = connection.scope["request"]
+        if request.is_page:
+            await request.read_session()
         request.authorize(self.right)
+        if model_id := connection.path_params.get("model_id"):
+            request.key.reach.require(model_id)
         return request
 
 

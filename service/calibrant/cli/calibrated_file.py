@@ -92,7 +92,7 @@ def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers
     """The table's own columns, with its delimiter and decimal mark, and then the probabilities."""
     names, answers = _new_columns(table, export, answers)
     delimiter = table.delimiter if len(table.header) > 1 or table.decimal_comma else ","
-    _write_rows(stream, delimiter, [map(_inert, [*table.header, *names])])
+    write_rows(stream, delimiter, [map(inert, [*table.header, *names])])
     for block, probabilities in (answer for answer in answers if answer[0].numbers):
         values = probabilities.ravel() if len(names) == 1 else probabilities
         text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode().strip("[]")
@@ -105,7 +105,7 @@ def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers
             stream.write("".join(parts).encode())
         else:
             pairs = zip(block.records(), text.split("\n"), strict=True)
-            _write_rows(stream, delimiter, ([*map(_inert, r), *line.split()] for r, line in pairs))
+            write_rows(stream, delimiter, ([*map(inert, r), *line.split()] for r, line in pairs))
 
 
 def _can_be_copied(text: str, table: Table) -> bool:
@@ -122,13 +122,13 @@ def _can_be_copied(text: str, table: Table) -> bool:
     )
 
 
-def _write_rows(stream: IO[bytes], delimiter: str, rows: Iterable[Iterable[Any]]) -> None:
+def write_rows(stream: IO[bytes], delimiter: str, rows: Iterable[Iterable[Any]]) -> None:
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows(rows)
     stream.write(text.getvalue().encode())
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """A spreadsheet would run a cell that begins like a formula. An apostrophe keeps it text."""
     if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not is_number(cell):
         return f"'{cell}"

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, ge
 import httpx2
 
 from calibrant.addresses import may_use_proxy
-from calibrant.client import calls
+from calibrant.client import calls, monitoring
 from calibrant.client.retries import Flow, Outcome, Request, with_retries
 from calibrant.errors import InvalidInputError, quote
 
@@ -140,12 +140,15 @@ class Client(_Connection[httpx2.Client]):
     export_sql = _blocking(calls.export_sql)
     export_onnx = _blocking(calls.export_onnx)
     import_version = _blocking(calls.import_version)
-    observe = _blocking(calls.observe)
-    drift = _blocking(calls.drift)
-    monitor = _blocking(calls.monitor)
-    configure_monitor = _blocking(calls.configure_monitor)
-    alerts = _blocking(calls.alerts)
-    refit = _blocking(calls.refit)
+    observe = _blocking(monitoring.observe)
+    observations = _blocking(monitoring.observations)
+    observation_page = _blocking(monitoring.observation_page)
+    erase = _blocking(monitoring.erase)
+    drift = _blocking(monitoring.drift)
+    monitor = _blocking(monitoring.monitor)
+    configure_monitor = _blocking(monitoring.configure_monitor)
+    alerts = _blocking(monitoring.alerts)
+    refit = _blocking(monitoring.refit)
     ready = _blocking(calls.ready)
     metrics = _blocking(calls.metrics)
 
@@ -178,12 +181,15 @@ class AsyncClient(_Connection[httpx2.AsyncClient]):
     export_sql = _awaitable(calls.export_sql)
     export_onnx = _awaitable(calls.export_onnx)
     import_version = _awaitable(calls.import_version)
-    observe = _awaitable(calls.observe)
-    drift = _awaitable(calls.drift)
-    monitor = _awaitable(calls.monitor)
-    configure_monitor = _awaitable(calls.configure_monitor)
-    alerts = _awaitable(calls.alerts)
-    refit = _awaitable(calls.refit)
+    observe = _awaitable(monitoring.observe)
+    observations = _awaitable(monitoring.observations)
+    observation_page = _awaitable(monitoring.observation_page)
+    erase = _awaitable(monitoring.erase)
+    drift = _awaitable(monitoring.drift)
+    monitor = _awaitable(monitoring.monitor)
+    configure_monitor = _awaitable(monitoring.configure_monitor)
+    alerts = _awaitable(monitoring.alerts)
+    refit = _awaitable(monitoring.refit)
     ready = _awaitable(calls.ready)
     metrics = _awaitable(calls.metrics)
 

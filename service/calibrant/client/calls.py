@@ -1,24 +1,29 @@
-"""Every route, as a call that both clients run."""
+"""The routes outside the monitor, as calls that both clients run."""
 
 import uuid
 from collections.abc import Mapping, Sequence
-from datetime import date
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike
 
 from calibrant.client.encoding import encode_json, encode_rows, given
-from calibrant.client.requests import all_pages, once, path_of, result_of, with_body
+from calibrant.client.requests import (
+    NOT_IN_THE_BODY,
+    all_pages,
+    once,
+    path_of,
+    result_of,
+    with_body,
+)
 from calibrant.client.retries import Flow, Request
 from calibrant.errors import ConflictError
 from calibrant.formats.arrays import read_npy, write_npy
 from calibrant.numerics.arrays import Floats
-from calibrant.schemas.base import ScoreType, plain
+from calibrant.schemas.base import ScoreType
 from calibrant.schemas.decisions import Thresholds
 from calibrant.schemas.models import Event, Model, Version
-from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize
 from calibrant.schemas.options import Detail, Dialect, Strategy
 from calibrant.schemas.reports import Report
 from calibrant.validation import split_arguments
@@ -27,16 +32,6 @@ from calibrant.validation.columns import read_numbers
 from calibrant.validation.segments import SegmentsLike
 
 Classes = Sequence[int | str]
-_NOT_IN_THE_BODY = {"model_id": None, "idempotency_key": None}
-
-
-class MonitorChanges(TypedDict, total=False):
-    tolerance: float
-    label_delay_seconds: float
-    missing_label: int | str | None
-    stale_after_seconds: float
-    auto_refit: bool
-    retention_days: float | None
 
 
 def fit(
@@ -63,7 +58,7 @@ def fit(
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
     """Fit a new version. The first fit creates the model."""
-    body = encode_rows(*split_arguments(locals() | _NOT_IN_THE_BODY))
+    body = encode_rows(*split_arguments(locals() | NOT_IN_THE_BODY))
     return result_of(Version, once(path_of(model_id, "/fit"), body, idempotency_key))
 
 
@@ -227,72 +222,6 @@ def import_version(
     """Store an export as the model's next version."""
     body = encode_json(dict(export) | given(activate=activate, classifier=classifier))
     return result_of(Version, once(path_of(model_id, "/import"), body, idempotency_key))
-
-
-def observe(
-    model_id: str,
-    scores: ArrayLike | None = None,
-    labels: ArrayLike | None = None,
-    *,
-    ids: ArrayLike | None = None,
-    timestamps: ArrayLike | None = None,
-    segments: SegmentsLike | None = None,
-    censored: ArrayLike | None = None,
-    counts: ArrayLike | None = None,
-    positives: ArrayLike | None = None,
-    classifier: str | None = None,
-    columns: Names | None = None,
-    idempotency_key: str | None = None,
-) -> Flow[Ingested]:
-    """Store scores with labels; or IDs with either or both, in any order of arrival."""
-    body = encode_rows(*split_arguments(locals() | _NOT_IN_THE_BODY))
-    return result_of(Ingested, once(path_of(model_id, "/observations"), body, idempotency_key))
-
-
-def drift(
-    model_id: str,
-    *,
-    window: WindowSize | None = None,
-    since: date | str | None = None,
-    until: date | str | None = None,
-    segment: str | None = None,
-    version: int | None = None,
-) -> Flow[Drift]:
-    """Whether calibration holds, whether the scores have moved, and both over time."""
-    options = given(window=window, since=since, until=until, segment=segment, version=version)
-    return result_of(Drift, Request("GET", path_of(model_id, "/drift"), options, slow=True))
-
-
-def monitor(model_id: str) -> Flow[MonitorSettings]:
-    """The monitor's settings."""
-    return result_of(MonitorSettings, Request("GET", path_of(model_id, "/monitor")))
-
-
-def configure_monitor(model_id: str, **changes: Unpack[MonitorChanges]) -> Flow[MonitorSettings]:
-    """Change the settings that are given, and keep the others."""
-    body = encode_json(plain(**changes))
-    return result_of(MonitorSettings, with_body("PATCH", path_of(model_id, "/monitor"), body))
-
-
-def alerts(model_id: str) -> Flow[list[Alert]]:
-    """Every alert, newest first."""
-    return all_pages(Alert, path_of(model_id, "/alerts"), "alerts")
-
-
-def refit(
-    model_id: str,
-    *,
-    since: date | str | None = None,
-    segments: bool | None = None,
-    method: str | None = None,
-    bins: int | None = None,
-    description: str | None = None,
-    activate: bool | None = None,
-    idempotency_key: str | None = None,
-) -> Flow[Version]:
-    """Fit on stored observations. The version is activated only if it wins on the newest rows."""
-    body = encode_json(given(**locals() | _NOT_IN_THE_BODY))
-    return result_of(Version, once(path_of(model_id, "/refit"), body, idempotency_key))
 
 
 def ready() -> Flow[bool]:

@@ -13,6 +13,7 @@ from calibrant.schemas.base import FROM_SERVICE
 from calibrant.schemas.options import CalibrateOptions
 
 Item = TypeVar("Item", bound=BaseModel)
+NOT_IN_THE_BODY = {"model_id": None, "idempotency_key": None}
 
 
 def path_of(model_id: str, rest: str = "") -> str:
@@ -35,11 +36,11 @@ def result_of(kind: type[Item], request: Request) -> Flow[Item]:
     return kind.model_validate_json(answer.content, extra="ignore", context=FROM_SERVICE)
 
 
-def all_pages(kind: type[Item], path: str, name: str) -> Flow[list[Item]]:
+def all_pages(kind: type[Item], path: str, name: str, **options: object) -> Flow[list[Item]]:
     items, cursor = [], None
     while True:
         page = orjson.loads(
-            (yield Request("GET", path, given(limit=limits.PAGE, cursor=cursor))).content
+            (yield Request("GET", path, given(limit=limits.PAGE, cursor=cursor, **options))).content
         )
         items += [kind.model_validate(item, context=FROM_SERVICE) for item in page[name]]
         if (cursor := page["next_cursor"]) is None:

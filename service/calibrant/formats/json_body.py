@@ -54,7 +54,7 @@ def read_json(body: bytes) -> dict[str, Any]:
     return fields
 
 
-def parse_plainly(text: bytes, name: str = "The body") -> object:
+def parse_plainly(text: bytes, name: str = "The body") -> Any:
     """Slower, but it reads NaN and huge integers, so that validation can name their row."""
     try:
         return pydantic_core.from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)

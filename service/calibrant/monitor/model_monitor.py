@@ -1,6 +1,6 @@
 """One model's monitor, for the length of one transaction."""
 
-import uuid
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +10,14 @@ from calibrant.drift.detector import Detector
 from calibrant.drift.diagnosis import describe, summarize
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
+from calibrant.monitor.alerting import Alerting
 from calibrant.monitor.state import Episode, Review, State
-from calibrant.monitor.webhooks import payload_of
 from calibrant.numerics.arrays import Integers
 from calibrant.registry.cache import Cache
 from calibrant.registry.classifiers import Classifiers
-from calibrant.schemas.monitoring import Alert, AlertKind, Health, MonitorSettings, ScoreState
-from calibrant.store import Connection, alerts, models, monitors, observations
+from calibrant.schemas.monitoring import Health, MonitorSettings, ScoreState
+from calibrant.settings import Webhook
+from calibrant.store import Connection, models, monitors, observations
 from calibrant.store.observations import Stage
 from calibrant.validation.labels import read_labels
 
@@ -27,9 +28,9 @@ _STEP_SCORES = 2_000_000
 
 class ModelMonitor:
     def __init__(
-        self, connection: Connection, cache: Cache, model_id: str, *, notify: bool
+        self, connection: Connection, cache: Cache, model_id: str, webhooks: Sequence[Webhook] = ()
     ) -> None:
-        self.connection, self._cache, self._notify = connection, cache, notify
+        self.connection, self._cache = connection, cache
         self.model = models.get(connection, model_id)
         stored = monitors.get(connection, self.model.key)
         if stored is None:  # deleted between the two reads
@@ -37,6 +38,7 @@ class ModelMonitor:
         self.now = clock.now()
         self.settings = MonitorSettings.model_validate_json(stored.settings or "{}")
         self.state = State.model_validate_json(stored.state or '{"has_segments": false}')
+        self.alerts = Alerting(connection, self.model, self.now, self.state.open_alerts, webhooks)
         self.export: Export | None = None
         self.lineage: int | None = None
         if self.model.active_version:
@@ -102,8 +104,9 @@ class ModelMonitor:
         """Start a new episode if a version was activated, so the registry need not tell us."""
         if self.state.episode.activation != self.model.activation:
             self.state.episode = Episode(activation=self.model.activation)
+            how = f"Version {self.model.active_version} was activated."
             for kind in ("calibration_drift", "score_shift"):
-                self._resolve(kind, self.model.activated_at)
+                self.alerts.resolve(kind, how, self.model.activated_at)
 
     def read(
         self,
@@ -162,7 +165,7 @@ class ModelMonitor:
         episode.evaluated_through = max(episode.evaluated_through or newest, newest)
         if alarm := episode.detector.alarm:
             change = describe(alarm, self.model.space)
-            self.raise_alert("calibration_drift", summarize(change, alarm), **dict(change))
+            self.alerts.begin("calibration_drift", summarize(change, alarm), **dict(change))
 
     def count_scores(self, counts: Integers) -> None:
         """Add to the recent scores' counts by decile."""
@@ -177,9 +180,9 @@ class ModelMonitor:
                 f"The latest {n:,} scores are spread differently from the fit's (PSI {psi:.2f}, "
                 f"above {threshold:.2f}). Calibration may still hold: labels will tell."
             )
-            self.raise_alert("score_shift", summary, psi=psi, n=n)
+            self.alerts.begin("score_shift", summary, psi=psi, n=n)
         elif psi < threshold / 2:  # well under, so that hovering at the line is one episode
-            self._resolve("score_shift")
+            self.alerts.resolve("score_shift", "The scores are spread like the fit's again.")
 
     def score_state(self) -> ScoreState:
         if self.export is None or not self._recent_scores:
@@ -216,13 +219,24 @@ class ModelMonitor:
         self.state.episode.review = review
         censored = [notice for notice in review.warnings if notice.code == "labels_censored"]
         if censored:
-            self.raise_alert("labels_censored", censored[0].detail)
+            self.alerts.begin("labels_censored", censored[0].detail)
         elif review.recent.n or self.guess is None:
-            self._resolve("labels_censored")
+            self.alerts.resolve("labels_censored", "No range of scores has only guessed labels.")
 
     def postpone_refit(self) -> None:
         if detector := self.state.episode.detector:
             self.state.episode.next_refit_rows = detector.next_refit_rows
+
+    def remove_before(self, time: int, limit: int) -> int:
+        """Up to ``limit`` rows of each stage. Returns how many went."""
+        total = 0
+        for stage in Stage:
+            rows, predictions = observations.remove_oldest(
+                self.connection, self.model.key, stage, limit=limit, before=time
+            )
+            self.state.count({stage: -predictions})
+            total += rows
+        return total
 
     def save(self) -> None:
         """Do one step of the scheduled work that is due, and store when the next is."""
@@ -269,46 +283,18 @@ class ModelMonitor:
     def _expire(self) -> int | None:
         if self.settings.retention_days is None:
             return None
-        key = self.model.key
-        for stage in Stage:
-            _, removed = observations.remove_oldest(
-                self.connection, key, stage, limit=_STEP_ROWS, before=self.kept_from
-            )
-            self.state.count({stage: -removed})
-        oldest = observations.earliest(self.connection, key, Stage)
+        self.remove_before(self.kept_from, _STEP_ROWS)
+        oldest = observations.earliest(self.connection, self.model.key, Stage)
         return None if oldest is None else oldest + 1 + self.now - self.kept_from
 
     def _check_staleness(self) -> int | None:
         if not self.is_stale:
-            self._resolve("labels_stale")
+            self.alerts.resolve("labels_stale", "The last label is recent enough again.")
             return self._stale_at
         last = clock.to_datetime(self.state.last_label_at or 0)
         summary = f"No label has arrived since {last:%Y-%m-%d %H:%M} UTC, so drift may go unseen."
-        self.raise_alert("labels_stale", summary)
+        self.alerts.begin("labels_stale", summary)
         return None
-
-    def raise_alert(self, kind: AlertKind, summary: str, **details: Any) -> None:
-        if kind in self.state.open_alerts:
-            return
-        self.state.open_alerts.add(kind)
-        alert = Alert(
-            id=str(uuid.uuid4()),
-            kind=kind,
-            model_id=self.model.model_id,
-            version=self.model.active_version,
-            created_at=clock.to_datetime(self.now),
-            resolved_at=None,
-            summary=summary,
-            **details,
-        )
-        alerts.add(self.connection, self.model.key, alert)
-        if self._notify:
-            alerts.enqueue(self.connection, self.model.key, alert.id, payload_of(alert))
-
-    def _resolve(self, kind: AlertKind, at: int | None = None) -> None:
-        if kind in self.state.open_alerts:
-            self.state.open_alerts.remove(kind)
-            alerts.resolve(self.connection, self.model.key, kind, at or self.now)
 
 
 def _earliest(*times: int | None) -> int | None:

@@ -1,7 +1,7 @@
 """The monitor's use cases."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, takewhile
@@ -21,6 +21,7 @@ from calibrant.monitor.arrivals import Arrival, store
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.monitor.recent import review_newest
 from calibrant.monitor.traffic import Traffic
+from calibrant.reach import EVERY_MODEL, Reach
 from calibrant.registry.cache import Cache
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import (
@@ -34,6 +35,7 @@ from calibrant.schemas.monitoring import (
     SegmentState,
 )
 from calibrant.schemas.options import PageOptions
+from calibrant.settings import Webhook
 from calibrant.store import Database, alerts, monitors
 from calibrant.validation.labels import read_labels
 
@@ -44,15 +46,15 @@ _URGENT_SECONDS = 0.5
 
 
 class Monitors:
-    def __init__(self, database: Database, cache: Cache, *, notify: bool) -> None:
-        self._database, self._cache, self._notify = database, cache, notify
+    def __init__(self, database: Database, cache: Cache, webhooks: Sequence[Webhook] = ()) -> None:
+        self._database, self._cache, self._webhooks = database, cache, webhooks
         self.traffic = Traffic()
 
     @contextmanager
     def change(self, model_id: str) -> Iterator[ModelMonitor]:
         """A write. The state is stored in the transaction that consumed the rows."""
         with self._database.write(model_id) as connection:
-            monitor = ModelMonitor(connection, self._cache, model_id, notify=self._notify)
+            monitor = ModelMonitor(connection, self._cache, model_id, self._webhooks)
             monitor.follow_activation()
             yield monitor
             monitor.save()
@@ -65,7 +67,7 @@ class Monitors:
         reviewed = False
         while True:
             with self._database.read() as connection:
-                monitor = ModelMonitor(connection, self._cache, model_id, notify=False)
+                monitor = ModelMonitor(connection, self._cache, model_id)
                 busy = monitor.has_work(asked_at)
                 if not busy and (reviewed or monitor.review_due_at is None):
                     yield monitor
@@ -83,7 +85,7 @@ class Monitors:
 
     def settings(self, model_id: str) -> MonitorSettings:
         with self._database.read() as connection:
-            return ModelMonitor(connection, self._cache, model_id, notify=False).settings
+            return ModelMonitor(connection, self._cache, model_id).settings
 
     def configure(self, model_id: str, patch: MonitorSettings) -> MonitorSettings:
         with self.change(model_id) as monitor:
@@ -140,9 +142,9 @@ class Monitors:
             found, cursor = alerts.page(monitor.connection, monitor.model.key, options)
         return AlertPage(alerts=found, next_cursor=cursor)
 
-    def healths(self, model_ids: list[str] | None = None) -> list[tuple[str, int | None, Health]]:
+    def healths(self, reach: Reach = EVERY_MODEL) -> list[tuple[str, int | None, Health]]:
         with self._database.read() as connection:
-            return monitors.healths(connection, model_ids)
+            return monitors.healths(connection, reach)
 
     def undelivered(self) -> int:
         with self._database.read() as connection:
@@ -179,7 +181,7 @@ class Monitors:
     def _review(self, model_id: str) -> None:
         """The rows are read and measured outside the lock, so that writers do not wait for it."""
         with self._database.read() as connection:
-            seen = ModelMonitor(connection, self._cache, model_id, notify=False)
+            seen = ModelMonitor(connection, self._cache, model_id)
             found = review_newest(seen)
         with self.change(model_id) as monitor:
             episode, before = monitor.state.episode, seen.state.episode

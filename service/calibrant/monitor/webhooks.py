@@ -1,48 +1,68 @@
 """Delivering alerts after Standard Webhooks: at least once, from the outbox."""
 
 import base64
+import html
 import logging
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 import httpx2
 import orjson
-from standardwebhooks.webhooks import Webhook
+from standardwebhooks.webhooks import Webhook as Signer
 
 from calibrant import clock
 from calibrant.addresses import may_use_proxy
 from calibrant.schemas.monitoring import Alert
+from calibrant.settings import Webhook, signing_key
 from calibrant.store import Database, alerts
 
 _TIMEOUT_SECONDS = 10
 _MOST_ATTEMPTS = 84  # twelve doublings, and then hourly for three days
 _SHORTEST_KEY = 24
 _LEASE = (_TIMEOUT_SECONDS + 5) * clock.SECOND
+_LINK_OR_MENTION = re.compile(r"[@#]|:(?=/|[^\W\d])|\.(?=[^\W\d]{2})")
 
 log = logging.getLogger(__name__)
 
 
 def payload_of(alert: Alert) -> str:
-    data = alert.model_dump(mode="json")
-    event = {"type": f"alert.{alert.kind}", "timestamp": data["created_at"], "data": data}
+    data, what = alert.model_dump(mode="json"), alert.kind.replace("_", " ")
+    text = f"Calibrant alert for {alert.model_id}, {what}: {alert.summary}"
+    if alert.resolved_at:
+        text = f"Resolved for {alert.model_id}, {what}: {alert.resolution}"
+    event = {
+        "type": f"alert.{'resolved' if alert.resolved_at else alert.kind}",
+        "timestamp": data["resolved_at"] or data["created_at"],
+        "text": _for_chat(text),
+        "data": data,
+    }
     return orjson.dumps(event).decode()
 
 
+def _for_chat(text: str) -> str:
+    """Slack reads <...> as a mention or a link, and finds bare ones unless something parts them."""
+    return html.escape(_LINK_OR_MENTION.sub("\\g<0>\u200b", " ".join(text.split())), quote=False)
+
+
 class Courier:
-    def __init__(self, database: Database, url: str, key: bytes) -> None:
-        self._database, self._url, self._gone = database, url, False
-        self._signer = Webhook(base64.b64encode(key).decode())
-        if len(key) < _SHORTEST_KEY:
+    """One for each webhook, so that a slow receiver holds up no other."""
+
+    def __init__(self, database: Database, webhook: Webhook) -> None:
+        self._database, self._url, self._target = database, str(webhook.url), webhook.target
+        self._gone, key = False, signing_key(webhook.secret)
+        self._signer = Signer(base64.b64encode(key).decode()) if key else None
+        if 0 < len(key) < _SHORTEST_KEY:
             log.warning("A webhook secret has %d bytes, but should have at least 24.", len(key))
 
     def deliver_next(self) -> bool:
         """Try the message that has been due longest, and say whether there was one."""
         with self._database.read() as connection:
-            if not alerts.next_message(connection):
+            if not alerts.next_message(connection, self._target):
                 return False
         with self._database.write("/outbox") as connection:
-            if not (message := alerts.next_message(connection)):
+            if not (message := alerts.next_message(connection, self._target)):
                 return False
             # Other workers leave it alone meanwhile. If this one dies, the lease runs out.
             alerts.postpone(connection, message, _LEASE)
@@ -66,8 +86,9 @@ class Courier:
             "content-type": "application/json",
             "webhook-id": message.id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": self._signer.sign(message.id, now, message.payload),
         }
+        if self._signer:
+            headers["webhook-signature"] = self._signer.sign(message.id, now, message.payload)
         direct = None if may_use_proxy(self._url) else httpx2.HTTPTransport()
         try:
             # Streamed, so that the receiver's body is never read.

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from calibrant.store.models import StoredModel
 from calibrant.validation import Space
 
 _PATIENCE_SECONDS = 2.0
+_WARM_AT_ONCE = 25
 _RELOAD_ALL = 5_000  # revisions behind; also keeps the list of IDs within SQL's limits
 
 
@@ -35,6 +37,7 @@ class Cache:
         self._models: dict[str, StoredModel] = {}
         self._versions: OrderedDict[tuple[int, int | None], Served] = OrderedDict()
         self._size = 0
+        self._cold: list[StoredModel] = []
         self._revision: int | None = None
         self._syncing, self._admitting = threading.Lock(), threading.Lock()
         self._unanswered_since: float | None = None
@@ -111,6 +114,18 @@ class Cache:
                 if revision != self._revision:
                     self._follow(connection, revision)
 
+    def warm(self) -> bool:
+        """Load a few more of the versions that start-up left for later, while there is room."""
+        if self._size >= self._budget:
+            self._cold = []
+        if not self._cold:
+            return False
+        with self._syncing, self._database.read() as connection:
+            unchanged = (m for m in self._cold[:_WARM_AT_ONCE] if self._models.get(m.model_id) is m)
+            self._load_ahead(connection, unchanged)
+            del self._cold[:_WARM_AT_ONCE]
+        return True
+
     def sync_after_write(self) -> None:
         """The write stands even if the database leaves now. The next poll will catch up."""
         with suppress(UnavailableError):
@@ -129,11 +144,11 @@ class Cache:
         elif self._revision is not None and revision < self._revision:  # a backup was restored
             self._forget({key for key, _ in list(self._versions)})
         found = {model.model_id: model for model in models.find_all(connection, changed)}
-        for model in found.values():
-            # Loaded ahead of need, so that it keeps serving if the database goes away.
-            if model.active_version and (changed or self._size < self._budget):
-                with suppress(NotFoundError):  # deleted this instant; the next poll will see it
-                    self.load(connection, model)
+        # Loaded ahead of need, so that they keep serving if the database goes away.
+        active = [model for model in found.values() if model.active_version]
+        if not changed:
+            active, self._cold = active[:_WARM_AT_ONCE], active[_WARM_AT_ONCE:]
+        self._load_ahead(connection, active)
         known = [self._models[name] for name in changed or self._models if name in self._models]
         self._models.update(found)
         for model in known:
@@ -142,6 +157,11 @@ class Cache:
         if deleted := {model.key for model in known} - {model.key for model in found.values()}:
             self._forget(deleted)
         self._revision = revision
+
+    def _load_ahead(self, connection: Connection, wanted: Iterable[StoredModel]) -> None:
+        for model in wanted:
+            with suppress(NotFoundError):  # deleted this instant; the next poll will see it
+                self.load(connection, model)
 
     def _forget(self, model_keys: set[int]) -> None:
         with self._admitting:

@@ -1,5 +1,6 @@
 """Reading the registry."""
 
+from calibrant.reach import Reach
 from calibrant.registry.idempotency import Caller, Reply
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions
@@ -11,9 +12,9 @@ class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def models(self, options: PageOptions) -> ModelPage:
+    def models(self, options: PageOptions, reach: Reach) -> ModelPage:
         with self._database.read() as connection:
-            found, cursor = models.page(connection, options)
+            found, cursor = models.page(connection, options, reach)
         return ModelPage(models=[model.public() for model in found], next_cursor=cursor)
 
     def model(self, model_id: str) -> Model:

@@ -62,7 +62,7 @@ class Registry:
             model = models.get(connection, model_id)
             models.retire(connection, model)
             replies.forget_model(connection, model_id)
-            _record(connection, model, "delete", None, caller, None)
+            record(connection, model, "delete", None, caller, None)
             caller.remember(connection, Result())
         self._cache.sync_after_write()
         with suppress(UnavailableError):  # the delete stands, and the background sweep goes on
@@ -132,7 +132,7 @@ def append(
         lineage = Classifiers(connection, model).of_tag(export.classifier)
     document = export.model_copy(update=identity).to_json()
     models.add_version(connection, model, version, document, number if lineage is None else lineage)
-    _record(connection, model, kind, number, caller, reason or export.description)
+    record(connection, model, kind, number, caller, reason or export.description)
     if activate:
         _activate(connection, model, version, caller, reason or f"Activated with its {kind}.")
     return version
@@ -141,11 +141,11 @@ def append(
 def _activate(
     connection: Connection, model: StoredModel, version: Version, caller: Caller, reason: str | None
 ) -> None:
-    event = _record(connection, model, "activate", version.version, caller, reason)
+    event = record(connection, model, "activate", version.version, caller, reason)
     models.activate(connection, model, version, event)
 
 
-def _record(
+def record(
     connection: Connection,
     model: StoredModel,
     kind: EventKind,

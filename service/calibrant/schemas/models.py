@@ -21,7 +21,7 @@ from calibrant.schemas.base import (
 from calibrant.schemas.options import BaseRate, Bins
 from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
-EventKind = Literal["fit", "import", "refit", "activate", "delete"]
+EventKind = Literal["fit", "import", "refit", "activate", "erase", "delete"]
 
 
 class Candidate(Result):
@@ -113,7 +113,7 @@ class Event(Result):
     previous_version: int | None
     """The version that was active before."""
     actor: str | None
-    """The key's fingerprint, `auto_refit`, or null where the service has no keys."""
+    """The key's name or fingerprint, `auto_refit`, or null where the service has no keys."""
     reason: str | None
     created_at: datetime
 

@@ -208,6 +208,8 @@ class Alert(Change):
     version: int | None
     created_at: datetime
     resolved_at: datetime | None
+    resolution: str | None = None
+    """What resolved it."""
     summary: str
     psi: float | None = None
 

@@ -11,14 +11,23 @@ from calibrant.api import openapi, problems
 from calibrant.api.middleware import Middleware
 from calibrant.api.request import Worker
 from calibrant.api.rights import require_declared_rights
-from calibrant.api.routes import calibrate, models, monitoring, operations
+from calibrant.api.routes import calibrate, inference, models, monitoring, operations
 from calibrant.server import wiring
 from calibrant.server.tuning import tune_process
 from calibrant.settings import Settings
 from calibrant.store import Database
 from calibrant.web import pages
 
-_SECTIONS = ("Fit", "Calibrate", "Report", "Models", "Monitor", "Operations")
+_SECTIONS = (
+    "Fit",
+    "Calibrate",
+    "Report",
+    "Models",
+    "Monitor",
+    "Open Inference Protocol",
+    "Operations",
+    "Delete",
+)
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -38,8 +47,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=__version__,
         summary="Fit, serve and monitor probability calibrators.",
         description="Options go in the JSON body or in the query string. "
-        "Run the fit first: the other examples use its model.",
+        "The examples run from the top down, on a model of their own.",
         openapi_tags=[{"name": name} for name in _SECTIONS],
+        servers=[{"url": settings.root_path}] if settings.root_path else None,
         static_url="/static/docs",
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
@@ -50,7 +60,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     reference_routes = len(app.routes)  # /docs and its files, which are public
-    for section in (calibrate, models, monitoring, operations):
+    for section in (calibrate, models, monitoring, inference, operations):
         app.include_router(section.router)
     pages.install(app)
     problems.own_the_framework_errors(app)

@@ -10,14 +10,16 @@ from calibrant.jobs.processes import Jobs
 from calibrant.jobs.threads import DatabaseThreads
 from calibrant.jobs.write_queue import WriteQueue
 from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.records import Records
 from calibrant.monitor.refits import Refits
 from calibrant.monitor.webhooks import Courier
 from calibrant.registry.cache import Cache
 from calibrant.registry.catalog import Catalog
 from calibrant.registry.idempotency import Claims
+from calibrant.registry.sessions import Sessions
 from calibrant.registry.versions import Registry
-from calibrant.settings import Settings, signing_key
-from calibrant.store import Database
+from calibrant.settings import Settings
+from calibrant.store import Database, alerts
 from calibrant.usecases import telemetry
 from calibrant.usecases.backend import Backend
 
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 def assemble(settings: Settings, database: Database) -> Backend:
     cache = Cache(database, settings.cache_bytes)
     jobs = Jobs(settings.max_running_jobs, settings.max_queued_jobs, settings.job_timeout_seconds)
-    monitors = Monitors(database, cache, notify=bool(settings.webhook_url))
+    monitors = Monitors(database, cache, settings.every_webhook)
     registry, refits = Registry(database, cache), Refits(database, cache, monitors, jobs)
     threads = DatabaseThreads(lambda: cache.database_is_away)
     return Backend(
@@ -40,6 +42,8 @@ def assemble(settings: Settings, database: Database) -> Backend:
         threads,
         WriteQueue(threads, monitors.observe),
         Claims(database),
+        Sessions(database),
+        Records(database, monitors),
         is_up=lambda: not (cache.database_is_away or database.refuses_writes),
     )
 
@@ -47,18 +51,19 @@ def assemble(settings: Settings, database: Database) -> Backend:
 @contextmanager
 def running(settings: Settings, database: Database, backend: Backend) -> Iterator[None]:
     database.migrate()
+    with database.write("/outbox") as connection:
+        alerts.drop_abandoned(connection, [webhook.target for webhook in settings.every_webhook])
     backend.cache.sync()
     pauses: dict[Callable[[], bool | None], float] = {
         backend.cache.sync: 0.2,
+        backend.cache.warm: 0.2,
         backend.monitors.tick: 0.5,
         backend.refits.run_automatic: 1,
         backend.registry.sweep: 5,
         database.probe: 1,
         telemetry.keep_files: 1,
     }
-    if settings.webhook_url and settings.webhook_secret:
-        secret = signing_key(settings.webhook_secret)
-        pauses[Courier(database, str(settings.webhook_url), secret).deliver_next] = 0.5
+    pauses |= {Courier(database, webhook).deliver_next: 0.5 for webhook in settings.every_webhook}
     stop = threading.Event()
     loops = [threading.Thread(None, _repeat, args=(*p, stop), daemon=True) for p in pauses.items()]
     for loop in loops:

@@ -19,6 +19,10 @@ def record(connection: Connection, event: Event) -> int:
     return number
 
 
+def revise_reason(connection: Connection, event: int, reason: str) -> None:
+    connection.execute(update(history).where(history.c.id == event), {"reason": reason})
+
+
 def current_revision(connection: Connection) -> int:
     number: int = connection.execute(_REVISION).scalar_one()
     return number

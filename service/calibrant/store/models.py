@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, sel
 
 from calibrant import clock
 from calibrant.errors import NotFoundError
+from calibrant.reach import Reach
 from calibrant.schemas.base import ScoreType
 from calibrant.schemas.models import Model, Version
 from calibrant.schemas.options import PageOptions
@@ -77,11 +78,13 @@ def find_all(connection: Connection, model_ids: Collection[str] | None) -> list[
     names = models.c.model_id
     wanted = names.is_not(None) if model_ids is None else names.in_(model_ids)
     query = select(models).where(wanted).order_by(models.c.activation.desc())
-    return [StoredModel(**row._asdict()) for row in connection.execute(query)]
+    return [StoredModel(*row) for row in connection.execute(query)]
 
 
-def page(connection: Connection, options: PageOptions) -> tuple[list[StoredModel], str | None]:
-    query = select(models).where(models.c.model_id.is_not(None))
+def page(
+    connection: Connection, options: PageOptions, reach: Reach
+) -> tuple[list[StoredModel], str | None]:
+    query = select(models).where(models.c.model_id.regexp_match(reach.regex))
     rows, cursor = read_page(connection, query, models.c.model_id, options)
     return [StoredModel(**row._asdict()) for row in rows], cursor
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
+from calibrant.reach import Reach
 from calibrant.schemas.monitoring import Health
 from calibrant.store.tables import models, monitors
 
@@ -38,16 +39,13 @@ def due_for_refit(connection: Connection, limit: int) -> list[str]:
     return _model_ids(connection, monitors.c.refit_due.is_(True), limit)
 
 
-def healths(
-    connection: Connection, model_ids: list[str] | None = None
-) -> list[tuple[str, int | None, Health]]:
-    """The ID, active version and health of these models, or of all."""
+def healths(connection: Connection, reach: Reach) -> list[tuple[str, int | None, Health]]:
+    """Each model's ID, active version and health."""
     query = select(models.c.model_id, models.c.active_version, monitors.c.health).join(monitors)
-    if model_ids is not None:
-        query = query.where(models.c.model_id.in_(model_ids))
+    found = connection.execute(query.where(models.c.model_id.regexp_match(reach.regex)))
     return [
         (model_id, version, Health.model_validate_json(health or "{}"))
-        for model_id, version, health in connection.execute(query)
+        for model_id, version, health in found
     ]
 
 

@@ -91,7 +91,7 @@ def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str |
     return segments.get(FLAT), orjson.dumps(named).decode() if named else None
 
 
-def _segments(flat: str | None, named: str | None) -> dict[str, str] | None:
+def segments_from(flat: str | None, named: str | None) -> dict[str, str] | None:
     if flat is None and named is None:
         return None
     return ({FLAT: flat} if flat else {}) | (orjson.loads(named) if named else {})
@@ -112,7 +112,7 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
             labels,
             count,
             positives,
-            _segments(flat, named),
+            segments_from(flat, named),
         )
         for name, seq, stage, score, packed, label, labels, count, positives, flat, named in found
     }
@@ -241,7 +241,7 @@ def read(
     if segmented:
         combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
         distinct: list[Any] = combinations.values
-        segments = Segments.of_rows([_segments(*pair) for pair in distinct])[combinations.codes]
+        segments = Segments.of_rows([segments_from(*pair) for pair in distinct])[combinations.codes]
         stream = replace(stream, segments=segments if segments.columns else None)
     if counted and (rows["count"] >= 0).any():
         stream = replace(stream, counts=np.abs(rows["count"])).with_positives(rows["positives"])

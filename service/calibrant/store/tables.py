@@ -130,6 +130,7 @@ alerts = Table(
     Column("kind", Text, nullable=False),
     Column("resolved_at", BigInteger),
     Column("document", Text, nullable=False),
+    Column("resolution", Text),
     Index("alerts_by_model", "model_key", "seq"),
 )
 
@@ -141,6 +142,8 @@ outbox = Table(
     Column("payload", Text, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("due_at", BigInteger, nullable=False, index=True),
+    Column("target", Text),  # null for CALIBRANT_WEBHOOK_URL
+    Column("follows", Text),  # a message that must go first
 )
 
 replies = Table(

@@ -10,10 +10,12 @@ from calibrant.jobs.threads import DatabaseThreads
 from calibrant.jobs.write_queue import WriteQueue
 from calibrant.monitor.arrivals import Arrival
 from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.records import Records
 from calibrant.monitor.refits import Refits
 from calibrant.registry.cache import Cache, Served
 from calibrant.registry.catalog import Catalog
 from calibrant.registry.idempotency import Caller, Claims, Reply
+from calibrant.registry.sessions import Sessions
 from calibrant.registry.versions import Registry
 from calibrant.schemas.monitoring import Ingested
 
@@ -29,6 +31,8 @@ class Backend:
     threads: DatabaseThreads
     writes: WriteQueue[Arrival, Ingested]
     claims: Claims
+    sessions: Sessions
+    records: Records
     is_up: Callable[[], bool]
     """Whether the database answers, and takes writes."""
     wide_reads: asyncio.Semaphore = field(default_factory=asyncio.Semaphore)

@@ -1,4 +1,4 @@
-"""Storing production scores, and the labels that come before or after them."""
+"""Storing production scores and the labels that come before or after them, and erasing them."""
 
 import asyncio
 
@@ -7,9 +7,11 @@ from calibrant.formats.bodies import Upload
 from calibrant.jobs import tasks
 from calibrant.jobs.patience import see_it_through
 from calibrant.monitor.arrivals import Arrival
+from calibrant.monitor.records import Erasing
 from calibrant.registry.idempotency import Caller
 from calibrant.schemas.monitoring import Ingested
 from calibrant.schemas.options import ObserveOptions
+from calibrant.schemas.records import Erased, Erasure
 from calibrant.usecases import telemetry
 from calibrant.usecases.backend import Backend
 from calibrant.validation import Batch, Space
@@ -40,6 +42,14 @@ async def observe(
     counts = await store(backend, model_id, rows, caller, classifier=tag)
     telemetry.rows("observe").inc(rows.n if isinstance(rows, Batch) else sum(p.rows for p in rows))
     return counts
+
+
+async def erase(backend: Backend, model_id: str, asked: Erasure, caller: Caller) -> Erased:
+    job = Erasing(model_id, asked, caller)
+    while (done := await backend.threads.run(backend.records.erase_some, job)) is None:
+        see_it_through()
+        await asyncio.sleep(_PAUSE_SECONDS)
+    return done
 
 
 async def store(

@@ -6,6 +6,7 @@ from typing import Any
 
 from calibrant.formats.bodies import Upload
 from calibrant.jobs import tasks
+from calibrant.reach import Reach
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.options import ReportOptions
 from calibrant.schemas.reports import Report
@@ -15,18 +16,20 @@ from calibrant.usecases.backend import Backend
 _SMALL_BYTES = 1 << 17
 
 
-async def report(backend: Backend, rows: Upload[ReportOptions]) -> Report:
-    result: Report = await _measure(backend, rows, tasks.report)
+async def report(backend: Backend, rows: Upload[ReportOptions], reach: Reach) -> Report:
+    result: Report = await _measure(backend, rows, reach, tasks.report)
     telemetry.rows("report").inc(result.n)
     return result
 
 
-async def thresholds(backend: Backend, rows: Upload[ThresholdOptions]) -> Thresholds:
-    result: Thresholds = await _measure(backend, rows, tasks.thresholds)
+async def thresholds(backend: Backend, rows: Upload[ThresholdOptions], reach: Reach) -> Thresholds:
+    result: Thresholds = await _measure(backend, rows, reach, tasks.thresholds)
     return result
 
 
-async def _measure(backend: Backend, rows: Upload[Any], task: Callable[..., Any]) -> Any:
+async def _measure(
+    backend: Backend, rows: Upload[Any], reach: Reach, task: Callable[..., Any]
+) -> Any:
     """A small task is done in this process, so that it never queues behind a fit."""
 
     def run(small: bool, step: Callable[..., Any], *arguments: object) -> Awaitable[Any]:
@@ -38,6 +41,7 @@ async def _measure(backend: Backend, rows: Upload[Any], task: Callable[..., Any]
     options, payload = await run(small, rows.read)
     export = known = None
     if options.model_id:
+        reach.require(options.model_id)
         served = await backend.served(options.model_id, options.version, options.classifier)
         export, known = served.export, backend.cache.space(served)
     small = small and "segments" not in payload.rows

@@ -20,6 +20,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from calibrant.reach import Reach
 from calibrant.schemas.monitoring import CalibrationStatus, Health
 
 
@@ -98,7 +99,7 @@ def keep_files() -> None:
         _FILES.keep()
 
 
-def render(healths: Healths | None, undelivered: int | None, up: bool) -> bytes:
+def render(healths: Healths | None, undelivered: int | None, up: bool, reach: Reach) -> bytes:
     """``healths`` is None while the database is away."""
     registry = CollectorRegistry()
     if _FILES:
@@ -107,7 +108,21 @@ def render(healths: Healths | None, undelivered: int | None, up: bool) -> bytes:
     else:
         registry.register(_OWN)
     registry.register(_Stored(healths, undelivered, up))
-    return generate_latest(registry)
+    return generate_latest(_Within(registry, reach))
+
+
+class _Within(Collector):
+    def __init__(self, every: Collector, reach: Reach) -> None:
+        self._every, self._reach = every, reach
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in self._every.collect():
+            metric.samples = [
+                sample
+                for sample in metric.samples
+                if "model_id" not in sample.labels or self._reach.covers(sample.labels["model_id"])
+            ]
+            yield metric
 
 
 class _Stored(Collector):

@@ -67,9 +67,10 @@ def error_page(request: Request, error: CalibrantError) -> Response:
 
 @router.get("/")
 async def index(request: MayRead) -> Response:
-    page = await request.run(request.backend.catalog.models, await request.options(PageOptions))
-    names = [model.model_id for model in page.models]
-    found = await request.run(request.backend.monitors.healths, names)
+    page = await request.run(
+        request.backend.catalog.models, await request.options(PageOptions), request.key.reach
+    )
+    found = await request.run(request.backend.monitors.healths, request.key.reach)
     healths = defaultdict(Health, {model_id: health for model_id, _, health in found})
     return _page(request, "index.html", page=page, healths=healths)
 
@@ -112,7 +113,9 @@ async def activate(model_id: ModelId, request: MayFit) -> Response:
 
 @router.get("/ui/upload")
 async def upload(request: MayRead) -> Response:
-    page = await request.run(request.backend.catalog.models, PageOptions(limit=limits.PAGE))
+    page = await request.run(
+        request.backend.catalog.models, PageOptions(limit=limits.PAGE), request.key.reach
+    )
     return _page(request, "upload.html", models=page.models, methods=METHOD_NAMES)
 
 
@@ -135,7 +138,9 @@ async def columns(request: MayScore) -> Response:
 @router.post("/ui/report")
 async def report(request: MayScore) -> Response:
     try:
-        result = await reporting.report(request.backend, await request.upload(forms.REPORT))
+        result = await reporting.report(
+            request.backend, await request.upload(forms.REPORT), request.key.reach
+        )
     except CalibrantError as error:
         return _refusal(request, error)
     return _page(request, "report.html", report=result)

@@ -3,8 +3,7 @@
 import asyncio
 
 import orjson
-from fastapi import APIRouter, Response
-from starlette.types import Receive, Scope, Send
+from fastapi import APIRouter
 
 from calibrant.api.openapi import documented
 from calibrant.api.request import Request
@@ -29,6 +28,7 @@ async def answer(request: Request) -> None:
     options, payload = (
         CALIBRATE.read(body) if small else await asyncio.to_thread(CALIBRATE.read, body)
     )
+    request.key.reach.require(options.model_id)
     # Yielding between reading, computing and sending lets concurrent requests take each step
     # together. That keeps the processor's caches warm, and serves a quarter more under load.
     await asyncio.sleep(0)
@@ -38,14 +38,9 @@ async def answer(request: Request) -> None:
     else:
         content = _json(result) if small else await asyncio.to_thread(_json, result)
         media_type = b"application/json"
-    headers = [
-        (b"content-type", media_type),
-        (b"content-length", b"%d" % len(content)),
-        (b"calibrant-version", b"%d" % result.served.version),
-    ]
-    await asyncio.sleep(0)
-    await request.send({"type": "http.response.start", "status": 200, "headers": headers})
-    await request.send({"type": "http.response.body", "body": content})
+    await request.respond(
+        content, media_type, (b"calibrant-version", b"%d" % result.served.version)
+    )
 
 
 def _json(answer: calibrating.Answer) -> bytes:
@@ -61,16 +56,11 @@ def _json(answer: calibrating.Answer) -> bytes:
     return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-class _Answer(Response):
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await answer(scope["request"])
-
-
 @router.post("/calibrate", response_model=Calibrated, **documented(CALIBRATE, 404, 409))
-async def calibrate(_: MayScore) -> Response:
+async def calibrate(_: MayScore) -> None:
     """Turn scores into calibrated probabilities, from memory.
 
     With `ids`, the rows are stored as observations before the answer is sent. A `.npy` body gets a
     `.npy` answer, with the version in the header `Calibrant-Version`.
     """
-    return _Answer()
+    # This only documents the route: the middleware calls `answer` itself.

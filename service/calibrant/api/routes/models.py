@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
+from calibrant.api.examples import MODEL_ID
 from calibrant.api.openapi import documented
 from calibrant.api.rights import MayAdminister, MayFit, MayRead, MayScore
 from calibrant.formats import forms
@@ -20,7 +21,7 @@ from calibrant.usecases import fit as fitting
 from calibrant.usecases import report as reporting
 
 ModelId = Annotated[
-    str, Path(pattern=MODEL_ID_PATTERN, openapi_examples={"churn": {"value": "churn"}})
+    str, Path(pattern=MODEL_ID_PATTERN, openapi_examples={MODEL_ID: {"value": MODEL_ID}})
 ]
 Number = Annotated[int, Path(ge=1, le=2**31 - 1, openapi_examples={"first": {"value": 1}})]
 
@@ -39,19 +40,25 @@ async def fit(model_id: ModelId, request: MayFit) -> Version:
 @router.post("/report", tags=["Report"], **documented(forms.REPORT, 404, 409))
 async def report(request: MayScore) -> Report:
     """Measure labeled scores, raw and after a model's calibrator. Nothing is stored."""
-    return await reporting.report(request.backend, await request.upload(forms.REPORT))
+    return await reporting.report(
+        request.backend, await request.upload(forms.REPORT), request.key.reach
+    )
 
 
 @router.post("/thresholds", tags=["Report"], **documented(forms.THRESHOLDS, 404, 409))
 async def thresholds(request: MayScore) -> Thresholds:
     """Find the cutoff for one goal: least cost, a precision, a recall, or prediction sets."""
-    return await reporting.thresholds(request.backend, await request.upload(forms.THRESHOLDS))
+    return await reporting.thresholds(
+        request.backend, await request.upload(forms.THRESHOLDS), request.key.reach
+    )
 
 
 @router.get("/models", tags=["Models"], **documented(PageOptions))
 async def list_models(request: MayRead) -> ModelPage:
     """The models, in the order of their IDs."""
-    return await request.run(request.backend.catalog.models, await request.options(PageOptions))
+    return await request.run(
+        request.backend.catalog.models, await request.options(PageOptions), request.key.reach
+    )
 
 
 @router.get("/models/{model_id}", tags=["Models"], **documented(Options, 404))
@@ -59,15 +66,6 @@ async def get_model(model_id: ModelId, request: MayRead) -> Model:
     """What the model's scores are, and which version is active."""
     await request.options(Options)
     return await request.run(request.backend.catalog.model, model_id)
-
-
-@router.delete(
-    "/models/{model_id}", tags=["Models"], status_code=204, **documented(Options, 404, once=True)
-)
-async def delete_model(model_id: ModelId, request: MayAdminister) -> None:
-    """Delete the model with its versions, observations and alerts. Its history stays."""
-    _, caller = await request.change(Options)
-    await request.run(request.backend.registry.delete, model_id, caller)
 
 
 @router.get("/models/{model_id}/versions", tags=["Models"], **documented(PageOptions, 404))
@@ -95,7 +93,7 @@ async def activate(model_id: ModelId, request: MayFit) -> Model:
 
 @router.get("/models/{model_id}/history", tags=["Models"], **documented(PageOptions, 404))
 async def get_history(model_id: ModelId, request: MayRead) -> EventPage:
-    """Each fit, import, refit, activation and delete, newest first."""
+    """Each fit, import, refit, activation, erasure and delete, newest first."""
     options = await request.options(PageOptions)
     return await request.run(request.backend.catalog.history, model_id, options)
 
@@ -132,3 +130,13 @@ async def import_version(model_id: ModelId, request: MayFit) -> Version:
     return await request.run(
         request.backend.registry.add, model_id, export, "import", activate, caller
     )
+
+
+# Last on the page of /docs, so that the examples above it still have their model.
+@router.delete(
+    "/models/{model_id}", tags=["Delete"], status_code=204, **documented(Options, 404, once=True)
+)
+async def delete_model(model_id: ModelId, request: MayAdminister) -> None:
+    """Delete the model with its versions, observations and alerts. Its history stays."""
+    _, caller = await request.change(Options)
+    await request.run(request.backend.registry.delete, model_id, caller)

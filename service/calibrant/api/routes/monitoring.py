@@ -2,8 +2,9 @@
 
 from fastapi import APIRouter
 
+from calibrant import limits
 from calibrant.api.openapi import documented
-from calibrant.api.rights import MayFit, MayRead, MayScore
+from calibrant.api.rights import MayAdminister, MayFit, MayRead, MayScore
 from calibrant.api.routes.models import ModelId
 from calibrant.formats import forms
 from calibrant.formats.bodies import Form
@@ -18,6 +19,7 @@ from calibrant.schemas.monitoring import (
     RefitOptions,
 )
 from calibrant.schemas.options import PageOptions
+from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOptions
 from calibrant.usecases import fit as fitting
 from calibrant.usecases import observe as observing
 from calibrant.usecases.drift import drift
@@ -30,6 +32,20 @@ async def observe(model_id: ModelId, request: MayScore) -> Ingested:
     """Store `scores` with `labels`; or `ids` with either or both, in any order of arrival."""
     rows = await request.upload(forms.OBSERVE)
     return await observing.observe(request.backend, model_id, rows, await request.caller(rows.body))
+
+
+@router.get("/models/{model_id}/observations", **documented(RecordOptions, 404))
+async def list_observations(model_id: ModelId, request: MayAdminister) -> ObservationPage:
+    """The stored observations, oldest first."""
+    options = await request.options(RecordOptions)
+    return await request.run(request.backend.records.page, model_id, options)
+
+
+@router.post("/models/{model_id}/observations/erase", **documented(Form(Erasure), 404, once=True))
+async def erase_observations(model_id: ModelId, request: MayAdminister) -> Erased:
+    """Erase observations by ID or by age. The history keeps their count, and never their IDs."""
+    asked, caller = await request.change(Erasure, limits.ERASED_IDS * limits.NAME_LENGTH * 2)
+    return await observing.erase(request.backend, model_id, asked, caller)
 
 
 @router.get("/models/{model_id}/drift", **documented(DriftOptions, 404))

@@ -46,7 +46,9 @@ async def metrics(request: MayRead) -> Response:
     """Prometheus metrics, summed over this replica's workers."""
     healths = undelivered = None
     with suppress(UnavailableError):
-        healths = await request.run(request.backend.monitors.healths)
+        healths = await request.run(request.backend.monitors.healths, request.key.reach)
         undelivered = await request.run(request.backend.monitors.undelivered)
-    text = await asyncio.to_thread(telemetry.render, healths, undelivered, request.backend.is_up())
+    text = await asyncio.to_thread(
+        telemetry.render, healths, undelivered, request.backend.is_up(), request.key.reach
+    )
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -76,6 +76,40 @@ def alerts(model: Model, json: Json = False, **flags: Any) -> None:
 
 @command
 @with_flags()
+def observations(
+    model: Model,
+    since: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
+    until: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
+    id: Annotated[str | None, Option(help="Only the one with this ID.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="By default, print.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Write a model's stored observations as CSV, oldest first."""
+    from calibrant.cli.observations import export
+
+    export(model, {"since": since, "until": until, "id": id}, output, flags, as_json=json)
+
+
+@command
+@with_flags()
+def erase(
+    model: Model,
+    id: Annotated[list[str] | None, Option(help="An observation's ID. Repeat it.")] = None,
+    until: Annotated[str | None, Option(help="Erase all from before this time.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Erase stored observations, by ID or by age."""
+    from calibrant.cli import display
+
+    with calibrant.Client(**flags) as client:
+        result = client.erase(model, ids=id, until=until)
+    display.show(result, lambda done: print(f"Observations erased: {done.erased:,}."), json)
+
+
+@command
+@with_flags()
 def refit(
     model: Model,
     since: Annotated[str | None, Option(help="By default, the last change.")] = None,

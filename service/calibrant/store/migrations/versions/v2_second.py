@@ -23,6 +23,9 @@ def upgrade() -> None:
     op.add_column("versions", sa.Column("classifier", sa.Text))
     op.add_column("versions", sa.Column("lineage", sa.Integer, nullable=False, server_default="0"))
     op.add_column("versions", sa.Column("activation", sa.BigInteger))
+    op.add_column("alerts", sa.Column("resolution", sa.Text))
+    op.add_column("outbox", sa.Column("target", sa.Text))
+    op.add_column("outbox", sa.Column("follows", sa.Text))
     op.execute("UPDATE models SET upgraded_version = coalesce(active_version, latest_version)")
     op.execute("UPDATE monitors SET due_at = 0")
     # Under the first schema, a model ID stood for one classifier: all its versions are one lineage.

@@ -1,0 +1,110 @@
+"""Recorded calls, late labels, start-up and wide fits: python bench/recorded.py [--only PART]"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+import calibrant
+from calibrant.store import Database
+from harness.data import binary
+from harness.load import Call
+from harness.monitored import Monitored
+from harness.printing import Targets, best_times
+from harness.released import RELEASE, released
+from harness.servers import Postgres, Server
+
+_WIDE_FIT = """
+import json, resource, time, numpy, calibrant
+from harness.data import multiclass
+logits, labels = multiclass(12_000, 1_000, scale=1.5)
+started = time.perf_counter()
+fitted = calibrant.fit(logits[:10_000], labels[:10_000], score_type="logit")
+seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+loss = -numpy.log(fitted.apply(logits[10_000:])[range(2_000), labels[10_000:]]).mean()
+print(json.dumps([seconds, peak / 1024, loss]))
+"""
+
+
+def with_ids(targets: Targets) -> None:
+    def compare(name: str, database: Callable[[], str | None]) -> None:
+        body = [b'{"model_id": "m", "scores": [0.5], "ids": ["#"]}']
+        with Server(database()) as new, Server(database(), prefix=released()) as old:
+            calls = [Call(f"{s.url}/calibrate", body, fresh_ids=True) for s in (new, old)]
+            for server in (new, old):
+                server.client.fit("m", *binary(4_000))
+            for connections, goal in ((64, 8), (1, 1)):
+                rates = [
+                    [c.hammer(2, connections, pinned=False)[0] for c in calls] for _ in range(3)
+                ]
+                ours, theirs = np.median(rates, axis=0)
+                what = f"{name}, {connections} connections ({ours:,.0f} a second): × {RELEASE}"
+                targets.at_least(what, ours / theirs, goal)
+
+    compare("SQLite", lambda: None)
+    with Postgres() as postgres:
+        compare("PostgreSQL", postgres.new_database)
+
+
+def late_labels(targets: Targets) -> None:
+    n, seconds = 1_000_000, []
+    (scores, labels), ids = binary(n, 1), np.arange(n)
+    with Postgres() as postgres:
+        for prefix in ((), released()):
+            with Server(postgres.new_database(), prefix=prefix) as server:
+                server.client.fit("m", *binary(4_000))
+                server.client.calibrate("m", scores, ids=ids)
+                started = time.perf_counter()
+                server.client.observe("m", labels=labels, ids=ids)
+                seconds.append(time.perf_counter() - started)
+    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {RELEASE}'s speed"
+    targets.at_least(what, seconds[1] / seconds[0], 5)
+
+
+def start_up(targets: Targets) -> None:
+    fitted = calibrant.fit(*binary(4_000, scale=1.5), method="isotonic")
+    with Server() as one, Server() as many:
+        for server, models in ((one, 1), (many, 10_000)):
+            server.stop()
+            with closing(Database(server.database_url)) as database:
+                registry = Monitored(database)
+                for registry.model_id in map(str, range(models)):
+                    registry.add(fitted)
+
+        def restart(server: Server) -> None:
+            server.start().client.calibrate("0", [0.5])
+            server.kill()
+
+        few, lots = best_times(lambda: restart(one), lambda: restart(many), rounds=3)
+    targets.at_most(f"Ready with 10,000 models ({lots:.1f} s): × with one", lots / few, 1.5)
+
+
+def wide_fit(targets: Targets) -> None:
+    ours, theirs = (
+        json.loads(
+            subprocess.check_output(
+                [*prefix, sys.executable, "-c", _WIDE_FIT], cwd=Path(__file__).parent
+            )
+        )
+        for prefix in ((), released())
+    )
+    what = "`auto` on 10,000 rows of 1,000 classes"
+    targets.at_least(f"{what} ({ours[0]:.1f} s): × {RELEASE}'s speed", theirs[0] / ours[0], 4)
+    targets.at_most(f"its memory ({ours[1]:,.0f} MB)", ours[1] / theirs[1], 0.5)
+    targets.at_most("its log loss on other rows", ours[2] / theirs[2], 1.0005, ".4f")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (with_ids, late_labels, start_up, wide_fit)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    targets = Targets()
+    for name in parser.parse_args().only:
+        parts[name](targets)
+    targets.conclude()

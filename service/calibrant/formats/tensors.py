@@ -1,0 +1,117 @@
+"""The Open Inference Protocol's tensors, as JSON or with its binary extension."""
+
+import math
+from typing import Any
+
+import numpy as np
+import orjson
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, UnreadableError, quote
+from calibrant.formats.json_body import parse_plainly
+from calibrant.formats.size_checks import require_few_values
+from calibrant.numerics.arrays import Floats
+from calibrant.schemas.inference import InferenceRequest, InputTensor
+
+OUTPUT = "probabilities"
+_FIELDS = ("scores", "ids", "timestamps")
+_NUMBERS = {"FP32": "<f4", "FP64": "<f8", "INT32": "<i4", "INT64": "<i8"}
+
+
+def read_request(
+    content: bytes, json_length: bytes | None
+) -> tuple[InferenceRequest, dict[str, object]]:
+    """The request, and its rows by field. An input that is no field is a segment column."""
+    end = (
+        len(content)
+        if json_length is None
+        else int(json_length[:18])
+        if json_length.isdigit()
+        else -1
+    )
+    if not 0 <= end <= len(content):
+        raise UnreadableError("Inference-Header-Content-Length is not a length within the body.")
+    require_few_values(head := content[:end])
+    try:
+        document = orjson.loads(head)
+    except ValueError:
+        document = parse_plainly(head)
+    request, rest = InferenceRequest.read(document), memoryview(content)[end:]
+    columns: dict[str, object] = {}
+    for tensor in request.inputs:
+        size = (tensor.parameters or {}).get("binary_data_size")
+        if size is not None and not (type(size) is int and 0 <= size <= len(rest)):
+            raise UnreadableError(f"The binary_data_size of {quote(tensor.name)} is past the body.")
+        if tensor.name in columns:
+            raise InvalidInputError(f"The input {quote(tensor.name)} is given twice.")
+        columns[tensor.name] = _values(tensor, None if size is None else rest[:size])
+        rest = rest[size or 0 :]
+    if rest:
+        raise UnreadableError(f"The body ends with {len(rest):,} bytes that no input claims.")
+    if "scores" not in columns:
+        raise InvalidInputError('An input must be named "scores".', "missing_field")
+    for output in request.outputs or ():
+        if output.name != OUTPUT:
+            raise InvalidInputError(f'There is no output {quote(output.name)}, only "{OUTPUT}".')
+    rows = {field: columns.pop(field) for field in _FIELDS if field in columns}
+    return request, rows | {"segments": columns} if columns else rows
+
+
+def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
+    name, kind, shape = tensor.name, tensor.datatype, tensor.shape
+    allowed = ("FP32", "FP64") if name == "scores" else ("BYTES", "INT32", "INT64")
+    if kind not in allowed:
+        raise InvalidInputError(
+            f"The datatype of {quote(name)} is {quote(kind)}, not {' or '.join(allowed)}."
+        )
+    limits.require(shape[0] if shape else 0, limits.ROWS, f"rows of {name[:60]}")
+    values, size = tensor.data, math.prod(shape)
+    if binary is not None and kind == "BYTES":
+        values = _strings(name, binary, size)
+    elif binary is not None:
+        whole = len(binary) % np.dtype(_NUMBERS[kind]).itemsize == 0
+        values = np.frombuffer(binary, _NUMBERS[kind]) if whole else None
+    elif isinstance(values, list) and len(shape) == 2 and values and isinstance(values[0], list):
+        if [len(values), len(values[0])] == shape:
+            return values
+        values = None
+    if not isinstance(values, list | np.ndarray) or len(values) != size or 0 in shape[1:]:
+        raise InvalidInputError(f"The data of {quote(name)} does not have its shape, {shape}.")
+    if len(shape) < 2 or not size:
+        return values
+    if isinstance(values, list):
+        return [values[start : start + shape[1]] for start in range(0, size, shape[1])]
+    return values.reshape(shape)
+
+
+def _strings(name: str, binary: memoryview, count: int) -> list[str] | None:
+    """Each has four bytes of length before it."""
+    found: list[str] = []
+    end = 0
+    while end < len(binary) and len(found) < count:
+        start = end + 4
+        end = start + int.from_bytes(binary[start - 4 : start], "little")
+        try:
+            found.append(str(binary[start:end], "utf-8"))
+        except UnicodeDecodeError:
+            raise UnreadableError(f"Row {len(found)} of {quote(name)} is not UTF-8.") from None
+    return found if end == len(binary) else None
+
+
+def write_response(
+    request: InferenceRequest, head: dict[str, Any], probabilities: Floats
+) -> tuple[bytes, int | None]:
+    """The body and, where bytes follow it, the length of its JSON."""
+    binary = (request.parameters or {}).get("binary_data_output", False)
+    for wanted in request.outputs or ():
+        binary = (wanted.parameters or {}).get("binary_data", binary)
+    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": probabilities.shape}
+    head["outputs"] = [output]
+    if request.id is not None:
+        head["id"] = request.id
+    if not binary:
+        output["data"] = probabilities.ravel()
+        return orjson.dumps(head, option=orjson.OPT_SERIALIZE_NUMPY), None
+    output["parameters"] = {"binary_data_size": probabilities.nbytes}
+    document = orjson.dumps(head)
+    return document + probabilities.astype("<f8", copy=False).tobytes(), len(document)
