@@ -21,12 +21,15 @@ from harness.released import RELEASE, released
 from harness.servers import Postgres, Server
 
 _WIDE_FIT = """
-import json, resource, time, numpy, calibrant
+import json, resource, time, numpy, psutil, calibrant, calibrant.library.fitting
 from harness.data import multiclass
-logits, labels = multiclass(12_000, 1_000, scale=1.5)
-started = time.perf_counter()
+logits, labels = numpy.empty((12_000, 1_000)), numpy.empty(12_000, int)
+for k in range(0, 12_000, 200):
+    logits[k : k + 200], labels[k : k + 200] = multiclass(200, 1_000, k, scale=1.5)
+before, started = psutil.Process().memory_info().rss / 1024, time.perf_counter()
 fitted = calibrant.fit(logits[:10_000], labels[:10_000], score_type="logit")
-seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+seconds = time.perf_counter() - started
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
 loss = -numpy.log(fitted.apply(logits[10_000:])[range(2_000), labels[10_000:]]).mean()
 print(json.dumps([seconds, peak / 1024, loss]))
 """

@@ -1,6 +1,7 @@
 """The last release, from this repository's history, to measure beside the working tree."""
 
 import atexit
+import os
 import shutil
 import subprocess
 import tempfile
@@ -19,4 +20,4 @@ def released() -> tuple[str, str]:
         ["git", "archive", RELEASE, "service"], cwd=Path(__file__).parents[2]
     )
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return "env", f"PYTHONPATH={folder}/service"
+    return "env", f"PYTHONPATH={folder}/service:{os.environ.get('PYTHONPATH', '')}"

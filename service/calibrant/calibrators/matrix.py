@@ -4,8 +4,11 @@ Fit T; smooth q = (n softmax(z / T) + 1 / K) / (n + 1); predict softmax((I + D) 
 total log loss the penalty is K (|b|² + |diag D|²) + K (K - 1) |offdiag D|².
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
+from calibrant.calibrators.blocks import in_blocks, of_two_classes
 from calibrant.calibrators.softmax_regression import Form, correct
 from calibrant.calibrators.temperature import (
     fit_biased_temperature,
@@ -41,10 +44,16 @@ def _smoothing(sample: Sample) -> float:
     )  # a fold without the heaviest rows can weigh next to nothing
 
 
-def _correct(features: Floats, sample: Sample, form: Form) -> tuple[Floats, Floats]:
+def _correct(
+    features: Callable[[Floats], Floats], sample: Sample, form: Form
+) -> tuple[Floats, Floats]:
     k = float(sample.task.n_classes)
     return correct(
-        features, sample, form, bias_penalty=k, scale_penalty=k, mixing_penalty=k * (k - 1)
+        in_blocks(features, sample),
+        form,
+        bias_penalty=k,
+        scale_penalty=k,
+        mixing_penalty=k * (k - 1),
     )
 
 
@@ -56,7 +65,7 @@ def _fit(sample: Sample, form: Form) -> Curve | SoftmaxMap:
 
 def _refine(start: SoftmaxMap, sample: Sample, form: Form) -> SoftmaxMap:
     smoothed = start.model_copy(update={"smoothing": _smoothing(sample)})
-    change, bias = _correct(smoothed.features(sample.scores), sample, form)
+    change, bias = _correct(smoothed.features, sample, form)
     linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
     return smoothed.model_copy(update={"bias": bias, **linear})
 
@@ -64,9 +73,8 @@ def _refine(start: SoftmaxMap, sample: Sample, form: Form) -> SoftmaxMap:
 def _fit_binary(sample: Sample, form: Form) -> Curve:
     """With two classes only differences of logits matter, which leaves a bent curve."""
     tempered, smoothing = tempered_curve(sample), _smoothing(sample)
-    logits = tempered.logits(sample.scores)
-    features = SoftmaxMap(smoothing=smoothing).features(np.column_stack([0 * logits, logits]))
-    change, bias = _correct(features, sample, form)
+    features = SoftmaxMap(smoothing=smoothing).features
+    change, bias = _correct(lambda x: features(of_two_classes(tempered.logits(x))), sample, form)
     linear = np.eye(2) + (change if form == "full" else np.diag(change))
     bend = Bend(
         low=max(linear[1, 1] - linear[0, 1], 0),  # neither below 0, so that the map is monotone

@@ -5,15 +5,14 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import minimize
 
+from calibrant.calibrators.blocks import Block
 from calibrant.numerics.arrays import Floats, dot
-from calibrant.numerics.sample import Sample
 
 Form = Literal["scalar", "diagonal", "full"]
 
 
 def correct(
-    logits: Floats,
-    sample: Sample,
+    blocks: list[Block],
     form: Form,
     *,
     bias_penalty: float,
@@ -25,8 +24,7 @@ def correct(
     Each penalty multiplies a sum of squares: of b, of D's diagonal, and of the rest of D.
     D comes back as one number, its diagonal or the whole matrix, after ``form``.
     """
-    u = logits.T.copy()  # one row a class, so that sums over classes run along whole rows
-    k, rows, weights = len(u), np.arange(u.shape[1]), sample.weights
+    k = len(blocks[0].values)
     shape = {"scalar": (1, 1), "diagonal": (k, 1), "full": (k, k)}[form]
     penalties: Floats = np.full(shape, scale_penalty)
     if form == "full":
@@ -38,29 +36,34 @@ def correct(
         by_change = by_logit @ inputs.T if form == "full" else np.vecdot(by_logit, inputs)
         return np.append(by_change.sum() if form == "scalar" else by_change, by_logit.sum(axis=1))
 
-    def predict(parameters: Floats) -> tuple[float, Floats]:
-        change = parameters[:-k].reshape(shape)
+    def predict(parameters: Floats, block: Block) -> tuple[float, Floats]:
+        change, u = parameters[:-k].reshape(shape), block.values
         z = change @ u if form == "full" else change * u
         z += u
         z += parameters[-k:, None]
         z -= z.max(axis=0)
-        observed = z[sample.labels, rows]
+        observed = z[block.labels]
         totals = np.exp(z, out=z).sum(axis=0)
         z /= totals
-        return dot(weights, np.log(totals) - observed), z
+        return dot(block.weights, np.log(totals) - observed), z
 
     # Scaling each parameter by its curvature at the start saves most of the iterations.
-    start = predict(np.zeros(len(penalties)))[1]
-    units = 1 / np.sqrt(back(start * (1 - start) * weights, u * u) + 2 * penalties)
-    del start
+    curvatures = 2 * penalties
+    for block in blocks:
+        start = predict(np.zeros(len(penalties)), block)[1]
+        curvatures += back(start * (1 - start) * block.weights, block.values**2)
+    units = 1 / np.sqrt(curvatures)
 
     def objective(scaled: Floats) -> tuple[float, Floats]:
         parameters = scaled * units
-        loss, residuals = predict(parameters)
-        residuals[sample.labels, rows] -= 1
-        residuals *= weights
-        gradient = back(residuals, u) + 2 * penalties * parameters
-        return loss + dot(penalties, parameters**2), gradient * units
+        total, gradient = dot(penalties, parameters**2), 2 * penalties * parameters
+        for block in blocks:
+            loss, residuals = predict(parameters, block)
+            residuals[block.labels] -= 1
+            residuals *= block.weights
+            total += loss
+            gradient += back(residuals, block.values)
+        return total, gradient * units
 
     found = minimize(
         objective,

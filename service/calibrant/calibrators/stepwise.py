@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from calibrant.calibrators.blocks import in_blocks
 from calibrant.maps import KnotMap, OneVsRest
-from calibrant.numerics.arrays import Floats, sort_rows
+from calibrant.numerics.arrays import Floats, chunks, sort_rows
 from calibrant.numerics.sample import Sample
 from calibrant.numerics.task import BINARY
 
@@ -25,7 +26,12 @@ def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | One
     """Fit a binary sample as it is, and any other one class against the rest."""
     if sample.task.binary:
         return fit(sample)
-    columns = sample.task.claimed(sample.scores, sample.score_type).T.copy()
+    blocks = in_blocks(lambda scores: sample.task.claimed(scores, sample.score_type), sample)
+    columns = (
+        column
+        for classes in chunks(sample.task.n_classes, 64)
+        for column in np.hstack([block.values[classes] for block in blocks])
+    )
     maps = [
         fit(Sample(BINARY, column, (sample.labels == k).astype(np.int64), sample.weights))
         for k, column in enumerate(columns)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.errors import InvalidInputError
-from calibrant.numerics.arrays import Integers, run_starts
+from calibrant.numerics.arrays import Integers, chunks, run_starts
 from calibrant.numerics.sample import Sample
 from calibrant.numerics.segments import Categories
 from calibrant.validation import Batch
@@ -86,7 +86,9 @@ def _break_ties(order: Integers, starts: Integers, batch: Batch, keys: list[Any]
 
 def fingerprint(sample: Sample) -> str:
     """The SHA-256 of an ordered sample's scores and labels."""
-    digest = hashlib.sha256((sample.scores + 0.0).astype("<f8", copy=False).data)  # -0.0 is 0.0
+    digest, scores = hashlib.sha256(), sample.scores.ravel()
+    for part in chunks(len(scores)):
+        digest.update((scores[part] + 0.0).astype("<f8", copy=False).data)  # -0.0 is 0.0
     digest.update(sample.labels.astype("<u2").data)
     if sample.counts is not None:
         digest.update(sample.counts.astype("<i8").data)

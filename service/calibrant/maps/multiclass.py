@@ -9,9 +9,11 @@ from pydantic import Field, model_validator
 from calibrant.maps.base import Map, Probability
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.unchanged import Unchanged
-from calibrant.numerics.arrays import Floats, Matrix, Vector
+from calibrant.numerics.arrays import Floats, Matrix, Vector, chunks
 from calibrant.numerics.links import inside_unit_interval, softmax, zero_bound
 from calibrant.numerics.sample import Sample
+
+_AT_ONCE = 1 << 16  # scores, whose temporaries stay in the processor's cache
 
 
 class SoftmaxMap(Map):
@@ -43,6 +45,14 @@ class SoftmaxMap(Map):
         return smoothed
 
     def apply(self, scores: Floats) -> Floats:
+        if scores.size <= _AT_ONCE:
+            return self._apply(scores)
+        answers = np.empty(scores.shape)
+        for rows in chunks(len(scores), _AT_ONCE // scores.shape[1]):
+            answers[rows] = self._apply(scores[rows])
+        return answers
+
+    def _apply(self, scores: Floats) -> Floats:
         logits = self.features(scores)
         if self.scale is not None:
             logits *= self.scale

@@ -5,7 +5,7 @@ import numpy as np
 from calibrant.metrics.dependence import Dependence
 from calibrant.metrics.outcomes import Outcomes
 from calibrant.metrics.scoring import Z_95
-from calibrant.numerics.arrays import Floats, dot
+from calibrant.numerics.arrays import Booleans, Floats, dot
 from calibrant.numerics.links import expit, logit
 from calibrant.numerics.sample import Sample
 from calibrant.schemas.base import Interval
@@ -46,8 +46,12 @@ def macro_auc(
 ) -> tuple[float | None, Interval | None]:
     """The mean of one-vs-rest AUCs, over the classes that have labels."""
     labels, weights = sample.labels, sample.weights
-    aucs, influence = [], np.zeros(len(sample))
-    for k in np.unique(labels):
+    aucs, influence, present = [], np.zeros(len(sample)), np.unique(labels)
+    if not interval and len(present) > 1 and weights.min() == weights.max():
+        return float(
+            np.mean([_from_ranks(probabilities[:, k], labels == k) for k in present])
+        ), None
+    for k in present:
         order = np.argsort(probabilities[:, k])
         happened = (labels[order] == k).astype(np.float64)
         ranking = Ranking(Outcomes(probabilities[order, k], happened, weights[order]))
@@ -59,6 +63,13 @@ def macro_auc(
     auc = float(np.mean(aucs))
     variance = Dependence(sample.groups, sample.counts).observed(influence / len(aucs))
     return auc, _interval(auc, variance[0]) if interval else None
+
+
+def _from_ranks(scores: Floats, positive: Booleans) -> float:
+    """For equal weights. Sorting values takes a tenth of the time of sorting rows."""
+    ordered, hits = np.sort(scores), np.sort(scores[positive])
+    ranks = ordered.searchsorted(hits).sum() + ordered.searchsorted(hits, "right").sum()
+    return float(ranks - len(hits) ** 2) / (2 * len(hits) * (len(scores) - len(hits)))
 
 
 def _interval(auc: float, variance: float) -> Interval:

@@ -1,6 +1,7 @@
 """Storing a batch of observations, and showing the monitor what is new in it."""
 
 from itertools import pairwise
+from operator import attrgetter
 
 import numpy as np
 from pydantic import BaseModel
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 from calibrant.drift.shift import BUCKET
 from calibrant.drift.stream import Stream, scrambled
 from calibrant.maps.reference import Reference
-from calibrant.monitor.late_labels import join
+from calibrant.monitor.late_labels import Join, as_known, join
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Integers
 from calibrant.store import observations
@@ -30,6 +31,8 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress
     connection, key, state = monitor.connection, monitor.model.key, monitor.state
     joined = join(batch, observations.find(connection, key, batch.ids) if batch.ids else {})
     observations.remove(connection, joined.replaced)
+    if not (joined.new.n and len(batch.scores)):
+        _take_at_once(monitor, joined)
     observations.revise(connection, joined.revised.values())
     state.count(joined.moves)
     state.episode.review.changes += len(joined.revised)
@@ -63,6 +66,24 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress
         )
     observations.insert(connection, key, new, stages, times, turns, version if scored else None)
     return joined.outcomes
+
+
+def _take_at_once(monitor: ModelMonitor, joined: Join) -> None:
+    """Without a backlog, feed late labels to the detector now, and update their rows only once."""
+    mature = monitor.mature_through
+    ready = [e for e in joined.revised.values() if e.stage is Stage.LABELED and e.time <= mature]
+    if not ready or monitor.export is None or monitor.has_backlog:
+        return
+    ready.sort(key=attrgetter("time", "turn"))
+    for entry in ready:
+        entry.stage = Stage.TAKEN
+    scores, upgraded = np.array([entry.score for entry in ready]), monitor.model.upgraded_version
+    known = as_known(Batch(monitor.model.space, len(ready), scores), ready)
+    turns, times, versions = np.array([(e.turn, e.time, e.version or upgraded) for e in ready]).T
+    segments = known.segments if known.segments and known.segments.columns else None
+    rows = Stream(turns, times, scores, known.labels, versions, segments, known.counts)
+    rows = rows if known.positives is None else rows.with_positives(known.positives)
+    monitor.take(rows.with_outcomes(None))
 
 
 def _show(

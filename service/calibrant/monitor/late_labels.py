@@ -73,7 +73,7 @@ def join(batch: Batch, known: dict[str, Known]) -> Join:
             if outcomes or changes & CORRECTED
             else changes or DUPLICATE
         )
-    result.new = _as_known(
+    result.new = as_known(
         take(batch, np.fromiter(new.values(), np.int64)), [known[name] for name in new]
     )
     return result
@@ -123,7 +123,7 @@ def _take_segments(entry: Known, given: dict[str, str]) -> int:
     return STORED * (entry.segments != before) | CONFLICT * (entry.segments != before | given)
 
 
-def _as_known(new: Batch, entries: list[Known]) -> Batch:
+def as_known(new: Batch, entries: list[Known]) -> Batch:
     new.labels = np.array([entry.label for entry in entries], np.int64)
     if new.space.multilabel:
         blank = np.full(len(new.space.classes), NO_LABEL, np.int8).tobytes()

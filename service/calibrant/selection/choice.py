@@ -1,5 +1,6 @@
 """Fitting one method, or `auto`'s blend of many, with held-out probabilities for every row."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +15,16 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.maps import Map
 from calibrant.maps.multiclass import average
 from calibrant.metrics.measurement import measure
-from calibrant.metrics.scoring import log_losses
+from calibrant.metrics.scoring import log_losses, mean_interval
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.sample import Sample
 from calibrant.schemas.models import Candidate
-from calibrant.selection.folds import Fold, Splitter, can_hold_out
+from calibrant.selection.folds import FOLDS, Splitter, can_hold_out
 
 METHOD_NAMES = ("auto", *METHODS)
 _LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
 _AUTO_MATRIX_CLASSES = 100  # beyond, its penalty leaves it vector scaling at K times the cost
+_RACED_SCORES = 1_000_000
 _ROWS_A_PARAMETER = 10  # the usual rule of thumb for a logistic regression
 
 Fitter = Callable[[Sample], Map]
@@ -75,13 +77,14 @@ def _auto(sample: Sample) -> Choice:
 
     held_out, losses = None, np.zeros((0, len(names)))
     if can_hold_out(sample):
-        trials = [_try(fitters, fold) for fold in splitter]
+        trials = _race(fitters, splitter, sample, handicaps / worth)
         losses = np.array([trial.losses for trial in trials])
         worth /= _design_effect(trials, sample)
         held_out = np.empty(sample.scores.shape)
         for k, trial in enumerate(trials):
             # Weights from the other folds alone, or the evaluation would flatter the blend.
             others = worth * np.delete(losses, k, axis=0).sum(axis=0) + handicaps
+            others[[index not in trial.maps for index in range(len(names))]] = np.inf
             maps, weights = _mix(trial.maps.__getitem__, others, whole)
             scores = sample.scores[trial.rows]
             held_out[trial.rows] = average(maps, weights[weights > 0].tolist(), scores)
@@ -103,14 +106,45 @@ def _auto(sample: Sample) -> Choice:
 @dataclass(frozen=True)
 class _Trial:
     rows: Integers
-    maps: list[Map]
-    losses: list[float]
+    maps: dict[int, Map]
+    losses: Floats
 
 
-def _try(fitters: list[Fitter], fold: Fold) -> _Trial:
-    maps, test = [fit(fold.train) for fit in fitters], fold.test
-    losses = [dot(test.weights, log_losses(m.apply(test.scores), test)) for m in maps]
-    return _Trial(fold.rows, maps, losses)
+def _race(
+    fitters: list[Fitter], splitter: Splitter, sample: Sample, priors: Floats
+) -> list[_Trial]:
+    """Each fold's fits. In a large job, a candidate that is hopeless on the first tries no other.
+
+    Its losses there are then taken to be as far behind the leader's as on the first.
+    """
+    trials: list[_Trial] = []
+    running, leader, behind = list(range(len(fitters))), 0, np.zeros(len(fitters))
+    for fold in splitter:
+        rows, test = fold.rows, fold.test
+        maps = {index: fitters[index](fold.train) for index in running}
+        del fold  # as below: its rows would stay in memory beside the next fold's
+        by_row = {index: log_losses(m.apply(test.scores), test) for index, m in maps.items()}
+        losses = np.zeros(len(fitters))
+        losses[running] = [dot(test.weights, by_row[index]) for index in running]
+        if not trials and not sample.task.binary and sample.scores.size >= _RACED_SCORES:
+            priors = priors / sample.total_weight
+            leader = int((losses / test.total_weight + priors).argmin())
+            behind = (losses - losses[leader]) / test.total_weight
+            leads = (by_row[k] - by_row[leader] + priors[k] - priors[leader] for k in running)
+            running = [k for k, lead in enumerate(leads) if not _is_hopeless(lead, test)]
+            maps = {index: maps[index] for index in running}
+        elif len(running) < len(fitters):
+            dropped = [index not in running for index in range(len(fitters))]
+            losses[dropped] = losses[leader] + behind[dropped] * test.total_weight
+        trials.append(_Trial(rows, maps, losses))
+        del test
+    return trials
+
+
+def _is_hopeless(extra_losses: Floats, test: Sample) -> bool:
+    """Whether it would have no weight even if chance had cost it four standard errors."""
+    low, high = mean_interval(extra_losses, test) or (0, 0)
+    return (low - (high - low) / 2) * test.effective_size * FOLDS > -2 * math.log(_LEAST_WEIGHT)
 
 
 def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Sample) -> tuple[list[Map], Floats]:
@@ -149,7 +183,7 @@ def _design_effect(trials: list[_Trial], sample: Sample) -> float:
     """From the held-out residuals of the best candidate."""
     if sample.groups is None:
         return 1.0
-    best = int(np.sum([trial.losses for trial in trials], axis=0).argmin())
+    best = min(trials[0].maps, key=lambda index: sum(trial.losses[index] for trial in trials))
     held_out = np.empty(sample.scores.shape)
     for trial in trials:
         held_out[trial.rows] = trial.maps[best].apply(sample.scores[trial.rows])

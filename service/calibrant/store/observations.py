@@ -25,6 +25,7 @@ _FETCH_ROWS = 1_000
 _OUTCOME = "label, labels, count, positives, segment, segments"
 _WRITTEN = f"model_key, id, stage, predicted_at, turn, score, scores, version, {_OUTCOME}"
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
+_FOUND += ", o.turn, o.predicted_at, o.version"
 _ROWS_A_STATEMENT = 250
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
@@ -39,6 +40,8 @@ _REVISE = (
     " %s::bytea[], %s::bigint[], %s::bigint[], %s::text[], %s::text[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
+# Statistics lag behind a growing table, and would have each part of a large request scan all of it.
+_BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 _EARLIEST = (
     select(_C.predicted_at)
     .where(_C.stage == bindparam("stage"), _C.model_key == bindparam("key"))
@@ -73,6 +76,9 @@ class Known:
     count: int | None = None
     positives: int | None = None
     segments: dict[str, str] | None = None
+    turn: int = 0
+    time: int = 0
+    version: int | None = None
 
     @property
     def size(self) -> int:
@@ -111,10 +117,11 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
             NO_LABEL if label is None else label,
             labels,
             count,
-            positives,
+            hits,
             segments_from(flat, named),
+            *rest,
         )
-        for name, seq, stage, score, packed, label, labels, count, positives, flat, named in found
+        for name, seq, stage, score, packed, label, labels, count, hits, flat, named, *rest in found
     }
 
 
@@ -169,7 +176,17 @@ def revise(connection: Connection, changed: Iterable[Known]) -> None:
         statement = f"UPDATE observations SET (stage, {_OUTCOME}) = (?,?,?,?,?,?,?) WHERE seq = ?"
         connection.exec_driver_sql(statement, rows)
     elif rows:
-        connection.exec_driver_sql(_REVISE, tuple(map(list, zip(*rows, strict=True))))
+        # unnest pads a short array with nulls, so an unused column need not be sent.
+        columns = (c if c.count(None) < len(c) else () for c in zip(*rows, strict=True))
+        connection.exec_driver_sql(_BY_INDEX)
+        connection.exec_driver_sql(_REVISE, tuple(map(_array, columns)))
+
+
+def _array(column: Sequence[object]) -> object:
+    """The driver would spell out numbers one by one, in Python."""
+    if not set(map(type, column)) <= {int, type(None)}:
+        return list(column)
+    return f"{{{orjson.dumps(column).decode()[1:-1]}}}"
 
 
 def _cursor(connection: Connection) -> Any:
