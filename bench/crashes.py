@@ -60,10 +60,12 @@ def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targe
     with server, ThreadPoolExecutor(12) as threads:
         for model_id in ("m", "online"):
             client.import_version(model_id, export)
-        for _ in range(rounds):
-            add_version("fit")  # starts the job process
-            steps = (lambda: add_version("fit"), lambda: add_version("import"), ingest, ingest)
-            writers = [threads.submit(until_it_dies, step) for step in (*steps, *[record] * 8)]
+        for turn in range(rounds):
+            steps = [lambda: add_version("import"), ingest, ingest, *[record] * 8]
+            if turn % 10 == 0:  # a job process takes longer to start than all the rest
+                add_version("fit")
+                steps.append(lambda: add_version("fit"))
+            writers = [threads.submit(until_it_dies, step) for step in steps]
             time.sleep(dice.uniform(0.02, 0.3))
             server.kill()
             for writer in writers:

@@ -124,10 +124,11 @@ def _count_scores(
     monitor: ModelMonitor, reference: Reference, rows: Stream, progress: Progress
 ) -> None:
     """Count one bucket at a time. Rows with one timestamp stay together: they may be sorted."""
-    cuts = np.unique(rows.times.searchsorted(rows.times[BUCKET::BUCKET]))
-    if rows.counts is not None:
-        cuts = rows.cuts()
-    parts = (rows[start:end] for start, end in pairwise([0, *cuts[cuts > 0].tolist(), len(rows)]))
+    cuts = (
+        rows.times.searchsorted(rows.times[BUCKET::BUCKET]) if rows.counts is None else rows.cuts()
+    )
+    inner = sorted(set(cuts.tolist()) - {0})
+    parts = (rows[a:b] for a, b in pairwise([0, *inner, len(rows)])) if inner else [rows]
     buckets = [reference.count(reference.ranks(part.scores), part.counts) for part in parts]
     buckets[0] += progress.held_scores or 0
     progress.held_scores = buckets.pop().tolist() if progress.more_follow else []

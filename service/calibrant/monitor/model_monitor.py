@@ -17,7 +17,7 @@ from calibrant.registry.cache import Cache
 from calibrant.registry.classifiers import Classifiers
 from calibrant.schemas.monitoring import Health, MonitorSettings, ScoreState
 from calibrant.settings import Webhook
-from calibrant.store import Connection, models, monitors, observations
+from calibrant.store import Connection, monitors, observations
 from calibrant.store.observations import Stage
 from calibrant.validation.labels import read_labels
 
@@ -31,14 +31,12 @@ class ModelMonitor:
         self, connection: Connection, cache: Cache, model_id: str, webhooks: Sequence[Webhook] = ()
     ) -> None:
         self.connection, self._cache = connection, cache
-        self.model = models.get(connection, model_id)
-        stored = monitors.get(connection, self.model.key)
-        if stored is None:  # deleted between the two reads
-            raise models.no_such_model(model_id)
+        self.model, stored = monitors.get(connection, model_id)
         self.now = clock.now()
         self.settings = MonitorSettings.model_validate_json(stored.settings or "{}")
         self.state = State.model_validate_json(stored.state or '{"has_segments": false}')
         self.alerts = Alerting(connection, self.model, self.now, self.state.open_alerts, webhooks)
+        self._planned_for = self._plan_rests_on()
         self.export: Export | None = None
         self.lineage: int | None = None
         if self.model.active_version:
@@ -240,10 +238,11 @@ class ModelMonitor:
 
     def save(self) -> None:
         """Do one step of the scheduled work that is due, and store when the next is."""
-        due = [self._take_waiting()]
-        if due[0] is None or due[0] > self.now:  # nothing expires before the detector has seen it
-            due.append(self._expire())
-        self.state.work_due_at = _earliest(*due, self._check_staleness())
+        if self._plan_may_be_out_of_date():
+            due = [self._take_waiting()]
+            if due[0] is None or due[0] > self.now:  # nothing expires before the detector sees it
+                due.append(self._expire())
+            self.state.work_due_at = _earliest(*due, self._check_staleness())
         stored = monitors.StoredMonitor(
             due_at=_earliest(self.state.work_due_at, self.review_due_at),
             refit_due=self.refit_due,
@@ -252,6 +251,15 @@ class ModelMonitor:
             state=self.state.model_dump_json(),
         )
         monitors.save(self.connection, self.model.key, stored)
+
+    def _plan_rests_on(self) -> tuple[object, ...]:
+        state = self.state
+        return state.labeled, state.last_label_at, state.episode.activation, self.settings
+
+    def _plan_may_be_out_of_date(self) -> bool:
+        """Scores without labels add no work, unless they can be guessed or can expire."""
+        timed = self.settings.missing_label is not None or self.settings.retention_days is not None
+        return timed or self.has_work(self.now) or self._plan_rests_on() != self._planned_for
 
     @property
     def _recent_scores(self) -> int:

@@ -6,11 +6,15 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
 from calibrant.reach import Reach
 from calibrant.schemas.monitoring import Health
+from calibrant.store.models import StoredModel, no_such_model
 from calibrant.store.tables import models, monitors
 
-_OWNED = monitors.c.model_key == bindparam("key")
-_GET = select(*(column for column in monitors.c if not column.primary_key)).where(_OWNED)
-_SAVE = update(monitors).where(_OWNED)
+_GET = (
+    select(models, *(column for column in monitors.c if not column.primary_key))
+    .join(monitors)
+    .where(models.c.model_id == bindparam("model_id"))
+)
+_SAVE = update(monitors).where(monitors.c.model_key == bindparam("key"))
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,10 @@ class StoredMonitor:
     state: str | None
 
 
-def get(connection: Connection, key: int) -> StoredMonitor | None:
-    row = connection.execute(_GET, {"key": key}).first()
-    return StoredMonitor(*row) if row else None
+def get(connection: Connection, model_id: str) -> tuple[StoredModel, StoredMonitor]:
+    if (row := connection.execute(_GET, {"model_id": model_id}).first()) is None:
+        raise no_such_model(model_id)
+    return StoredModel(*row[: len(models.c)]), StoredMonitor(*row[len(models.c) :])
 
 
 def save(connection: Connection, key: int, monitor: StoredMonitor) -> None:

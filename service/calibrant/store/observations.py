@@ -135,6 +135,8 @@ def insert(
     version: int | None,
 ) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
+    if not new.n:
+        return
     nothing, binary, scored = repeat(None), new.space.task.binary, len(new.scores) > 0
     labels = new.labels_or_blanks
     segments = map(_segment_columns, new.segments.rows()) if new.segments else ()
@@ -159,6 +161,10 @@ def insert(
     ]
     rows = zip(*columns, strict=False)
     with closing(_cursor(connection)) as cursor:
+        if connection.dialect.name != "sqlite" and new.n == 1:  # COPY takes two round trips
+            places = ",".join(["%s"] * len(columns))
+            cursor.execute(f"INSERT INTO observations ({_WRITTEN}) VALUES ({places})", next(rows))
+            return
         if connection.dialect.name != "sqlite":
             with cursor.copy(f"COPY observations ({_WRITTEN}) FROM STDIN") as copy:
                 for row in rows:
