@@ -1,4 +1,4 @@
-"""Recorded calls, late labels, start-up and wide fits: python bench/recorded.py [--only PART]"""
+"""Recorded calls, late labels, many models and wide fits: python bench/recorded.py [--only PART]"""
 
 import argparse
 import json
@@ -70,15 +70,33 @@ def late_labels(targets: Targets) -> None:
     targets.at_least(what, seconds[1] / seconds[0], 5)
 
 
-def start_up(targets: Targets) -> None:
+def fill(server: Server, models: int) -> None:
+    server.stop()
     fitted = calibrant.fit(*binary(4_000, scale=1.5), method="isotonic")
+    with closing(Database(server.database_url)) as database:
+        registry = Monitored(database)
+        for number in range(models):
+            registry.model_id = str(number)
+            registry.add(fitted)
+            registry.configure()
+
+
+def overview(targets: Targets) -> None:
+    with Server() as server:
+        fill(server, 3_000)
+        server.start()
+        paths = ("/", "/?q=29", "/?status=no_data&sort=ece&page=40") * 10
+        seconds = [
+            server.http.get(path).raise_for_status().elapsed.total_seconds() for path in paths
+        ]
+    what = f"The overview of 3,000 models, median ms (slowest {max(seconds) * 1e3:.0f})"
+    targets.at_most(what, np.median(seconds) * 1e3, 300, ".0f")
+
+
+def start_up(targets: Targets) -> None:
     with Server() as one, Server() as many:
-        for server, models in ((one, 1), (many, 10_000)):
-            server.stop()
-            with closing(Database(server.database_url)) as database:
-                registry = Monitored(database)
-                for registry.model_id in map(str, range(models)):
-                    registry.add(fitted)
+        fill(one, 1)
+        fill(many, 10_000)
 
         def restart(server: Server) -> None:
             server.start().client.calibrate("0", [0.5])
@@ -104,7 +122,7 @@ def wide_fit(targets: Targets) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (with_ids, late_labels, start_up, wide_fit)}
+    parts = {part.__name__: part for part in (with_ids, late_labels, overview, start_up, wide_fit)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     targets = Targets()

@@ -22,7 +22,7 @@ PUBLIC = r"/(healthz|readyz|v2/health/.*|sign-in|sign-out|docs.*|openapi.json|st
 NEEDS = {
     "admin": r"DELETE .*|GET .*/observations|POST .*/erase",
     "fitter": r"(?!GET /models).*/(fit|import|refit|active|activate|monitor)",
-    "client": r"POST .*/(calibrate|report|thresholds|observations|infer|columns)",
+    "client": r"POST .*/(calibrate|report|thresholds|observations|infer|columns|classes)",
     "reader": r"GET .*",
 }
 
@@ -77,7 +77,9 @@ def test_each_role_reaches_only_its_routes_and_its_models(teams, tmp_path):
                 assert (own.status_code != 403) == allowed, (method, template, role)
                 assert own.status_code < 500
                 assert THEIRS not in own.text
-                if "{model_id}" in template or (method == "POST" and "columns" not in template):
+                if "{model_id}" in template or (
+                    method == "POST" and not re.search("columns|classes", template)
+                ):
                     assert call(method, template, THEIRS, f"{role}-key").status_code == 403, (
                         template
                     )

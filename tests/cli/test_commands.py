@@ -133,6 +133,7 @@ def test_the_demo_has_a_distorted_a_sound_and_a_drifting_model(command, server):
         for name in ("demo-distorted", "demo-sound", "demo-drifting")
     ]
     assert states == [("helps", "ok"), ("no_clear_gain", "ok"), ("helps", "drift")]
+    assert server.client.drift("demo-fraud").calibration.segment == "country=BR"
 
 
 @pytest.mark.parametrize(

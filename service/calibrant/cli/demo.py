@@ -1,4 +1,6 @@
-"""Three generated models, for a first look at the dashboard."""
+"""Four generated models, for a first look at the dashboard."""
+
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.links import expit
 from calibrant.schemas.models import ModelPage
 
+_FRAUD = "demo-fraud"
 _DAYS, _ROWS_A_DAY, _CHANGED_DAYS_AGO = 40, 600, 10
 # Each model's description, its scores' error (a scale and a shift of the logit), and its drift.
 _MODELS = {
@@ -32,9 +35,37 @@ def populate(client: Client) -> ModelPage:
 
         days_ago = np.linspace(_DAYS, 0, _DAYS * _ROWS_A_DAY)
         scores, labels = _draw(rng, np.where(days_ago < _CHANGED_DAYS_AGO, drift, 0), scale, shift)
-        times = (clock.now() - days_ago * clock.DAY).astype(np.int64).astype("M8[us]")
-        client.observe(model_id, scores, labels, timestamps=times)
-    return ModelPage(models=list(map(client.model, _MODELS)), next_cursor=None)
+        client.observe(model_id, scores, labels, timestamps=_times(days_ago))
+    if _FRAUD not in existing:
+        _add_fraud(client)
+    return ModelPage(models=list(map(client.model, [*_MODELS, _FRAUD])), next_cursor=None)
+
+
+def _add_fraud(client: Client) -> None:
+    rng, countries = np.random.default_rng(0), np.array(["US", "US", "DE", "BR", "JP"])
+
+    def payments(days_ago: Floats) -> dict[str, Any]:
+        country, logits = rng.choice(countries, len(days_ago)), rng.normal(-4.9, 1.5, len(days_ago))
+        truth = (
+            logits
+            + 0.5 * (country == "DE")
+            + 0.9 * (country == "BR") * (days_ago < _CHANGED_DAYS_AGO)
+        )
+        labels = rng.binomial(1, expit(truth))
+        return {
+            "scores": expit(1.2 * logits + 1.5),
+            "labels": labels,
+            "segments": {"country": country},
+        }
+
+    description = "Generated: 2% fraud, which rose in Brazil ten days ago."
+    client.fit(_FRAUD, **payments(np.full(60_000, _DAYS)), description=description)
+    days_ago = np.linspace(_DAYS, 0, _DAYS * 3_000)
+    client.observe(_FRAUD, **payments(days_ago), timestamps=_times(days_ago))
+
+
+def _times(days_ago: Floats) -> Any:
+    return (clock.now() - days_ago * clock.DAY).astype(np.int64).astype("M8[us]")
 
 
 def _draw(

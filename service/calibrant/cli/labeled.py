@@ -12,7 +12,14 @@ from calibrant.formats.bodies import Form
 from calibrant.formats.forms import BACKTEST, FIT, REPORT, THRESHOLDS
 from calibrant.library.cutoffs import thresholds_of
 from calibrant.library.replay import backtest_of
-from calibrant.library.reporting import report_batch
+from calibrant.library.reporting import (
+    diagrams_for,
+    measure_sides,
+    report_batch,
+    report_with_diagrams,
+)
+from calibrant.maps.export import read_export
+from calibrant.schemas.base import Options
 from calibrant.schemas.decisions import Backtest, BacktestOptions, Thresholds
 from calibrant.schemas.models import Version
 from calibrant.schemas.options import FitOptions
@@ -31,12 +38,35 @@ def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
 
 
 def report(file: Path, given: Flags, flags: Flags) -> Report:
-    result: Report = _measure(file, given, flags, REPORT, report_batch, Client.report)
+    result: Report = _measure(file, given, flags, REPORT, report_batch, _sent(Client.report))
     return result
 
 
+def drawn_report(file: Path, given: Flags, flags: Flags) -> tuple[Report, dict[str, Any]]:
+    """The report, and what its page needs: diagrams and, of a model, the version and history."""
+
+    def here(*arguments: Any) -> tuple[Report, dict[str, Any]]:
+        result, drawn = report_with_diagrams(*arguments)
+        return result, {"drawn": drawn}
+
+    def in_service(client: Client, batch: Batch, options: Any) -> tuple[Report, dict[str, Any]]:
+        result = _sent(Client.report)(client, batch, options)
+        named = result.model_id, result.version
+        sides = measure_sides(batch, options.base_rate, read_export(client.export(*named)))
+        return result, {
+            "drawn": diagrams_for(result, sides, batch.space),
+            "version": client.version(*named),
+            "history": client.history(result.model_id),
+        }
+
+    found: tuple[Report, dict[str, Any]] = _measure(file, given, flags, REPORT, here, in_service)
+    return found
+
+
 def thresholds(file: Path, given: Flags, flags: Flags) -> Thresholds:
-    result: Thresholds = _measure(file, given, flags, THRESHOLDS, thresholds_of, Client.thresholds)
+    result: Thresholds = _measure(
+        file, given, flags, THRESHOLDS, thresholds_of, _sent(Client.thresholds)
+    )
     return result
 
 
@@ -57,7 +87,13 @@ def _measure(
         with connect(flags) as client:
             space = Space.resolve(options, Space.of_model(client.model(options.model_id)))
             batch = _require_rows(payload.validate(read_batch, space))
-            return in_service(client, **columns_of(batch), **options.model_dump(exclude_unset=True))
+            return in_service(client, batch, options)
+
+
+def _sent(call: Callable[..., Any]) -> Callable[[Client, Batch, Options], Any]:
+    return lambda client, batch, options: call(
+        client, **columns_of(batch), **options.model_dump(exclude_unset=True)
+    )
 
 
 def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:

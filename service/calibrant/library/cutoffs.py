@@ -88,8 +88,12 @@ class _Rows:
         return export.apply(Batch(export.space, len(scores), scores))
 
 
-def thresholds_of(batch: Batch, goal: ThresholdOptions, export: Export | None) -> Thresholds:
-    rows = _Rows(batch, measure_sides(batch, goal.base_rate, export), export)
+def thresholds_of(
+    batch: Batch, goal: ThresholdOptions, export: Export | None, fitted_on: bool = False
+) -> Thresholds:
+    """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
+    sides = measure_sides(batch, goal.base_rate, export)
+    rows = _Rows(batch, replace(sides, same_rows=sides.same_rows or fitted_on), export)
     sample = rows.sample
     if not sample.task.binary and not (goal.min_precision or goal.set_coverage):
         raise InvalidInputError(
@@ -122,7 +126,7 @@ def thresholds_of(batch: Batch, goal: ThresholdOptions, export: Export | None) -
     if export is None and rows.sign < 0:
         curve = [point.model_copy(update={"threshold": -point.threshold}) for point in curve]
     notices = [
-        warnings.same_rows() if rows.sides.same_rows else None,
+        warnings.same_rows() if sides.same_rows else None,
         warnings.weights_used(batch.columns),
         warnings.repeated_rows(sample),
         *rows.sides.notices,

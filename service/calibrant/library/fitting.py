@@ -8,14 +8,16 @@ from calibrant.drift.reference import build_reference, label_bands
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library import warnings
 from calibrant.library.blas import OneThread
+from calibrant.library.diagrams import diagrams_of
 from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import FORMAT_VERSION, Export
 from calibrant.metrics.measurement import Measurement, measure
+from calibrant.numerics.arrays import Floats
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
 from calibrant.selection.advice import judge, on_segments
-from calibrant.selection.choice import Choice, choose
+from calibrant.selection.choice import choose
 from calibrant.selection.folds import deal, with_counts_split
 from calibrant.selection.multilabel import choose_for_labels
 from calibrant.selection.segments import Segmented, fit_segments
@@ -26,12 +28,13 @@ from calibrant.validation.segments import require_categories
 one_blas_thread = OneThread()
 
 
-def fit_batch(batch: Batch, recipe: FitRecipe) -> Export:
+def fit_batch(batch: Batch, recipe: FitRecipe, *, drawn: bool = False) -> Export:
+    """A version that is ``drawn`` comes with the diagrams for its page."""
     with one_blas_thread():
-        return _fit(batch, recipe)
+        return _fit(batch, recipe, drawn)
 
 
-def _fit(batch: Batch, recipe: FitRecipe) -> Export:
+def _fit(batch: Batch, recipe: FitRecipe, drawn: bool) -> Export:
     rows, places = unfold(batch)
     whole, order = ordered_sample(rows, base_rate_of(batch, recipe.base_rate))
     space, classes = batch.space, rows.space.classes
@@ -64,7 +67,10 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         labels = None if label is None else (label, len(space.classes))
         segmented = fit_segments(sample, sample.segments, choice.held_out, deal(sample), labels)
     flaw = warnings.flaw(sample, raw_figures.auc, classes)
-    evaluation = _evaluate(raw, raw_figures, choice, segmented, flaw)
+    evaluation = diagrams = None
+    if choice.held_out is not None:
+        evaluation, served = _evaluate(raw, raw_figures, choice.held_out, segmented, flaw)
+        diagrams = diagrams_of(raw, served, space, label) if drawn else None
 
     segment_map = segmented and segmented.map
     if label is None:
@@ -123,6 +129,7 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
         segment_columns=list(batch.segments.columns) if batch.segments else [],
         segment_effects=segmented.effects if segmented else [],
         map=choice.map,
+        diagrams=diagrams,
         segment_map=segment_map,
         drift_reference=reference.model_copy(update={"segment_bands": bands}),
     )
@@ -131,13 +138,11 @@ def _fit(batch: Batch, recipe: FitRecipe) -> Export:
 def _evaluate(
     raw: Measurement,
     figures: Summary,
-    choice: Choice,
+    held_out: Floats,
     segmented: Segmented | None,
     flaw: Notice | None,
-) -> Evaluation | None:
-    if choice.held_out is None:
-        return None
-    served = overall = measure(choice.held_out, raw.sample)
+) -> tuple[Evaluation, Measurement]:
+    served = overall = measure(held_out, raw.sample)
     if segmented and segmented.map:
         served = measure(segmented.held_out, raw.sample)
     comparison = judge(raw, served, DEFAULT_TOLERANCE, flaw)
@@ -148,4 +153,4 @@ def _evaluate(
     if segmented:
         fields["without_segments"] = overall.summary(ReportRecipe(), intervals=True)
         fields["advice"] = f"{comparison.advice} {on_segments(overall, served)}"
-    return Evaluation(**fields)
+    return Evaluation(**fields), served

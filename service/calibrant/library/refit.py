@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calibrant.calibrators.extension import extend
-from calibrant.drift.changepoint import last_change
 from calibrant.drift.detector import Detector
 from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError
 from calibrant.library.fitting import fit_batch
+from calibrant.library.period import MIN_ROWS, in_fair_order, since_last_change
 from calibrant.library.review import DOUBTS, usable
 from calibrant.maps.export import Export
 from calibrant.metrics.measurement import Measurement
-from calibrant.numerics.arrays import Floats, run_starts
+from calibrant.numerics.arrays import Floats
 from calibrant.numerics.rates import percents
 from calibrant.numerics.segments import key_of
 from calibrant.schemas.base import Notice
@@ -23,7 +23,6 @@ from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.selection.verdict import compare
 from calibrant.validation import Batch, Space
 
-MIN_ROWS = 200
 _OUTCOMES: dict[str | None, str] = {"helps": "beats", "hurts": "loses to"}
 
 
@@ -126,14 +125,14 @@ def _require_rows(rows: Stream, notices: list[Notice]) -> None:
 
 def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
     """``observed`` holds mature rows, oldest first, with or without labels."""
-    observed = _in_fair_order(observed, active)
+    observed = in_fair_order(observed, active)
     if plan.from_last_change:
-        observed = observed[_last_change(observed, active, plan) :]
+        observed = since_last_change(observed, active, plan.guess, plan.tolerance)
     found = usable(observed, active, plan.guess)
     rows = found.rows
     _require_rows(rows, found.warnings)
 
-    export = _fit(rows, active, plan)
+    export = _fit(rows, active, plan, drawn=True)
     # Production scores are compared with all the scores of this period, declined ones included.
     reference = export.drift_reference
     if len(rows) < len(observed):
@@ -147,37 +146,12 @@ def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
     return Refit(export, _contest(rows, active, plan, still_off=still_off is not None))
 
 
-def _in_fair_order(rows: Stream, active: Export) -> Stream:
-    """Shuffle rows of one time if they came sorted: that order would pass for a change."""
-    if rows.counts is not None or active.multilabel or not len(rows):
-        return rows
-    together = rows.times[1:] == rows.times[:-1]
-    steps = np.sign(np.diff(active.drift_reference.ranks(rows.scores)))[together]
-    flips = int((np.diff(rows.labels) != 0)[together].sum())
-    shares = np.unique(rows.labels, return_counts=True)[1] / len(rows)
-    by_score = abs(steps.sum()) > np.abs(steps).sum() / 2
-    if not by_score and flips >= len(steps) * (1 - shares @ shares) / 10:
-        return rows
-    return rows[np.lexsort((np.random.default_rng(0).random(len(rows)), rows.times))]
-
-
-def _last_change(observed: Stream, active: Export, plan: Plan) -> int:
-    rows = observed.with_outcomes(plan.guess)
-    if rows.n <= MIN_ROWS:
-        return 0
-    sample = rows.sample(active.space, active.apply(rows))
-    firsts = rows.cuts() if sample.groups is None else run_starts(sample.groups)
-    start = last_change(sample, firsts, plan.tolerance, MIN_ROWS * sample.n // rows.n)
-    start = start if sample.groups is None else int(sample.groups[start])
-    return int(np.flatnonzero(observed.has_outcome(plan.guess))[start]) if start else 0
-
-
-def _fit(rows: Stream, active: Export, plan: Plan) -> Export:
+def _fit(rows: Stream, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
     space = Space.for_fit(plan.recipe, active.space)
     batch = Batch(space, len(rows), rows.scores, rows.labels, counts=rows.counts)
     if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
         batch.segments = chosen
-    export = fit_batch(batch, plan.recipe)
+    export = fit_batch(batch, plan.recipe, drawn=drawn)
     ranked_by = export.drift_reference.ranked_by
     if (
         not space.task.binary

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from calibrant import limits
 from calibrant.errors import listed, quote
 from calibrant.library import warnings
+from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import Export
 from calibrant.metrics.binning import Bins
@@ -12,10 +13,11 @@ from calibrant.metrics.measurement import ALPHA, Measurement, measure
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.segments import FLAT, Categories, Segments, key_of
 from calibrant.schemas.base import Notice
+from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import ReportRecipe
-from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary
+from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary, ranked
 from calibrant.selection.advice import judge, on_parts
-from calibrant.validation import Batch
+from calibrant.validation import Batch, Space
 from calibrant.validation.reshaping import unfold
 
 Part = tuple[str, int, Integers]
@@ -62,7 +64,23 @@ def measure_sides(
 
 
 def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
+    return _report(measure_sides(batch, recipe.base_rate, export), batch, recipe, export)
+
+
+def report_with_diagrams(
+    batch: Batch, recipe: ReportRecipe, export: Export | None
+) -> tuple[Report, Diagrams]:
     sides = measure_sides(batch, recipe.base_rate, export)
+    report = _report(sides, batch, recipe, export)
+    return report, diagrams_for(report, sides, batch.space)
+
+
+def diagrams_for(report: Report, sides: Sides, space: Space) -> Diagrams:
+    segments = ranked(report.segments or {}, report.miscalibrated_segments)[:MOST_VIEWS]
+    return diagrams_of(sides.raw, sides.calibrated, space, sides.label, segments)
+
+
+def _report(sides: Sides, batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
     raw, calibrated, sample = sides.raw, sides.calibrated, sides.raw.sample
     whole = _figures(raw, recipe, ALPHA)
     classes = batch.space.outcomes

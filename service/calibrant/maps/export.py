@@ -14,6 +14,7 @@ from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.segments import FLAT, Segments
 from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
+from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit
 from calibrant.validation import Batch, Space
 
@@ -55,6 +56,8 @@ class Export(Fit):
     drift_reference: Reference
     columns: SkipJsonSchema[Columns] = Field(None, exclude=True)
     """For the version that a fit becomes. They describe its file, and are not exported."""
+    diagrams: SkipJsonSchema[Diagrams | None] = Field(None, exclude=True)
+    """Of the held-out rows, for the version's page."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

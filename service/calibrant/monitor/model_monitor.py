@@ -203,6 +203,7 @@ class ModelMonitor:
             recent=self.state.episode.review.recent,
             labeled=self.state.labeled,
             pending=self.state.pending,
+            labels_censored="labels_censored" in self.state.open_alerts,
         )
 
     @property

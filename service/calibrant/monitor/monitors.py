@@ -94,9 +94,11 @@ class Monitors:
             monitor.state.episode.review.changes += 1  # it may read the same rows differently
         return monitor.settings
 
-    def drift(self, model_id: str, options: DriftOptions) -> Drift:
+    def drift(
+        self, model_id: str, options: DriftOptions, lens: windows.Lens = windows.PLAIN
+    ) -> Drift:
         with self.current(model_id) as monitor:
-            found = windows.read(monitor, options)
+            found = windows.read(monitor, options, lens)
         state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
         alarm = detector.alarm if detector else None
         by_segment = detector.segments if detector else BySegment()

@@ -82,7 +82,9 @@ class Refits:
                 activate=notice is None and activate is not False,
                 notice=notice,
                 comparison=result.comparison,
-                reason=result.comparison.advice,
+                reason=" ".join(
+                    filter(None, [result.export.description, result.comparison.advice])
+                ),
                 lineage=attempt.lineage,
             )
             caller.remember(connection, version)

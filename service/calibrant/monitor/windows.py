@@ -1,5 +1,6 @@
 """Calibration over time, for people to look at. No alarm rests on it."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from calibrant.numerics.sample import Sample
 from calibrant.schemas.monitoring import DriftOptions, Expected, Window, WindowSize
 from calibrant.schemas.options import ReportRecipe
 from calibrant.store.observations import Stage
+from calibrant.validation import Space
 
 DEFAULT_ROWS = 50_000
 _UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
@@ -31,7 +33,18 @@ class Windows(NamedTuple):
     truncated: bool
 
 
-def read(monitor: ModelMonitor, options: DriftOptions) -> Windows:
+class Lens(NamedTuple):
+    """How the dashboard looks at the past."""
+
+    as_served: bool = False
+    """Each row with the version of its day, and as many rows as may be read."""
+    only_class: int | None = None
+
+
+PLAIN = Lens()
+
+
+def read(monitor: ModelMonitor, options: DriftOptions, lens: Lens = PLAIN) -> Windows:
     """Each row gets its own classifier's map or, in a shadow run, that of the version asked for."""
     since, until = (
         None if moment is None else clock.from_datetime(moment)
@@ -42,7 +55,9 @@ def read(monitor: ModelMonitor, options: DriftOptions) -> Windows:
     shadow = monitor.export_of(options.version) if options.version else None
     if monitor.export is None:
         return Windows([], [], False)
-    limit = monitor.most_rows if since is not None else min(monitor.most_rows, DEFAULT_ROWS)
+    limit = monitor.most_rows
+    if since is None and not lens.as_served:
+        limit = min(limit, DEFAULT_ROWS)
 
     def newest(stages: list[Stage], *, mature: bool) -> tuple[Stream, bool]:
         where: dict[str, Any] = {"since": since, "until": until, "newest": True, "mature": mature}
@@ -62,10 +77,23 @@ def read(monitor: ModelMonitor, options: DriftOptions) -> Windows:
         return Windows([], [], False)
     size, space = options.window or _useful_size(sized_by.times, sized_by.n), monitor.model.space
 
-    def periods(rows: Stream) -> list[tuple[Stream, Floats, dict[str, Any]]]:
-        return _split(rows, _answers(monitor, rows, shadow), size) if len(rows) else []
+    def periods(
+        rows: Stream, *, measuring: bool = False
+    ) -> list[tuple[Stream, Floats, dict[str, Any]]]:
+        if not len(rows):
+            return []
+        p = shadow.apply(rows) if shadow else _answers(monitor, rows, lens.as_served)
+        if (k := lens.only_class) is not None:
+            labels = (
+                rows.labels[:, k] if rows.labels.ndim > 1 else (rows.labels == k).astype(np.int64)
+            )
+            known = (labels >= 0) | (not measuring)
+            rows, p = replace(rows, labels=labels)[known], p[known, k]
+        return _split(rows, p, size) if len(rows) else []
 
-    measured = periods(labeled)
+    if lens.only_class is not None:
+        space = Space.of("probability", [0, 1])
+    measured = periods(labeled, measuring=True)
     return Windows(
         [
             _measured(rows.sample(space, p), period)
@@ -97,14 +125,12 @@ def _shadowed(monitor: ModelMonitor, rows: Stream, shadow: Export) -> Stream:
     return kept
 
 
-def _answers(monitor: ModelMonitor, rows: Stream, shadow: Export | None) -> Floats:
-    if shadow:
-        return shadow.apply(rows)
+def _answers(monitor: ModelMonitor, rows: Stream, as_served: bool) -> Floats:
     probabilities = np.empty(rows.scores.shape)
-    lineages = monitor.classifiers.lineages(rows.versions)
-    for lineage in np.unique(lineages).tolist():
-        export = monitor.export_of(monitor.classifiers.in_force(lineage))
-        probabilities[lineages == lineage] = export.apply(rows[lineages == lineage])
+    keys = rows.versions if as_served else monitor.classifiers.lineages(rows.versions)
+    for key in np.unique(keys).tolist():
+        export = monitor.export_of(key if as_served else monitor.classifiers.in_force(key))
+        probabilities[keys == key] = export.apply(rows[keys == key])
     return probabilities
 
 

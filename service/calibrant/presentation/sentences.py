@@ -6,7 +6,8 @@ from calibrant.errors import listed, quote
 from calibrant.numerics.rates import percents
 from calibrant.numerics.segments import key_of
 from calibrant.schemas.decisions import BacktestAlarm, Losses
-from calibrant.schemas.models import Candidate, SegmentEffect
+from calibrant.schemas.diagrams import Diagram
+from calibrant.schemas.models import Candidate, Event, SegmentEffect
 from calibrant.schemas.monitoring import (
     CalibrationState,
     Drift,
@@ -18,10 +19,12 @@ from calibrant.schemas.monitoring import (
 from calibrant.schemas.reports import (
     Evaluation,
     Figures,
+    NoiseFloor,
     ReliabilityBin,
     Report,
     SegmentReport,
     Summary,
+    ranked,
 )
 
 _ROWS = {
@@ -52,16 +55,24 @@ def number(value: float | None) -> str:
     return f"{value:.4f}" if value == 0 or abs(value) >= 0.01 else f"{value:#.3g}"
 
 
-def figure_rows(*sides: Summary) -> list[list[str]]:
-    """A row for each figure that either side has."""
-    rows = [[title, *(_cell(side, name) for side in sides)] for name, title in _ROWS.items()]
-    return [row for row in rows if set(row[1:]) != {_NONE}]
+def figure_rows(*sides: Summary, drawn: Diagram | None = None) -> list[list[str]]:
+    """A row for each figure that either side has. A diagram can supply the noise floors."""
+    rows = {name: [title, *(_cell(side, name) for side in sides)] for name, title in _ROWS.items()}
+    if drawn and not isinstance(sides[0], Figures):
+        floors = [side.noise if side else None for side in (drawn.raw, drawn.calibrated)][
+            : len(sides)
+        ]
+        rows["noise"][1:] = map(_up_to, floors)
+    return [row for row in rows.values() if set(row[1:]) != {_NONE}]
+
+
+def _up_to(floor: NoiseFloor | None) -> str:
+    return f"up to {number(floor.p95)}" if floor else _NONE
 
 
 def _cell(side: Summary, name: str) -> str:
     if name == "noise":
-        floor = side.ece_noise_floor if isinstance(side, Figures) else None
-        return f"up to {number(floor.p95)}" if floor else _NONE
+        return _up_to(side.ece_noise_floor if isinstance(side, Figures) else None)
     value = getattr(side, name, None)
     return value if isinstance(value, str) else number(value)
 
@@ -82,7 +93,7 @@ def part_rows(
 ) -> tuple[list[str], list[list[str]]]:
     """Headings and rows of segments or labels, for what would be served, the worst first."""
     names = ("status", "mean_predicted", "observed_rate", "ece", "noise", "auc")
-    order = dict.fromkeys([*(key for key in worst or () if key in parts), *parts])
+    order = ranked(parts, [key for key in worst or () if key in parts])
     rows = [
         [
             key,
@@ -107,6 +118,10 @@ def effect_rows(effects: list[SegmentEffect]) -> list[list[str]]:
         for e in effects
         if e.shift
     ]
+
+
+def when_and_who(event: Event) -> str:
+    return f"{event.created_at:%Y-%m-%d %H:%M} UTC, by {event.actor or 'a caller without a key'}"
 
 
 def segments(drift: Drift) -> str:

@@ -2,6 +2,7 @@
 
 from calibrant.reach import Reach
 from calibrant.registry.idempotency import Caller, Reply
+from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions
 from calibrant.store import Database, history, models
@@ -40,6 +41,10 @@ class Catalog:
     def export(self, model_id: str, version: int) -> str:
         with self._database.read() as connection:
             return models.get_export(connection, models.get(connection, model_id), version)
+
+    def diagrams(self, model_id: str, version: int) -> Diagrams | None:
+        with self._database.read() as connection:
+            return models.get_diagrams(connection, models.get(connection, model_id), version)
 
     def history(self, model_id: str, options: PageOptions) -> EventPage:
         with self._database.read() as connection:

@@ -130,7 +130,7 @@ def append(
     version = Version(**summary, active=activate, comparison=comparison, columns=export.columns)
     if lineage is None and export.classifier:
         lineage = Classifiers(connection, model).of_tag(export.classifier)
-    document = export.model_copy(update=identity).to_json()
+    document = export.model_copy(update=identity)
     models.add_version(connection, model, version, document, number if lineage is None else lineage)
     record(connection, model, kind, number, caller, reason or export.description)
     if activate:

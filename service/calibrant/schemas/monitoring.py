@@ -229,3 +229,4 @@ class Health(Result):
     recent: Recent = Recent()
     labeled: int = 0
     pending: int = 0
+    labels_censored: bool = False

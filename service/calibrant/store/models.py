@@ -10,8 +10,10 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, sel
 
 from calibrant import clock
 from calibrant.errors import NotFoundError
+from calibrant.maps.export import Export
 from calibrant.reach import Reach
 from calibrant.schemas.base import ScoreType
+from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Model, Version
 from calibrant.schemas.options import PageOptions
 from calibrant.store.paging import read_page
@@ -97,10 +99,14 @@ def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
 
 
 def add_version(
-    connection: Connection, model: StoredModel, version: Version, export: str, lineage: int
+    connection: Connection, model: StoredModel, version: Version, export: Export, lineage: int
 ) -> None:
     summary = version.model_dump_json(exclude={"active"})
-    row = {"model_key": model.key, "version": version.version, "summary": summary, "export": export}
+    row = {"model_key": model.key, "version": version.version, "summary": summary}
+    row |= {
+        "export": export.to_json(),
+        "diagrams": export.diagrams and export.diagrams.model_dump_json(),
+    }
     connection.execute(
         insert(versions), row | {"classifier": version.classifier, "lineage": lineage}
     )
@@ -129,6 +135,11 @@ def get_version(connection: Connection, model: StoredModel, version: int) -> Ver
 
 def get_export(connection: Connection, model: StoredModel, version: int) -> str:
     return _document(connection, model, version, "export")
+
+
+def get_diagrams(connection: Connection, model: StoredModel, version: int) -> Diagrams | None:
+    document = connection.scalar(select(versions.c.diagrams).where(_is(model, version)))
+    return Diagrams.model_validate_json(document) if document else None
 
 
 def descents(connection: Connection, model: StoredModel, *only: int) -> list[Descent]:

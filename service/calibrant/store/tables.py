@@ -59,6 +59,7 @@ versions = Table(
     Column("summary", Text, nullable=False),
     Column("export", Text, nullable=False),
     Column("classifier", Text),
+    Column("diagrams", Text),  # of its held-out rows; null for an import, and in format 1
     Column("lineage", Integer, nullable=False, server_default="0"),  # equal for one classifier
     Column("activation", BigInteger),  # the event that last made it active
 )

@@ -8,6 +8,7 @@ from calibrant.formats.bodies import Upload
 from calibrant.jobs import tasks
 from calibrant.reach import Reach
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
+from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import ReportOptions
 from calibrant.schemas.reports import Report
 from calibrant.usecases import telemetry
@@ -19,6 +20,14 @@ _SMALL_BYTES = 1 << 17
 async def report(backend: Backend, rows: Upload[ReportOptions], reach: Reach) -> Report:
     result: Report = await _measure(backend, rows, reach, tasks.report)
     telemetry.rows("report").inc(result.n)
+    return result
+
+
+async def drawn_report(
+    backend: Backend, rows: Upload[ReportOptions], reach: Reach
+) -> tuple[Report, Diagrams]:
+    result: tuple[Report, Diagrams] = await _measure(backend, rows, reach, tasks.drawn_report)
+    telemetry.rows("report").inc(result[0].n)
     return result
 
 

@@ -180,7 +180,7 @@ def _rule(classes: ClassNames, column: Column, row: int) -> str:
         rule = f"labels for {len(classes)} classes are 0 to {len(classes) - 1}."
     else:
         return f"labels must be among the classes {quote(list(classes))}."
-    found = sorted({quote(label).strip('"') for label in as_list(column[:10_000])}, key=_naturally)
+    found = sorted({quote(label).strip('"') for label in as_list(column[:10_000])}, key=naturally)
     if len(found) != len(classes):
         return f"{rule} For other names, give classes."
     order = "the negative one first" if len(classes) == 2 else "in the order of the score columns"
@@ -189,5 +189,5 @@ def _rule(classes: ClassNames, column: Column, row: int) -> str:
     )
 
 
-def _naturally(name: str) -> tuple[int, str]:
+def naturally(name: str) -> tuple[int, str]:
     return len(name) if name.isdigit() else 0, name

@@ -7,7 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from calibrant import __version__
 from calibrant.errors import listed
-from calibrant.presentation import charts, sentences
+from calibrant.presentation import diagrams, guidance, map_charts, sentences, snippets, time_charts
+from calibrant.web.wording import in_form_words
 
 STATIC = Path(__file__).with_name("static")
 PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -19,9 +20,21 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(sentences=sentences, charts=charts, release=__version__)
+_templates.globals.update(
+    sentences=sentences,
+    diagrams=diagrams,
+    guidance=guidance,
+    map_charts=map_charts,
+    snippets=snippets,
+    time_charts=time_charts,
+    release=__version__,
+)
 _templates.filters.update(
-    number=sentences.number, count="{:,}".format, moment="{:%Y-%m-%d %H:%M}".format, listed=listed
+    number=sentences.number,
+    count="{:,}".format,
+    moment="{:%Y-%m-%d %H:%M}".format,
+    listed=listed,
+    in_form_words=in_form_words,
 )
 
 
@@ -33,7 +46,7 @@ def standalone(content: str, title: str, **values: object) -> bytes:
     """One page that holds its own styles and scripts."""
     style, *scripts = (
         path.read_text(encoding="utf-8")
-        for path in (STATIC / "style.css", PLOTLY, STATIC / "charts.js")
+        for path in (STATIC / "style.css", PLOTLY, STATIC / "diagram.js", STATIC / "charts.js")
     )
     frame = {"content": content, "title": title, "style": style, "scripts": scripts}
     return render("standalone.html", **frame, **values).encode()

@@ -120,19 +120,16 @@ def report(
 
     options["model_id"], file = model_and_file(arguments)
     writing.require_writable(html, file)
-    result = labeled.report(file, options, flags)
-    failed = fail_on and labeled.fails(result, by_segment=fail_on == "any-segment")
     if html:
         from calibrant.web.rendering import standalone
 
-        page, facts = "report.html", {}
-        if result.model_id and result.version:
-            with calibrant.Client(flags["url"], flags["api_key"]) as client:
-                fitted = client.version(result.model_id, result.version)
-                facts = {"version": fitted, "history": client.history(result.model_id)}
-            page = "validation.html"
+        result, facts = labeled.drawn_report(file, options, flags)
+        page = "validation.html" if result.model_id else "report.html"
         with writing.destination(html) as stream:
             stream.write(standalone(page, file.name, report=result, **facts))
+    else:
+        result = labeled.report(file, options, flags)
+    failed = fail_on and labeled.fails(result, by_segment=fail_on == "any-segment")
     display.show(result, display.report, json)
     if failed:
         raise typer.Exit(GATE_FAILED)

@@ -1,84 +1,126 @@
 "use strict";
 
-const PREVIEW_BYTES = 1 << 20;
-const form = document.getElementById("upload");
-const [file, model, columns, result] = ["file", "model", "columns", "result"].map((id) =>
-  document.getElementById(id),
+const [form, input, chosen, model, columns, classes, result] = ["upload", "file", "chosen", "model", "columns", "pairing", "result"].map(
+  (id) => document.getElementById(id),
 );
+const root = form.dataset.root;
+let file = null;
+let fitKey = newKey();
+let settled = Promise.resolve(); // the pickers are redrawn one change at a time
+let pairedFor = null;
 
-const XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
-const isWorkbook = () => /\.(xls[xmb]?|ods)$/i.test(file.files[0].name);
-
-function note(target, kind, text) {
-  const paragraph = document.createElement("p");
-  paragraph.className = `note ${kind}`;
-  paragraph.textContent = text;
-  target.replaceChildren(paragraph);
+function note(target, kind, textContent) {
+  target.replaceChildren();
+  add(target, "p", { className: `note ${kind}`, textContent, role: kind === "bad" ? "alert" : "status" });
 }
 
-function chosen(selector) {
+function filled(selector) {
   const fields = [...form.querySelectorAll(selector)].filter((field) => field.value);
   return new URLSearchParams(fields.map((field) => [field.name, field.value]));
 }
 
 // The server answers with a piece of the page, in which it has escaped all text.
-async function post(address, query, body, target) {
-  try {
-    const headers = { "Content-Type": isWorkbook() ? XLSX : "text/csv" };
-    const response = await fetch(`${address}?${query}`, { method: "POST", headers, body });
-    if (response.status === 201) location.assign(response.headers.get("Location"));
-    else if (response.status === 401) location.assign("/sign-in");
-    else if (!response.ok) note(target, "bad", (await response.json()).detail);
-    else {
-      target.innerHTML = await response.text();
-      drawCharts(target);
-    }
-  } catch {
-    note(target, "bad", "The file could not be sent. Is the service running? If the file has changed, choose it again.");
-  }
+async function show(response, target) {
+  if (!response || response.status >= 502) note(target, "bad", "The service did not answer. Try again: nothing is stored twice.");
+  else if (response.status === 401 || response.redirected) location.reload();
+  else if (response.ok) target.innerHTML = await response.text();
+  else note(target, "bad", (await response.json().catch(() => ({}))).detail ?? `The file was refused (${response.status}).`);
 }
 
-async function preview() {
+function changed(...steps) {
+  fitKey = newKey();
   result.replaceChildren();
-  if (!file.files.length) return columns.replaceChildren();
-  await post("/ui/columns", chosen("[data-layout]"), file.files[0].slice(0, isWorkbook() ? undefined : PREVIEW_BYTES), columns);
+  for (const step of steps) settled = settled.then(step).catch((error) => note(chosen, "bad", `That did not work: ${error.message}`));
 }
 
-function addColumns(query) {
-  const selects = [...columns.querySelectorAll("select")];
-  // Columns named score_0, score_1, ... go by their numbers; any others keep the file's order.
-  selects.sort((a, b) => a.dataset.order - b.dataset.order);
-  for (const select of selects.filter((select) => select.value)) {
-    query.append(`${select.value}_column`, `#${select.dataset.position}`);
+async function read() {
+  const [picked] = input.files;
+  [file, pairedFor] = [null, null];
+  for (const part of [columns, classes]) part.replaceChildren();
+  if (picked.size > form.dataset.limit) return note(chosen, "bad", `${picked.name} is over the limit of ${Number(form.dataset.limit).toLocaleString("en")} bytes.`);
+  file = await readFile(picked);
+  chosen.textContent = `Using ${file.name}, as it was at ${new Date().toLocaleTimeString()}.`;
+}
+
+async function showColumns() {
+  if (!file) return;
+  await show(await send(`${root}/ui/columns?${filled("[data-layout]")}`, file.head), columns);
+  restorePicks(() => changed(showClasses));
+}
+
+async function showClasses() {
+  const query = filled("[data-layout]");
+  const ready = file && addColumns(query) && !form.elements.namedItem("classes").value;
+  if (model.value && model.checkValidity()) query.set("model_id", model.value);
+  if (!ready) {
+    pairedFor = null;
+    classes.replaceChildren();
+  } else if (pairedFor !== String(query)) {
+    pairedFor = String(query);
+    const answers = new Map([...classes.querySelectorAll("select")].map((select) => [select.parentElement.textContent, select.value]));
+    await show(await send(`${root}/ui/classes?${query}`, file.head), classes);
+    for (const select of classes.querySelectorAll("select")) select.value = answers.get(select.parentElement.textContent) ?? "";
   }
 }
 
-async function submit(event) {
+function queryFor(action) {
+  const query = filled(`[name]:not(#goal *${action === "fit" ? "" : ", [data-for=fit]"})`);
+  if (!addColumns(query)) return note(result, "bad", file ? "Mark a score column and a label column above." : "Choose a file first.");
+  for (const field of classes.querySelectorAll("[data-classes]")) {
+    if (!field.value) return note(result, "bad", "Say above which class is which.");
+    for (const name of JSON.parse(field.value)) query.append("classes", name);
+  }
+  if (action === "fit" && !model.value) return note(result, "bad", "Give a model ID to keep the calibrator under.");
+  if (action !== "fit" && model.value) query.set("model_id", model.value);
+  if (action === "thresholds") {
+    const goal = filled("#goal [name]");
+    query.set(goal.get("goal"), goal.get("value"));
+    if (query.has("cost_false_negative")) query.set("cost_false_positive", 1);
+  }
+  return query;
+}
+
+async function run(button) {
+  const action = button === "replace" ? "fit" : button;
+  const [query, key] = [queryFor(action), fitKey];
+  if (!query) return;
+  const address = action === "fit" ? `${root}/ui/models/${model.value}/fit` : `${root}/ui/${action}`;
+  if (button === "fit") {
+    await show(await send(address), result);
+    if (result.childElementCount) return result.querySelector("button")?.focus();
+  }
+  note(result, "", action === "fit" ? "Fitting…" : "Measuring…");
+  const response = await send(`${address}?${query}`, file.whole, action === "fit" && key);
+  if (response?.status === 201) return location.assign(response.headers.get("Location"));
+  if (key !== fitKey) return; // the form has changed meanwhile
+  await show(response, result);
+  result.querySelector("h2")?.append(` · ${file.name}`);
+  drawCharts(result);
+}
+
+let running = false;
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  const fitting = event.submitter.value === "fit";
-  const query = chosen(fitting ? "[name]" : "[name]:not([data-for=fit])");
-  addColumns(query);
-  if (!query.has("score_column") || !(query.has("label_column") || query.has("positives_column"))) {
-    return note(result, "bad", "Mark a score column and a label column above.");
-  }
-  if (fitting && !model.value) {
-    model.focus();
-    return note(result, "bad", "Give a model ID to keep the calibrator under.");
-  }
-  for (const optional of ["weight_column", "segment_column"]) {
-    if (!query.has(optional)) query.set(optional, "");
-  }
-  const known = [...document.getElementById("models").options].some((option) => option.value === model.value);
-  if (!fitting && known) query.set("model_id", model.value);
-
-  const buttons = form.querySelectorAll("button");
-  buttons.forEach((button) => (button.disabled = true));
-  note(result, "", fitting ? "Fitting…" : "Measuring…");
-  await post(fitting ? `/ui/models/${model.value}/fit` : "/ui/report", query, file.files[0], result);
-  buttons.forEach((button) => (button.disabled = false));
+  if (running) return;
+  running = true;
+  await settled.then(() => run(event.submitter.value)).finally(() => (running = false));
   result.scrollIntoView({ block: "nearest" });
-}
+});
 
-model.value = new URLSearchParams(location.search).get("model") ?? "";
-for (const field of [file, ...form.querySelectorAll("[data-layout]")]) field.addEventListener("change", preview);
-form.addEventListener("submit", submit);
+form.addEventListener("input", () => changed());
+form.addEventListener("change", ({ target }) => {
+  if (target === input) return input.files.length && changed(read, showColumns, showClasses);
+  if (target.matches("[data-column]")) remember(target);
+  if (target.matches("[data-layout]")) changed(showColumns, showClasses);
+  else changed(showClasses);
+});
+// Emptied first, or choosing the same file again would go unnoticed.
+input.addEventListener("click", () => (input.value = ""));
+
+// A file may be there already: after Back, or chosen while the page was loading.
+function takeWaitingFile() {
+  if (input.files.length && !file) changed(read, showColumns, showClasses);
+}
+model.value ||= new URLSearchParams(location.search).get("model") ?? "";
+addEventListener("pageshow", () => setTimeout(() => settled.then(takeWaitingFile)));
+takeWaitingFile();

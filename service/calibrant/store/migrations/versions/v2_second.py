@@ -21,6 +21,7 @@ def upgrade() -> None:
     op.add_column("observations", sa.Column("count", sa.BigInteger))
     op.add_column("observations", sa.Column("positives", sa.BigInteger))
     op.add_column("versions", sa.Column("classifier", sa.Text))
+    op.add_column("versions", sa.Column("diagrams", sa.Text))
     op.add_column("versions", sa.Column("lineage", sa.Integer, nullable=False, server_default="0"))
     op.add_column("versions", sa.Column("activation", sa.BigInteger))
     op.add_column("alerts", sa.Column("resolution", sa.Text))

@@ -1,0 +1,103 @@
+"""The production rows since the last change, and versions compared on those same rows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from calibrant import clock
+from calibrant.drift.stream import Stream
+from calibrant.library.period import in_fair_order, since_last_change
+from calibrant.library.review import usable
+from calibrant.maps.export import Export
+from calibrant.metrics.binning import Bins
+from calibrant.metrics.measurement import Measurement
+from calibrant.monitor.model_monitor import ModelMonitor
+from calibrant.schemas.models import Version
+from calibrant.schemas.reports import Status, Verdict
+from calibrant.selection.verdict import compare
+from calibrant.store import models
+from calibrant.validation import Batch
+from calibrant.validation.scores import within
+
+_MOST_ROWS, _MOST_SCORES = 50_000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Standing:
+    log_loss: float
+    ece: float
+    noise: float
+    status: Status | None
+    against_active: Verdict | None
+    saw_them: bool
+
+
+@dataclass(frozen=True)
+class Present:
+    rows: Stream
+    active: Export
+    fitted_on: bool
+    """Whether the active version is a refit that saw some of them."""
+    tolerance: float
+
+    @property
+    def since(self) -> datetime:
+        return clock.to_datetime(self.rows.times[0])
+
+    def batch(self) -> Batch:
+        rows = self.rows
+        return Batch(
+            self.active.space,
+            len(rows),
+            rows.scores,
+            rows.labels,
+            segments=rows.segments,
+            counts=rows.counts,
+        )
+
+    def standing(self, version: Version, export: Export) -> Standing | None:
+        """None for another classifier's version, about which these rows say nothing."""
+        if export.classifier != self.active.classifier:
+            return None
+        active, own = (
+            Measurement(self.rows.sample(e.space, e.apply(self.rows)))
+            for e in (self.active, export)
+        )
+        bins = Bins(own.outcomes, 10, "uniform")
+        return Standing(
+            float(np.average(own.log_losses, weights=own.sample.weights)),
+            bins.ece(),
+            bins.noise_floor().p95,
+            own.status(self.tolerance),
+            None if version.active else compare(active, own).verdict,
+            _saw(version, self.rows),
+        )
+
+
+def read_present(monitor: ModelMonitor) -> Present | None:
+    """Mature, labeled rows of the active classifier. Without tags, that may be any untagged one."""
+    if (active := monitor.export) is None or active.version is None:
+        return None
+    detector, guess = monitor.state.episode.detector, monitor.guess
+    alarm, tolerance = detector and detector.alarm, monitor.settings.tolerance
+    limit = min(_MOST_ROWS, _MOST_SCORES // len(active.classes))
+    rows = monitor.read_newest(limit, alarm.changed_at if alarm else None)
+    if not len(own := monitor.own(rows)) and not active.classifier:
+        own = rows[
+            np.isin(monitor.classifiers.lineages(rows.versions), monitor.classifiers.untagged())
+        ]
+    if monitor.model.score_range:
+        own = own[within(own.scores, monitor.model.space)]
+    version = models.get_version(monitor.connection, monitor.model, active.version)
+    rows = usable(in_fair_order(own, active), active, guess).rows
+    if version.comparison:  # a refit has left the rows before its own behind
+        rows = rows.newest(version.n + (detector.rows if detector else 0))
+    if not len(rows):
+        return None
+    rows = since_last_change(rows, active, None, tolerance)
+    return Present(rows, active, _saw(version, rows), tolerance)
+
+
+def _saw(version: Version, rows: Stream) -> bool:
+    return bool(version.comparison and clock.from_datetime(version.created_at) > rows.times[0])

@@ -1,0 +1,53 @@
+"""Reliability diagrams, as the data that the page's script draws and lets the reader switch."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from calibrant.schemas.diagrams import Diagram, Diagrams, Side, title_of_the_whole
+from calibrant.schemas.models import Version
+from calibrant.schemas.reports import ReliabilityBin, Summary
+
+
+def as_data(diagrams: Iterable[Diagram]) -> list[dict[str, Any]]:
+    return [
+        {
+            "title": diagram.title,
+            "ofRawScores": diagram.of_raw_scores,
+            "sides": {
+                name: {"count": _rows(side.by_count), "width": _rows(side.by_width)}
+                for name, side in (("Raw", diagram.raw), ("Calibrated", diagram.calibrated))
+                if side
+            },
+        }
+        for diagram in diagrams
+    ]
+
+
+def from_figures(version: Version) -> Diagrams:
+    """For an import, or a version of an earlier release, which has only its figures' bins."""
+
+    def side(figures: Summary | None) -> Side | None:
+        return (
+            Side(by_count=[], by_width=figures.reliability)
+            if figures and figures.reliability
+            else None
+        )
+
+    title, held_out = title_of_the_whole(version.classes, version.multilabel), version.evaluation
+    raw, calibrated = (held_out.raw, held_out.calibrated) if held_out else (None, None)
+    return Diagrams(views=[Diagram(title=title, raw=side(raw), calibrated=side(calibrated))])
+
+
+def _rows(bins: list[ReliabilityBin]) -> list[list[float]]:
+    return [
+        [
+            float(f"{value:.9g}")
+            for value in (
+                b.predicted,
+                b.observed,
+                *(b.observed_interval or [b.observed] * 2),
+                b.count,
+            )
+        ]
+        for b in bins
+    ]

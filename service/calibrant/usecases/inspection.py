@@ -1,0 +1,75 @@
+"""Gathering what a person on call needs to see of one model."""
+
+import asyncio
+from dataclasses import dataclass
+
+from calibrant.errors import ConflictError
+from calibrant.jobs.processes import finished
+from calibrant.library.cutoffs import thresholds_of
+from calibrant.library.refit import Refit
+from calibrant.library.reporting import report_with_diagrams
+from calibrant.maps.export import Export
+from calibrant.monitor.present import Present, Standing, read_present
+from calibrant.schemas.decisions import ThresholdOptions, Thresholds
+from calibrant.schemas.diagrams import Diagrams
+from calibrant.schemas.models import Version
+from calibrant.schemas.monitoring import RefitOptions
+from calibrant.schemas.options import ReportRecipe
+from calibrant.schemas.reports import Report
+from calibrant.usecases.backend import Backend
+
+
+@dataclass(frozen=True)
+class Compared:
+    present: Present | None
+    exports: dict[int, Export]
+    standings: dict[int, Standing | None]
+
+
+def compare_versions(backend: Backend, model_id: str, versions: list[Version]) -> Compared:
+    present = _present(backend, model_id)
+    exports = {v.version: backend.cache.fetch(model_id, v.version).export for v in versions}
+    standings = {
+        v.version: present.standing(v, exports[v.version]) if present else None for v in versions
+    }
+    return Compared(present, exports, standings)
+
+
+async def recent_report(backend: Backend, model_id: str) -> tuple[Present, Report, Diagrams]:
+    present = await _required(backend, model_id)
+    recipe = ReportRecipe(tolerance=present.tolerance)
+    return present, *await backend.jobs.run(
+        report_with_diagrams, present.batch(), recipe, present.active
+    )
+
+
+async def recent_thresholds(
+    backend: Backend, model_id: str, goal: ThresholdOptions
+) -> tuple[Present, Thresholds]:
+    present = await _required(backend, model_id)
+    return present, await asyncio.to_thread(
+        thresholds_of, present.batch(), goal, present.active, present.fitted_on
+    )
+
+
+async def preview_refit(backend: Backend, model_id: str, options: RefitOptions) -> Refit:
+    """A refit that is not stored."""
+    async with backend.wide_reads:
+        attempt = await backend.threads.run(backend.refits.start, model_id, options)
+    await finished(attempt.job)
+    return attempt.job.result()
+
+
+def _present(backend: Backend, model_id: str) -> Present | None:
+    with backend.monitors.current(model_id) as monitor:
+        return read_present(monitor)
+
+
+async def _required(backend: Backend, model_id: str) -> Present:
+    if present := await backend.threads.run(_present, backend, model_id):
+        return present
+    raise ConflictError(
+        "This needs labeled production rows, and none of the active classifier has matured yet. "
+        "Until then, upload a file of labeled scores.",
+        "too_few_rows",
+    )

@@ -1,0 +1,160 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+from scipy.special import logit
+
+import calibrant
+from harness.data import binary, multiclass
+from tests.support import ROOT
+
+
+@pytest.fixture
+def form(page, server):
+    page.goto(f"{server.url}/ui/upload")
+    return page
+
+
+@pytest.fixture
+def choose(form, tmp_path):
+    def save_and_choose(columns, **layout):
+        pd.DataFrame(columns).to_csv(tmp_path / "rows.csv", index=False, **layout)
+        with form.expect_response("**/ui/columns?*"), form.expect_file_chooser() as chooser:
+            form.get_by_label("CSV file").click()
+            chooser.value.set_files(tmp_path / "rows.csv")
+        expect(form.locator("select[data-column]")).to_have_count(len(columns))
+
+    return save_and_choose
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def pick(page, **roles):
+    for name, role in roles.items():
+        page.locator(f"select[data-column={name}]").select_option(role)
+
+
+def test_a_saved_file_is_reported_and_fitted_after_a_word_on_what_it_replaces(
+    form, choose, server, model_id
+):
+    scores, labels = binary(2_000, scale=2)
+    columns = {"Weight": "80 kg", "Churned": labels.astype(bool), "Risk": scores}
+    choose(columns, sep=";", decimal=",", encoding="utf-16")
+    pick(form, Risk="score", Churned="label")
+    expect(form.locator("#pairing")).to_contain_text("The file's labels are False, True")
+    press(form, "Show a report")
+    expect(form.get_by_role("alert")).to_contain_text('Line 2, column "Weight"')
+    pick(form, Weight="")
+    press(form, "Show a report")
+    expect(form.locator("#result")).to_contain_text(
+        re.compile('rows.csv.*"Risk".*No weights.*miscalibrated', re.S)
+    )
+
+    form.get_by_label("Model ID").fill(model_id)
+    expect(form.locator("#result")).to_be_empty()
+    press(form, "Show a report")
+    expect(form.get_by_role("alert")).to_have_text(re.compile("no model.*Check the model ID"))
+    server.client.fit(model_id, *binary(100), method="identity")
+    press(form, "Fit a calibrator")
+    expect(form.get_by_role("alert")).to_contain_text("replaces version 1")
+    assert len(server.client.versions(model_id)) == 1
+    press(form, "Replace version 1")
+    expect(form.get_by_text("It helps.")).to_be_visible()
+
+
+def test_a_file_that_is_chosen_again_is_read_again_and_picks_follow_names(form, choose):
+    (old, labels), new = binary(500, scale=3), binary(500)[0]
+    choose({"spare": 0, "p_new": new, "p_old": old, "y": labels})
+    pick(form, p_new="score", y="label")
+    choose({"p_new": new, "p_old": old, "y": labels})
+    press(form, "Show a report")
+    expect(form.locator("#result")).to_contain_text(
+        f"{calibrant.report(new, labels).raw.brier:.4f}"
+    )
+    form.get_by_role("link", name="Models").click()
+    form.go_back()
+    expect(form.locator("select[data-column=p_new]")).to_have_value("score")
+
+
+def test_a_file_that_is_chosen_while_the_page_loads_gets_its_pickers(page, server):
+    held = []
+    page.route("**/upload.js*", lambda route: held.append(route))
+    page.goto(f"{server.url}/ui/upload", wait_until="commit")
+    page.get_by_label("CSV file").set_input_files(ROOT / "examples" / "scores.csv")
+    held[0].continue_()
+    expect(page.locator("select[data-column=score]")).to_have_value("score")
+
+
+def test_named_classes_are_asked_for_or_matched_and_shown(form, choose):
+    scores, labels = binary(500)
+    choose({"score": scores, "label": np.array(["stayed", "left"])[labels]})
+    form.get_by_label("Positive class").select_option(label="left")
+    press(form, "Show a report")
+    expect(form.locator("#result")).to_contain_text("Positive class: left")
+    expect(form.locator("#result")).to_contain_text("consistent")
+
+    logits, labels = multiclass(500, 3)
+    names = np.array(["dog", "cat", "bird"])
+    choose(
+        {
+            **{f"logit_{name}": z for name, z in zip(names, logits.T, strict=True)},
+            "label": names[labels],
+        }
+    )
+    press(form, "Mark logit_dog to logit_bird")
+    expect(form.locator("#pairing")).to_contain_text("“logit_dog” is dog")
+    press(form, "Show a report")
+    expect(form.get_by_role("row", name="Accuracy")).to_contain_text(
+        f"{np.mean(logits.argmax(1) == labels):.4f}"
+    )
+
+
+def test_a_hundred_columns_take_one_action(form, choose):
+    logits, labels = multiclass(300, 100)
+    choose({**{f"logit_{k}": logits[:, k] for k in sorted(range(100), key=str)}, "label": labels})
+    press(form, "as 100 scores")
+    press(form, "Show a report")
+    expected = calibrant.report(logits, labels, score_type="logit").raw.log_loss
+    expect(form.get_by_role("row", name="Log loss")).to_contain_text(f"{expected:.4f}")
+    expect(form.get_by_label("Showing").locator("option")).to_have_count(101)
+
+
+def test_raw_scores_get_a_chart_and_messages_use_the_forms_words(form, choose, traces):
+    scores, labels = binary(2_000)
+    choose({"score": np.exp(3 * logit(scores)), "label": labels})
+    press(form, "Show a report")
+    expect(form.get_by_role("alert")).to_contain_text("set “The scores are” to logits or raw")
+    form.get_by_label("The scores are").select_option("raw")
+    press(form, "Show a report")
+    rates = traces("Reliability")[0][-1]["y"]
+    assert rates[0] < 0.1 < 0.8 < rates[-1]
+
+
+def test_counts_reach_the_threshold_explorer(form, choose):
+    choose({"score": [0.01, 0.2, 0.9], "shown": 10_000, "clicks": [100, 2_000, 9_500]})
+    pick(form, shown="count", clicks="positives")
+    form.get_by_text("Thresholds").click()
+    press(form, "Find a threshold")
+    expect(form.locator("#result")).to_contain_text("at or above 0.9: with 90% confidence")
+    form.get_by_label("Cutoff").fill("0")
+    expect(form.locator("output")).to_contain_text("100% flagged, precision 38.7%")
+
+
+def test_a_fit_whose_reply_is_lost_is_retried_and_stored_once(form, choose, server, model_id):
+    def lose_the_reply(route):
+        form.expected_to_fail.add(route.request.url)
+        route.fetch(post_data=content)
+        route.abort()
+
+    columns = dict(zip(("score", "label"), binary(200), strict=True))
+    content = pd.DataFrame(columns).to_csv(index=False)
+    choose(columns)
+    form.route(re.compile(r"/fit\?"), lose_the_reply, times=1)
+    form.get_by_label("Model ID").fill(model_id)
+    press(form, "Fit a calibrator")
+    expect(form.get_by_role("heading", name="Version 1 active")).to_be_visible()
+    assert (len(form.expected_to_fail), len(server.client.versions(model_id))) == (1, 1)
