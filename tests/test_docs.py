@@ -140,7 +140,8 @@ def test_each_limit_stands_in_its_own_row(name):
 def test_every_route_and_metric_is_documented(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     routes = [f"`{method.upper()} {path}`" for path, methods in paths.items() for method in methods]
-    assert [route for route in routes if route not in PAGES["api"].read_text()] == []
+    text = PAGES["api"].read_text() + PAGES["inference-protocol"].read_text()
+    assert [route for route in routes if route not in text] == []
     metrics = set(re.findall(r"^# TYPE (\w+)", server.client.metrics(), re.M))
     assert metrics == set(re.findall(r"`(calibrant_\w+)`", PAGES["operations"].read_text()))
     for example in ("prometheus_rules.yml", "grafana_dashboard.json"):

@@ -222,6 +222,7 @@ def nginx(prefix: str, upstream: str) -> Iterator[str]:
             "daemon off; master_process off; pid pid; events {} http { access_log off; "
             + "".join(f"{kind}_temp_path {kind}; " for kind in spools)
             + f"server {{ listen 127.0.0.1:{port}; location {prefix}/ {{ "
+            "client_max_body_size 256m; "
             f"proxy_set_header Host $http_host; proxy_pass {upstream}; }} }} }}"
         )
         command = [find_tool("nginx"), "-p", folder, "-c", "conf", "-e", "stderr"]
