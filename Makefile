@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-real lint openapi constraints
 
 run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibrant.db
 	$(BIN)/calibrant serve $(ARGS)
 
 test: .venv/installed-dev  ## Tests that need a missing tool are left out, and listed at the end
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-real: .venv/installed-dev  ## DATA names a folder of real scores: see docs/development.md
 	DATA="$(or $(DATA),$(error Name the folder: make test-real DATA=FOLDER))" $(BIN)/pytest tests/real_scores.py

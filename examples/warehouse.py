@@ -26,7 +26,7 @@ def connect(dialect: str) -> Callable[[str], pd.DataFrame]:
         return lambda query: duckdb.execute(query).df()
     from pyspark.sql import SparkSession
 
-    spark = SparkSession.builder.getOrCreate()
+    spark = SparkSession.builder.config("spark.sql.shuffle.partitions", 2).getOrCreate()
     return lambda query: spark.sql(query).toPandas()
 
 

@@ -143,7 +143,8 @@ def test_every_route_and_metric_is_documented(server):
     text = PAGES["api"].read_text() + PAGES["inference-protocol"].read_text()
     assert [route for route in routes if route not in text] == []
     metrics = set(re.findall(r"^# TYPE (\w+)", server.client.metrics(), re.M))
-    assert metrics == set(re.findall(r"`(calibrant_\w+)`", PAGES["operations"].read_text()))
+    section = PAGES["operations"].read_text().partition("## Metrics")[2]
+    assert metrics == set(re.findall(r"`(calibrant_\w+)`", section))
     for example in ("prometheus_rules.yml", "grafana_dashboard.json"):
         used = re.findall(r"calibrant_\w+", (ROOT / "examples" / example).read_text())
         assert used
@@ -167,4 +168,7 @@ def test_links_lead_somewhere(page):
         target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists()
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
+            ]

@@ -25,9 +25,12 @@ def test_the_public_surface_is_small():
         "CalibrantError",
         "Calibrator",
         "Client",
+        "backtest",
         "fit",
         "load",
         "report",
+        "summary_sql",
+        "thresholds",
     ]
 
 
@@ -87,7 +90,11 @@ def models_in(annotation):
 
 
 def test_every_type_that_a_caller_can_get_is_public():
-    calls = [calibrant.report, *filter(inspect.isfunction, vars(calibrant.Client).values())]
+    calls = [
+        calibrant.report,
+        calibrant.backtest,
+        *filter(inspect.isfunction, vars(calibrant.Client).values()),
+    ]
     calls += [p.fget for p in vars(calibrant.Calibrator).values() if isinstance(p, property)]
     returned = {m for call in calls for m in models_in(inspect.signature(call).return_annotation)}
     assert returned == {kind for name, kind in vars(results).items() if name[0].isupper()}

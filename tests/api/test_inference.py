@@ -83,6 +83,8 @@ def test_probes_and_errors_are_the_protocols(server, client, model_id):
         ({"shape": [2, 0], "data": []}, b"", "shape"),
         ({"datatype": "BOOL"}, b"", "FP32 or FP64"),
         ({"data": [0.5, "0.1"]}, b"", "numbers"),
+        ({"shape": [500], "data": [0.5] * 499 + [[0.1]]}, b"", "scores[499]"),
+        ({"shape": [500], "data": [0.5] * 499 + [True]}, b"", "scores[499]"),
         ({"parameters": {"binary_data_size": 16}}, b"1234", "past the body"),
         ({"parameters": {"binary_data_size": 15}}, bytes(15), "shape"),
         ({}, b"1234", "no input claims"),

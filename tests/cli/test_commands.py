@@ -83,7 +83,7 @@ def test_one_column_comes_back_with_commas(command, fitted, tmp_path):
 
 
 def test_output_is_not_named_after_a_format_that_it_lacks(command, fitted, tmp_path):
-    refusal = command("calibrate", fitted, "scores.csv", "-o", "out.parquet", expect=2)
+    refusal = command("calibrate", fitted, "scores.csv", "-o", "out.xlsx", expect=2)
     assert ("plain CSV" in refusal.stderr, list(tmp_path.glob("out*"))) == (True, [])
 
 

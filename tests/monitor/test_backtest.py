@@ -82,7 +82,7 @@ def test_the_commands_and_their_pages(server, model_id, command, tmp_path):
     server.client.observe(model_id, SCORES[8_000:12_000], LABELS[8_000:12_000])
     command("report", model_id, "rows.csv", "--html", "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert all(part in page for part in (version.data_sha256, "&lt;b&gt;x", "Fit version 1"))
+    assert all(part in page for part in (version.data_sha256, "&lt;b&gt;x", "Fit: version 1"))
     assert "calibration_drift, open" in command("alerts", model_id).stdout
     assert "beats version 1" in command("refit", model_id).stdout
     assert "2 (active)" in command("versions", model_id).stdout

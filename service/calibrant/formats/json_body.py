@@ -1,6 +1,7 @@
 """JSON bodies. Lists of numbers go straight into arrays, and never become Python objects."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ if _HAS_SIMDJSON := sys.version_info < (3, 14):  # it has no wheels for later on
 
 _NUMERIC_FIELDS = frozenset({"scores", "labels", "weights", "counts", "positives"})
 _MOST_FIELDS = 64
+_FEW_NUMBERS = 1_000  # bytes
 
 
 def read_json(body: bytes) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def read_json(body: bytes) -> dict[str, Any]:
             brackets += 1 if numbers is None or numbers.ndim == 1 else 1 + len(numbers)
             value = value.as_list() if numbers is None else numbers
         elif isinstance(value, simdjson.Object):
-            value = orjson.loads(value.mini)  # it makes strings faster than as_dict does
+            value = pydantic_core.from_json(value.mini)  # it makes each repeated string once
             brackets += sum(isinstance(member, list) for member in value.values())
         fields[name] = value
     # as_buffer flattens [0.1, [0.2], 0.3] in silence. A bracket too many is the only trace.
@@ -52,6 +54,28 @@ def read_json(body: bytes) -> dict[str, Any]:
         arrays = (name for name, value in fields.items() if isinstance(value, np.ndarray))
         fields |= {name: document[name].as_list() for name in arrays}  # type: ignore[union-attr]
     return fields
+
+
+def read_inference(body: bytes) -> Any:
+    """A request of the inference protocol. Long, flat scores go straight into an array."""
+    require_few_values(body)
+    if _HAS_SIMDJSON and len(body) > _FEW_NUMBERS:
+        with suppress(ValueError, RuntimeError, TypeError, LookupError, AttributeError):
+            document: Any = simdjson.Parser().parse(body)
+            inputs = document["inputs"]
+            place = [tensor["name"] for tensor in inputs].index("scores")
+            rest = [_without(t, "data" if k == place else "") for k, t in enumerate(inputs)]
+            request = _without(document, "inputs") | {"inputs": rest}
+            if not _has_more_brackets(body, orjson.dumps(request).count(b"[") + 1):
+                rest[place]["data"] = np.frombuffer(inputs[place]["data"].as_buffer(of_type="d"))
+                return request
+    return parse_plainly(body)
+
+
+def _without(members: Any, left_out: str) -> dict[str, Any]:
+    limits.require(len(members), _MOST_FIELDS, "fields")  # each lookup walks them all
+    values = ((name, members[name]) for name in members if name != left_out)
+    return {name: orjson.loads(v.mini) if hasattr(v, "mini") else v for name, v in values}
 
 
 def parse_plainly(text: bytes, name: str = "The body") -> Any:

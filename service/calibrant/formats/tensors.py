@@ -8,8 +8,7 @@ import orjson
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError, quote
-from calibrant.formats.json_body import parse_plainly
-from calibrant.formats.size_checks import require_few_values
+from calibrant.formats.json_body import read_inference
 from calibrant.numerics.arrays import Floats
 from calibrant.schemas.inference import InferenceRequest, InputTensor
 
@@ -31,12 +30,7 @@ def read_request(
     )
     if not 0 <= end <= len(content):
         raise UnreadableError("Inference-Header-Content-Length is not a length within the body.")
-    require_few_values(head := content[:end])
-    try:
-        document = orjson.loads(head)
-    except ValueError:
-        document = parse_plainly(head)
-    request, rest = InferenceRequest.read(document), memoryview(content)[end:]
+    request, rest = InferenceRequest.read(read_inference(content[:end])), memoryview(content)[end:]
     columns: dict[str, object] = {}
     for tensor in request.inputs:
         size = (tensor.parameters or {}).get("binary_data_size")

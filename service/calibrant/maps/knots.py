@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from calibrant.maps.base import Map
-from calibrant.numerics.arrays import Floats, Integers, Vector, chunks
+from calibrant.numerics.arrays import CHUNK, Floats, Integers, Vector, chunks
 
 _CELLS_PER_KNOT = 128
 _MOST_CELLS = 131_072
@@ -43,8 +43,14 @@ class KnotMap(Map):
         return cls(scores=scores[needed], probabilities=probabilities[needed])
 
     def apply(self, scores: Floats) -> Floats:
+        if len(scores) == 1:  # the same arithmetic, without the cost of arrays
+            line = self.scores.searchsorted(score := scores.item(), "right")
+            origins, slopes, bases = self.lines
+            return np.array([(score - origins[line]) * slopes[line] + bases[line]])
         if len(scores) < _GRID_MIN_BATCH:
             return self._interpolate(scores, self.scores.searchsorted(scores, "right"))
+        if len(scores) <= CHUNK:
+            return self._interpolate(scores, self._grid.find(scores))
         probabilities = np.empty(len(scores))
         for rows in chunks(len(scores)):
             self._interpolate(scores[rows], self._grid.find(scores[rows]), probabilities[rows])
@@ -110,5 +116,6 @@ class Grid:
         cells = scores - self._low
         cells *= self._scale
         # Floats turn into int32 four times as fast as into int64.
-        indices: NDArray[np.int32] = cells.clip(0, self._last_cell, out=cells).astype(np.int32)
+        np.minimum(np.maximum(cells, 0.0, out=cells), self._last_cell, out=cells)
+        indices: NDArray[np.int32] = cells.astype(np.int32)
         return indices

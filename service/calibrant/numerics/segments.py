@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +24,8 @@ class Categories:
     @classmethod
     def of(cls, cells: Sequence[Any]) -> Self:
         places: dict[Any, int] = defaultdict(count().__next__, {None: -1})
-        codes = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+        # Faster than map. The two nulls make it give a tuple however few the cells are.
+        codes = np.fromiter(itemgetter(*cells, None, None)(places), np.int64, len(cells))
         return cls(list(places)[1:], codes)
 
     def renamed(self, names: Sequence[str | None]) -> Self:

@@ -83,12 +83,24 @@ def _scale(export: Export) -> _Scale:
         }
         x, y = (axis(f"{title}, on a logit axis", **ticks) for title in ("Score", "Probability"))
         return _Scale(expit(places), places, x, y, lambda p: logit(inside_unit_interval(p)))
-    # Most scores huddle in a corner of their range, so each tenth of them gets the same width.
-    marks = np.unique([low, *edges, high])
+    # Most scores huddle in a corner of their range, so the ticks follow the rows and the rise.
+    marks = np.unique(
+        [low, *edges[::2], *_where_it_rises(export, np.array([low, *edges, high])), high]
+    )
     places = np.linspace(0, len(marks) - 1, _POINTS)
     ticks = {"tickvals": list(range(len(marks))), "ticktext": [f"{mark:.3g}" for mark in marks]}
-    x = axis(f"Score ({export.score_type}), spaced by tenths of the rows", **ticks)
+    x = axis(f"Score ({export.score_type}), on an uneven axis", **ticks)
     return _Scale(np.interp(places, np.arange(len(marks)), marks), places, x, answer)
+
+
+def _where_it_rises(export: Export, marks: Floats) -> Floats:
+    """The scores at which the map has come a tenth, half and nine tenths of its way."""
+    near_an_end = np.geomspace(1e-9, 1, 400)
+    shares = np.concatenate([near_an_end, 1 - near_an_end])
+    scores = np.unique(marks[:-1, None] + np.diff(marks)[:, None] * shares)
+    answers = np.median(list(_curves(export, scores).values()), axis=0)
+    way = np.maximum.accumulate(np.abs(answers - answers[0]))
+    return np.take(scores, way.searchsorted(way[-1] * np.array([0.1, 0.5, 0.9])))
 
 
 def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:

@@ -133,9 +133,10 @@ class Report(Comparison, SegmentReport):
 def ranked(parts: dict[str, SegmentReport], off: list[str] | None) -> list[str]:
     """Those that are miscalibrated, worst first, and then the others by their gap beyond noise."""
 
-    def gap(key: str) -> float:
+    def gap(key: str) -> tuple[bool, float]:
         side = parts[key].calibrated or parts[key].raw
         noise = getattr(side, "ece_noise_floor", None)
-        return (side.ece or 0) - (noise.p95 if noise else 0)
+        is_off = getattr(side, "status", None) == "miscalibrated"
+        return is_off, (side.ece or 0) - (noise.p95 if noise else 0)
 
     return list(dict.fromkeys([*(off or ()), *sorted(parts, key=gap, reverse=True)]))

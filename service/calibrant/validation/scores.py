@@ -181,6 +181,8 @@ def _check_values(scores: Floats, space: Space) -> None:
     if space.score_range:
         floor, ceiling = max(low, space.score_range[0]), min(high, space.score_range[1])
     # A NaN fails both comparisons. The ufuncs skip a microsecond of wrapping in min and max.
+    if scores.size == 1 and floor <= scores.item() <= ceiling:
+        return
     if floor <= np.minimum.reduce(scores, None) and np.maximum.reduce(scores, None) <= ceiling:
         return
 

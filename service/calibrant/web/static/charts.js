@@ -37,7 +37,10 @@ function drawDiagram(element) {
 
   function draw(event) {
     const shown = views[view.value];
-    if (!event || event.target === view) axes.value = isSkewed(shown) ? "logit" : "linear";
+    if (!event || event.target === view) {
+      binning.value = isSeparated(shown) ? "width" : "count";
+      axes.value = isSkewed(shown) && !isSeparated(shown) ? "logit" : "linear";
+    }
     caption.textContent = shown.title;
     plot(chart, reliabilityFigure(shown, binning.value, axes.value));
   }

@@ -30,6 +30,14 @@ function isSkewed(view) {
   });
 }
 
+// Whether one bin of equal counts would hold nearly all of the rarer outcome.
+function isSeparated(view) {
+  const bins = Object.values(view.sides)[0].count;
+  const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+  const outcomes = [bins.map((bin) => bin[1] * bin[4]), bins.map((bin) => (1 - bin[1]) * bin[4])];
+  return outcomes.some((events) => sum(events) >= 100 && Math.max(...events) > 0.95 * sum(events));
+}
+
 function scaleOf(bins, axes) {
   const values = bins.flatMap(([predicted, observed]) => [predicted, observed]);
   if (axes === "linear") {
