@@ -11,7 +11,7 @@ run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibr
 	$(BIN)/calibrant serve $(ARGS)
 
 test: .venv/installed-dev  ## Tests that need a missing tool are left out, and listed at the end
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-real: .venv/installed-dev  ## DATA names a folder of real scores: see docs/development.md
 	DATA="$(or $(DATA),$(error Name the folder: make test-real DATA=FOLDER))" $(BIN)/pytest tests/real_scores.py

@@ -185,6 +185,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=500)
     parser.add_argument("--only-failover", action="store_true")
     arguments, targets = parser.parse_args(), Targets()
+    Server.forks = True
     failover(targets)
     if arguments.only_failover:
         targets.conclude()

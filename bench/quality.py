@@ -4,7 +4,9 @@ import argparse
 import warnings
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from probcal import CalibratorSelector
@@ -13,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 import calibrant
+from calibrant.calibrators import METHODS
 from harness.data import (
     STUDY_SEEDS,
     Array,
@@ -29,6 +32,7 @@ from harness.printing import Targets, table
 SIZES = (100, 250, 1_000, 4_000)
 BINARY_PEERS = ("sigmoid", "isotonic", "temperature", "probcal")
 MULTICLASS_PEERS = ("sigmoid", "isotonic", "temperature", "probmetrics")
+OUTSIDE_AUTO = ("spline", "venn_abers")
 SEPARABLE = "fvcaus_plda_logit_imbalanced"
 LOG_LOSS, BRIER, ECE = range(3)
 Cells = dict[tuple[str, int], dict[str, Array]]
@@ -74,6 +78,11 @@ def run_split(data: Scores, size: int, seed: int) -> dict[str, list[float]]:
     for name, answer in (peer_answers(fit, test) | {"auto": calibrator.apply(test.scores)}).items():
         figures = calibrant.report(answer, test.labels, detail="summary").raw
         results[name] = [figures.log_loss, figures.brier, figures.ece]
+    for name in OUTSIDE_AUTO if fit.scores.ndim == 1 else ():
+        with patch.dict(METHODS, {name: replace(METHODS[name], in_auto=True)}):
+            wider = calibrant.fit(fit.scores, fit.labels, score_type=fit.score_type)
+        figures = calibrant.report(wider.apply(test.scores), test.labels, detail="summary").raw
+        results[f"auto with {name}"] = [figures.log_loss, figures.brier, figures.ece]
     if calibrator.evaluation:
         results["optimism"] = [results["auto"][BRIER] - calibrator.evaluation.calibrated.brier]
     return results
@@ -132,6 +141,10 @@ def main() -> None:
     show(many, MULTICLASS_PEERS)
 
     targets = Targets()
+    for name in OUTSIDE_AUTO:
+        gain = changes(two, f"auto with {name}")
+        what = f"Mean gain if `{name}` joined `auto` (it wins {(gain > 0).mean():.0%} of cells)"
+        targets.at_most(what, gain.mean(), 0.001, ".2%")
     for peer in BINARY_PEERS:
         change = changes(two, peer)
         targets.at_most(

@@ -43,7 +43,7 @@ def main(dialect: str) -> None:
 
     with calibrant.Client() as client:
         rows = summary("country")
-        print(client.fit("clicks", rows.score, **counts(rows)).evaluation.advice)
+        print(client.fit("clicks", rows.score, **counts(rows), method="beta").evaluation.advice)
 
         sql = client.export_sql("clicks", dialect=dialect, score_column="p")
         rates = f"AVG(p) AS raw, AVG({sql}) AS calibrated, AVG(clicked) AS observed"

@@ -1,10 +1,10 @@
 import subprocess
-import sys
 import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from harness.forked import Forked
 from harness.servers import Postgres, Server, clean_environment
 from tests.support import require_tool
 
@@ -16,6 +16,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+Server.forks = True  # the manual's examples and the released program start the real command
 
 
 @pytest.fixture(scope="session")
@@ -57,18 +58,14 @@ def model_id():
 
 
 @pytest.fixture
-def command(server, tmp_path):
+def command(server, tmp_path, tmp_path_factory):
     """Runs `calibrant` against the shared server, in an empty folder."""
 
     def run(*arguments, expect=0, **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "calibrant", *map(str, arguments)],
-            env=clean_environment(**{"url": server.url} | variables) | {"COLUMNS": "120"},
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        environment = clean_environment(**{"url": server.url} | variables) | {"COLUMNS": "120"}
+        outputs = [tmp_path_factory.mktemp("printed") / "text" for _ in range(2)]
+        code = Forked(list(map(str, arguments)), environment, tmp_path, outputs).wait(120)
+        done = subprocess.CompletedProcess(arguments, code, *(path.read_text() for path in outputs))
         assert done.returncode == expect, done.stderr
         return done
 

@@ -52,6 +52,9 @@ def spark_session(master: str = "local[1]") -> Iterator[Any]:
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     settings = {
         "spark.driver.host": "127.0.0.1",
+        # A short local run spends more on the optimizing compiler than it gains.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+        * (master == "local[1]"),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": "2",

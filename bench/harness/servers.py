@@ -18,6 +18,7 @@ import httpx2
 import psycopg
 
 import calibrant
+from harness.forked import Forked
 
 # PostgreSQL and PgBouncer refuse to run as root.
 _UNPRIVILEGED: dict[str, Any] = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
@@ -56,6 +57,9 @@ def clean_environment(**settings: object) -> dict[str, str]:
 class Server:
     """`calibrant serve`, in a process group of its own. Keywords become its settings."""
 
+    forks = False
+    """Whether to start quickly, where start-up and memory are not what is measured."""
+
     def __init__(
         self,
         database_url: str | None = None,
@@ -71,13 +75,18 @@ class Server:
         self.key = str(settings.get("admin_keys", "")).partition(",")[0] or None
         self._environment = clean_environment(database_url=self.database_url, **settings)
         self._environment["TMPDIR"] = str(self.folder)
-        self._command = [*prefix, sys.executable, "-m", "calibrant", "serve"]
-        self._command += ["--port", str(self.port), "--workers", str(workers)]
+        self._arguments = ["serve", "--port", str(self.port), "--workers", str(workers)]
+        self._command = [*prefix, sys.executable, "-m", "calibrant", *self._arguments]
+        self._forked = self.forks and workers == 1 and not prefix
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         self.http = httpx2.Client(base_url=self.url, headers=headers, timeout=300)
         self.client = calibrant.Client(self.url, self.key, retries=0)
 
     def launch(self) -> None:
+        if self._forked:
+            self.log.touch()
+            self.process = Forked(self._arguments, self._environment, self.folder, [self.log] * 2)
+            return
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._command, env=self._environment, stdout=log, stderr=log, start_new_session=True

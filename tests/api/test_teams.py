@@ -17,7 +17,7 @@ from harness.servers import Server
 ROLES = ("reader", "client", "fitter", "admin")
 KEYS = [{"name": f"ads-{r}", "key": f"{r}-key", "role": r, "models": ["ads-*"]} for r in ROLES]
 THEIRS = "adsXprivate"
-PUBLIC = r"/(healthz|readyz|v2/health/.*|sign-in|sign-out|docs.*|openapi.json|static.*)"
+PUBLIC = r"/(healthz|readyz|v2/health/.*|sign-in|sign-out|docs.*|openapi.json|static.*|favicon.ico)"
 # The least role, written out again so that a change to a route's right fails here.
 NEEDS = {
     "admin": r"DELETE .*|GET .*/observations|POST .*/erase",

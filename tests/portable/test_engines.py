@@ -1,7 +1,6 @@
 """Each engine gives the library's answers."""
 
-import subprocess
-import sys
+import runpy
 from functools import cache, partial
 
 import numpy as np
@@ -17,7 +16,6 @@ from calibrant.errors import InvalidInputError, TooLargeError
 from calibrant.selection.choice import METHOD_NAMES
 from harness import engines
 from harness.data import binary, draw_classes, multiclass
-from harness.servers import clean_environment
 from tests.support import ROOT, assert_problem, require_module, require_tool
 
 pytestmark = pytest.mark.filterwarnings(
@@ -81,7 +79,7 @@ def expected(fitted, rows, grid):
     return fitted.apply(grid, segments=segments)
 
 
-@pytest.fixture(scope="module", params=["duckdb", "sqlite", "postgres", "spark"])
+@pytest.fixture(scope="module", params=["duckdb", "spark", "sqlite", "postgres"])
 def engine(request):
     if request.param == "spark":
         require_tool("java")
@@ -182,17 +180,11 @@ def test_the_route_and_the_command_export_the_same(server, model_id, command, tm
     assert_problem(server.http.get(f"{route}?format=sql"), 422, "dialect")
 
 
-@pytest.mark.parametrize("dialect", ["duckdb", "spark"])
-def test_the_guides_example_runs(dialect, server, tmp_path):
-    if dialect == "spark":
-        require_tool("java")
-        require_module("pyspark")
-    printed = subprocess.check_output(
-        [sys.executable, ROOT / "examples" / "warehouse.py", dialect],
-        env=clean_environment(url=server.url) | {"SPARK_LOCAL_IP": "127.0.0.1"},
-        cwd=tmp_path,
-        text=True,
-    )
+@pytest.mark.parametrize("engine", ["duckdb", "spark"], indirect=True)
+def test_the_guides_example_runs(engine, server, monkeypatch, capsys):
+    monkeypatch.setenv("CALIBRANT_URL", server.url)
+    runpy.run_path(ROOT / "examples" / "warehouse.py")["main"](engine[0])
+    printed = capsys.readouterr().out
     assert printed.startswith("Use the calibrator")
     assert printed.endswith(" on 700,000 predictions\n")
     server.client.delete("clicks")

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -219,7 +218,7 @@ def test_sigterm_drains_the_requests_in_flight(slow_fit):
         fit = thread.submit(server.http.post, "/models/m/fit", **slow_fit)
         job = busy_job(server)
         for process in (server.process, job):  # as a service manager would: to the whole group
-            process.send_signal(signal.SIGTERM)
+            process.terminate()
         assert fit.result().status_code == 201
         server.process.wait(30)
         assert not job.is_running()

@@ -9,24 +9,24 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    path = require_tool("chromium")
+def context():
+    """Shared, so that Plotly is fetched and compiled once. No host name resolves in it."""
+    path, offline = (
+        require_tool("chromium"),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    )
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(
+            executable_path=path, args=[offline, "--disable-gpu"]
+        ).new_context()
 
 
 @pytest.fixture
-def page(browser):
-    page, faults = browser.new_page(), []
-
-    def only_loopback(route):
-        if route.request.url.startswith(("http://127.0.0.1:", "file:")):
-            route.continue_()
-        else:
-            faults.append(route.request.url)
-            route.abort()
-
-    page.route("**/*", only_loopback)
+def page(context):
+    context.clear_cookies()
+    page, faults = context.new_page(), []
+    local = ("http://127.0.0.1:", "file:", "blob:", "data:")
+    page.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
 
     def note(message):
         if message.type == "error" and message.location["url"] not in page.expected_to_fail:

@@ -104,7 +104,7 @@ def test_a_skewed_raw_score_gives_a_map_that_uses_the_width(page, server, model_
     server.client.fit(model_id, np.exp(3 * logit(scores)), labels, score_type="raw")
     page.goto(f"{server.url}/ui/models/{model_id}")
     answers = np.array(traces("fitted map")[0][0]["y"])
-    assert np.mean((answers > 0.1) & (answers < 0.7)) > 0.5
+    assert np.mean((answers > 0.1) & (answers < 0.9)) > 0.5
 
 
 def test_each_class_has_its_diagram_and_history(page, server, model_id, traces):

@@ -55,19 +55,19 @@ def test_the_overview_leads_with_trouble_and_searches_filters_sorts_and_pages(pa
     expect(names).to_have_text(["demo-fraud", "demo-distorted", "demo-drifting", "demo-sound"])
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
-def test_every_page_fits_and_axe_finds_nothing_serious(page, site, scheme, width):
+def test_every_page_fits_and_axe_finds_nothing_serious_in_light_or_dark(page, site):
     def check():
-        found = Axe().run(page).response["violations"]
-        assert [
-            (v["id"], v["nodes"][0]["html"])
-            for v in found
-            if v["impact"] in ("serious", "critical")
-        ] == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        for scheme, width, paper in (("dark", 360, "rgb(16, "), ("light", 1280, "rgb(245, ")):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 740})
+            found = Axe().run(page).response["violations"]
+            serious = [v for v in found if v["impact"] in ("serious", "critical")]
+            assert [(v["id"], v["nodes"][0]["html"]) for v in serious] == []
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("getComputedStyle(document.body).backgroundColor").startswith(
+                paper
+            )
 
-    page.emulate_media(color_scheme=scheme)
-    page.set_viewport_size({"width": width, "height": 740})
     page.goto(f"{site[0]}/sign-in")
     check()
     sign_in(page, f"{site[0]}/")
@@ -81,8 +81,6 @@ def test_every_page_fits_and_axe_finds_nothing_serious(page, site, scheme, width
     page.get_by_role("button", name="Show a report").click()
     expect(page.locator(".chart .point").first).to_be_visible()
     check()
-    light = page.evaluate("getComputedStyle(document.body).backgroundColor").startswith("rgb(24")
-    assert light == (scheme == "light")
 
 
 def test_signing_in_returns_to_the_page_and_signing_out_ends_the_session(page, site):
@@ -116,8 +114,7 @@ def test_the_reference_runs_its_example_whether_or_not_the_proxy_strips_the_pref
                 assert client.calibrate("a00", [0.5]).shape == (1,)
 
 
-@pytest.mark.parametrize("paper", ["Letter", "A4"])
-def test_in_print_the_chart_stays_clear_of_the_figures(page, site, command, tmp_path, paper):
+def test_in_print_the_chart_stays_clear_of_the_figures(page, site, command, tmp_path):
     command(
         "report",
         "demo-sound",
@@ -128,22 +125,23 @@ def test_in_print_the_chart_stays_clear_of_the_figures(page, site, command, tmp_
         api_key="admin",
     )
     page.goto((tmp_path / "r.html").as_uri())
-    page.pdf(path=tmp_path / "r.pdf", format=paper)
-    text = subprocess.check_output(
-        [require_tool("pdftotext"), "-bbox", tmp_path / "r.pdf", "-"], text=True
-    )
-    words = [
-        (sheet, word, *map(float, box))
-        for sheet, part in enumerate(text.split("<page "))
-        for *box, word in re.findall(
-            r'xMin="(.*?)" yMin="(.*?)" xMax="(.*?)" yMax="(.*?)">(.*?)<', part
+    for paper in ("Letter", "A4"):
+        page.pdf(path=tmp_path / "r.pdf", format=paper)
+        text = subprocess.check_output(
+            [require_tool("pdftotext"), "-bbox", tmp_path / "r.pdf", "-"], text=True
         )
-    ]
-    axis = next(b for a, b in pairwise(words) if (a[1], b[1]) == ("Predicted", "probability"))
-    figures = next(word for word in words if word[1] == "Figures")
-    assert (axis[0], axis[5]) < (figures[0], figures[3])
-    assert 250 < axis[2] < 330  # the chart is centered on the paper, and so as wide as it
-    assert "SHA-256" in text
+        words = [
+            (sheet, word, *map(float, box))
+            for sheet, part in enumerate(text.split("<page "))
+            for *box, word in re.findall(
+                r'xMin="(.*?)" yMin="(.*?)" xMax="(.*?)" yMax="(.*?)">(.*?)<', part
+            )
+        ]
+        axis = next(b for a, b in pairwise(words) if (a[1], b[1]) == ("Predicted", "probability"))
+        figures = next(word for word in words if word[1] == "Figures")
+        assert (axis[0], axis[5]) < (figures[0], figures[3])
+        assert 250 < axis[2] < 330  # the chart is centered on the paper, and so as wide as it
+        assert "SHA-256" in text
 
 
 def test_markup_stays_text(page, server, model_id, command, tmp_path):

@@ -100,7 +100,8 @@ def _where_it_rises(export: Export, marks: Floats) -> Floats:
     scores = np.unique(marks[:-1, None] + np.diff(marks)[:, None] * shares)
     answers = np.median(list(_curves(export, scores).values()), axis=0)
     way = np.maximum.accumulate(np.abs(answers - answers[0]))
-    return np.take(scores, way.searchsorted(way[-1] * np.array([0.1, 0.5, 0.9])))
+    found: Floats = scores[way.searchsorted(way[-1] * np.array([0.1, 0.5, 0.9]))]
+    return found
 
 
 def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:

@@ -35,6 +35,12 @@ def error_page(request: Request, error: CalibrantError) -> Response:
     return response
 
 
+@router.get("/favicon.ico")
+async def icon(_: Public) -> Response:
+    """For the answers that are plain text, and so cannot name one."""
+    return FileResponse(STATIC / "icon.svg")
+
+
 @router.get("/static/plotly.min.js")
 async def plotly(_: Public) -> Response:
     return FileResponse(PLOTLY, headers={"Cache-Control": "max-age=86400"})

@@ -1,0 +1,55 @@
+"""The `calibrant` command in a process of its own, without the seconds that its imports take."""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["calibrant.server.app", "httpx2", "typer", "uvicorn", "uvloop"])
+
+
+def _run(
+    arguments: list[str], environment: dict[str, str], folder: Path, outputs: Sequence[Path]
+) -> None:
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    sys.argv = ["calibrant", *arguments]
+    runpy.run_module("calibrant", run_name="__main__", alter_sys=True)
+
+
+class Forked:
+    """As much of ``Popen`` as the tests use. ``outputs`` are for stdout and stderr."""
+
+    def __init__(
+        self,
+        arguments: list[str],
+        environment: dict[str, str],
+        folder: Path,
+        outputs: Sequence[Path],
+    ) -> None:
+        self._process = _CONTEXT.Process(
+            target=_run, args=(arguments, environment, folder, outputs)
+        )
+        self._process.start()
+        self.pid, self.terminate = self._process.pid, self._process.terminate
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.exitcode
+
+    def poll(self) -> int | None:
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int:
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired("calibrant", timeout)
+        return self.returncode
