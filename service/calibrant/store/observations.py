@@ -23,7 +23,6 @@ from calibrant.validation.labels import of_rows
 _C = observations.c
 _FETCH_ROWS = 1_000
 _OUTCOME = "label, labels, count, positives, segment, segments"
-_WRITTEN = f"model_key, id, stage, predicted_at, turn, score, scores, version, {_OUTCOME}"
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
 _FOUND += ", o.turn, o.predicted_at, o.version"
 _ROWS_A_STATEMENT = 250
@@ -137,43 +136,53 @@ def insert(
     """Straight through the driver: building a statement's parameters would cost more than it."""
     if not new.n:
         return
-    nothing, binary, scored = repeat(None), new.space.task.binary, len(new.scores) > 0
-    labels = new.labels_or_blanks
-    segments = map(_segment_columns, new.segments.rows()) if new.segments else ()
-    columns: list[Iterable[object]] = [
-        repeat(key),
-        new.ids or nothing,
-        stages.tolist(),
-        times.tolist(),
-        turns.tolist(),
-        new.scores.tolist() if scored and binary else nothing,
-        map(np.ndarray.tobytes, new.scores.astype("<f8", copy=False))
-        if scored and not binary
-        else nothing,
-        repeat(version),
-        [None if label == NO_LABEL else label for label in of_rows(labels).tolist()],
-        map(np.ndarray.tobytes, labels.astype(np.int8)) if new.space.multilabel else nothing,
-        *(
-            nothing if c is None else [None if n < 0 else n for n in c.tolist()]
-            for c in (new.counts, new.positives)
-        ),
-        *(list(zip(*segments, strict=True)) or (nothing, nothing)),
-    ]
-    rows = zip(*columns, strict=False)
+    given = {
+        "model_key": repeat(key),
+        "stage": stages.tolist(),
+        "predicted_at": times.tolist(),
+        "turn": turns.tolist(),
+        "version": repeat(version) if version else None,
+        **_values(new),
+    }
+    # A null costs more to send than a number does, so an unused column is left out.
+    columns = {name: values for name, values in given.items() if values is not None}
+    into, rows = f"observations ({', '.join(columns)})", zip(*columns.values(), strict=False)
     with closing(_cursor(connection)) as cursor:
-        if connection.dialect.name != "sqlite" and new.n == 1:  # COPY takes two round trips
-            places = ",".join(["%s"] * len(columns))
-            cursor.execute(f"INSERT INTO observations ({_WRITTEN}) VALUES ({places})", next(rows))
-            return
-        if connection.dialect.name != "sqlite":
-            with cursor.copy(f"COPY observations ({_WRITTEN}) FROM STDIN") as copy:
+        if connection.dialect.name == "sqlite":
+            # Each statement gives up the GIL, and under load waits long to get it back.
+            while values := list(chain.from_iterable(islice(rows, _ROWS_A_STATEMENT))):
+                places = [f"({','.join('?' * len(columns))})"] * (len(values) // len(columns))
+                cursor.execute(f"INSERT INTO {into} VALUES {','.join(places)}", values)
+        elif new.n == 1:  # COPY takes two round trips
+            cursor.execute(
+                f"INSERT INTO {into} VALUES ({','.join(['%s'] * len(columns))})", next(rows)
+            )
+        else:
+            with cursor.copy(f"COPY {into} FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)
-            return
-        # Each statement gives up the GIL, and under load waits long to get it back.
-        while values := list(chain.from_iterable(islice(rows, _ROWS_A_STATEMENT))):
-            places = ",".join([f"({','.join('?' * len(columns))})"] * (len(values) // len(columns)))
-            cursor.execute(f"INSERT INTO observations ({_WRITTEN}) VALUES {places}", values)
+
+
+def _values(new: Batch) -> dict[str, Any]:
+    labels = new.labels_or_blanks
+    found: dict[str, Any] = {"id": new.ids}
+    if len(new.scores) and new.space.task.binary:
+        found["score"] = new.scores.tolist()
+    elif len(new.scores):
+        found["scores"] = map(np.ndarray.tobytes, new.scores.astype("<f8", copy=False))
+    if new.space.multilabel:
+        found["labels"] = map(np.ndarray.tobytes, labels.astype(np.int8))
+    for name, numbers in (
+        ("label", of_rows(labels)),
+        ("count", new.counts),
+        ("positives", new.positives),
+    ):
+        if numbers is not None and not (blank := numbers == NO_LABEL).all():
+            found[name] = np.where(blank, np.array(None), numbers).tolist()
+    if new.segments and new.segments.columns:
+        pairs = map(_segment_columns, new.segments.rows())
+        found["segment"], found["segments"] = zip(*pairs, strict=True)
+    return found
 
 
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
