@@ -32,7 +32,9 @@ def test_an_export_gives_the_answers_that_it_gave(folder):
     cases = list(map(json.loads, (folder / "exports.jsonl").read_text().splitlines()))
     assert cases
     for case in cases:
-        answers = calibrant.load(case["export"]).apply(case["scores"])
+        answers = calibrant.load(case["export"]).apply(
+            case["scores"], segments=case.get("segments")
+        )
         np.testing.assert_allclose(answers, case["probabilities"], rtol=1e-12)
 
 
