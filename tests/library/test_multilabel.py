@@ -1,4 +1,7 @@
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss
@@ -40,3 +43,22 @@ def test_two_labels_are_not_two_classes():
 def test_labels_of_another_shape_or_value_are_refused(labels):
     with pytest.raises(InvalidInputError, match="labels"):
         calibrant.fit(SCORES, labels, multilabel=True)
+
+
+def test_label_columns_go_with_the_score_columns_of_their_names(
+    server, model_id, command, tmp_path
+):
+    scores = pd.DataFrame(SCORES, columns=NAMES).add_prefix("p_")
+    labels = pd.DataFrame(LABELS, columns=NAMES).add_suffix("_true").iloc[:, [2, 0, 3, 1]]
+    right = pytest.approx(calibrant.report(SCORES, LABELS, multilabel=True).raw.brier)
+    assert calibrant.report(scores, labels, multilabel=True).raw.brier == right
+    assert (
+        server.client.fit(model_id, scores, labels, multilabel=True).evaluation.raw.brier == right
+    )
+    assert server.client.report(scores.iloc[:, ::-1], labels, model_id=model_id).raw.brier == right
+    scores.join(labels).to_csv(tmp_path / "rows.csv")
+    flags = [f"--score-column={c}" for c in scores] + [f"--label-column={c}" for c in labels]
+    assert (
+        json.loads(command("report", model_id, "rows.csv", *flags, "--json").stdout)["raw"]["brier"]
+        == right
+    )

@@ -29,3 +29,13 @@ def test_a_shift_goes_ahead_of_the_steady_models():
             Served(n, f"m{n}", 1, export, 0), binary(500, n, mean=1 if n == 299 else -0.55)[0]
         )
     assert list(traffic.surprising()) == ["m299"]
+
+
+def test_counts_that_each_have_their_own_time_are_no_shift(watched):
+    scores, counts = np.linspace(0.01, 0.3, 30), np.full(30, 1_000)
+    watched.start(
+        "counted", calibrant.fit(scores, counts=counts, positives=(scores * 1_000).round())
+    )
+    rows = {"scores": scores, "counts": counts, "positives": (scores * 1_000).round()}
+    watched.observe(**rows, timestamps=np.datetime64("2024-01-01") + np.arange(30))
+    assert watched.alerts() == []

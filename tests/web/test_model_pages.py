@@ -167,3 +167,13 @@ def test_segments_are_ranked_and_the_snippets_run_whatever_their_names(page, ser
     page.go_back()
     page.get_by_role("button", name="Show the SQL").click()
     expect(page.locator("body")).to_contain_text(f"{model_id}, version 1")
+
+
+def test_a_new_classifier_is_not_judged_on_the_old_ones_rows(page, server, model_id):
+    server.client.fit(model_id, *binary(2_000))
+    server.client.observe(model_id, *binary(2_000, 1))
+    server.client.fit(model_id, *binary(2_000, 2, shift=-2))
+    page.goto(f"{server.url}/ui/models/{model_id}")
+    expect(page.get_by_text("Versions are compared here once")).to_be_visible()
+    page.get_by_role("link", name="Refit").click()
+    expect(page.get_by_role("button", name="Keep as an inactive version")).to_be_visible()

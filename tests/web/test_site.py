@@ -115,10 +115,12 @@ def test_the_reference_runs_its_example_whether_or_not_the_proxy_strips_the_pref
 
 
 def test_in_print_the_chart_stays_clear_of_the_figures(page, site, command, tmp_path):
+    rows = pd.read_csv(ROOT / "examples" / "scores.csv").assign(segment="a segment's long name")
+    rows.to_csv(tmp_path / "s.csv", index=False)
     command(
         "report",
         "demo-sound",
-        ROOT / "examples" / "scores.csv",
+        "s.csv",
         "--html",
         "r.html",
         url=site[0],
@@ -141,6 +143,7 @@ def test_in_print_the_chart_stays_clear_of_the_figures(page, site, command, tmp_
         figures = next(word for word in words if word[1] == "Figures")
         assert (axis[0], axis[5]) < (figures[0], figures[3])
         assert 250 < axis[2] < 330  # the chart is centered on the paper, and so as wide as it
+        assert max(word[4] for word in words) < 565
         assert "SHA-256" in text
 
 

@@ -10,7 +10,7 @@ from calibrant.formats.arrays import write_npz
 from calibrant.numerics.segments import FLAT
 from calibrant.schemas.base import plain
 from calibrant.validation import FIELDS
-from calibrant.validation.column_names import class_order, read_column_names
+from calibrant.validation.column_names import read_column_names
 from calibrant.validation.columns import as_column, read_numbers
 from calibrant.validation.metadata import read_names, read_timestamps
 from calibrant.validation.segments import read_segments
@@ -30,12 +30,6 @@ def encode_json(values: object) -> tuple[bytes, str]:
 def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes, str]:
     """An .npz archive or, where an array would change a value (1 beside "a"), JSON."""
     columns = {field: _column(field, rows[field]) for field in FIELDS if field in rows}
-    frame = getattr(rows.get("labels"), "columns", None)
-    if frame is not None and options.get("classes"):  # one column for each label
-        order = class_order(list(map(str, frame)), tuple(options["classes"]))
-        columns["labels"] = np.asarray(columns["labels"])[
-            :, np.argsort(order) if order else slice(None)
-        ]
     if names := read_column_names(rows):
         columns["columns"] = names
     arrays = {

@@ -14,7 +14,7 @@ from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.options import TableOptions
 from calibrant.validation import Cells, Space
-from calibrant.validation.column_names import class_order
+from calibrant.validation.column_names import class_order, label_order
 from calibrant.validation.labels import BLANKS, naturally, read_labels
 
 _SHOWN_ROWS, _MOST_CELLS = 4, 1_000_000
@@ -59,7 +59,11 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
     if not labels or "predictions" in chosen:
         return None
     if labels[1:]:
-        return Pairing(names, [table.header[i] for i in labels], "labels", [])
+        given = [table.header[i] for i in labels]
+        twins = label_order(given, tuple(range(len(names))), names)
+        return Pairing(
+            names, [name for _, name in sorted(zip(twins, given, strict=True))], "labels", []
+        )
     cells = (str(row[labels[0]]).strip() for row in table.head(_MOST_CELLS // len(table.header)))
     values = sorted(set(cells) - set(BLANKS), key=naturally)[: limits.CLASSES]
     classes: ClassNames = known.classes if known else tuple(range(max(len(names), 2)))

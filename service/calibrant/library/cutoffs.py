@@ -99,12 +99,10 @@ def thresholds_of(
         raise InvalidInputError(
             "Costs and min_recall need two classes. With more, use min_precision or set_coverage."
         )
-    if goal.set_coverage and (
-        batch.space.multilabel or (sample.score_type, export) == ("raw", None)
-    ):
-        raise InvalidInputError(
-            "set_coverage needs probabilities of exclusive classes; for raw scores, name a model."
-        )
+    if goal.set_coverage and batch.space.multilabel:
+        raise InvalidInputError("set_coverage needs exclusive classes, not independent labels.")
+    if goal.set_coverage and (sample.score_type, export) == ("raw", None):
+        raise InvalidInputError("set_coverage needs probabilities: for raw scores, name a model.")
     table = rows.cutoffs(*sample.task.event(rows.values, sample.labels))
     decide: Callable[..., tuple[Found, str, dict[str, Any]]]
     decide = _by_cost if goal.cost_false_positive else _by_promise

@@ -173,13 +173,13 @@ def _contest(rows: Stream, active: Export, plan: Plan, *, still_off: bool) -> Co
 
     held_out = _fit(older, active, plan).apply(newer)
     result = compare(*(both := sides(newer, held_out)))
-    where = f"the newest {newer.n:,} rows, held out"
+    n, where = newer.n, f"the newest {newer.n:,} rows, held out"
     promising = result.verdict == "no_clear_gain" and (result.log_loss_gain or 0) > 0
     if promising and _has_two_classes(newer):
         # Rare events leave half the rows too little to show a gain, so the halves change places.
         held_out = np.concatenate([_fit(newer, active, plan).apply(older), held_out])
         result = compare(*(both := sides(older.then(newer), held_out)))
-        where = f"{rows.n:,} rows, each half held out in turn"
+        n, where = rows.n, f"{rows.n:,} rows, each half held out in turn"
 
     was, now = (
         side.summary(ReportRecipe()).model_copy(update={"reliability": None}) for side in both
@@ -191,7 +191,7 @@ def _contest(rows: Stream, active: Export, plan: Plan, *, still_off: bool) -> Co
     return Contest(
         **dict(result) | {"advice": advice},
         active_version=active.version,
-        n=both[0].sample.n,
+        n=n,
         active=was,
         refit=now,
     )
@@ -219,7 +219,7 @@ def _rows_from_before_fit(rows: Stream, plan: Plan) -> Notice | None:
         return None
     detail = (
         f"{count:,} of the {len(rows):,} rows arrived under another fit than the active one. If "
-        "the classifier was retrained in between, this version is wrong for it: roll back, and "
-        "tag each fit with its classifier."
+        "the classifier was retrained in between, this version is wrong for it: do not serve it, "
+        "and tag each fit with its classifier."
     )
     return Notice(code="rows_from_before_fit", detail=detail)

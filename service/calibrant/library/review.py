@@ -7,6 +7,7 @@ import numpy as np
 from calibrant.drift.missing_labels import Silence, favors_positives, silent_range
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
+from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.metrics.repeats import plain_repeats
 from calibrant.numerics.arrays import Floats
@@ -41,6 +42,8 @@ def review(
         n=found.rows.n,
         mean_predicted=summary.mean_predicted,
         observed_rate=summary.observed_rate,
+        ece=summary.ece,
+        ece_noise_floor=Bins(measurement.outcomes, 10, "uniform").noise_floor(),
     )
     return recent, found.warnings
 

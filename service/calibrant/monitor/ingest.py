@@ -16,6 +16,8 @@ from calibrant.store import observations
 from calibrant.store.observations import Stage
 from calibrant.validation import NO_LABEL, Batch
 
+_COUNTED_ROWS = 500
+
 
 class Progress(BaseModel):
     """What a request's next part needs to know of those before it."""
@@ -124,10 +126,13 @@ def _count_scores(
     monitor: ModelMonitor, reference: Reference, rows: Stream, progress: Progress
 ) -> None:
     """Count one bucket at a time. Rows with one timestamp stay together: they may be sorted."""
-    cuts = (
-        rows.times.searchsorted(rows.times[BUCKET::BUCKET]) if rows.counts is None else rows.cuts()
-    )
-    inner = sorted(set(cuts.tolist()) - {0})
+    inner = [0]
+    if rows.counts is None:
+        inner = rows.times.searchsorted(rows.times[BUCKET::BUCKET]).tolist()
+    else:  # one count can fill a bucket, but it takes many to show how scores are spread
+        for cut in rows.cuts().tolist():
+            inner += [cut] * (inner[-1] + _COUNTED_ROWS <= cut <= len(rows) - _COUNTED_ROWS)
+    inner = sorted(set(inner) - {0})
     parts = (rows[a:b] for a, b in pairwise([0, *inner, len(rows)])) if inner else [rows]
     buckets = [reference.count(reference.ranks(part.scores), part.counts) for part in parts]
     buckets[0] += progress.held_scores or 0

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-import numpy as np
-
 from calibrant import clock
 from calibrant.drift.stream import Stream
 from calibrant.library.period import in_fair_order, since_last_change
@@ -13,7 +11,9 @@ from calibrant.maps.export import Export
 from calibrant.metrics.binning import Bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.monitor.model_monitor import ModelMonitor
+from calibrant.numerics.arrays import mean
 from calibrant.schemas.models import Version
+from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.reports import Status, Verdict
 from calibrant.selection.verdict import compare
 from calibrant.store import models
@@ -40,6 +40,13 @@ class Present:
     fitted_on: bool
     """Whether the active version is a refit that saw some of them."""
     tolerance: float
+    alarmed: bool
+
+    @property
+    def too_few(self) -> bool:
+        sample = self.rows.sample(self.active.space, self.active.apply(self.rows))
+        predicted = sample.task.event(sample.scores, sample.labels)[0]
+        return Recent(n=self.rows.n, mean_predicted=mean(predicted, sample.weights)).too_few
 
     @property
     def since(self) -> datetime:
@@ -66,7 +73,7 @@ class Present:
         )
         bins = Bins(own.outcomes, 10, "uniform")
         return Standing(
-            float(np.average(own.log_losses, weights=own.sample.weights)),
+            mean(own.log_losses, own.sample.weights),
             bins.ece(),
             bins.noise_floor().p95,
             own.status(self.tolerance),
@@ -76,17 +83,14 @@ class Present:
 
 
 def read_present(monitor: ModelMonitor) -> Present | None:
-    """Mature, labeled rows of the active classifier. Without tags, that may be any untagged one."""
+    """Mature, labeled rows of the active classifier. No others say anything about its map."""
     if (active := monitor.export) is None or active.version is None:
         return None
     detector, guess = monitor.state.episode.detector, monitor.guess
     alarm, tolerance = detector and detector.alarm, monitor.settings.tolerance
     limit = min(_MOST_ROWS, _MOST_SCORES // len(active.classes))
     rows = monitor.read_newest(limit, alarm.changed_at if alarm else None)
-    if not len(own := monitor.own(rows)) and not active.classifier:
-        own = rows[
-            np.isin(monitor.classifiers.lineages(rows.versions), monitor.classifiers.untagged())
-        ]
+    own = monitor.own(rows)
     if monitor.model.score_range:
         own = own[within(own.scores, monitor.model.space)]
     version = models.get_version(monitor.connection, monitor.model, active.version)
@@ -96,7 +100,7 @@ def read_present(monitor: ModelMonitor) -> Present | None:
     if not len(rows):
         return None
     rows = since_last_change(rows, active, None, tolerance)
-    return Present(rows, active, _saw(version, rows), tolerance)
+    return Present(rows, active, _saw(version, rows), tolerance, bool(alarm))
 
 
 def _saw(version: Version, rows: Stream) -> bool:

@@ -73,6 +73,7 @@ class Refits:
                     "active_version_changed",
                 )
             notice = _why_not_activated(result, activate)
+            note, advice = result.export.description, result.comparison.advice
             version = append(
                 connection,
                 model,
@@ -82,9 +83,7 @@ class Refits:
                 activate=notice is None and activate is not False,
                 notice=notice,
                 comparison=result.comparison,
-                reason=" ".join(
-                    filter(None, [result.export.description, result.comparison.advice])
-                ),
+                reason=f"{note.rstrip('.')}. {advice}" if note else advice,
                 lineage=attempt.lineage,
             )
             caller.remember(connection, version)

@@ -171,6 +171,16 @@ def conclusion(result: Report | Evaluation) -> str:
     )
 
 
+def tone(result: Report | Evaluation) -> str:
+    """The color of the conclusion: green only where nothing is left to do."""
+    said = conclusion(result)
+    if said.startswith(("Check ", "Fit ")) or "fit again" in said:
+        return "warning"
+    if result.calibrated is None:
+        return getattr(result.raw, "status", None) or ""
+    return "helps" if "Use the calibrator" in said else result.verdict or ""
+
+
 def status(calibration: str, recent: Recent) -> str:
     """The status in a few words. A bare `ok` is kept for rows that are enough, and calibrated."""
     if calibration == "ok" and recent.too_few:
@@ -191,7 +201,8 @@ def calibration(state: CalibrationState) -> str:
         return "Labels have stopped arriving, so drift would go unseen."
     if state.status == "ok" and recent.too_few:
         so_far = f" So far {rates}." if recent.n else ""
-        return f"With {state.rows:,} labeled rows, there are too few to tell.{so_far}"
+        rows = f"{recent.n:,} labeled row{'s' * (recent.n != 1)}"
+        return f"With {rows}, there are too few to tell.{so_far}"
     if state.status == "ok" and recent.status == "miscalibrated":
         return (
             f"Unchanged since the fit, but miscalibrated on the newest {recent.n:,} rows, where "

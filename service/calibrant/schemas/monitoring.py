@@ -119,6 +119,8 @@ class Recent(Result):
     n: int = 0
     mean_predicted: float | None = None
     observed_rate: float | None = None
+    ece: float | None = None
+    ece_noise_floor: NoiseFloor | None = None
 
     @property
     def too_few(self) -> bool:

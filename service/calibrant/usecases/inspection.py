@@ -52,12 +52,15 @@ async def recent_thresholds(
     )
 
 
-async def preview_refit(backend: Backend, model_id: str, options: RefitOptions) -> Refit:
-    """A refit that is not stored."""
+async def preview_refit(
+    backend: Backend, model_id: str, options: RefitOptions
+) -> tuple[Refit, bool]:
+    """A refit that is not stored, and whether the active version was fitted on its rows too."""
     async with backend.wide_reads:
         attempt = await backend.threads.run(backend.refits.start, model_id, options)
     await finished(attempt.job)
-    return attempt.job.result()
+    present = await backend.threads.run(_present, backend, model_id)
+    return attempt.job.result(), bool(present and present.fitted_on)
 
 
 def _present(backend: Backend, model_id: str) -> Present | None:
@@ -68,8 +71,10 @@ def _present(backend: Backend, model_id: str) -> Present | None:
 async def _required(backend: Backend, model_id: str) -> Present:
     if present := await backend.threads.run(_present, backend, model_id):
         return present
+    await backend.served(model_id, None)  # refuses a model without an active version
     raise ConflictError(
-        "This needs labeled production rows, and none of the active classifier has matured yet. "
-        "Until then, upload a file of labeled scores.",
+        "This needs labeled production rows of the active version's classifier, and none has "
+        "matured yet. After a fit without a tag, earlier rows do not count. Until then, upload a "
+        "file of labeled scores.",
         "too_few_rows",
     )

@@ -21,6 +21,7 @@ from calibrant.validation.columns import Cells, refuse_first
 from calibrant.validation.labels import (
     CENSORED,
     NO_LABEL,
+    LabelColumns,
     of_rows,
     read_censored,
     read_label_cells,
@@ -135,8 +136,9 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
         if name == "scores":
             batch.scores, batch.space, batch.arrangement = read_scores(values, space, names)
         elif name == "labels" and space.multilabel:
-            batch.labels = read_label_cells(values, batch.space.classes)
+            batch.labels = read_label_cells(_by_class(values, batch), batch.space.classes)
         elif name == "labels":
+            values = _by_class(values, batch)
             may_wait = ("ids" in given and "scores" in given) or "censored" in given
             batch.labels = read_labels(values, batch.space.classes, allow_blank=may_wait)
         else:
@@ -156,6 +158,22 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
     if len(names) == 1 and batch.space.task.binary and batch.space.score_type != "raw":
         _refuse_the_negative_column(batch, names[0])
     return batch
+
+
+def _by_class(labels: object, batch: Batch) -> object:
+    """Named label columns in the order of the classes, and their names too: rows may be resent."""
+    classes, names = batch.space.classes, batch.columns.get("labels", [])
+    if (
+        batch.space.multilabel
+        and len(names) == len(classes)
+        and not isinstance(labels, LabelColumns)
+    ):
+        labels = LabelColumns(read_label_cells(labels, classes), names)
+    if not isinstance(labels, LabelColumns):
+        return labels
+    labels = labels.by_class(classes, batch.score_columns or batch.space.score_columns or ())
+    batch.columns["labels"] = labels.names
+    return labels
 
 
 def _check_positives(batch: Batch, positives: Integers) -> None:

@@ -23,11 +23,16 @@ _BINARY_WORDS = {
 
 
 def read_column_names(rows: Mapping[str, object]) -> Names:
-    """From the field `columns`, or else from a data frame of scores."""
+    """From the field `columns`, or else from data frames of scores and labels."""
     if (given := rows.get("columns")) is None:
-        names = list(getattr(rows.get("scores"), "columns", ()))
-        named = names and all(isinstance(name, str | int) for name in names)  # Arrow's are arrays
-        return {"scores": list(map(str, names))} if named else {}
+        frames = {
+            field: list(getattr(rows.get(field), "columns", ())) for field in ("scores", "labels")
+        }
+        return {
+            field: list(map(str, names))
+            for field, names in frames.items()
+            if names and all(isinstance(name, str | int) for name in names)  # Arrow's are arrays
+        }
     rule = 'columns must name the columns of each field, as in {"scores": ["p"]}.'
     if not isinstance(given, dict):
         raise InvalidInputError(rule)
@@ -73,6 +78,26 @@ def class_order(
         if sorted(order) == list(range(k)):
             return None if order == sorted(order) else order
     return None
+
+
+def label_order(names: Sequence[str], classes: ClassNames, scored: Sequence[str]) -> list[int]:
+    """The class of each label column: by its name, by that of its score column, or by position.
+
+    ``scored`` names the score columns in the order of the classes: `y_cat` goes with `p_cat`.
+    """
+    if order := class_order(names, classes):
+        return order
+    places = {stem: k for k, stem in enumerate(_stems(scored))}
+    order = [places.get(stem, -1) for stem in _stems(names)]
+    return order if sorted(order) == list(range(len(classes))) else list(range(len(names)))
+
+
+def _stems(names: Sequence[str]) -> list[str]:
+    """Without the prefix and the suffix that they all share."""
+    before = _shared_length(folded := list(map(_fold, names)))
+    names = [name[before:] for name in folded]
+    after = _shared_length([name[::-1] for name in names])
+    return [name[: len(name) - after] for name in names]
 
 
 def names_the_negative(name: str, classes: ClassNames, fitted: Sequence[str]) -> bool | None:

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.errors import InvalidInputError, InvalidRowError, quote
 from calibrant.numerics.arrays import Integers
 from calibrant.schemas.base import ClassNames
-from calibrant.validation.column_names import class_order
+from calibrant.validation.column_names import label_order
 from calibrant.validation.columns import Cells, Column, as_column, as_list, refuse_first
 
 NO_LABEL = -1
@@ -32,20 +32,20 @@ class LabelColumns:
     marks: Integers
     names: list[str]
 
-    def by_class(self, classes: ClassNames) -> Integers:
+    def by_class(self, classes: ClassNames, scored: Sequence[str]) -> "LabelColumns":
         if len(self.names) != len(classes):
             raise InvalidInputError(
                 f"There are {len(self.names)} label columns, but {len(classes)} classes."
             )
-        order = class_order(self.names, classes)
-        return self.marks[:, np.argsort(order)] if order else self.marks
+        places = np.argsort(label_order(self.names, classes, scored))
+        return LabelColumns(self.marks[:, places], [self.names[place] for place in places])
 
 
 def read_labels(
     values: object, classes: ClassNames, *, allow_blank: bool, field: str = "labels"
 ) -> Integers:
     if isinstance(values, LabelColumns):
-        marks = values.by_class(classes)
+        marks = values.marks
         if (wrong := (marks.sum(axis=1) != 1) | (marks.min(axis=1) < 0)).any():
             row, rule = (
                 int(wrong.argmax()),
@@ -87,7 +87,7 @@ def read_labels(
 def read_label_cells(values: object, classes: ClassNames) -> Integers:
     """Multi-label outcomes: a row of 1, 0 or null for each prediction."""
     if isinstance(values, LabelColumns):
-        return values.by_class(classes)
+        return values.marks
     rows, k = as_column("labels", values, nested=True), len(classes)
     if not (isinstance(rows, np.ndarray) and rows.shape[1:] == (k,)):
         for row, cells in enumerate(rows):
@@ -96,10 +96,7 @@ def read_label_cells(values: object, classes: ClassNames) -> Integers:
     columns = [
         rows[:, c] if isinstance(rows, np.ndarray) else [r[c] for r in rows] for c in range(k)
     ]
-    names = [str(name) for name in getattr(values, "columns", ())]
-    return (
-        LabelColumns(read_marks(columns), names).by_class(classes) if names else read_marks(columns)
-    )
+    return read_marks(columns)
 
 
 def read_marks(columns: Sequence[object]) -> Integers:

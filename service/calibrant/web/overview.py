@@ -17,7 +17,7 @@ from calibrant.web.responses import page, page_router, view_of
 _ORDERS: dict[str, Callable[[Health], Any]] = {
     "attention": guidance.urgency,
     "name": lambda health: 0,
-    "ece": lambda health: -(health.recent_ece or 0),
+    "ece": lambda health: -(health.recent.ece or 0),
     "labeled": lambda health: -health.labeled,
 }
 

@@ -79,7 +79,9 @@ async def activate(model_id: ModelId, request: MayFit) -> Response:
 async def preview_refit(model_id: ModelId, request: MayFit) -> Response:
     options, found = view_of(request, RefitOptions), dict[str, Any](error=None)
     try:
-        found["refit"] = await inspection.preview_refit(request.backend, model_id, options)
+        found["refit"], found["rival_saw_them"] = await inspection.preview_refit(
+            request.backend, model_id, options
+        )
         found["active"] = (await request.backend.served(model_id, None)).export
     except (ConflictError, InvalidInputError) as error:
         found["error"] = error

@@ -10,12 +10,13 @@ _PHRASES = {
     r'are score_type "raw"': "need “The scores are” set to raw",
     r"with multilabel\.": "choose them under More options.",
     r"For other names, give classes.*": "Say above which class is which.",
+    r"a label_delay_seconds": "a label delay",
     r"give groups": "mark their column as Group",
     r"Set header to true or false": "Set Header under More options",
     r'Set decimal to "point" or "comma"': "Set the decimal mark under More options",
     r"(set|Choose one with) (encoding|sheet)": r"\1 the \2 under More options",
     r"POST /models/\S+ creates it\.": "Check the model ID, or clear it to use the scores alone.",
-    r"Activate one with PUT .*": "Promote one on its page.",
+    r"Activate one with PUT .*": "Promote one on the model's overview.",
     r"an? (earlier|later) since": r"a start date that is \1",
 }
 _FIELDS = {
