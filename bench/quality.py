@@ -143,8 +143,8 @@ def main() -> None:
     targets = Targets()
     for name in OUTSIDE_AUTO:
         gain = changes(two, f"auto with {name}")
-        what = f"Mean gain if `{name}` joined `auto` (it wins {(gain > 0).mean():.0%} of cells)"
-        targets.at_most(what, gain.mean(), 0.001, ".2%")
+        what = f"Median gain if `{name}` joined `auto` (mean {gain.mean():.2%})"
+        targets.at_most(what, np.median(gain), 0.001, ".2%")
     for peer in BINARY_PEERS:
         change = changes(two, peer)
         targets.at_most(

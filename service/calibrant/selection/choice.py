@@ -25,6 +25,7 @@ METHOD_NAMES = ("auto", *METHODS)
 _LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
 _AUTO_MATRIX_CLASSES = 100  # beyond, its penalty leaves it vector scaling at K times the cost
 _RACED_SCORES = 1_000_000
+_ROWS_TO_TRUST_SCORES = 300  # by the rule of three, what it takes to rule out 1% of such mistakes
 _ROWS_A_PARAMETER = 10  # the usual rule of thumb for a logistic regression
 
 Fitter = Callable[[Sample], Map]
@@ -170,13 +171,19 @@ def _runs_the_right_way(candidate: Map, sample: Sample) -> bool:
 
 
 def _handicaps(names: list[str], sample: Sample) -> Floats:
-    """A prior against parameters for each class, as a log loss, which fades as rows add up.
+    """Priors for more than two classes, as log losses, which fade as rows add up.
 
-    With ten rows a class, such a method often wins the folds by chance, and then loses much.
+    With ten rows a class, a method with parameters for each often wins the folds by chance, and
+    then loses much. So does doing nothing, where the rows hold no confident mistake yet.
     """
     k = sample.task.n_classes
-    cost = 0 if sample.task.binary else _ROWS_A_PARAMETER * k * k / sample.effective_size
-    return np.array([cost * METHODS[name].per_class for name in names], np.float64)
+    rows = [
+        _ROWS_TO_TRUST_SCORES
+        if name == "identity"
+        else _ROWS_A_PARAMETER * k * k * METHODS[name].per_class
+        for name in names
+    ]
+    return np.array([0 if sample.task.binary else cost / sample.effective_size for cost in rows])
 
 
 def _design_effect(trials: list[_Trial], sample: Sample) -> float:
