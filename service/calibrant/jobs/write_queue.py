@@ -57,12 +57,17 @@ class WriteQueue(Generic[Item, Outcome]):
         self._writing: set[asyncio.Task[None]] = set()
         self._waiting = 0
 
-    async def submit(self, model_id: str, item: Item, rows: int) -> Outcome:
-        """Returns once the write is durable."""
-        left, queue = has_left.get(), self._queues.get(model_id)
+    def require_room(self, model_id: str) -> None:
+        """Call it early: in a burst, the work spent on refused calls is taken from the others."""
+        queue = self._queues.get(model_id)
         backlog = queue.rows * queue.seconds_a_row if queue else 0
         if self._waiting >= _MOST_WAITING or (queue and backlog > queue.longest_wait):
             raise OverloadedError("writes", backlog)
+
+    async def submit(self, model_id: str, item: Item, rows: int) -> Outcome:
+        """Returns once the write is durable."""
+        self.require_room(model_id)
+        left, queue = has_left.get(), self._queues.get(model_id)
         if queue or len(self._writing) >= _WRITERS:
             left()
         else:

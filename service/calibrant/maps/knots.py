@@ -116,6 +116,5 @@ class Grid:
         cells = scores - self._low
         cells *= self._scale
         # Floats turn into int32 four times as fast as into int64.
-        np.minimum(np.maximum(cells, 0.0, out=cells), self._last_cell, out=cells)
-        indices: NDArray[np.int32] = cells.astype(np.int32)
+        indices: NDArray[np.int32] = cells.clip(0, self._last_cell, out=cells).astype(np.int32)
         return indices

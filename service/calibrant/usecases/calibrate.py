@@ -28,6 +28,8 @@ async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
 ) -> Answer:
     """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
+    if payload.rows.get("ids") is not None:
+        backend.writes.require_room(options.model_id)
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
