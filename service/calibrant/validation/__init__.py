@@ -126,6 +126,10 @@ def read_batch(rows: Rows, space: Space, *required: str) -> Batch:
 
     Where the space has no classes yet, the batch's space takes them from the scores' width.
     """
+    if len(rows) == 1 and required == ("scores",) and type(rows.get("scores")) is np.ndarray:
+        # Most calls to /calibrate. Looking for the other fields would take a tenth of their time.
+        scores, space, arrangement = read_scores(rows["scores"], space)
+        return Batch(space, len(scores), scores, _NO_LABELS, arrangement)
     for name in required:
         if rows.get(name) is None and not (name == "labels" and rows.get("positives") is not None):
             raise InvalidInputError(f"{name} is required.", "missing_field")
