@@ -1,6 +1,5 @@
 """Recorded calls, late labels, many models and wide fits: python bench/recorded.py [--only PART]"""
 
-import argparse
 import json
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from calibrant.store import Database
 from harness.data import binary
 from harness.load import Call
 from harness.monitored import Monitored
-from harness.printing import Targets, best_times
+from harness.printing import Targets, best_times, run_parts
 from harness.released import RELEASE, released
 from harness.servers import Postgres, Server
 
@@ -123,9 +122,4 @@ def wide_fit(targets: Targets) -> None:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (with_ids, late_labels, overview, start_up, wide_fit)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    targets = Targets()
-    for name in parser.parse_args().only:
-        parts[name](targets)
-    targets.conclude()
+    run_parts(__doc__, parts)

@@ -1,6 +1,5 @@
 """Counts and SQL maps in DuckDB and Spark: python bench/warehouse.py [--only PART]"""
 
-import argparse
 import time
 
 import duckdb
@@ -12,7 +11,7 @@ from sklearn.isotonic import IsotonicRegression
 import calibrant
 from harness.data import binary
 from harness.engines import spark_session
-from harness.printing import Targets, best_times
+from harness.printing import Targets, best_times, run_parts
 
 ROWS, SPARK_ROWS = 100_000_000, 10_000_000
 CLICKS = f"""CREATE VIEW clicks AS SELECT 1 / (1 + EXP(-z)) AS score,
@@ -68,9 +67,4 @@ def in_spark(targets: Targets) -> None:
 
 if __name__ == "__main__":
     parts = {"duckdb": in_duckdb, "spark": in_spark}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    targets = Targets()
-    for name in parser.parse_args().only:
-        parts[name](targets)
-    targets.conclude()
+    run_parts(__doc__, parts)

@@ -1,5 +1,6 @@
 """Timing, tables in Markdown, and targets that decide the exit code."""
 
+import argparse
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -38,3 +39,13 @@ class Targets:
     def conclude(self) -> None:
         table(["What", "Measured", "Target", "Met"], self._rows)
         sys.exit(any(row[-1] == "NO" for row in self._rows))
+
+
+def run_parts(description: str | None, parts: dict[str, Callable[[Targets], None]]) -> None:
+    """Those that `--only` names, or all."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    targets = Targets()
+    for name in parser.parse_args().only:
+        parts[name](targets)
+    targets.conclude()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.metrics.binning import Bins
+from calibrant.metrics.binning import Bins, default_bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.metrics.outcomes import Outcomes
 from calibrant.numerics.arrays import Integers
@@ -68,7 +68,7 @@ def _diagram(title: str, raw: Measurement, calibrated: Measurement | None) -> Di
 
 
 def _side(outcomes: Outcomes, *, noise: bool = False) -> Side:
-    even = Bins(outcomes, 10, "uniform")
+    even = default_bins(outcomes)
     return Side(
         by_count=_by_count(outcomes),
         by_width=even.reliability(intervals=True),

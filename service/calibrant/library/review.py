@@ -7,7 +7,7 @@ import numpy as np
 from calibrant.drift.missing_labels import Silence, favors_positives, silent_range
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
-from calibrant.metrics.binning import Bins
+from calibrant.metrics.binning import default_bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.metrics.repeats import plain_repeats
 from calibrant.numerics.arrays import Floats
@@ -43,7 +43,7 @@ def review(
         mean_predicted=summary.mean_predicted,
         observed_rate=summary.observed_rate,
         ece=summary.ece,
-        ece_noise_floor=Bins(measurement.outcomes, 10, "uniform").noise_floor(),
+        ece_noise_floor=default_bins(measurement.outcomes).noise_floor(),
     )
     return recent, found.warnings
 

@@ -5,7 +5,7 @@ import numpy as np
 from calibrant.metrics.outcomes import Outcomes
 from calibrant.metrics.scoring import Z_95
 from calibrant.numerics.arrays import Floats, Integers, quantile_edges
-from calibrant.schemas.options import Strategy
+from calibrant.schemas.options import ReportRecipe, Strategy
 from calibrant.schemas.reports import NoiseFloor, ReliabilityBin
 
 _DRAWS = 1_000
@@ -77,6 +77,12 @@ class Bins:
         gaps = np.abs(drawn - trials * rates) * np.sqrt(variances / (trials * rates * (1 - rates)))
         eces = gaps.sum(axis=1) / self._outcomes.total
         return NoiseFloor(mean=eces.mean(), p95=np.quantile(eces, 0.95))
+
+
+def default_bins(outcomes: Outcomes) -> Bins:
+    """Those of a report without options, so that a noise floor is that of its ECE."""
+    recipe = ReportRecipe()
+    return Bins(outcomes, recipe.bins, recipe.strategy)
 
 
 def _wilson(rates: Floats, n: Floats) -> tuple[Floats, Floats]:

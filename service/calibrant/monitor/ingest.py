@@ -131,7 +131,8 @@ def _count_scores(
         inner = rows.times.searchsorted(rows.times[BUCKET::BUCKET]).tolist()
     else:  # one count can fill a bucket, but it takes many to show how scores are spread
         for cut in rows.cuts().tolist():
-            inner += [cut] * (inner[-1] + _COUNTED_ROWS <= cut <= len(rows) - _COUNTED_ROWS)
+            if inner[-1] + _COUNTED_ROWS <= cut <= len(rows) - _COUNTED_ROWS:
+                inner.append(cut)
     inner = sorted(set(inner) - {0})
     parts = (rows[a:b] for a, b in pairwise([0, *inner, len(rows)])) if inner else [rows]
     buckets = [reference.count(reference.ranks(part.scores), part.counts) for part in parts]

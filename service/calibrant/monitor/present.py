@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from calibrant import clock
 from calibrant.drift.stream import Stream
 from calibrant.library.period import in_fair_order, since_last_change
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
-from calibrant.metrics.binning import Bins
+from calibrant.metrics.binning import default_bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import mean
@@ -42,9 +43,16 @@ class Present:
     tolerance: float
     alarmed: bool
 
-    @property
+    @cached_property
+    def _as_active(self) -> Measurement:
+        return self._measured(self.active)
+
+    def _measured(self, export: Export) -> Measurement:
+        return Measurement(self.rows.sample(export.space, export.apply(self.rows)))
+
+    @cached_property
     def too_few(self) -> bool:
-        sample = self.rows.sample(self.active.space, self.active.apply(self.rows))
+        sample = self._as_active.sample
         predicted = sample.task.event(sample.scores, sample.labels)[0]
         return Recent(n=self.rows.n, mean_predicted=mean(predicted, sample.weights)).too_few
 
@@ -67,17 +75,14 @@ class Present:
         """None for another classifier's version, about which these rows say nothing."""
         if export.classifier != self.active.classifier:
             return None
-        active, own = (
-            Measurement(self.rows.sample(e.space, e.apply(self.rows)))
-            for e in (self.active, export)
-        )
-        bins = Bins(own.outcomes, 10, "uniform")
+        own = self._as_active if export is self.active else self._measured(export)
+        bins = default_bins(own.outcomes)
         return Standing(
             mean(own.log_losses, own.sample.weights),
             bins.ece(),
             bins.noise_floor().p95,
             own.status(self.tolerance),
-            None if version.active else compare(active, own).verdict,
+            None if version.active else compare(self._as_active, own).verdict,
             _saw(version, self.rows),
         )
 
@@ -89,8 +94,7 @@ def read_present(monitor: ModelMonitor) -> Present | None:
     detector, guess = monitor.state.episode.detector, monitor.guess
     alarm, tolerance = detector and detector.alarm, monitor.settings.tolerance
     limit = min(_MOST_ROWS, _MOST_SCORES // len(active.classes))
-    rows = monitor.read_newest(limit, alarm.changed_at if alarm else None)
-    own = monitor.own(rows)
+    own = monitor.own(monitor.read_newest(limit, alarm.changed_at if alarm else None))
     if monitor.model.score_range:
         own = own[within(own.scores, monitor.model.space)]
     version = models.get_version(monitor.connection, monitor.model, active.version)

@@ -9,7 +9,7 @@ from calibrant import clock, limits
 from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.maps.export import Export
-from calibrant.metrics.binning import Bins
+from calibrant.metrics.binning import default_bins
 from calibrant.metrics.measurement import Measurement
 from calibrant.monitor.expected import implied
 from calibrant.monitor.model_monitor import ModelMonitor
@@ -156,7 +156,7 @@ def _split(
 
 def _measured(sample: Sample, period: dict[str, Any]) -> Window:
     measurement = Measurement(sample)
-    noise = Bins(measurement.outcomes, 10, "uniform").noise_floor()
+    noise = default_bins(measurement.outcomes).noise_floor()
     return Window(**dict(measurement.summary(ReportRecipe())), **period, ece_noise_floor=noise)
 
 

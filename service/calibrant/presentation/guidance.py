@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from calibrant.presentation import sentences
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Event, Version
-from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings
+from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings, Recent
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,13 @@ class Message:
     needs_refit: bool = False
 
 
-def _is_off(health: Health) -> bool:
-    return (
-        health.calibration == "ok"
-        and health.recent.status == "miscalibrated"
-        and not health.recent.too_few
-    )
+def _is_off(calibration: str, recent: Recent) -> bool:
+    return calibration == "ok" and recent.status == "miscalibrated" and not recent.too_few
 
 
 TROUBLES: dict[str, Callable[[Health], bool]] = {
     "drift": lambda health: health.calibration == "drift",
-    "miscalibrated": _is_off,
+    "miscalibrated": lambda health: _is_off(health.calibration, health.recent),
     "labels_censored": lambda health: health.labels_censored,
     "stale": lambda health: health.calibration == "stale",
     "shifted": lambda health: health.scores == "shifted",
@@ -34,7 +30,8 @@ TROUBLES: dict[str, Callable[[Health], bool]] = {
 """The most urgent first."""
 STATUSES = TROUBLES | {
     "ok": lambda health: (
-        health.calibration == "ok" and not (_is_off(health) or health.recent.too_few)
+        health.calibration == "ok"
+        and not (_is_off(health.calibration, health.recent) or health.recent.too_few)
     ),
     "too_few_rows": lambda health: health.calibration == "ok" and health.recent.too_few,
     "no_data": lambda health: health.calibration == "no_data",
@@ -57,7 +54,7 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Mes
         return Message("warning", raised["labels_censored"])
     if state.status == "drift":
         return Message("bad", raised.get("calibration_drift") or sentences.calibration(state), True)
-    if state.status == "ok" and state.recent.status == "miscalibrated" and not state.recent.too_few:
+    if _is_off(state.status, state.recent):
         return Message("warning", sentences.calibration(state).removesuffix(" Refit it."), True)
     for kind in ("labels_stale", "score_shift"):
         if kind in raised:

@@ -3,6 +3,7 @@
 from calibrant.formats.bodies import Upload
 from calibrant.jobs import tasks
 from calibrant.jobs.processes import finished
+from calibrant.monitor.refits import Attempt
 from calibrant.registry.idempotency import Caller
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import RefitOptions
@@ -26,9 +27,15 @@ async def fit(backend: Backend, model_id: str, rows: Upload[FitOptions], caller:
 
 async def refit(backend: Backend, model_id: str, options: RefitOptions, caller: Caller) -> Version:
     async def work() -> Version:
-        async with backend.wide_reads:
-            attempt = await backend.threads.run(backend.refits.start, model_id, options)
-        await finished(attempt.job)
+        attempt = await attempt_refit(backend, model_id, options)
         return await backend.threads.run(backend.refits.finish, attempt, options.activate, caller)
 
     return await once(backend, caller, Version, work)
+
+
+async def attempt_refit(backend: Backend, model_id: str, options: RefitOptions) -> Attempt:
+    """Its job has finished, and nothing is stored."""
+    async with backend.wide_reads:
+        attempt = await backend.threads.run(backend.refits.start, model_id, options)
+    await finished(attempt.job)
+    return attempt

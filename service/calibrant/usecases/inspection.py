@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import dataclass
 
 from calibrant.errors import ConflictError
-from calibrant.jobs.processes import finished
 from calibrant.library.cutoffs import thresholds_of
 from calibrant.library.refit import Refit
 from calibrant.library.reporting import report_with_diagrams
@@ -17,6 +16,7 @@ from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Report
 from calibrant.usecases.backend import Backend
+from calibrant.usecases.fit import attempt_refit
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,9 @@ class Compared:
 
 
 def compare_versions(backend: Backend, model_id: str, versions: list[Version]) -> Compared:
-    present = _present(backend, model_id)
-    exports = {v.version: backend.cache.fetch(model_id, v.version).export for v in versions}
+    with backend.monitors.current(model_id) as monitor:
+        present = read_present(monitor)
+        exports = {v.version: monitor.export_of(v.version) for v in versions}
     standings = {
         v.version: present.standing(v, exports[v.version]) if present else None for v in versions
     }
@@ -56,9 +57,7 @@ async def preview_refit(
     backend: Backend, model_id: str, options: RefitOptions
 ) -> tuple[Refit, bool]:
     """A refit that is not stored, and whether the active version was fitted on its rows too."""
-    async with backend.wide_reads:
-        attempt = await backend.threads.run(backend.refits.start, model_id, options)
-    await finished(attempt.job)
+    attempt = await attempt_refit(backend, model_id, options)
     present = await backend.threads.run(_present, backend, model_id)
     return attempt.job.result(), bool(present and present.fitted_on)
 
