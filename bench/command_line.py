@@ -11,7 +11,7 @@ import duckdb
 
 from harness.data import binary
 from harness.printing import Targets, best_times
-from harness.released import RELEASE, released
+from harness.released import FIRST_RELEASE, released
 from harness.servers import Server, clean_environment
 
 CALIBRANT = Path(sys.executable).with_name("calibrant")
@@ -52,16 +52,16 @@ def main(observed_rows: int) -> None:
         rounds=2,
     )
     targets.at_most(f"`calibrant --help` ({ours:.2f} s) over `import sklearn`", ours / theirs, 0.5)
-    with Server() as server, Server(prefix=released()) as old:
+    with Server() as server, Server(prefix=released(FIRST_RELEASE)) as old:
         for each in (server, old):
             each.client.fit("m", *binary(4_000))
-        variables = dict([released()[-1].split("=", 1)])
+        variables = dict([released(FIRST_RELEASE)[-1].split("=", 1)])
         for command, n, goal in (("calibrate", ROWS, 1 / 3), ("observe", observed_rows, 1 / 2)):
             file = write_rows(server.folder / "rows.csv", n)
             peak, seconds = peak_and_seconds(server, command, "m", file)
             before = peak_and_seconds(old, command, "m", file, **variables)[1]
             what = f"`{command}` on {n:,} rows"
-            targets.at_most(f"{what} ({seconds:.0f} s): × {RELEASE}", seconds / before, goal)
+            targets.at_most(f"{what} ({seconds:.0f} s): × {FIRST_RELEASE}", seconds / before, goal)
             targets.at_most(f"{what}: peak MB", peak, 500, ".0f")
         file, copy = write_rows(server.folder / "a.parquet", ROWS), server.folder / "b.parquet"
         ours, theirs = best_times(

@@ -1,4 +1,7 @@
-"""How often reports and verdicts are wrong, by simulation: python bench/error_rates.py"""
+"""How often reports, verdicts and the check before activation are wrong.
+
+python bench/error_rates.py [--only activation] [--data FOLDER]
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +12,10 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import calibrant
+from harness import activation
 from harness.data import Array, at_rate, binary, multiclass
 from harness.parallel import spread
-from harness.printing import Targets
+from harness.printing import Targets, data_folder, run_parts
 
 RUNS, FEW_RUNS = 1_000, 200
 INTERVALS = ("Brier", "log loss", "AUC", "a bin's rate")
@@ -92,8 +96,7 @@ def covers(seed: int, groups: int = 1_000, repeats: int = 1) -> list[float]:
     return [*hits, np.mean(bins)]
 
 
-def main() -> None:
-    targets = Targets()
+def reports(targets: Targets) -> None:
     sound = {f"calibrated, {n:,} rows": partial(flags_binary, n=n) for n in (200, 2_000, 50_000)}
     sound |= {
         f"calibrated, 10 classes, {n:,} rows": partial(flags_multiclass, n=n)
@@ -137,8 +140,13 @@ def main() -> None:
         targets.at_least(f"`helps`: {case}, overpredicted by half", found, 0.95, ".1%")
         wrong = rate(partial(trial, verdicts={"helps", "hurts"}, over=1), FEW_RUNS)
         targets.at_most(f"`helps` or `hurts`: {case}, sound", wrong, 0.05, ".1%")
-    targets.conclude()
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(
+        __doc__,
+        {
+            "reports": reports,
+            "activation": lambda targets: activation.measure(targets, data_folder()),
+        },
+    )

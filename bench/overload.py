@@ -12,7 +12,7 @@ import orjson
 from harness.arrivals import Callers
 from harness.data import binary
 from harness.printing import Targets, table
-from harness.released import RELEASE, released
+from harness.released import FIRST_RELEASE, released
 from harness.servers import Postgres, Server
 
 NUMBERS = itertools.count()
@@ -112,7 +112,10 @@ def main() -> None:
                     targets.at_least(f"{case} 2 s after it", after, 0.98, ".0%")
             if arguments.only != "bursts":
                 measure = partial(large_requests, rows=arguments.rows)
-                ours, old = (with_models(new_url(), prefix, measure) for prefix in ((), released()))
+                ours, old = (
+                    with_models(new_url(), prefix, measure)
+                    for prefix in ((), released(FIRST_RELEASE))
+                )
                 for name, (*longest, failed) in ours.items():
                     waits.append(
                         [database, name, *(f"{w:.2f}" for w in (*longest, *old[name][:2]))]
@@ -122,10 +125,19 @@ def main() -> None:
                         ("without", "with"), np.divide(longest, old[name][:2]), strict=True
                     ):
                         targets.at_most(
-                            f"{database}, beside {name}: wait {kind} IDs, × {RELEASE}", ratio, 0.2
+                            f"{database}, beside {name}: wait {kind} IDs, × {FIRST_RELEASE}",
+                            ratio,
+                            0.2,
                         )
     table(
-        ["Longest wait, s", "Beside", "Without IDs", "With IDs", f"{RELEASE} without", "With"],
+        [
+            "Longest wait, s",
+            "Beside",
+            "Without IDs",
+            "With IDs",
+            f"{FIRST_RELEASE} without",
+            "With",
+        ],
         waits,
     )
     targets.conclude()

@@ -3,6 +3,9 @@
 import io
 import subprocess
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -11,8 +14,9 @@ import orjson
 import psutil
 
 from calibrant import limits
+from harness import hogs
 from harness.data import binary, multiclass
-from harness.printing import Targets, table
+from harness.printing import Targets, run_parts, table
 from harness.servers import Server
 
 JSON, NPY, NPZ, MIB = "application/json", "application/x-npy", "application/x-npz", 1 << 20
@@ -174,13 +178,55 @@ def serving_during_fits(targets: Targets) -> None:
     targets.at_most(what, busy / idle, 5, ".1f")
 
 
-def main() -> None:
-    targets = Targets()
-    serving_during_fits(targets)
-    refusals(targets)
-    largest()
-    targets.conclude()
+def one_greedy_caller(targets: Targets) -> None:
+    """The peak memory of any process, and the longest that another model's post waits."""
+
+    def workbook(server: Server) -> list[Callable[[], object]]:
+        return [partial(post, server, "/report", hogs.workbook_with_a_note("AZ1048576"), hogs.XLSX)]
+
+    def column_names(server: Server) -> list[Callable[[], object]]:
+        hogs.post_new_column_names(server, "m", 100, 500)
+        hogs.fill_hours(server, "m", 24, 50_000)
+        return [partial(server.client.drift, "m")]
+
+    def hourly_windows(server: Server) -> list[Callable[[], object]]:
+        hogs.fill_hours(server, "m", 2_000, 50_000)
+        return [partial(server.client.drift, "m", window="hour")] * 12
+
+    def gzip_members(server: Server) -> list[Callable[[], object]]:
+        headers = {"Content-Type": "text/csv", "Content-Encoding": "gzip"}
+        content = hogs.a_gzip_member_a_line(500_000)
+        return [partial(server.http.post, "/report", content=content, headers=headers)] * 6
+
+    for name, prepare in {
+        "A workbook with a note in AZ1048576": workbook,
+        "`/drift` after 100 posts with new column names": column_names,
+        "Twelve calls of `/drift?window=hour`": hourly_windows,
+        "Six bodies with one gzip member a line": gzip_members,
+    }.items():
+        with Server() as server, ThreadPoolExecutor(12) as callers:
+            for model_id in ("m", "other"):
+                server.client.fit(model_id, *binary(4_000))
+            running, waits = list(map(callers.submit, prepare(server))), []
+            while not waits or not all(call.done() for call in running):
+                started = time.perf_counter()
+                server.client.observe("other", *binary(1_000))
+                waits.append(time.perf_counter() - started)
+            for call in running:
+                call.result()
+            worker = psutil.Process(server.process.pid)
+            peak = max(map(peak_megabytes, [worker, *worker.children()]))
+        targets.at_most(f"{name}: peak MB", peak, 500, ".0f")
+        targets.at_most(f"{name}: another caller's longest wait, s", max(waits), 1)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(
+        __doc__,
+        {
+            "fits": serving_during_fits,
+            "refusals": refusals,
+            "greedy": one_greedy_caller,
+            "largest": lambda _: largest(),
+        },
+    )

@@ -16,7 +16,7 @@ from harness.data import binary
 from harness.load import Call
 from harness.monitored import Monitored
 from harness.printing import Targets, best_times, run_parts
-from harness.released import RELEASE, released
+from harness.released import FIRST_RELEASE, released
 from harness.servers import Postgres, Server
 
 _WIDE_FIT = """
@@ -37,7 +37,7 @@ print(json.dumps([seconds, peak / 1024, loss]))
 def with_ids(targets: Targets) -> None:
     def compare(name: str, database: Callable[[], str | None]) -> None:
         body = [b'{"model_id": "m", "scores": [0.5], "ids": ["#"]}']
-        with Server(database()) as new, Server(database(), prefix=released()) as old:
+        with Server(database()) as new, Server(database(), prefix=released(FIRST_RELEASE)) as old:
             calls = [Call(f"{s.url}/calibrate", body, fresh_ids=True) for s in (new, old)]
             for server in (new, old):
                 server.client.fit("m", *binary(4_000))
@@ -46,7 +46,9 @@ def with_ids(targets: Targets) -> None:
                     [c.hammer(2, connections, pinned=False)[0] for c in calls] for _ in range(3)
                 ]
                 ours, theirs = np.median(rates, axis=0)
-                what = f"{name}, {connections} connections ({ours:,.0f} a second): × {RELEASE}"
+                what = (
+                    f"{name}, {connections} connections ({ours:,.0f} a second): × {FIRST_RELEASE}"
+                )
                 targets.at_least(what, ours / theirs, goal)
 
     compare("SQLite", lambda: None)
@@ -58,14 +60,14 @@ def late_labels(targets: Targets) -> None:
     n, seconds = 1_000_000, []
     (scores, labels), ids = binary(n, 1), np.arange(n)
     with Postgres() as postgres:
-        for prefix in ((), released()):
+        for prefix in ((), released(FIRST_RELEASE)):
             with Server(postgres.new_database(), prefix=prefix) as server:
                 server.client.fit("m", *binary(4_000))
                 server.client.calibrate("m", scores, ids=ids)
                 started = time.perf_counter()
                 server.client.observe("m", labels=labels, ids=ids)
                 seconds.append(time.perf_counter() - started)
-    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {RELEASE}'s speed"
+    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {FIRST_RELEASE}'s speed"
     targets.at_least(what, seconds[1] / seconds[0], 5)
 
 
@@ -112,10 +114,10 @@ def wide_fit(targets: Targets) -> None:
                 [*prefix, sys.executable, "-c", _WIDE_FIT], cwd=Path(__file__).parent
             )
         )
-        for prefix in ((), released())
+        for prefix in ((), released(FIRST_RELEASE))
     )
     what = "`auto` on 10,000 rows of 1,000 classes"
-    targets.at_least(f"{what} ({ours[0]:.1f} s): × {RELEASE}'s speed", theirs[0] / ours[0], 4)
+    targets.at_least(f"{what} ({ours[0]:.1f} s): × {FIRST_RELEASE}'s speed", theirs[0] / ours[0], 4)
     targets.at_most(f"its memory ({ours[1]:,.0f} MB)", ours[1] / theirs[1], 0.5)
     targets.at_most("its log loss on other rows", ours[2] / theirs[2], 1.0005, ".4f")
 

@@ -1,12 +1,16 @@
 import subprocess
 import uuid
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from calibrant import clock
+from calibrant.store import Database
 from harness.forked import Forked
 from harness.servers import Postgres, Server, clean_environment
 from tests.support import require_tool
+from tests.watched import Watched
 
 settings.register_profile(
     "seeded",
@@ -70,3 +74,12 @@ def command(server, tmp_path, tmp_path_factory):
         return done
 
     return run
+
+
+@pytest.fixture
+def watched(database_url, monkeypatch):
+    with closing(Database(database_url)) as database:
+        database.migrate()
+        watched = Watched(database)
+        monkeypatch.setattr(clock, "now", lambda: watched.now)
+        yield watched

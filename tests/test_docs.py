@@ -113,6 +113,8 @@ LIMIT_ROWS = {
     "CLASSES": "Classes",
     "MATRIX_CLASSES": "Classes",
     "SEGMENT_COLUMNS": "Segment columns",
+    "MODEL_SEGMENT_COLUMNS": "Names of segment columns",
+    "EMPTY_CELLS": "Empty cells",
     "SEGMENT_VALUES": "Segment values",
     "SEGMENTED_SCORES": "Scores in a fit with segments",
     "WATCHED_SEGMENTS": "Segments that the monitor",

@@ -36,7 +36,7 @@ def rare_repair(seed: int, rate: float) -> tuple[float, float]:
                 result = refit(live[detector.alarm.changed_at : end], active, Plan(FitRecipe()))
             except ConflictError:
                 continue
-            if result.wins and not result.doubts:
+            if not result.held_back:
                 return labels[:end].sum(), result.export.apply(live[:200_000]).mean() / rate
     return np.inf, 1.5
 

@@ -4,22 +4,34 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import calibrant
+from calibrant import clock
 from calibrant.maps.export import read_export
+from calibrant.monitor.activation import check_activation
 from calibrant.monitor.arrivals import Arrival
 from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.posts import Posting, Posts
 from calibrant.monitor.refits import Refits
 from calibrant.registry.cache import Cache
 from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import Registry
 from calibrant.schemas.models import Version
-from calibrant.schemas.monitoring import Drift, DriftOptions, MonitorSettings, RefitOptions
+from calibrant.schemas.monitoring import (
+    Drift,
+    DriftOptions,
+    MonitorPatch,
+    MonitorSettings,
+    RefitOptions,
+)
 from calibrant.schemas.options import PageOptions, Promotion
 from calibrant.store import Database
+from calibrant.usecases.observe import head_of
 from calibrant.validation import read_observations
-from calibrant.validation.parts import in_parts
+from calibrant.validation.parts import Parts, in_parts
 
 
 class _AtOnce:
@@ -36,31 +48,34 @@ class Monitored:
 
     def restart(self) -> None:
         self.cache = Cache(self.database, 1 << 28)
-        self.registry = Registry(self.database, self.cache)
+        self.registry = Registry(self.database, self.cache, partial(check_activation, self.cache))
         self.monitors = Monitors(self.database, self.cache)
+        self.posts = Posts(self.database, self.monitors)
         self.refits = Refits(self.database, self.cache, self.monitors, _AtOnce())
 
-    def add(self, calibrator: calibrant.Calibrator) -> Version:
+    def add(self, calibrator: calibrant.Calibrator, activate: bool | None = True) -> Version:
         export = read_export(calibrator.export())
         self.space = export.space
-        return self.registry.add(self.model_id, export, "import", True, Caller())
+        return self.registry.add(self.model_id, export, "fit", activate, Caller())
 
     def activate(self, version: int) -> None:
         self.registry.activate(self.model_id, Promotion(version=version), Caller())
 
     def observe(self, classifier: str | None = None, **rows: object) -> dict[str, int]:
-        batch = read_observations(rows, self.space)
-        parts = in_parts(batch)
-        for part in parts if isinstance(parts, list) else [parts]:
-            (counts,) = self.monitors.observe(
-                self.model_id, [Arrival(part, Caller(), None, classifier)]
-            )
+        parts = in_parts(read_observations(rows, self.space))
+        key = self.cache.fetch_model(self.model_id).key
+        arrival = Arrival(head_of(parts), key, clock.exact(), Caller(), None, classifier)
+        if isinstance(parts, Parts):
+            posting = Posting(self.model_id, arrival, parts)
+            counts = next(filter(None, map(self.posts.advance, repeat(posting))))
+        else:
+            (counts,) = self.monitors.observe(self.model_id, [arrival])
         if isinstance(counts, Exception):
             raise counts
         return {name: count for name, count in counts if count and isinstance(count, int)}
 
     def configure(self, **settings: Any) -> MonitorSettings:
-        return self.monitors.configure(self.model_id, MonitorSettings(**settings))
+        return self.monitors.configure(self.model_id, MonitorPatch(**settings), Caller(), True)
 
     def drift(self, **options: Any) -> Drift:
         return self.monitors.drift(self.model_id, DriftOptions(**options))
@@ -87,7 +102,7 @@ class Monitored:
 
 
 @contextmanager
-def monitored(calibrator: calibrant.Calibrator) -> Iterator[Monitored]:
+def monitored(calibrator: calibrant.Calibrator | None = None) -> Iterator[Monitored]:
     """On a SQLite file of its own."""
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -95,5 +110,6 @@ def monitored(calibrator: calibrant.Calibrator) -> Iterator[Monitored]:
     ):
         database.migrate()
         model = Monitored(database)
-        model.add(calibrator)
+        if calibrator:
+            model.add(calibrator)
         yield model

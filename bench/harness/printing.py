@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -41,9 +42,17 @@ class Targets:
         sys.exit(any(row[-1] == "NO" for row in self._rows))
 
 
+_DATA = argparse.ArgumentParser(add_help=False)
+_DATA.add_argument("--data", type=Path, help="A folder of real scores: see docs/development.md")
+
+
+def data_folder() -> Path | None:
+    return _DATA.parse_known_args()[0].data
+
+
 def run_parts(description: str | None, parts: dict[str, Callable[[Targets], None]]) -> None:
     """Those that `--only` names, or all."""
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, parents=[_DATA])
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     targets = Targets()
     for name in parser.parse_args().only:

@@ -1,4 +1,4 @@
-"""The last release, from this repository's history, to measure beside the working tree."""
+"""A release, from this repository's history, to measure beside the working tree."""
 
 import atexit
 import os
@@ -8,16 +8,16 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-RELEASE = "d7fd72f"
+FIRST_RELEASE, LAST_RELEASE = "d7fd72f", "18567d6"
 
 
 @cache
-def released() -> tuple[str, str]:
+def released(release: str) -> tuple[str, str]:
     """A prefix under which a command imports that release. It needs bench/requirements.txt."""
     folder = tempfile.mkdtemp(prefix="calibrant-released-")
     atexit.register(shutil.rmtree, folder)
     archive = subprocess.check_output(
-        ["git", "archive", RELEASE, "service"], cwd=Path(__file__).parents[2]
+        ["git", "archive", release, "service"], cwd=Path(__file__).parents[2]
     )
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return "env", f"PYTHONPATH={folder}/service:{os.environ.get('PYTHONPATH', '')}"

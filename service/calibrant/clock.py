@@ -11,8 +11,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def now() -> int:
+def exact() -> int:
+    """For the order in which requests arrived. Unlike ``now``, simulations leave it running."""
     return time.time_ns() // 1_000
+
+
+def now() -> int:
+    return exact()
 
 
 def to_datetime(microseconds: int) -> datetime:

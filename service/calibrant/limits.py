@@ -16,6 +16,7 @@ BINS = 1_000
 LABELS = 1_000  # of a multi-label model
 COUNT = 1_000_000_000_000_000  # in all: sums stay exact as floats
 SEGMENT_COLUMNS = 16
+MODEL_SEGMENT_COLUMNS = 32  # over all of a model's observations
 SEGMENT_VALUES = 50_000  # of a version, over all its columns
 SEGMENTED_SCORES = 10_000_000  # rows times classes of a fit with segments
 WATCHED_SEGMENTS = 200
@@ -27,6 +28,7 @@ OPTIONS_BYTES = 64 * 1024  # bodies that carry no rows
 PAGE = 1_000
 MAGNITUDE = 1e100  # squares and differences of scores stay finite
 WINDOWS = 2_000
+EMPTY_CELLS = 2_000_000  # of a workbook, unless a tenth of its cells are filled
 
 
 def require(count: int, limit: int, what: str) -> None:

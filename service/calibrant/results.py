@@ -9,6 +9,7 @@ Event = models.Event
 Candidate = models.Candidate
 SegmentEffect = models.SegmentEffect
 Contest = models.Contest
+HeldBack = models.HeldBack
 Report = reports.Report
 SegmentReport = reports.SegmentReport
 Evaluation = reports.Evaluation

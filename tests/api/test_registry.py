@@ -182,14 +182,15 @@ def test_an_export_imports_and_loads_with_the_same_answers(http, model_id):
     assert (imported.status_code, imported.json()["model_id"]) == (201, f"{model_id}.copy")
     assert calibrate(http, f"{model_id}.copy").json()["probabilities"] == expected["probabilities"]
     assert calibrant.load(export).apply([0.85, 0.2]).tolist() == expected["probabilities"]
-    assert not http.post(f"/models/{model_id}/import?activate=false", json=export).json()["active"]
+    another = calibrant.fit(P, Y).export()
+    assert not http.post(f"/models/{model_id}/import?activate=false", json=another).json()["active"]
     other = calibrant.fit(P, Y, score_type="raw").export()
     assert_problem(http.post(f"/models/{model_id}/import", json=other), 409, "score_type")
 
 
 def test_every_list_pages(http, model_id):
-    export = calibrant.fit(P, Y, method="platt").export()
     for suffix in ("", "", "", ".a", ".b"):
+        export = calibrant.fit(P, Y, method="platt").export()
         http.post(f"/models/{model_id}{suffix}/import", json=export)
     for path, name in (
         ("", "models"),

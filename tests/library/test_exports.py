@@ -69,7 +69,7 @@ def test_an_edited_export_is_refused_or_answers_probabilities():
     def edit(example, data):
         scores, export = example[0], copy.deepcopy(example[1])
         holder, key = export, data.draw(st.sampled_from(["map", "drift_reference"]))
-        while isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9)):
+        while holder[key] and isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9)):
             holder = holder[key]
             keys = list(holder) if isinstance(holder, dict) else range(len(holder))
             key = data.draw(st.sampled_from(keys))
@@ -90,12 +90,8 @@ def test_an_edited_export_is_refused_or_answers_probabilities():
     assert min(outcomes["refused"], outcomes["answered"]) >= 20, outcomes
 
 
-def test_an_export_that_uses_nothing_new_has_the_fields_of_format_1_alone():
-    def paths(value, path=""):
-        parts = value.items() if isinstance(value, dict) and path != ".map" else ()
-        return {path}.union(*(paths(part, f"{path}.{name}") for name, part in parts))
-
+def test_an_export_of_an_earlier_format_is_written_in_the_current_one():
     stored = (ROOT / "tests/stored/format-1/exports.jsonl").read_text().splitlines()
-    known = set().union(*(paths(json.loads(line)["export"]) for line in stored))
-    for _, export in EXPORTS:
-        assert (export["format_version"], paths(export) - known) == (1, set())
+    old = json.loads(stored[0])["export"]
+    new = calibrant.load(old).export()
+    assert (old["format_version"], new["format_version"], new["map"]) == (1, 3, old["map"])

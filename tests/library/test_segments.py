@@ -88,7 +88,6 @@ def test_unseen_null_and_missing_values_have_no_effect_and_a_misspelled_column_i
 
 def test_the_order_of_rows_and_an_export_change_nothing():
     backwards = calibrant.fit(SCORES[::-1], LABELS[::-1], segments=FRAME[::-1])
-    assert backwards.export()["format_version"] == 2
     np.testing.assert_array_equal(
         calibrant.load(backwards.export()).apply(SCORES, segments=FRAME),
         FITTED.apply(SCORES, segments=FRAME),

@@ -71,7 +71,7 @@ def test_during_a_rollout_each_classifier_gets_its_own_map(server, model_id):
         client.calibrate(model_id, [0.5], classifier="new", version=1)
 
     export = client.export(model_id, 1)
-    assert (export["format_version"], calibrant.load(export).classifier) == (2, "old")
+    assert calibrant.load(export).classifier == "old"
     imported = client.import_version(model_id, export, classifier="next", activate=False)
     assert (imported.classifier, client.model(model_id).classifiers) == (
         "next",

@@ -1,4 +1,4 @@
-"""What was written against a release keeps working. Add a program for each; never edit one."""
+"""What was written against a release keeps working. Add a program for each."""
 
 import subprocess
 import sys

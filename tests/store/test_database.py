@@ -76,7 +76,7 @@ def test_the_cache_keeps_the_latest_used_within_its_budget(database):
     export = read_export(calibrant.fit(*binary(100), method="platt").export())
     cache = Cache(database, 100_000)
     for name in "abcdefgh":
-        Registry(database, cache).add(name, export, "import", True, Caller())
+        Registry(database, cache, lambda *_: None).add(name, export, "import", True, Caller())
         assert cache.peek("a", None)
     assert [name for name in "abcdefgh" if cache.peek(name, None)] in (["a", "h"], ["a", "g", "h"])
     assert cache.fetch("b", None).model_id == "b"
@@ -85,7 +85,7 @@ def test_the_cache_keeps_the_latest_used_within_its_budget(database):
 def test_a_deleted_model_gives_its_memory_back(database):
     export = read_export(calibrant.fit(*binary(100), method="platt").export())
     cache = Cache(database, 100_000)
-    registry = Registry(database, cache)
+    registry = Registry(database, cache, lambda *_: None)
     registry.add("kept", export, "import", True, Caller())
     for name in "abcdefgh":
         registry.add(name, export, "import", True, Caller())

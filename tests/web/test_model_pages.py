@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 from scipy.special import logit
 
+from harness import slips
 from harness.data import at_rate, binary, multiclass
 from tests.support import require_tool
 
@@ -177,3 +178,29 @@ def test_a_new_classifier_is_not_judged_on_the_old_ones_rows(page, server, model
     expect(page.get_by_text("Versions are compared here once")).to_be_visible()
     page.get_by_role("link", name="Refit").click()
     expect(page.get_by_role("button", name="Keep as an inactive version")).to_be_visible()
+
+
+def test_a_version_that_was_held_back_says_why_and_can_be_activated(page, server, model_id):
+    for rows in slips.balanced_rows(1):
+        server.client.fit(model_id, **rows)
+    page.goto(f"{server.url}/ui/models/{model_id}")
+    page.get_by_role("link", name="Review it").click()
+    expect(page.get_by_role("alert")).to_contain_text("50.0% of its labels are positive")
+    page.get_by_role("link", name="Activate it anyway").click()
+    page.get_by_label("Reason").fill("They are balanced in production too.")
+    page.get_by_role("button", name="Promote version 2").click()
+    expect(page.locator("#version")).to_have_text("Version 2 active")
+    expect(page.get_by_text("Not activated")).to_have_count(0)
+
+
+def test_a_shorter_retention_is_confirmed_with_the_count(page, server, model_id):
+    server.client.fit(model_id, *binary(300))
+    server.client.observe(model_id, *binary(100), timestamps=days_back(100, 99))
+    page.goto(f"{server.url}/ui/models/{model_id}/monitor")
+    page.get_by_label("Retention").fill("9.5")
+    page.get_by_role("button", name="Save", exact=True).click()
+    confirm = page.get_by_role("button", name="Erase 90 and save")
+    expect(confirm).to_be_visible()
+    assert server.client.drift(model_id).labeled == 100
+    confirm.click()
+    expect(page.locator("#history")).to_contain_text("Erased 90 observations")

@@ -5,7 +5,7 @@ from typing import Any
 from calibrant.schemas import options
 from calibrant.schemas.base import Options
 from calibrant.schemas.decisions import ThresholdOptions
-from calibrant.schemas.monitoring import MonitorSettings, RefitOptions
+from calibrant.schemas.monitoring import MonitorPatch, RefitOptions
 from calibrant.schemas.records import Erasure
 
 _SCORES = [0.02, 0.05, 0.12, 0.2, 0.31, 0.45, 0.6, 0.72, 0.85, 0.91, 0.95, 0.99]
@@ -51,7 +51,7 @@ JSON_BODIES: dict[type[Options], dict[str, Any]] = {
     # Enough rows for the refit's example, which would otherwise get a 409.
     options.ObserveOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
     Erasure: {"ids": ["pay-1"]},
-    MonitorSettings: {"tolerance": 0.1, "retention_days": 365},
+    MonitorPatch: {"tolerance": 0.1, "retention_days": 365},
     RefitOptions: {"activate": False},
 }
 

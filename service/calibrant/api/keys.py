@@ -58,6 +58,10 @@ class Key:
     def may_fit(self) -> bool:
         return self.right >= Right.FIT
 
+    @property
+    def may_erase(self) -> bool:
+        return self.right >= Right.ADMIN
+
 
 _ANYONE = Key(b"", Right.ADMIN, name=None)
 NOBODY = Key(b"", Right.PUBLIC, name=None)

@@ -9,7 +9,7 @@ from calibrant.formats.bodies import CSV, JSON, Form
 from calibrant.formats.tables.columns import column_option
 from calibrant.schemas.base import Options
 from calibrant.schemas.inference import InferenceRequest
-from calibrant.schemas.models import Problem
+from calibrant.schemas.models import Problem, Version
 from calibrant.schemas.options import ExportOptions, TableOptions
 from calibrant.selection.choice import METHOD_NAMES
 
@@ -107,6 +107,8 @@ def documented(
         if CSV in takes.media_types:
             unused = {column_option(field) for field in _FIELDS.keys() - set(takes.fields)}
             extra["parameters"] += [p for p in _query(TableOptions) if p["name"] not in unused]
+        if takes is forms.IMPORT:
+            responses[200] = {"model": Version, "description": "The model has this version."}
         if takes is forms.CALIBRATE:
             responses[200] = {"content": {"application/x-npy": _BINARY}}
     elif takes is not None:

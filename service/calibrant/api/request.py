@@ -1,13 +1,11 @@
 """One request: its headers, its caller, its body within the limits, and its answer's status."""
 
 import asyncio
-import gzip
 import hashlib
 import io
 import itertools
 import os
 import re
-import zlib
 from collections.abc import Awaitable
 
 from starlette.types import Message, Receive, Scope, Send
@@ -15,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from calibrant import errors, limits
 from calibrant.api.keys import NOBODY, ROLES, Headers, Keys, Right, session_in
 from calibrant.formats.bodies import Body, Chosen, Form, Upload
+from calibrant.formats.unzipping import unzipped
 from calibrant.registry.idempotency import Caller
 from calibrant.settings import Settings
 from calibrant.usecases.backend import Backend
@@ -33,6 +32,8 @@ class Worker:
         self.settings, self.backend, self.keys = settings, backend, Keys(settings)
         self.max_body_bytes = settings.max_body_bytes
         self.room = _BODIES_IN_MEMORY * self.max_body_bytes
+        self.unzipping = asyncio.Lock()
+        """Bodies take turns, a few milliseconds each, so they use one thread between them."""
         self.request_ids = (
             b"%016x" % (n % 2**64) for n in itertools.count(int.from_bytes(os.urandom(8)))
         )
@@ -171,13 +172,13 @@ class Request:
         raise errors.UnreadableError("The body stopped before its end.")
 
     async def _unpacked(self, packed: bytes, limit: int) -> bytes:
-        content, file = io.BytesIO(), gzip.GzipFile(fileobj=io.BytesIO(packed))
-        try:
-            while part := await asyncio.to_thread(file.read, _SMALL_BODY):
-                self._keep(content, part, limit)
-        except (OSError, EOFError, zlib.error) as error:
-            raise errors.UnreadableError(f"The body is not whole gzip data: {error}.") from None
-        return content.getvalue()
+        content, parts = io.BytesIO(), unzipped(packed)
+        while True:
+            async with self.worker.unzipping:
+                part = await asyncio.to_thread(next, parts, None)
+            if part is None:
+                return content.getvalue()
+            self._keep(content, part, limit)
 
     def _keep(self, content: io.BytesIO, part: bytes, limit: int) -> None:
         content.write(part)

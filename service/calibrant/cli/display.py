@@ -44,7 +44,13 @@ def version(fitted: Version) -> None:
         if effects := sentences.effect_rows(fitted.segment_effects[:10]):
             _table(["Segment", "Rows", "Shift in logits", "95% interval"], effects)
         _say(sentences.conclusion(evaluation), "bold")
-    _warn(fitted.warnings)
+    _warn([notice for notice in fitted.warnings if notice.code != "not_activated"])
+    if held := fitted.held_back:
+        _say(f"Not activated ({held.reason}): {held.detail}", "bold yellow")
+        _say(
+            f"Version {held.active_version} stays active. To serve this one all the same: "
+            f"calibrant activate {fitted.model_id} {fitted.version}"
+        )
 
 
 def report(result: Report) -> None:
@@ -91,7 +97,8 @@ def backtest(result: Backtest) -> None:
 
 def refit(fitted: Version) -> None:
     version(fitted)
-    _say(fitted.comparison.advice or "" if fitted.comparison else "", "bold")
+    if fitted.comparison and not (fitted.held_back and fitted.held_back.reason == "no_win"):
+        _say(fitted.comparison.advice or "", "bold")
 
 
 def versions(page: VersionPage) -> None:

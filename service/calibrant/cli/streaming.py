@@ -18,7 +18,7 @@ from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
 from calibrant.schemas.base import Notice
-from calibrant.schemas.monitoring import Ingested
+from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
 from calibrant.validation import Batch, Space, read_batch, read_observations
 
@@ -111,7 +111,10 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
             batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in range(sent, sent + batch.n)]
             counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
             totals.update(counts.model_dump(exclude={"warnings", "columns"}))
-            notices |= {notice.code: notice for notice in (*batch.notices, *counts.warnings)}
+            for notice in (*batch.notices, *counts.warnings):
+                if notice.code == "conflicting_ids" and notice.row is not None:
+                    notice = conflicting_ids(sent + notice.row, batch.ids[notice.row])
+                notices.setdefault(notice.code, notice)
             sent, columns = sent + batch.n, batch.columns
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
 

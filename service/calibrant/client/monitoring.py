@@ -33,6 +33,7 @@ class MonitorChanges(TypedDict, total=False):
     stale_after_seconds: float
     auto_refit: bool
     retention_days: float | None
+    confirm_erase: bool
 
 
 def observe(

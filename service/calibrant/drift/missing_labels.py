@@ -73,3 +73,12 @@ def favors_positives(labeled_due: float, unlabeled_due: float, positives: int) -
     all_due = labeled_due + unlabeled_due
     too_many = positives > 1.3 * labeled_due + 3 * math.sqrt(labeled_due)
     return too_many and 0.5 * all_due < positives < 1.3 * all_due
+
+
+def favors_negatives(
+    labeled_due: float, unlabeled_due: float, positives: int, unlabeled: int
+) -> bool:
+    """Whether the labeled rows hold too few positives, and the others are about those missing."""
+    missing = labeled_due + unlabeled_due - positives
+    too_few = positives < labeled_due / 1.3 - 3 * math.sqrt(labeled_due)
+    return too_few and 0.7 * missing < unlabeled < 1.3 * missing

@@ -50,6 +50,7 @@ def build_reference(sample: Sample, probabilities: Floats, design_effect: float 
         sizes=np.maximum(sizes, 1),
         residuals=worth * residuals,
         information=np.maximum(worth * information + np.minimum(sizes, 1), 1),
+        class_shares=sample.class_shares().tolist(),
     )
 
 

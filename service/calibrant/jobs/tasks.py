@@ -13,7 +13,7 @@ from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions
 from calibrant.schemas.reports import Report
 from calibrant.validation import Batch, Space, read_batch, read_observations
-from calibrant.validation.parts import Part, in_parts
+from calibrant.validation.parts import Parts, in_parts
 
 
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
@@ -54,9 +54,7 @@ def thresholds(
     return thresholds_of(batch, options, export)
 
 
-def read_observed(
-    upload: Upload[ObserveOptions], known: Space
-) -> tuple[Batch | list[Part], str | None]:
+def read_observed(upload: Upload[ObserveOptions], known: Space) -> tuple[Batch | Parts, str | None]:
     """The rows, and the tag of their classifier."""
     options, payload = upload.read()
     batch = payload.validate(read_observations, Space.resolve(options, known))

@@ -24,6 +24,15 @@ def in_fair_order(rows: Stream, active: Export) -> Stream:
     return rows[np.lexsort((np.random.default_rng(0).random(len(rows)), rows.times))]
 
 
+def is_sorted_by_label(rows: Stream) -> bool:
+    """Whether the label changes from row to row a tenth as often as in a random order."""
+    if rows.counts is not None or not len(rows):
+        return False
+    shares = np.bincount(rows.labels) / len(rows)
+    flips = np.count_nonzero(np.diff(rows.labels))
+    return bool(flips - 1 < len(rows) * (1 - shares @ shares) / 10)
+
+
 def since_last_change(
     observed: Stream, active: Export, guess: int | None, tolerance: float
 ) -> Stream:

@@ -8,16 +8,17 @@ from calibrant.calibrators.extension import extend
 from calibrant.drift.detector import Detector
 from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError
+from calibrant.library.activation import Change, Production, check_refit
 from calibrant.library.fitting import fit_batch
-from calibrant.library.period import MIN_ROWS, in_fair_order, since_last_change
-from calibrant.library.review import DOUBTS, usable
+from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
+from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.rates import percents
 from calibrant.numerics.segments import key_of
 from calibrant.schemas.base import Notice
-from calibrant.schemas.models import Contest
+from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.selection.verdict import compare
@@ -36,20 +37,20 @@ class Plan:
     segment_columns: tuple[str, ...] = ()
     other_versions: tuple[int, ...] = ()
     """Those that may have served another classifier."""
+    drops_segments: bool = False
+    """Whether the caller asked for none."""
 
 
 @dataclass(frozen=True)
 class Refit:
     export: Export
     comparison: Contest
+    held_back: HeldBack | None
+    """Why it is not to be activated unasked."""
 
     @property
     def wins(self) -> bool:
         return self.comparison.verdict == "helps"
-
-    @property
-    def doubts(self) -> list[Notice]:
-        return [notice for notice in self.export.warnings if notice.code in DOUBTS]
 
 
 def recipe_after(
@@ -125,7 +126,7 @@ def _require_rows(rows: Stream, notices: list[Notice]) -> None:
 
 def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
     """``observed`` holds mature rows, oldest first, with or without labels."""
-    observed = in_fair_order(observed, active)
+    observed = whole = in_fair_order(observed, active)
     if plan.from_last_change:
         observed = since_last_change(observed, active, plan.guess, plan.tolerance)
     found = usable(observed, active, plan.guess)
@@ -139,11 +140,19 @@ def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
         counts = reference.count(reference.ranks(observed.scores), observed.counts)
         reference = reference.model_copy(update={"shares": counts / counts.sum()})
     still_off = _still_miscalibrated(rows, export, plan.tolerance)
-    notices = [*found.warnings, _rows_from_before_fit(rows, plan), still_off, *export.warnings]
+    notices = [
+        *found.warnings,
+        _rows_from_before_fit(rows, plan),
+        _labels_in_order(whole.with_outcomes(plan.guess), rows, active),
+        still_off,
+        *export.warnings,
+    ]
     export = export.model_copy(
         update={"warnings": list(filter(None, notices)), "drift_reference": reference}
     )
-    return Refit(export, _contest(rows, active, plan, still_off=still_off is not None))
+    contest = _contest(rows, active, plan, still_off=still_off is not None)
+    change = Change(export, active, Production(rows))
+    return Refit(export, contest, check_refit(change, contest, drops_segments=plan.drops_segments))
 
 
 def _fit(rows: Stream, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
@@ -214,12 +223,28 @@ def _still_miscalibrated(rows: Stream, export: Export, tolerance: float) -> Noti
     return None
 
 
+def _labels_in_order(whole: Stream, rows: Stream, active: Export) -> Notice | None:
+    """``rows`` are those of the refit, and the newest of ``whole``."""
+    newer = _halves(rows)[1]
+    if not _has_two_classes(newer):
+        found = f"The newest {newer.n:,} rows all have the same label"
+    elif not active.multilabel and any(map(is_sorted_by_label, (whole, rows))):
+        found = "The labels come in long runs of one class"
+    else:
+        return None
+    detail = (
+        f"{found}, so the newest rows are no fair sample. Was one class posted before the other? "
+        "Send each row with its timestamp, or refit with a since that covers whole posts."
+    )
+    return Notice(code="labels_in_order", detail=detail)
+
+
 def _rows_from_before_fit(rows: Stream, plan: Plan) -> Notice | None:
     if not (count := int(np.isin(rows.versions, plan.other_versions).sum())):
         return None
     detail = (
         f"{count:,} of the {len(rows):,} rows arrived under another fit than the active one. If "
-        "the classifier was retrained in between, this version is wrong for it: do not serve it, "
-        "and tag each fit with its classifier."
+        "the classifier was retrained in between, this version is wrong for it. To tell "
+        "classifiers apart, tag each fit."
     )
     return Notice(code="rows_from_before_fit", detail=detail)

@@ -130,7 +130,7 @@ def _next_version(
         recipe = recipe_after(active, RefitOptions(), active.score_range)
         with suppress(ConflictError):  # too few rows so far
             result = refit(known, active, Plan(recipe, None, True, tolerance, columns))
-            if result.wins and not result.doubts:
+            if not result.held_back:
                 return result.export, taken
         wanted = detector.next_refit_rows - detector.rows
         end = _after(rows, taken, wanted)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.drift.missing_labels import Silence, favors_positives, silent_range
+from calibrant.drift.missing_labels import Silence, favors_negatives, favors_positives, silent_range
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
 from calibrant.metrics.binning import default_bins
@@ -123,6 +123,13 @@ def _selective_labels(rows: Stream, active: Export) -> Notice | None:
         rows.labels >= 0,
     )
     positives = int(rows.sizes[rows.labels == 1].sum())
+    if favors_negatives(due[labeled].sum(), due[waiting].sum(), positives, rows[waiting].n):
+        detail = (
+            f"{waiting.mean():.0%} of the mature rows have no label, about as many as the "
+            "positives that are missing from the others. If positives are reported later, set "
+            "label_delay_seconds. Until then this looks like drift."
+        )
+        return Notice(code="labels_selective", detail=detail)
     if not favors_positives(due[labeled].sum(), due[waiting].sum(), positives):
         return None
     detail = (

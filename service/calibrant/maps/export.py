@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, Protocol, Self
+from typing import Literal, Protocol, Self
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -18,21 +18,10 @@ from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit
 from calibrant.validation import Batch, Space
 
-FORMAT_VERSION = 2
-_NEEDS_FORMAT_2 = ("classifier", "groups", "multilabel", "segment_columns")
-_NEW_FIGURE = {"predicted_over_observed"}
-_NOT_IN_FORMAT_1: dict[str, Any] = dict.fromkeys(
-    (*_NEEDS_FORMAT_2, "segment_effects", "segment_map"), True
-) | {
-    "drift_reference": {"segment_bands"},
-    "evaluation": {
-        "without_segments": True,
-        "log_loss_gain": True,
-        "log_loss_gain_interval": True,
-        "raw": _NEW_FIGURE,
-        "calibrated": _NEW_FIGURE,
-    },
-}
+FORMAT_VERSION = 3
+
+
+_IDENTITY = {"created_at", "data_sha256", "classifier", "score_range", "map", "segment_map"}
 
 
 class Scored(Protocol):
@@ -48,7 +37,7 @@ class Scored(Protocol):
 class Export(Fit):
     """A version with all that is needed to serve and monitor it."""
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     model_id: ModelId | None = None
     version: VersionNumber | None = None
     map: StoredMap
@@ -111,10 +100,11 @@ class Export(Fit):
         return missing
 
     def to_json(self) -> str:
-        """In format 1 unless it uses something newer, so that older releases can read it."""
-        newer = any(getattr(self, name) for name in _NEEDS_FORMAT_2)
-        document = self.model_copy(update={"format_version": 2 if newer else 1})
-        return document.model_dump_json(exclude=None if newer else _NOT_IN_FORMAT_1)
+        return self.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
+
+    def is_same_fit(self, other: Self) -> bool:
+        """Whether both are exports of one fit, whatever model, version or format they came from."""
+        return self.model_dump_json(include=_IDENTITY) == other.model_dump_json(include=_IDENTITY)
 
 
 def read_export(document: object) -> Export:

@@ -34,6 +34,8 @@ class Reference(Parameters):
     """For each view, I = Σ w² (p (1 - p) + 1 / n)."""
     segment_bands: dict[str, Annotated[float, Field(ge=0, le=1e3)]] = Field(default_factory=dict)
     """How far a segment, or a label, may be off in logits for the fit's uncertainty alone."""
+    class_shares: list[Annotated[float, Field(ge=0, le=1)]] | None = None
+    """Each class's weighted share of the fit's labels. Formats 1 and 2 lack it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -55,7 +57,8 @@ class Reference(Parameters):
     def accepts(self, n_classes: int) -> bool:
         binary = n_classes == 2
         views = DECILE_VIEWS + (0 if binary else n_classes)
-        return len(self.sizes) == views and self.ranked_by.endswith("score") == binary
+        shared = self.class_shares is None or len(self.class_shares) == n_classes
+        return len(self.sizes) == views and self.ranked_by.endswith("score") == binary and shared
 
     @cached_property
     def task(self) -> Task:

@@ -5,24 +5,39 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calibrant.errors import CalibrantError, ConflictError, quote
+import numpy as np
+
+from calibrant import limits
+from calibrant.errors import CalibrantError, ConflictError, TooLargeError, quote
 from calibrant.monitor.ingest import Progress, ingest
 from calibrant.monitor.late_labels import OTHER_SCORE, OUTCOMES
 from calibrant.monitor.model_monitor import ModelMonitor
+from calibrant.numerics.arrays import Integers
 from calibrant.registry.idempotency import Caller
-from calibrant.schemas.base import Notice
-from calibrant.schemas.monitoring import Ingested
-from calibrant.store import replies
+from calibrant.schemas.monitoring import Ingested, conflicting_ids
+from calibrant.store.database import clock_offset
 from calibrant.validation import Batch
-from calibrant.validation.parts import Part
 from calibrant.validation.reshaping import columns_of, concatenate
 
 _NO_ANSWER = Ingested()
 
 
+class ModelReplacedError(ConflictError):
+    code = "model_replaced"
+
+    def __init__(self, *, before_arrival: bool = False) -> None:
+        super().__init__("The model was deleted and fitted anew while this request waited.")
+        self.before_arrival = before_arrival
+        """Whether the request is for the new model, of which only this worker had not heard."""
+
+
 @dataclass(slots=True)
 class Arrival:
-    rows: Batch | Part
+    rows: Batch
+    model_key: int
+    """Of the model that the rows were checked against. A model that takes its ID has another."""
+    at: int
+    """When the request came, by this machine's clock."""
     caller: Caller | None = None
     """None where nobody reads the counts, as for /calibrate."""
     version: int | None = None
@@ -30,32 +45,19 @@ class Arrival:
     classifier: str | None = None
 
 
-class _Resumable(Progress):
-    parts_done: int = 0
-    so_far: Ingested = _NO_ANSWER
-
-
 def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested | CalibrantError]:
     answers: dict[int, Ingested | CalibrantError] = {}
-    alike: dict[tuple[Any, ...], list[tuple[int, Batch]]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], dict[int, Arrival]] = defaultdict(dict)
     keys: set[str] = set()
 
     def write() -> None:
         for (version, *_), members in alike.items():
-            merged = concatenate([batch for _, batch in members])
-            outcomes, start = ingest(monitor, merged, version, Progress(arrived_at=monitor.now)), 0
-            for index, batch in members:
-                caller, own = arrivals[index].caller, outcomes[start : start + batch.n]
-                answers[index] = (
-                    caller.remember(monitor.connection, _answer(batch, own))
-                    if caller
-                    else _NO_ANSWER
-                )
-                start += batch.n
+            answered = _store_alike(monitor, list(members.values()), version)
+            answers.update(zip(members, answered, strict=True))
         alike.clear()
 
     for index, arrival in enumerate(arrivals):
-        caller, rows = arrival.caller, arrival.rows
+        caller = arrival.caller
         if caller and caller.idempotency_key:
             if caller.idempotency_key in keys:
                 write()  # so that the duplicate finds the first one's answer
@@ -63,69 +65,73 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
         try:
             if first := caller and caller.first_reply(monitor.connection, Ingested):
                 answers[index] = first
-                continue
-            batch = rows if isinstance(rows, Batch) else rows.unpack()
-            version = _version(monitor, arrival, batch)
-            if batch.segments and monitor.export:
-                monitor.export.name_segments(batch)
+            else:
+                alike[admit(monitor, arrival), *columns_of(arrival.rows)][index] = arrival
         except CalibrantError as error:
             answers[index] = error
-            continue
-        if isinstance(rows, Part):
-            answers[index] = _store_part(monitor, rows, batch, version, caller or Caller())
-        else:
-            alike[version, *columns_of(batch)].append((index, batch))
     write()
     return [answers[index] for index in range(len(arrivals))]
 
 
-def _version(monitor: ModelMonitor, arrival: Arrival, batch: Batch) -> int:
-    model = monitor.model
-    if (batch.space.score_type, batch.space.task, batch.space.classes) != (
-        model.score_type,
-        model.space.task,
-        model.space.classes,
-    ):
-        raise ConflictError("The model was deleted and fitted anew while this request was read.")
+def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
+    """Refuse what this model cannot take, or return the version in force for the scores."""
+    model, batch = monitor.model, arrival.rows
+    if arrival.model_key != model.key:
+        raise ModelReplacedError(before_arrival=model.created_at < arrival.at)
+    version = arrival.version or model.active_version or model.latest_version
     if arrival.classifier:
-        return monitor.classifiers.version_for(arrival.classifier)
-    return arrival.version or model.active_version or model.latest_version
+        version = monitor.classifiers.version_for(arrival.classifier)
+    if batch.segments:
+        if monitor.export:
+            monitor.export.name_segments(batch)
+        _admit_segment_columns(monitor, list(batch.segments.columns), version)
+    return version
 
 
-def _store_part(
-    monitor: ModelMonitor, part: Part, batch: Batch, version: int, caller: Caller
-) -> Ingested | ConflictError:
-    """The counts so far. A part that an interrupted request has stored is not stored again."""
-    key = f"/parts/{monitor.model.key}/{part.digest}"
-    found = replies.find(monitor.connection, key)
-    progress = _Resumable.model_validate_json(found[1]) if found else None
-    if progress is None or (part.index == 0 and not progress.more_follow):
-        progress = _Resumable(arrived_at=monitor.now)
-    if part.index > progress.parts_done:
-        return ConflictError("The model was deleted and fitted anew while this request was stored.")
-    if part.index == progress.parts_done:
-        progress.more_follow, progress.parts_done = not part.last, part.index + 1
-        progress.so_far = _answer(batch, ingest(monitor, batch, version, progress), progress.so_far)
-        replies.save(
-            monitor.connection, key, monitor.model.model_id, "", progress.model_dump_json()
+def _admit_segment_columns(monitor: ModelMonitor, names: list[str], version: int) -> None:
+    """A version's own columns are always taken, so that stray names cannot shut them out."""
+    known, own = monitor.state.segment_columns, monitor.export_of(version).segment_columns
+    new = [name for name in names if name not in known and name not in own]
+    if len(known) + len(new) > limits.MODEL_SEGMENT_COLUMNS:
+        raise TooLargeError(
+            f"The segment column {quote(new[0])} is new, but a model's observations may have only "
+            f"{limits.MODEL_SEGMENT_COLUMNS}, and this one's have {len(known)}. Is a value being "
+            "sent as a column's name?"
         )
-    return caller.remember(monitor.connection, progress.so_far) if part.last else progress.so_far
+    known += new
 
 
-def _answer(batch: Batch, outcomes: list[int], before: Ingested = _NO_ANSWER) -> Ingested:
+def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) -> list[Ingested]:
+    merged = concatenate([member.rows for member in members])
+    times = np.repeat([member.at for member in members], [member.rows.n for member in members])
+    times += clock_offset(monitor.connection)
+    outcomes = ingest(monitor, merged, version, times, Progress(arrived_at=monitor.now))
+    answers, start = [], 0
+    for member in members:
+        batch, answer = member.rows, _NO_ANSWER
+        if member.caller:
+            answer = counted(first_answer(batch), outcomes[start : start + batch.n])
+            member.caller.remember(monitor.connection, answer)
+        answers.append(answer)
+        start += batch.n
+    return answers
+
+
+def first_answer(batch: Batch) -> Ingested:
+    """The answer before any row is counted."""
+    return Ingested(columns=batch.columns or None, warnings=list(batch.notices))
+
+
+def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:
+    """The answer with these rows' outcomes added. It may be stored, so it never holds an ID."""
     rows = Counter(outcomes)
     counts = {
         name: getattr(before, name) + sum(n for flags, n in rows.items() if flags & flag)
         for name, flag in OUTCOMES.items()
     }
-    notices = list(batch.notices)
-    if batch.ids and (clash := next((flags for flags in rows if flags & OTHER_SCORE), None)):
-        detail = (
-            f"The ID {quote(batch.ids[outcomes.index(clash)])} came with two different scores. "
-            "Only the first row with an ID is stored. An ID must name one prediction: is this a "
-            "fold, a customer or a row number that restarts? For a file, choose id_column, or "
-            "none with id_column=''."
-        )
-        notices.append(Notice(code="conflicting_ids", detail=detail))
-    warnings = {notice.code: notice for notice in (*notices, *before.warnings)}
-    return Ingested(**counts, columns=batch.columns, warnings=list(warnings.values()))
+    warnings = {notice.code: notice for notice in before.warnings}
+    if clash := next((flags for flags in rows if flags & OTHER_SCORE), None):
+        row = outcomes.index(clash)
+        notice = conflicting_ids(row if places is None else int(places[row]))
+        warnings.setdefault(notice.code, notice)
+    return Ingested(**counts, columns=before.columns, warnings=list(warnings.values()))

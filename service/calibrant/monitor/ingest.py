@@ -6,6 +6,7 @@ from operator import attrgetter
 import numpy as np
 from pydantic import BaseModel
 
+from calibrant import clock
 from calibrant.drift.shift import BUCKET
 from calibrant.drift.stream import Stream, scrambled
 from calibrant.maps.reference import Reference
@@ -13,6 +14,7 @@ from calibrant.monitor.late_labels import Join, as_known, join
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.numerics.arrays import Integers
 from calibrant.store import observations
+from calibrant.store.database import clock_offset
 from calibrant.store.observations import Stage
 from calibrant.validation import NO_LABEL, Batch
 
@@ -28,14 +30,20 @@ class Progress(BaseModel):
     """Counts by decile of the scores of a timestamp that the next part may continue."""
 
 
-def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress) -> list[int]:
-    """Store the rows, and return each one's outcomes. ``version`` is in force for the scores."""
+def ingest(
+    monitor: ModelMonitor, batch: Batch, version: int, requested_at: Integers, progress: Progress
+) -> list[int]:
+    """Store the rows, and return each one's outcomes.
+
+    ``version`` is in force for the scores, and ``requested_at`` is when each row's request came.
+    """
     connection, key, state = monitor.connection, monitor.model.key, monitor.state
-    joined = join(batch, observations.find(connection, key, batch.ids) if batch.ids else {})
+    known = observations.find(connection, key, batch.ids) if batch.ids else {}
+    joined = join(batch, known, requested_at, clock.exact() + clock_offset(connection))
     observations.remove(connection, joined.replaced)
     if not (joined.new.n and len(batch.scores)):
         _take_at_once(monitor, joined)
-    observations.revise(connection, joined.revised.values())
+    observations.revise(connection, (joined.confirmed | joined.revised).values())
     state.count(joined.moves)
     state.episode.review.changes += len(joined.revised)
     if joined.brought_labels:
@@ -66,7 +74,16 @@ def ingest(monitor: ModelMonitor, batch: Batch, version: int, progress: Progress
         state.count(
             {Stage(stage): int(n) for stage, n in enumerate(np.bincount(stages, new.counts))}
         )
-    observations.insert(connection, key, new, stages, times, turns, version if scored else None)
+    observations.insert(
+        connection,
+        key,
+        new,
+        stages,
+        times,
+        turns,
+        version if scored else None,
+        joined.outcome_times,
+    )
     return joined.outcomes
 
 

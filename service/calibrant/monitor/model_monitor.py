@@ -11,13 +11,15 @@ from calibrant.drift.diagnosis import describe, summarize
 from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
 from calibrant.monitor.alerting import Alerting
-from calibrant.monitor.state import Episode, Review, State
+from calibrant.monitor.state import Episode, Expiry, Review, State
 from calibrant.numerics.arrays import Integers
 from calibrant.registry.cache import Cache
 from calibrant.registry.classifiers import Classifiers
+from calibrant.registry.idempotency import Caller
+from calibrant.registry.versions import record
 from calibrant.schemas.monitoring import Health, MonitorSettings, ScoreState
 from calibrant.settings import Webhook
-from calibrant.store import Connection, monitors, observations
+from calibrant.store import Connection, history, monitors, observations
 from calibrant.store.observations import Stage
 from calibrant.validation.labels import read_labels
 
@@ -71,7 +73,10 @@ class ModelMonitor:
 
     @property
     def kept_from(self) -> int:
-        days = self.settings.retention_days
+        return self.kept_from_with(self.settings)
+
+    def kept_from_with(self, settings: MonitorSettings) -> int:
+        days = settings.retention_days
         return -(2**62) if days is None else self.now - round(days * clock.DAY)
 
     @property
@@ -247,7 +252,7 @@ class ModelMonitor:
         stored = monitors.StoredMonitor(
             due_at=_earliest(self.state.work_due_at, self.review_due_at),
             refit_due=self.refit_due,
-            health=self.health().model_dump_json(),
+            summary=self.health().model_dump_json(),
             settings=self.settings.model_dump_json(),
             state=self.state.model_dump_json(),
         )
@@ -292,9 +297,20 @@ class ModelMonitor:
     def _expire(self) -> int | None:
         if self.settings.retention_days is None:
             return None
-        self.remove_before(self.kept_from, _STEP_ROWS)
+        if erased := self.remove_before(self.kept_from, _STEP_ROWS):
+            self._record_expiry(erased, self.settings.retention_days)
         oldest = observations.earliest(self.connection, self.model.key, Stage)
         return None if oldest is None else oldest + 1 + self.now - self.kept_from
+
+    def _record_expiry(self, erased: int, days: float) -> None:
+        """Rows expire all day long, so one event a day counts them."""
+        expiry, today = self.state.expiry, self.now // clock.DAY
+        if expiry is None or expiry.day != today:
+            event = record(self.connection, self.model, "erase", None, Caller("retention"), None)
+            expiry = self.state.expiry = Expiry(event=event, day=today)
+        expiry.erased += erased
+        reason = f"{erased_in_words(expiry.erased)} older than the retention of {days:g} days."
+        history.revise_reason(self.connection, expiry.event, reason)
 
     def _check_staleness(self) -> int | None:
         if not self.is_stale:
@@ -304,6 +320,10 @@ class ModelMonitor:
         summary = f"No label has arrived since {last:%Y-%m-%d %H:%M} UTC, so drift may go unseen."
         self.alerts.begin("labels_stale", summary)
         return None
+
+
+def erased_in_words(count: int) -> str:
+    return f"Erased {count:,} observation{'' if count == 1 else 's'}"
 
 
 def _earliest(*times: int | None) -> int | None:

@@ -11,19 +11,18 @@ from calibrant.drift.by_segment import BySegment
 from calibrant.drift.diagnosis import describe
 from calibrant.errors import (
     CalibrantError,
-    InvalidInputError,
-    InvalidRowError,
     NotFoundError,
     UnavailableError,
 )
 from calibrant.monitor import windows
 from calibrant.monitor.arrivals import Arrival, store
+from calibrant.monitor.configuring import configure
 from calibrant.monitor.model_monitor import ModelMonitor
 from calibrant.monitor.recent import review_newest
 from calibrant.monitor.traffic import Traffic
 from calibrant.reach import EVERY_MODEL, Reach
 from calibrant.registry.cache import Cache
-from calibrant.schemas.base import ClassNames
+from calibrant.registry.idempotency import Caller
 from calibrant.schemas.monitoring import (
     AlertPage,
     CalibrationState,
@@ -31,13 +30,13 @@ from calibrant.schemas.monitoring import (
     DriftOptions,
     Health,
     Ingested,
+    MonitorPatch,
     MonitorSettings,
     SegmentState,
 )
 from calibrant.schemas.options import PageOptions
 from calibrant.settings import Webhook
 from calibrant.store import Database, alerts, monitors
-from calibrant.validation.labels import read_labels
 
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
 # models on each tick would take a fifth of the worker's time.
@@ -87,11 +86,11 @@ class Monitors:
         with self._database.read() as connection:
             return ModelMonitor(connection, self._cache, model_id).settings
 
-    def configure(self, model_id: str, patch: MonitorSettings) -> MonitorSettings:
+    def configure(
+        self, model_id: str, patch: MonitorPatch, caller: Caller, may_erase: bool
+    ) -> MonitorSettings:
         with self.change(model_id) as monitor:
-            merged = monitor.settings.model_copy(update=patch.model_dump(exclude_unset=True))
-            monitor.settings = _checked(merged, monitor.model.space.outcomes)
-            monitor.state.episode.review.changes += 1  # it may read the same rows differently
+            configure(monitor, patch, caller, may_erase)
         return monitor.settings
 
     def drift(
@@ -198,27 +197,6 @@ class Monitors:
                 if counted_for == (monitor.model.key, monitor.model.active_version):
                     monitor.count_scores(tally.total())
             self.traffic.note(model_id, shifted="score_shift" in monitor.state.open_alerts)
-
-
-def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
-    delay, retention = settings.label_delay_seconds, settings.retention_days
-    if retention is not None and retention * 86_400 < delay:
-        raise InvalidInputError(
-            f"retention_days is {retention:g}, but it cannot be below label_delay_seconds, "
-            f"which is {delay / 86_400:.4g} days: rows would go before they mature."
-        )
-    if settings.missing_label is None:
-        return settings
-    if not delay:
-        raise InvalidInputError(
-            "missing_label needs a label_delay_seconds above 0, or every row would be read as "
-            "that class before its label could arrive."
-        )
-    try:
-        (index,) = read_labels([settings.missing_label], classes, allow_blank=False)
-    except InvalidRowError as error:
-        raise InvalidInputError(f"missing_label {error.complaint}") from None
-    return settings.model_copy(update={"missing_label": classes[index]})
 
 
 def _moment(at: int | None) -> datetime | None:

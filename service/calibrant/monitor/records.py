@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 from calibrant import clock, limits
+from calibrant.monitor.arrivals import ModelReplacedError
+from calibrant.monitor.model_monitor import erased_in_words
 from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.posts import store_next_part
 from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import record
 from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOptions
@@ -19,6 +22,7 @@ class Erasing:
     caller: Caller
     erased: int = 0
     event: int | None = None
+    model_key: int | None = None
 
 
 class Records:
@@ -36,6 +40,11 @@ class Records:
             connection, until = monitor.connection, job.asked.until
             if first := job.caller.first_reply(connection, Erased):
                 return first
+            job.model_key = job.model_key or monitor.model.key
+            if job.model_key != monitor.model.key:
+                raise ModelReplacedError
+            if store_next_part(monitor):  # or its rows would appear after their erasure
+                return None
             if until:
                 erased = monitor.remove_before(clock.from_datetime(until), limits.ATOMIC_ROWS)
             else:
@@ -44,7 +53,7 @@ class Records:
                 monitor.state.count(losses)
             monitor.state.episode.review.changes += erased
             job.erased += erased
-            reason = f"Erased {job.erased:,} observation{'s' * (job.erased != 1)}"
+            reason = erased_in_words(job.erased)
             reason += f" from before {until:%Y-%m-%d %H:%M} UTC." if until else ", by ID."
             if job.event is None:
                 job.event = record(connection, monitor.model, "erase", None, job.caller, reason)

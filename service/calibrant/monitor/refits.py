@@ -9,12 +9,12 @@ import numpy as np
 from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.jobs.processes import Jobs
+from calibrant.library.period import MIN_ROWS
 from calibrant.library.refit import Plan, Refit, recipe_after, refit, segment_columns
 from calibrant.monitor.monitors import Monitors
 from calibrant.registry.cache import Cache
 from calibrant.registry.idempotency import Caller
 from calibrant.registry.versions import append
-from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.store import Database, models, monitors
@@ -47,6 +47,9 @@ class Refits:
             trusted = monitor.classifiers.untagged() if by_hand and not active.classifier else []
             lineages = monitor.classifiers.lineages(rows.versions)
         others = np.unique(rows.versions[lineages != served.lineage])
+        own = rows[lineages == served.lineage]
+        if options.since is None and own.with_outcomes(monitor.guess).n >= MIN_ROWS:
+            trusted = []
         rows = rows[np.isin(lineages, [served.lineage, *trusted])]
         if monitor.model.score_range:  # rows from before the range was set
             rows = rows[within(rows.scores, monitor.model.space)]
@@ -57,6 +60,7 @@ class Refits:
             tolerance=monitor.settings.tolerance,
             segment_columns=segment_columns(rows, active, detector, options.segments),
             other_versions=tuple(others.tolist()),
+            drops_segments=options.segments is False,
         )
         return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
 
@@ -72,7 +76,7 @@ class Refits:
                     "date. Nothing was stored.",
                     "active_version_changed",
                 )
-            notice = _why_not_activated(result, activate)
+            held_back = None if result.wins and activate is not None else result.held_back
             note, advice = result.export.description, result.comparison.advice
             version = append(
                 connection,
@@ -80,8 +84,8 @@ class Refits:
                 result.export,
                 "refit",
                 caller,
-                activate=notice is None and activate is not False,
-                notice=notice,
+                activate=held_back is None and activate is not False,
+                held_back=held_back,
                 comparison=result.comparison,
                 reason=f"{note.rstrip('.')}. {advice}" if note else advice,
                 lineage=attempt.lineage,
@@ -111,16 +115,6 @@ class Refits:
     def _refit_if_better(self, model_id: str) -> None:
         attempt = self.start(model_id, RefitOptions(), by_hand=False)
         result = attempt.job.result()
-        doubts = "".join(f" {doubt.detail}" for doubt in result.doubts)
-        log.info("auto_refit of %s: %s%s", model_id, result.comparison.advice, doubts)
-        if result.wins and not doubts:
-            self.finish(attempt, True, Caller(actor="auto_refit"))
-
-
-def _why_not_activated(result: Refit, activate: bool | None) -> Notice | None:
-    if not result.wins:
-        return Notice(code="not_activated", detail=result.comparison.advice)
-    if activate is None and any(doubt.code == "labels_censored" for doubt in result.doubts):
-        detail = "The refit wins, but some labels are only guessed. To serve it, activate it."
-        return Notice(code="not_activated", detail=detail)
-    return None
+        log.info("auto_refit of %s: %s", model_id, result.comparison.advice)
+        if result.wins:
+            self.finish(attempt, None, Caller(actor="auto_refit"))

@@ -35,6 +35,14 @@ class Episode(BaseModel):
     """The detector's row count at which auto_refit may try again."""
 
 
+class Expiry(BaseModel):
+    """The history's event that counts a day's erasures by retention."""
+
+    event: int
+    day: int
+    erased: int = 0
+
+
 class State(BaseModel):
     episode: Episode = Episode()
     arrived: int = 0
@@ -44,6 +52,9 @@ class State(BaseModel):
     has_counts: bool = False
     has_segments: bool = True
     """Whether it may have any. A state of format 1 does not say."""
+    segment_columns: list[str] = []
+    """Those that observations have brought, beyond their versions' own."""
+    expiry: Expiry | None = None
     last_label_at: int | None = None
     work_due_at: int | None = 0
     """When a row next matures or expires, or labels go stale."""

@@ -127,9 +127,10 @@ def _shadowed(monitor: ModelMonitor, rows: Stream, shadow: Export) -> Stream:
 
 def _answers(monitor: ModelMonitor, rows: Stream, as_served: bool) -> Floats:
     probabilities = np.empty(rows.scores.shape)
-    keys = rows.versions if as_served else monitor.classifiers.lineages(rows.versions)
+    classifiers = monitor.classifiers
+    keys = classifiers.known(rows.versions) if as_served else classifiers.lineages(rows.versions)
     for key in np.unique(keys).tolist():
-        export = monitor.export_of(key if as_served else monitor.classifiers.in_force(key))
+        export = monitor.export_of(key if as_served else classifiers.in_force(key))
         probabilities[keys == key] = export.apply(rows[keys == key])
     return probabilities
 

@@ -65,6 +65,10 @@ class Sample:
         counts = self.counts if self.groups is None else None
         return np.bincount(labels, counts, minlength=k).astype(np.int64)
 
+    def class_shares(self) -> Floats:
+        totals = np.bincount(self.labels, self.weights, self.task.n_classes)
+        return totals / float(totals.sum())
+
     def take(self, rows: slice | Integers | Booleans) -> Self:
         columns: dict[str, Any] = {name: getattr(self, name) for name in _COLUMNS}
         return replace(self, **{name: c[rows] for name, c in columns.items() if c is not None})

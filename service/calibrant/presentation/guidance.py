@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from calibrant.presentation import sentences
 from calibrant.schemas.base import Notice
-from calibrant.schemas.models import Event, Version
+from calibrant.schemas.models import Event, HeldBack, Version
 from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings, Recent
 
 
@@ -72,17 +73,21 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Mes
     return Message("", f"{held:,} predictions are waiting for their labels.") if held else None
 
 
-def current_warnings(version: Version, events: list[Event]) -> list[Notice]:
-    """Without the one that says which version stays active, once another has been activated."""
+def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:
+    """None once any version has been activated since. The events come newest first."""
     moved_on = version.active or any(
-        e.kind == "activate" and e.created_at >= version.created_at for e in events
+        event.kind == "activate"
+        for event in takewhile(
+            lambda e: e.kind == "activate" or e.version != version.version, events
+        )
     )
-    said = version.comparison and version.comparison.advice
-    return [
-        n
-        for n in version.warnings
-        if n.code != "not_activated" or not (moved_on or n.detail == said)
-    ]
+    return None if moved_on else version.held_back
+
+
+def current_warnings(version: Version) -> list[Notice]:
+    """Without what a page says apart: that it was held back, and why."""
+    said = not version.active and version.held_back and version.held_back.detail
+    return [n for n in version.warnings if n.code != "not_activated" and n.detail != said]
 
 
 def event_title(event: Event) -> str:

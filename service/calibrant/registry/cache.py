@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pydantic import ValidationError
+
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.maps.export import Export
 from calibrant.registry.classifiers import last_active
@@ -64,9 +66,12 @@ class Cache:
             else replace(model.space, score_range=own)
         )
 
-    def model_space(self, model_id: str) -> Space | None:
-        model = self._models.get(model_id)
-        return model.space if model else None
+    def peek_model(self, model_id: str) -> StoredModel | None:
+        return self._models.get(model_id)
+
+    def fetch_model(self, model_id: str) -> StoredModel:
+        with self._database.read() as connection:
+            return models.get(connection, model_id)
 
     def fetch(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
         """Read through on a miss."""
@@ -160,7 +165,8 @@ class Cache:
 
     def _load_ahead(self, connection: Connection, wanted: Iterable[StoredModel]) -> None:
         for model in wanted:
-            with suppress(NotFoundError):  # deleted this instant; the next poll will see it
+            # Deleted this instant, or in a newer release's format. Neither may hold up the others.
+            with suppress(NotFoundError, ValidationError):
                 self.load(connection, model)
 
     def _forget(self, model_keys: set[int]) -> None:

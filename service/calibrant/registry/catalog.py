@@ -1,5 +1,6 @@
 """Reading the registry."""
 
+from calibrant.maps.export import Export
 from calibrant.reach import Reach
 from calibrant.registry.idempotency import Caller, Reply
 from calibrant.schemas.diagrams import Diagrams
@@ -40,7 +41,8 @@ class Catalog:
 
     def export(self, model_id: str, version: int) -> str:
         with self._database.read() as connection:
-            return models.get_export(connection, models.get(connection, model_id), version)
+            stored = models.get_export(connection, models.get(connection, model_id), version)
+            return Export.model_validate_json(stored).to_json()
 
     def diagrams(self, model_id: str, version: int) -> Diagrams | None:
         with self._database.read() as connection:

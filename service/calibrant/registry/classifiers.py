@@ -21,6 +21,10 @@ class Classifiers:
         found: Integers = lineages[numbers.searchsorted(versions)]
         return found
 
+    def known(self, versions: Integers) -> Integers:
+        """Format 2 could store a row under a deleted model's version. It counts as the first."""
+        return np.maximum(versions, self._descents[0].version)
+
     def untagged(self) -> list[int]:
         return [descent.lineage for descent in self._descents if descent.classifier is None]
 
@@ -30,7 +34,9 @@ class Classifiers:
     def in_force(self, lineage: int) -> int:
         """The lineage's version that was last active or, if none has been, its newest."""
         members = (descent for descent in self._descents if descent.lineage == lineage)
-        return max(members, key=lambda descent: (descent.activation or 0, descent.version)).version
+        return max(
+            members, key=lambda descent: (descent.last_activation or 0, descent.version)
+        ).version
 
     def version_for(self, tag: str) -> int:
         if (lineage := self.of_tag(tag)) is None:

@@ -20,7 +20,9 @@ class Caller:
     model_id: str | None = None
 
     def first_reply(self, connection: Connection, kind: type[Reply]) -> Reply | None:
-        found = replies.find(connection, self.idempotency_key) if self.idempotency_key else None
+        found = None
+        if self.idempotency_key:
+            found = replies.find(connection, self.idempotency_key, self.model_id)
         if found is None:
             return None
         request, reply = found
@@ -34,7 +36,7 @@ class Caller:
     def remember(self, connection: Connection, reply: Reply) -> Reply:
         """Call this in the transaction of the write, so that both are kept or neither."""
         if self.idempotency_key:
-            replies.add(
+            replies.save(
                 connection,
                 self.idempotency_key,
                 self.model_id,

@@ -1,5 +1,6 @@
 """Changing the registry. Each change is one transaction, with its event in the history."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -9,40 +10,62 @@ from calibrant.registry.cache import Cache
 from calibrant.registry.classifiers import Classifiers
 from calibrant.registry.idempotency import Caller
 from calibrant.schemas.base import Notice, Result
-from calibrant.schemas.models import Contest, Event, EventKind, Fit, Model, Version
+from calibrant.schemas.models import Contest, Event, EventKind, Fit, HeldBack, Model, Version
 from calibrant.schemas.options import Promotion
 from calibrant.store import Connection, Database, history, models, observations, replies
 from calibrant.store.models import StoredModel
 
 _SWEEP_ROWS = 5_000
-_FLAWS = {
-    "scores_fall_with_label": "The scores seem to be in another order than the classes",
-    "no_signal": "The scores carry no signal",
-}
+
+Check = Callable[[Connection, str, Export], HeldBack | None]
+"""Why an export may not replace that model's active version, if it may not."""
+
+
+class Added(Version):
+    repeated: bool = False
+    """Whether the model had this version already."""
 
 
 class Registry:
-    def __init__(self, database: Database, cache: Cache) -> None:
-        self._database, self._cache = database, cache
+    def __init__(self, database: Database, cache: Cache, check: Check) -> None:
+        self._database, self._cache, self._check = database, cache, check
 
     def add(
         self, model_id: str, export: Export, kind: EventKind, activate: bool | None, caller: Caller
-    ) -> Version:
+    ) -> Added:
         """Store a fit or an import as the model's next version, creating the model if need be."""
         with self._database.write(model_id) as connection:
-            if first := caller.first_reply(connection, Version):
+            if first := caller.first_reply(connection, Added):
                 return first
             model = models.find(connection, model_id)
             model = model or models.create(connection, model_id, export.space)
             model.space.confirm(export.score_type, export.classes, export.multilabel)
-            notice = _why_not_activated(connection, model, export) if activate is None else None
-            activate = notice is None if activate is None else activate
-            version = append(
-                connection, model, export, kind, caller, activate=activate, notice=notice
-            )
-            caller.remember(connection, version)
+            if version := kind == "import" and self._stored_already(connection, model, export):
+                if activate and not version.active:
+                    _activate(connection, model, version, caller, "Activated by an import.")
+                    version = version.model_copy(update={"active": True})
+                added = Added(**dict(version), repeated=True)
+            else:
+                held = self._check(connection, model_id, export) if activate is None else None
+                activate = held is None if activate is None else activate
+                version = append(
+                    connection, model, export, kind, caller, activate=activate, held_back=held
+                )
+                added = Added(**dict(version))
+            caller.remember(connection, added)
         self._cache.sync_after_write()
-        return version
+        return added
+
+    def _stored_already(
+        self, connection: Connection, model: StoredModel, export: Export
+    ) -> Version | None:
+        """Format 2 stored each import anew, so there may be several: the active one wins."""
+        numbers = models.versions_fitted_on(connection, model, export.data_sha256)
+        for number in sorted(numbers, key=lambda number: number != model.active_version):
+            stored = Export.model_validate_json(models.get_export(connection, model, number))
+            if export.is_same_fit(stored):
+                return models.get_version(connection, model, number)
+        return None
 
     def activate(self, model_id: str, promotion: Promotion, caller: Caller) -> Model:
         with self._database.write(model_id) as connection:
@@ -89,22 +112,10 @@ class Registry:
                 models.forget(connection, key)
 
 
-def _why_not_activated(connection: Connection, model: StoredModel, export: Export) -> Notice | None:
-    flaws = [notice.code for notice in export.warnings if notice.code in _FLAWS]
-    if flaws and model.active_version:
-        active = models.get_version(connection, model, model.active_version)
-        if not any(notice.code in _FLAWS for notice in active.warnings):
-            return _stays_active(_FLAWS[flaws[0]], active.version)
-    # Another classifier's map is no alternative, however little this one helps.
-    rival = model.classifiers.get(export.classifier) if export.classifier else model.active_version
-    if rival and export.evaluation and export.evaluation.verdict == "hurts":
-        return _stays_active("The verdict is hurts", rival)
-    return None
-
-
-def _stays_active(reason: str, version: int) -> Notice:
+def _not_activated(held: HeldBack, model_id: str, number: int) -> Notice:
     detail = (
-        f"{reason}, so version {version} stays active. To serve this one all the same, activate it."
+        f"{held.detail} Version {held.active_version} stays active. To serve this one all the "
+        f'same, send {{"version": {number}}} to PUT /models/{model_id}/active.'
     )
     return Notice(code="not_activated", detail=detail)
 
@@ -117,7 +128,7 @@ def append(
     caller: Caller,
     *,
     activate: bool,
-    notice: Notice | None = None,
+    held_back: HeldBack | None = None,
     comparison: Contest | None = None,
     reason: str | None = None,
     lineage: int | None = None,
@@ -126,8 +137,15 @@ def append(
     number = (model.latest_version or history.last_version(connection, model.model_id)) + 1
     identity = {"model_id": model.model_id, "version": number, "classes": model.classes}
     summary = {name: getattr(export, name) for name in Fit.model_fields} | identity
-    summary["warnings"] = [*export.warnings, *filter(None, [notice])]
-    version = Version(**summary, active=activate, comparison=comparison, columns=export.columns)
+    if held_back:
+        summary["warnings"] = [*export.warnings, _not_activated(held_back, model.model_id, number)]
+    version = Version(
+        **summary,
+        active=activate,
+        comparison=comparison,
+        columns=export.columns,
+        held_back=held_back,
+    )
     if lineage is None and export.classifier:
         lineage = Classifiers(connection, model).of_tag(export.classifier)
     document = export.model_copy(update=identity)

@@ -137,6 +137,8 @@ class Notice(Result):
 
     code: str
     detail: str
+    row: int | None = Field(None, exclude_if=lambda row: row is None)
+    """The first row that it is about, from 0, where it names one."""
 
 
 def plain(**options: object) -> dict[str, Any]:

@@ -21,7 +21,21 @@ from calibrant.schemas.base import (
 from calibrant.schemas.options import BaseRate, Bins
 from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
-EventKind = Literal["fit", "import", "refit", "activate", "erase", "delete"]
+EventKind = Literal["fit", "import", "refit", "activate", "settings", "erase", "delete"]
+
+
+HoldReason = Literal[
+    "useless_scores",
+    "hurts",
+    "too_few_rows",
+    "training_rows",
+    "rate_changed",
+    "scale_changed",
+    "segments_lost",
+    "worse_in_production",
+    "no_win",
+    "doubtful_rows",
+]
 
 
 class Candidate(Result):
@@ -82,6 +96,16 @@ class Contest(Comparison):
     refit: Summary
 
 
+class HeldBack(Result):
+    """Why a new version was not activated."""
+
+    reason: Growing[HoldReason]
+    detail: str
+    """The reason in words, with its figures."""
+    active_version: int
+    """The one that stayed active."""
+
+
 class Version(Fit):
     model_id: str
     version: int
@@ -89,6 +113,8 @@ class Version(Fit):
     columns: Columns = None
     comparison: Contest | None = None
     """Set where the version came from a refit."""
+    held_back: HeldBack | None = None
+    """Set where it failed the check before activation. It may have been activated since."""
 
 
 class Model(Result):
@@ -113,7 +139,7 @@ class Event(Result):
     previous_version: int | None
     """The version that was active before."""
     actor: str | None
-    """The key's name or fingerprint, `auto_refit`, or null where the service has no keys."""
+    """The key's name or fingerprint, `auto_refit`, `retention`, or null without keys."""
     reason: str | None
     created_at: datetime
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from calibrant.errors import quote
 from calibrant.schemas.base import (
     ClassName,
     Columns,
@@ -32,8 +33,6 @@ Delay = Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)]
 
 
 class MonitorSettings(Options):
-    """In a PATCH, only the fields that are sent change."""
-
     tolerance: Tolerance = 0.1
     """The gap, in logits, that never raises an alarm."""
     label_delay_seconds: Delay = 0
@@ -46,6 +45,13 @@ class MonitorSettings(Options):
     """Whether to refit after a calibration alarm. It is suspended while labels are stale."""
     retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
     """How long observations are kept; null keeps all. Never below the delay."""
+
+
+class MonitorPatch(MonitorSettings):
+    """Only the settings that are sent change."""
+
+    confirm_erase: bool = False
+    """Lets an admin shorten `retention_days` so far that stored observations are erased."""
 
 
 class DriftOptions(Options):
@@ -74,10 +80,8 @@ class RefitOptions(ActivationOptions):
     description: Text | None = None
     """A note to keep with the version."""
     activate: bool | None = None
-    """`false` only compares.
-
-    Otherwise a winner is activated; on censored labels, only if `true`.
-    """
+    """By default a winner is activated if it passes the check. `true` skips the check, and
+    `false` only compares."""
 
 
 class Ingested(Result):
@@ -88,12 +92,24 @@ class Ingested(Result):
     corrected: int = 0
     """Labels that replaced another."""
     conflicts: int = 0
-    """Rows that contradict their ID's first score or segment, or its mark as censored."""
+    """Rows that contradict their ID's first score or segment, its mark as censored, or a label
+    that arrived later."""
     unmatched: int = 0
     """Labels that are kept until their score arrives."""
     columns: Columns = None
     warnings: list[Notice] = Field(default_factory=list, exclude_if=lambda notices: not notices)
     """Left out where there are none."""
+
+
+def conflicting_ids(row: int, name: str | None = None) -> Notice:
+    """The service gives only the row, because its answer may be stored and an ID may be erased."""
+    which = f"The ID {quote(name)}" if name else f"The ID in ids[{row}]"
+    detail = (
+        f"{which} came with two different scores. Only the first row with an ID is stored. An ID "
+        "must name one prediction: is this a fold, a customer or a row number that restarts? For a "
+        "file, choose id_column, or none with id_column=''."
+    )
+    return Notice(code="conflicting_ids", detail=detail, row=row)
 
 
 class Change(Result):

@@ -54,7 +54,7 @@ class FitRecipe(ScoreOptions):
 
 class ActivationOptions(Options):
     activate: bool | None = None
-    """By default yes, unless the verdict is `hurts` and another version is active."""
+    """By default, only if it passes the check against the active version."""
 
 
 class FitOptions(ActivationOptions, FitRecipe):

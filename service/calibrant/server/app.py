@@ -1,6 +1,8 @@
 """The FastAPI application."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -40,6 +42,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         require_declared_rights(app.routes[reference_routes:])
         with wiring.running(settings, database, backend):
             tune_process()
+            # By default there are six threads on two cores, which six slow bodies would fill.
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
             yield
 
     app: FastAPI = FastAPIOffline(

@@ -4,12 +4,16 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Literal
 
 from calibrant.errors import UnavailableError
 from calibrant.jobs.processes import Jobs
 from calibrant.jobs.threads import DatabaseThreads
 from calibrant.jobs.write_queue import WriteQueue
+from calibrant.monitor.activation import check_activation
 from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.posts import Posts
 from calibrant.monitor.records import Records
 from calibrant.monitor.refits import Refits
 from calibrant.monitor.webhooks import Courier
@@ -30,8 +34,15 @@ def assemble(settings: Settings, database: Database) -> Backend:
     cache = Cache(database, settings.cache_bytes)
     jobs = Jobs(settings.max_running_jobs, settings.max_queued_jobs, settings.job_timeout_seconds)
     monitors = Monitors(database, cache, settings.every_webhook)
-    registry, refits = Registry(database, cache), Refits(database, cache, monitors, jobs)
+    registry = Registry(database, cache, partial(check_activation, cache))
+    refits = Refits(database, cache, monitors, jobs)
     threads = DatabaseThreads(lambda: cache.database_is_away)
+
+    def trouble() -> Literal["database_unavailable", "newer_schema"] | None:
+        if database.has_newer_schema:
+            return "newer_schema"
+        return "database_unavailable" if cache.database_is_away or database.refuses_writes else None
+
     return Backend(
         cache,
         Catalog(database),
@@ -44,7 +55,8 @@ def assemble(settings: Settings, database: Database) -> Backend:
         Claims(database),
         Sessions(database),
         Records(database, monitors),
-        is_up=lambda: not (cache.database_is_away or database.refuses_writes),
+        Posts(database, monitors),
+        trouble,
     )
 
 
@@ -60,6 +72,8 @@ def running(settings: Settings, database: Database, backend: Backend) -> Iterato
         backend.monitors.tick: 0.5,
         backend.refits.run_automatic: 1,
         backend.registry.sweep: 5,
+        backend.posts.finish_abandoned: 1,
+        database.watch_schema: 0.2,
         database.probe: 1,
         telemetry.keep_files: 1,
     }

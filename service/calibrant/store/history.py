@@ -1,4 +1,4 @@
-"""The log of fits, activations and deletes. It outlives models, and tells workers what changed."""
+"""The log of changes to models. It outlives them, and tells workers what changed."""
 
 from sqlalchemy import Connection, func, insert, select, update
 
@@ -15,6 +15,7 @@ def record(connection: Connection, event: Event) -> int:
     raised = update(revision).values(number=revision.c.number + 1).returning(revision.c.number)
     number: int = connection.execute(raised).scalar_one()
     row = dict(event) | {"id": number, "created_at": clock.from_datetime(event.created_at)}
+    row["active_before"] = row.pop("previous_version")
     connection.execute(insert(history), row)
     return number
 
@@ -41,7 +42,8 @@ def last_version(connection: Connection, model_id: str) -> int:
 def page(
     connection: Connection, model_id: str, options: PageOptions
 ) -> tuple[list[Event], str | None]:
-    query = select(history).where(history.c.model_id == model_id)
+    query = select(history, history.c.active_before.label("previous_version"))
+    query = query.where(history.c.model_id == model_id)
     rows, cursor = read_page(connection, query, history.c.id, options)
     events = [
         Event(**row._asdict() | {"created_at": clock.to_datetime(row.created_at)}) for row in rows

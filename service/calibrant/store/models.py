@@ -17,7 +17,7 @@ from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Model, Version
 from calibrant.schemas.options import PageOptions
 from calibrant.store.paging import read_page
-from calibrant.store.tables import alerts, models, monitors, outbox, versions
+from calibrant.store.tables import alerts, models, monitors, outbox, posts, versions
 from calibrant.validation import Space
 
 _FIND = select(models).where(models.c.model_id == bindparam("model_id"))
@@ -56,7 +56,7 @@ class Descent(NamedTuple):
     version: int
     classifier: str | None
     lineage: int
-    activation: int | None
+    last_activation: int | None
 
 
 def no_such_model(model_id: str) -> NotFoundError:
@@ -124,7 +124,9 @@ def activate(connection: Connection, model: StoredModel, version: Version, event
         "activated_at": clock.now(),
         "classifiers": model.classifiers | tagged,
     }
-    connection.execute(update(versions).where(_is(model, version.version)), {"activation": event})
+    connection.execute(
+        update(versions).where(_is(model, version.version)), {"last_activation": event}
+    )
     connection.execute(update(models).where(models.c.key == model.key), changes)
     connection.execute(update(monitors).where(monitors.c.model_key == model.key), {"due_at": 0})
 
@@ -135,6 +137,14 @@ def get_version(connection: Connection, model: StoredModel, version: int) -> Ver
 
 def get_export(connection: Connection, model: StoredModel, version: int) -> str:
     return _document(connection, model, version, "export")
+
+
+def versions_fitted_on(connection: Connection, model: StoredModel, data_sha256: str) -> list[int]:
+    """Newest first."""
+    query = select(versions.c.version).where(
+        versions.c.model_key == model.key, versions.c.summary.contains(data_sha256, autoescape=True)
+    )
+    return list(connection.scalars(query.order_by(versions.c.version.desc())))
 
 
 def get_diagrams(connection: Connection, model: StoredModel, version: int) -> Diagrams | None:
@@ -160,7 +170,7 @@ def page_versions(
 
 def retire(connection: Connection, model: StoredModel) -> None:
     """Free the ID, and drop all but the observations, which may be too many for one transaction."""
-    for table in (versions, monitors, alerts, outbox):
+    for table in (versions, monitors, alerts, outbox, posts):
         connection.execute(delete(table).where(table.c.model_key == model.key))
     connection.execute(update(models).where(models.c.key == model.key), {"model_id": None})
 

@@ -21,7 +21,7 @@ _SAVE = update(monitors).where(monitors.c.model_key == bindparam("key"))
 class StoredMonitor:
     due_at: int | None
     refit_due: bool
-    health: str | None
+    summary: str | None
     settings: str | None
     state: str | None
 
@@ -46,7 +46,7 @@ def due_for_refit(connection: Connection, limit: int) -> list[str]:
 
 def healths(connection: Connection, reach: Reach) -> list[tuple[str, int | None, Health]]:
     """Each model's ID, active version and health."""
-    query = select(models.c.model_id, models.c.active_version, monitors.c.health).join(monitors)
+    query = select(models.c.model_id, models.c.active_version, monitors.c.summary).join(monitors)
     found = connection.execute(query.where(models.c.model_id.regexp_match(reach.regex)))
     return [
         (model_id, version, Health.model_validate_json(health or "{}"))

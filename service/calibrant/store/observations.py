@@ -1,5 +1,6 @@
 """Observations. Every query walks one index for a bounded stretch, however many are stored."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 import orjson
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
+from calibrant import limits
 from calibrant.drift.stream import Stream
 from calibrant.numerics.arrays import Integers
 from calibrant.numerics.segments import FLAT, Categories, Segments
@@ -22,7 +24,7 @@ from calibrant.validation.labels import of_rows
 
 _C = observations.c
 _FETCH_ROWS = 1_000
-_OUTCOME = "label, labels, count, positives, segment, segments"
+_OUTCOME = "label, labels, count, positives, outcome_at, segment, segments"
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
 _FOUND += ", o.turn, o.predicted_at, o.version"
 _ROWS_A_STATEMENT = 250
@@ -35,8 +37,9 @@ _FIND = {
 }
 _REVISE = (
     f"UPDATE observations SET (stage, {_OUTCOME}) = (new.stage, new.label, new.labels, new.count,"
-    " new.positives, new.segment, new.segments) FROM unnest(%s::smallint[], %s::smallint[],"
-    " %s::bytea[], %s::bigint[], %s::bigint[], %s::text[], %s::text[], %s::bigint[])"
+    " new.positives, new.outcome_at, new.segment, new.segments) FROM unnest(%s::smallint[],"
+    " %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[], %s::bigint[], %s::text[],"
+    " %s::text[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
 # Statistics lag behind a growing table, and would have each part of a large request scan all of it.
@@ -75,6 +78,8 @@ class Known:
     count: int | None = None
     positives: int | None = None
     segments: dict[str, str] | None = None
+    outcome_at: int | None = None
+    """When the request that last gave its outcome arrived."""
     turn: int = 0
     time: int = 0
     version: int | None = None
@@ -86,7 +91,8 @@ class Known:
     def outcome(self) -> tuple[object, ...]:
         """The values of the columns that a later request may change."""
         label = None if self.label == NO_LABEL else self.label
-        return label, self.labels, self.count, self.positives, *_segment_columns(self.segments)
+        flat, named = _segment_columns(self.segments)
+        return label, self.labels, self.count, self.positives, self.outcome_at, flat, named
 
 
 def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
@@ -117,10 +123,11 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
             labels,
             count,
             hits,
-            segments_from(flat, named),
-            *rest,
+            segments_from(*rest[:2]),
+            outcome_at,
+            *rest[2:],
         )
-        for name, seq, stage, score, packed, label, labels, count, hits, flat, named, *rest in found
+        for name, seq, stage, score, packed, label, labels, count, hits, outcome_at, *rest in found
     }
 
 
@@ -132,6 +139,7 @@ def insert(
     times: Integers,
     turns: Integers,
     version: int | None,
+    outcome_times: Sequence[int | None] | None,
 ) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
     if not new.n:
@@ -142,6 +150,7 @@ def insert(
         "predicted_at": times.tolist(),
         "turn": turns.tolist(),
         "version": repeat(version) if version else None,
+        "outcome_at": outcome_times,
         **_values(new),
     }
     # A null costs more to send than a number does, so an unused column is left out.
@@ -188,7 +197,7 @@ def _values(new: Batch) -> dict[str, Any]:
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
     rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
-        statement = f"UPDATE observations SET (stage, {_OUTCOME}) = (?,?,?,?,?,?,?) WHERE seq = ?"
+        statement = f"UPDATE observations SET (stage, {_OUTCOME}) = (?,?,?,?,?,?,?,?) WHERE seq = ?"
         connection.exec_driver_sql(statement, rows)
     elif rows:
         # unnest pads a short array with nulls, so an unused column need not be sent.
@@ -273,11 +282,26 @@ def read(
     if segmented:
         combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
         distinct: list[Any] = combinations.values
-        segments = Segments.of_rows([segments_from(*pair) for pair in distinct])[combinations.codes]
+        segments = _commonest_columns([segments_from(*pair) for pair in distinct])
+        segments = segments[combinations.codes]
         stream = replace(stream, segments=segments if segments.columns else None)
     if counted and (rows["count"] >= 0).any():
         stream = replace(stream, counts=np.abs(rows["count"])).with_positives(rows["positives"])
     return stream
+
+
+def _commonest_columns(rows: list[dict[str, str] | None]) -> Segments:
+    """Formats 1 and 2 put no limit on a model's segment columns, and each takes memory."""
+    names = Counter(name for row in rows for name in row or ())
+    if len(names) > (most := limits.MODEL_SEGMENT_COLUMNS + limits.SEGMENT_COLUMNS):
+        kept = dict(names.most_common(most))
+        rows = [row and {name: row[name] for name in row if name in kept} for row in rows]
+    return Segments.of_rows(rows)
+
+
+def count_between(connection: Connection, key: int, since: int, until: int) -> int:
+    query = select(func.count()).where(_C.predicted_at >= since, _C.predicted_at < until)
+    return sum(connection.execute(query.where(_in(key, stage))).scalar_one() for stage in Stage)
 
 
 def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Stream) -> None:

@@ -13,6 +13,8 @@ from calibrant.errors import ConflictError, InvalidInputError, listed
 from calibrant.store.tables import metadata
 
 VERSION_TABLE = "calibrant_version"
+NEWEST = "3"
+VERSION_QUERY = f"SELECT version_num FROM {VERSION_TABLE}"
 _INSUFFICIENT_PRIVILEGE, _NO_SCHEMA = "42501", "3F000"
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,9 @@ def upgrade(connection: Connection) -> None:
         )
     _check_encoding(connection, is_new=is_new)
     try:
+        if current not in (None, NEWEST) and _is_postgres(connection):
+            # Every write reads this table first, so those in flight end before the schema changes.
+            connection.execute(text(f"LOCK TABLE {VERSION_TABLE}"))
         if is_format_1:
             command.stamp(config, "1")
             # So that a release of that format refuses the upgraded database.

@@ -61,7 +61,7 @@ versions = Table(
     Column("classifier", Text),
     Column("diagrams", Text),  # of its held-out rows; null for an import, and in format 1
     Column("lineage", Integer, nullable=False, server_default="0"),  # equal for one classifier
-    Column("activation", BigInteger),  # the event that last made it active
+    Column("last_activation", BigInteger),  # the event that last made it active
 )
 
 history = Table(
@@ -71,7 +71,7 @@ history = Table(
     Column("model_id", Text, nullable=False),
     Column("kind", Text, nullable=False),
     Column("version", Integer),
-    Column("previous_version", Integer),
+    Column("active_before", Integer),
     Column("actor", Text),
     Column("reason", Text),
     Column("created_at", BigInteger, nullable=False),
@@ -84,7 +84,7 @@ monitors = Table(
     _owner(primary_key=True),
     Column("due_at", BigInteger, index=True),  # when time alone next gives it work
     Column("refit_due", Boolean, nullable=False, index=True),
-    Column("health", Text),
+    Column("summary", Text),  # its health, for lists and gauges
     Column("settings", Text),
     Column("state", Text),
 )
@@ -108,6 +108,7 @@ observations = Table(
     Column("labels", LargeBinary),  # a signed byte for each label of a multi-label model
     Column("count", BigInteger),
     Column("positives", BigInteger),
+    Column("outcome_at", BigInteger),  # when the request that last gave its outcome arrived
     Index("observations_by_id", "model_key", "id", unique=True),
     # The stage comes first so that no planner mistakes this for a way to look up IDs.
     Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),
@@ -121,6 +122,29 @@ observations = Table(
         sqlite_where=_SEGMENTED,
         postgresql_where=_SEGMENTED,
     ),
+)
+
+# A post that is too large for one transaction, until its caller has been answered.
+posts = Table(
+    "posts",
+    metadata,
+    Column("id", Text, primary_key=True),  # from the model and the rows, so a repeat finds it
+    _owner(),
+    Column("holder", Text, nullable=False),  # the request that waits for the answer
+    Column("held_until", BigInteger, nullable=False),
+    Column("parts", Integer, nullable=False),
+    Column("staged", Integer, nullable=False),  # how many parts have reached post_parts
+    Column("stored", Integer, nullable=False),  # how many have gone on to observations
+    Column("progress", Text, nullable=False),
+)
+
+post_parts = Table(
+    "post_parts",
+    metadata,
+    Column("post_id", Text, ForeignKey("posts.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("text", Text, nullable=False),  # so that text which cannot be stored is refused early
+    Column("arrays", LargeBinary, nullable=False),
 )
 
 alerts = Table(

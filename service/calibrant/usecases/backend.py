@@ -1,15 +1,17 @@
 """The parts that use cases work with. `server.wiring` builds them, once for each worker."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from calibrant.errors import ConflictError, quote
 from calibrant.jobs.processes import Jobs
 from calibrant.jobs.threads import DatabaseThreads
+from calibrant.jobs.turns import Turns
 from calibrant.jobs.write_queue import WriteQueue
 from calibrant.monitor.arrivals import Arrival
 from calibrant.monitor.monitors import Monitors
+from calibrant.monitor.posts import Posts
 from calibrant.monitor.records import Records
 from calibrant.monitor.refits import Refits
 from calibrant.registry.cache import Cache, Served
@@ -33,10 +35,14 @@ class Backend:
     claims: Claims
     sessions: Sessions
     records: Records
-    is_up: Callable[[], bool]
-    """Whether the database answers, and takes writes."""
-    wide_reads: asyncio.Semaphore = field(default_factory=asyncio.Semaphore)
-    """Reads of up to a million rows take turns, which bounds their memory and their threads."""
+    posts: Posts
+    trouble: Callable[[], Literal["database_unavailable", "newer_schema"] | None]
+    """Why this replica cannot write, if it cannot."""
+    reads: Turns = field(default_factory=lambda: Turns(3))
+    """For reading and measuring thousands of stored rows."""
+    wide_reads: Turns = field(default_factory=lambda: Turns(1))
+    """For up to a million. One at a time, which bounds their memory."""
+    large_posts: Turns = field(default_factory=lambda: Turns(2))
 
     async def served(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
         served = self.cache.peek(model_id, version, tag) or await self.threads.run(

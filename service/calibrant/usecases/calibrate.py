@@ -1,16 +1,18 @@
 """Turning scores into probabilities, from memory, and showing them to the monitor."""
 
 import asyncio
+from functools import partial
 from typing import NamedTuple
 
-from calibrant import limits
+from calibrant import clock, limits
 from calibrant.formats.payload import Payload
+from calibrant.monitor.arrivals import Arrival
 from calibrant.numerics.arrays import Floats
 from calibrant.registry.cache import Served
 from calibrant.schemas.options import CalibrateOptions
 from calibrant.usecases import telemetry
 from calibrant.usecases.backend import Backend
-from calibrant.usecases.observe import store
+from calibrant.usecases.observe import for_the_current_model, head_of, store
 from calibrant.validation import Batch, Space, read_batch
 from calibrant.validation.parts import in_parts
 
@@ -28,8 +30,16 @@ async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
 ) -> Answer:
     """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
-    if payload.rows.get("ids") is not None:
-        backend.writes.require_room(options.model_id)
+    if payload.rows.get("ids") is None:
+        return await _calibrate(backend, options, payload, small)
+    backend.writes.require_room(options.model_id)
+    attempt = partial(_calibrate, backend, options, payload, small, clock.exact())
+    return await for_the_current_model(backend, attempt)
+
+
+async def _calibrate(
+    backend: Backend, options: CalibrateOptions, payload: Payload, small: bool, arrived_at: int = 0
+) -> Answer:
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
@@ -42,7 +52,8 @@ async def calibrate(
         telemetry.count_missing(served.model_id, column, batch.n)
     if batch.ids:
         rows = batch if batch.n <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
-        await store(backend, served.model_id, rows, version=served.version)
+        arrival = Arrival(head_of(rows), served.model_key, arrived_at, version=served.version)
+        await store(backend, served.model_id, rows, arrival)
     else:
         pinned = options.version or options.classifier
         active = backend.cache.peek(served.model_id, None) if pinned else served

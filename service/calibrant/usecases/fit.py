@@ -35,7 +35,7 @@ async def refit(backend: Backend, model_id: str, options: RefitOptions, caller: 
 
 async def attempt_refit(backend: Backend, model_id: str, options: RefitOptions) -> Attempt:
     """Its job has finished, and nothing is stored."""
-    async with backend.wide_reads:
+    async with backend.wide_reads.of(model_id):
         attempt = await backend.threads.run(backend.refits.start, model_id, options)
     await finished(attempt.job)
     return attempt

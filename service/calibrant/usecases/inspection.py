@@ -58,17 +58,21 @@ async def preview_refit(
 ) -> tuple[Refit, bool]:
     """A refit that is not stored, and whether the active version was fitted on its rows too."""
     attempt = await attempt_refit(backend, model_id, options)
-    present = await backend.threads.run(_present, backend, model_id)
+    present = await _present(backend, model_id)
     return attempt.job.result(), bool(present and present.fitted_on)
 
 
-def _present(backend: Backend, model_id: str) -> Present | None:
-    with backend.monitors.current(model_id) as monitor:
-        return read_present(monitor)
+async def _present(backend: Backend, model_id: str) -> Present | None:
+    def read() -> Present | None:
+        with backend.monitors.current(model_id) as monitor:
+            return read_present(monitor)
+
+    async with backend.reads.of(model_id):
+        return await backend.threads.run(read)
 
 
 async def _required(backend: Backend, model_id: str) -> Present:
-    if present := await backend.threads.run(_present, backend, model_id):
+    if present := await _present(backend, model_id):
         return present
     await backend.served(model_id, None)  # refuses a model without an active version
     raise ConflictError(

@@ -97,7 +97,7 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             has_sql=len(model.classes) <= limits.SQL_CLASSES,
         )
 
-    async with backend.wide_reads:
+    async with backend.wide_reads.of(model_id):
         return await request.run(build)
 
 

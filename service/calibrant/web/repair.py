@@ -7,9 +7,10 @@ from fastapi import Response
 from calibrant.api.request import Request
 from calibrant.api.rights import MayFit
 from calibrant.api.routes.models import ModelId
-from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.errors import CalibrantError, ConflictError, InvalidInputError
+from calibrant.monitor.configuring import WouldEraseError
 from calibrant.schemas.base import Name, Options
-from calibrant.schemas.monitoring import MonitorSettings, RefitOptions
+from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings, RefitOptions
 from calibrant.schemas.options import Promotion
 from calibrant.selection.choice import METHOD_NAMES
 from calibrant.usecases import fit as fitting
@@ -28,6 +29,7 @@ class SettingsForm(Options):
     stale_days: float
     retention_days: float | None = None
     auto_refit: bool = False
+    confirm_erase: bool = False
 
     @classmethod
     def of(cls, settings: MonitorSettings) -> "SettingsForm":
@@ -40,9 +42,9 @@ class SettingsForm(Options):
             auto_refit=settings.auto_refit,
         )
 
-    def settings(self, classes: list[int | str]) -> MonitorSettings:
+    def settings(self, classes: list[int | str]) -> MonitorPatch:
         names = {str(name): name for name in classes}
-        return MonitorSettings.read(
+        return MonitorPatch.read(
             self.model_dump(exclude={"delay_days", "stale_days"})
             | {
                 "label_delay_seconds": round(self.delay_days * _DAY, 3),
@@ -64,7 +66,8 @@ async def confirm_activation(model_id: ModelId, request: MayFit) -> Response:
         compared = inspection.compare_versions(backend, model_id, versions)
         return page(request, "activate.html", model=model, versions=versions, compared=compared)
 
-    return await request.run(build)
+    async with backend.reads.of(model_id):
+        return await request.run(build)
 
 
 @router.post("/ui/models/{model_id}/activate")
@@ -108,19 +111,18 @@ async def settings_page(model_id: ModelId, request: MayFit) -> Response:
 
 @router.post("/ui/models/{model_id}/monitor")
 async def configure(model_id: ModelId, request: MayFit) -> Response:
-    form, _ = await submitted(request, SettingsForm)
+    form, caller = await submitted(request, SettingsForm)
     model = await request.run(request.backend.catalog.model, model_id)
     try:
-        await request.run(
-            request.backend.monitors.configure, model_id, form.settings(model.classes)
-        )
-    except InvalidInputError as error:
+        patch, may_erase = form.settings(model.classes), request.key.may_erase
+        await request.run(request.backend.monitors.configure, model_id, patch, caller, may_erase)
+    except (InvalidInputError, WouldEraseError) as error:
         return await _settings_page(request, model_id, form, error)
     return redirect(request, f"/ui/models/{model_id}#monitor")
 
 
 async def _settings_page(
-    request: Request, model_id: str, form: SettingsForm, error: InvalidInputError | None
+    request: Request, model_id: str, form: SettingsForm, error: CalibrantError | None
 ) -> Response:
     model = await request.run(request.backend.catalog.model, model_id)
     return page(request, "settings.html", model=model, form=form, error=error)

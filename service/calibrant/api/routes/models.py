@@ -93,7 +93,7 @@ async def activate(model_id: ModelId, request: MayFit) -> Model:
 
 @router.get("/models/{model_id}/history", tags=["Models"], **documented(PageOptions, 404))
 async def get_history(model_id: ModelId, request: MayRead) -> EventPage:
-    """Each fit, import, refit, activation, erasure and delete, newest first."""
+    """Each fit, import, refit, activation, change of settings, erasure and delete, newest first."""
     options = await request.options(PageOptions)
     return await request.run(request.backend.catalog.history, model_id, options)
 
@@ -122,14 +122,16 @@ async def export_version(model_id: ModelId, version: Number, request: MayRead) -
     status_code=201,
     **documented(forms.IMPORT, 409, once=True),
 )
-async def import_version(model_id: ModelId, request: MayFit) -> Version:
-    """Store an export as the model's next version."""
+async def import_version(model_id: ModelId, request: MayFit, response: Response) -> Version:
+    """Store an export as the model's next version. If the model has it already, answer 200."""
     body = await request.body()
     export, activate = await asyncio.to_thread(forms.read_import, body)
     caller = await request.caller(body)
-    return await request.run(
+    added = await request.run(
         request.backend.registry.add, model_id, export, "import", activate, caller
     )
+    response.status_code = 200 if added.repeated else 201
+    return added
 
 
 # Last on the page of /docs, so that the examples above it still have their model.

@@ -15,6 +15,7 @@ from calibrant.schemas.monitoring import (
     Drift,
     DriftOptions,
     Ingested,
+    MonitorPatch,
     MonitorSettings,
     RefitOptions,
 )
@@ -22,7 +23,7 @@ from calibrant.schemas.options import PageOptions
 from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOptions
 from calibrant.usecases import fit as fitting
 from calibrant.usecases import observe as observing
-from calibrant.usecases.drift import drift
+from calibrant.usecases.drift import alerts, drift
 
 router = APIRouter(tags=["Monitor"])
 
@@ -61,18 +62,19 @@ async def get_monitor(model_id: ModelId, request: MayRead) -> MonitorSettings:
     return await request.run(request.backend.monitors.settings, model_id)
 
 
-@router.patch("/models/{model_id}/monitor", **documented(Form(MonitorSettings), 404))
+@router.patch("/models/{model_id}/monitor", **documented(Form(MonitorPatch), 404, 409))
 async def configure_monitor(model_id: ModelId, request: MayFit) -> MonitorSettings:
-    """Change the settings that are sent, and keep the others."""
-    patch = await request.options(MonitorSettings)
-    return await request.run(request.backend.monitors.configure, model_id, patch)
+    """Change the settings that are sent, and keep the others. The history records each change."""
+    patch, caller = await request.options(MonitorPatch), await request.caller()
+    return await request.run(
+        request.backend.monitors.configure, model_id, patch, caller, request.key.may_erase
+    )
 
 
 @router.get("/models/{model_id}/alerts", **documented(PageOptions, 404))
 async def list_alerts(model_id: ModelId, request: MayRead) -> AlertPage:
     """One alert for each episode, newest first."""
-    options = await request.options(PageOptions)
-    return await request.run(request.backend.monitors.alerts, model_id, options)
+    return await alerts(request.backend, model_id, await request.options(PageOptions))
 
 
 @router.post(

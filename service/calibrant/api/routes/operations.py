@@ -6,6 +6,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
+from pydantic import Field
 
 from calibrant.api.openapi import documented
 from calibrant.api.rights import MayRead, Public
@@ -23,6 +24,11 @@ class Liveness(Result):
 class Readiness(Result):
     status: Literal["ok", "degraded"]
     database: bool
+    """Whether this replica can write to its database."""
+    reason: Literal["database_unavailable", "newer_schema"] | None = Field(
+        None, exclude_if=lambda reason: reason is None
+    )
+    """Why it is degraded."""
 
 
 @router.get("/healthz", openapi_extra={"security": []})
@@ -35,10 +41,11 @@ async def healthz(_: Public) -> Liveness:
 async def readyz(request: Public) -> Readiness:
     """It can serve.
 
-    If its database is away or full it is `degraded`, and still serves the models it knows.
+    If its database is away, full, or upgraded by a newer release, it is `degraded`, and still
+    serves the models it knows.
     """
-    up = request.backend.is_up()
-    return Readiness(status="ok" if up else "degraded", database=up)
+    reason = request.backend.trouble()
+    return Readiness(status="degraded" if reason else "ok", database=not reason, reason=reason)
 
 
 @router.get("/metrics", response_class=PlainTextResponse, **documented(None))
@@ -49,6 +56,6 @@ async def metrics(request: MayRead) -> Response:
         healths = await request.run(request.backend.monitors.healths, request.key.reach)
         undelivered = await request.run(request.backend.monitors.undelivered)
     text = await asyncio.to_thread(
-        telemetry.render, healths, undelivered, request.backend.is_up(), request.key.reach
+        telemetry.render, healths, undelivered, not request.backend.trouble(), request.key.reach
     )
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -39,7 +39,7 @@ def fit(
         list[str] | None, Option(help="LOW,HIGH: refuse scores outside.")
     ] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
-    activate: Annotated[bool | None, Option(help="By default yes, unless it hurts.")] = None,
+    activate: Annotated[bool | None, Option(help="By default, if it passes the check.")] = None,
     classifier: Classifier = None,
     json: Json = False,
     **flags: Any,

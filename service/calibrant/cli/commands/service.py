@@ -117,7 +117,7 @@ def refit(
     bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
     segments: Annotated[bool | None, Option(help="Use all stored segments, or none.")] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
-    activate: Annotated[bool | None, Option(help="By default, if it wins.")] = None,
+    activate: Annotated[bool | None, Option(help="By default, if it wins and is sound.")] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:

@@ -4,7 +4,9 @@ import csv
 import io
 import sys
 import zipfile
+import zlib
 from typing import IO
+from xml.parsers.expat import ExpatError
 
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -12,6 +14,7 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError, listed, quote
 from calibrant.formats.arrays import unpacked_size
 from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.formats.tables.extent import extent_of
 from calibrant.schemas.options import TableOptions
 
 
@@ -20,11 +23,15 @@ def read_workbook(
 ) -> DelimitedTable:
     try:
         if zipfile.is_zipfile(stream):
-            limits.require(unpacked_size(zipfile.ZipFile(stream)), most_bytes, "bytes unpacked")
+            archive = zipfile.ZipFile(stream)
+            limits.require(unpacked_size(archive), most_bytes, "bytes unpacked")
+            extent_of(archive).require_dense()
         stream.seek(0)
         workbook = CalamineWorkbook.from_filelike(stream)
         sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except InvalidInputError:
+        raise
+    except (CalamineError, zipfile.BadZipFile, zlib.error, ExpatError, ValueError) as error:
         raise UnreadableError(
             f"The file is not a readable workbook ({str(error)[:100]}). If it is an archive, "
             "unpack it."
@@ -38,7 +45,9 @@ def read_workbook(
     text = io.StringIO()
     for name in [options.sheet] if options.sheet else filled:
         rows = sheets[name].to_python(skip_empty_area=False)  # so that line numbers are row numbers
-        csv.writer(text).writerows(map(_as_text, row if row != [""] else ()) for row in rows)
+        csv.writer(text).writerows(
+            map(_as_text, row) if row.count("") < len(row) else () for row in rows
+        )
     table = DelimitedTable(
         io.BytesIO(text.getvalue().encode()), options.model_copy(update={"encoding": "utf-8"})
     )

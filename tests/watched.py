@@ -1,10 +1,7 @@
-from contextlib import closing
-
-import pytest
+"""A model under the service's use cases, on a clock that tests move."""
 
 import calibrant
 from calibrant import clock
-from calibrant.store import Database
 from harness.data import binary
 from harness.monitored import Monitored
 
@@ -12,8 +9,6 @@ SOUND = calibrant.fit(*binary(4_000), method="platt")
 
 
 class Watched(Monitored):
-    """On a clock that tests move."""
-
     def __init__(self, database):
         super().__init__(database)
         self.now = clock.now()
@@ -25,12 +20,3 @@ class Watched(Monitored):
 
     def wait(self, days):
         self.now += int(days * clock.DAY)
-
-
-@pytest.fixture
-def watched(database_url, monkeypatch):
-    with closing(Database(database_url)) as database:
-        database.migrate()
-        watched = Watched(database)
-        monkeypatch.setattr(clock, "now", lambda: watched.now)
-        yield watched

@@ -1,0 +1,43 @@
+"""Comparing the classes' shares in two samples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betainc
+
+from calibrant.numerics.arrays import Floats
+
+_ALPHA = 0.001
+
+
+@dataclass(frozen=True)
+class Shares:
+    of_classes: Floats
+    n: float
+    """How many independent rows they were counted on."""
+
+    def differing_class(self, other: "Shares", odds_ratio: float) -> int | None:
+        """A class whose odds differ by more than ``odds_ratio``, and beyond chance.
+
+        Given a class's total, its count in one sample is binomial, which is exact for rare classes.
+        Of two classes, it is the positive one.
+        """
+        ours, theirs = self.of_classes * self.n, other.of_classes * other.n
+        share = self.n / (self.n + other.n)
+        tails = np.minimum(_at_least(ours, theirs, share), _at_least(theirs, ours, 1 - share))
+        gaps = np.abs(_log_odds(self.of_classes) - _log_odds(other.of_classes))
+        # Bonferroni correction across classes.
+        differs = (2 * tails < _ALPHA / (len(ours) - 1)) & (gaps > np.log(odds_ratio))
+        if not differs.any():
+            return None
+        return 1 if len(ours) == 2 else int(np.where(differs, tails, 1).argmin())
+
+
+def _at_least(hits: Floats, misses: Floats, p: float) -> Floats:
+    """P(X >= hits), where X counts the successes in hits + misses trials."""
+    return np.where(hits > 0, betainc(np.maximum(hits, 1e-9), misses + 1, p), 1)
+
+
+def _log_odds(shares: Floats) -> Floats:
+    shares = shares.clip(1e-12, 1 - 1e-12)
+    return np.log(shares / (1 - shares))
