@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 import calibrant
+from calibrant.store import Database
 from harness.servers import Server
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
@@ -55,3 +56,17 @@ def test_a_database_opens_whole_and_carries_on(folder, database_url):
         counts = server.client.observe("b", [[1, 2, 3]] * 2, ids=["p", "w"])
         assert (counts.conflicts, counts.stored, server.client.drift("b").labeled) == (1, 1, 2)
         assert server.client.fit("a", [0.1, 0.9], [0, 1]).version == 3
+
+
+def test_the_migration_takes_ids_out_of_stored_replies(tmp_path):
+    warning = {"code": "conflicting_ids", "detail": 'The ID "secret" came with two scores.'}
+    reply = {"stored": 1, "warnings": [warning]}
+    with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as connection:
+        connection.executescript((FORMATS[1] / "sqlite.sql").read_text())
+        for key, document in (("whole", reply), ("/parts/1/x", {"so_far": reply})):
+            row = key, json.dumps(document)
+            connection.execute("INSERT INTO replies VALUES (?, '', ?, 0, 'a')", row)
+        with closing(Database(f"sqlite:///{tmp_path}/db")) as database:
+            database.migrate()
+        stored = str(connection.execute("SELECT reply FROM replies").fetchall())
+    assert (stored.count("conflicting_ids"), "secret" in stored) == (2, False)
