@@ -12,14 +12,14 @@ import numpy as np
 
 import calibrant
 from calibrant import clock
-from calibrant.drift import shift
-from calibrant.drift.detector import Detector
-from calibrant.drift.diagnosis import describe
-from calibrant.drift.stream import Stream as Rows
 from calibrant.library.refit import Plan, refit
 from calibrant.maps.export import Export, read_export
 from calibrant.schemas.monitoring import Change
 from calibrant.schemas.options import FitRecipe
+from calibrant.stats.drift import shift
+from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.diagnosis import describe
+from calibrant.stats.drift.stream import Stream as Rows
 from harness import hard_cases, streams
 from harness.data import Array, Scores, binary, real_files
 from harness.monitored import Monitored, monitored

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import calibrant
-from calibrant.calibrators.isotonic import fit_isotonic
 from calibrant.numerics.sample import Sample
-from calibrant.numerics.task import BINARY
+from calibrant.rows.tasks import BINARY
+from calibrant.stats.calibrators.isotonic import fit_isotonic
 from harness.data import Array, binary, real_files
 from harness.printing import Targets, best_times, table
 

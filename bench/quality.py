@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 import calibrant
-from calibrant.calibrators import METHODS
+from calibrant.stats.calibrators import METHODS
 from harness.data import (
     STUDY_SEEDS,
     Array,

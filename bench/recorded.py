@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import calibrant
-from calibrant.store import Database
+from calibrant.server.store import Database
 from harness.data import binary
 from harness.load import Call
 from harness.monitored import Monitored

@@ -18,10 +18,10 @@ import pandas as pd
 from scipy.special import expit, logit, xlogy
 
 import calibrant
-from calibrant.drift.detector import Detector
-from calibrant.drift.stream import Stream
 from calibrant.maps.export import read_export
-from calibrant.numerics.segments import Categories, Segments
+from calibrant.rows.segments import Categories, Segments
+from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.stream import Stream
 from harness.data import Array, binary
 from harness.load import PINNED, Call
 from harness.parallel import spread

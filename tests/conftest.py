@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from calibrant import clock
-from calibrant.store import Database
+from calibrant.server.store import Database
 from harness.forked import Forked
 from harness.servers import Postgres, Server, clean_environment
 from tests.support import require_tool

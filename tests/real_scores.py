@@ -11,7 +11,7 @@ from scipy.stats import entropy
 
 import calibrant
 from harness.data import real_files
-from tests.metrics.direct import decomposition, smooth_ece
+from tests.stats.metrics.direct import decomposition, smooth_ece
 from tests.support import assert_problem, typed
 
 

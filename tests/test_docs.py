@@ -16,8 +16,8 @@ from calibrant import limits, results
 from calibrant.cli.commands import app
 from calibrant.schemas.monitoring import MonitorSettings
 from calibrant.schemas.options import TableOptions
-from calibrant.selection.choice import METHOD_NAMES
-from calibrant.settings import Settings
+from calibrant.server.settings import Settings
+from calibrant.stats.selection.choice import METHOD_NAMES
 from harness.servers import Server, clean_environment
 from tests.support import ROOT, require_module, require_tool
 

@@ -5,12 +5,12 @@ from scipy.special import expit, logit
 
 import calibrant
 from calibrant import clock
-from calibrant.drift.detector import Detector
-from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError
 from calibrant.library.refit import Plan, refit
 from calibrant.maps.export import read_export
 from calibrant.schemas.options import FitRecipe
+from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.stream import Stream
 from harness.data import at_rate, binary
 from harness.monitored import monitored
 from harness.streams import RARE

@@ -11,14 +11,8 @@ from typing import Any
 import calibrant
 from calibrant import clock
 from calibrant.maps.export import read_export
-from calibrant.monitor.activation import check_activation
-from calibrant.monitor.arrivals import Arrival
-from calibrant.monitor.monitors import Monitors
-from calibrant.monitor.posts import Posting, Posts
-from calibrant.monitor.refits import Refits
-from calibrant.registry.cache import Cache
-from calibrant.registry.idempotency import Caller
-from calibrant.registry.versions import Registry
+from calibrant.rows import read_observations
+from calibrant.rows.parts import Parts, in_parts
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import (
     Drift,
@@ -28,10 +22,16 @@ from calibrant.schemas.monitoring import (
     RefitOptions,
 )
 from calibrant.schemas.options import PageOptions, Promotion
-from calibrant.store import Database
-from calibrant.usecases.observe import head_of
-from calibrant.validation import read_observations
-from calibrant.validation.parts import Parts, in_parts
+from calibrant.server.monitor.activation import check_activation
+from calibrant.server.monitor.arrivals import Arrival
+from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.monitor.posts import Posting, Posts
+from calibrant.server.monitor.refits import Refits
+from calibrant.server.registry.cache import Cache
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.registry.versions import Registry
+from calibrant.server.store import Database
+from calibrant.server.usecases.observe import head_of
 
 
 class _AtOnce:

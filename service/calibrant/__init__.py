@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from calibrant.client import AsyncClient, Client
     from calibrant.errors import CalibrantError
+    from calibrant.formats.portable.summary import summary_sql
     from calibrant.library import Calibrator, backtest, fit, load, report, thresholds
-    from calibrant.portable.summary import summary_sql
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ _HOMES = dict.fromkeys(__all__, "library") | {
     "AsyncClient": "client",
     "Client": "client",
     "CalibrantError": "errors",
-    "summary_sql": "portable.summary",
+    "summary_sql": "formats.portable.summary",
 }
 
 

@@ -22,8 +22,8 @@ from calibrant import library
 from calibrant.errors import InvalidInputError, quote
 from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
-from calibrant.validation import read_batch
-from calibrant.validation.weights import read_weights
+from calibrant.rows import read_batch
+from calibrant.rows.reading.weights import read_weights
 
 __all__ = ["CalibratedClassifier", "CalibratorTransformer"]
 _UNSEEN_MARGIN = 5

@@ -15,8 +15,8 @@ from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError
 from calibrant.formats.arrays import read_npy, read_npz, write_npy
 from calibrant.formats.json_body import read_json
 from calibrant.formats.query import read_query
+from calibrant.rows import Space, read_batch
 from calibrant.schemas.options import FitOptions
-from calibrant.validation import Space, read_batch
 from tests.support import npy, npz
 
 NUMBER = st.floats(-9, 9) | st.integers(-1, 2)

@@ -18,8 +18,8 @@ from calibrant.errors import InvalidInputError
 from calibrant.formats.bodies import XLSX
 from calibrant.formats.files import open_table
 from calibrant.formats.forms import OBSERVE, REPORT
+from calibrant.rows import Space, read_batch
 from calibrant.schemas.options import TableOptions
-from calibrant.validation import Space, read_batch
 from tests.support import require_module, typed
 
 FRAME = pd.DataFrame({"label": [1, 0], "score": [0.9, 0.2]})

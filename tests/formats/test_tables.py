@@ -16,8 +16,8 @@ from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.formats.files import open_table
 from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.rows import Space, read_batch
 from calibrant.schemas.options import TableOptions
-from calibrant.validation import Space, read_batch
 
 FIELDS = ("scores", "labels", "weights", "ids", "segments", "timestamps")
 CLEAN = "score,label,segment\n0.25,0,Zürich\n0.875,1,Köln\n1,1,São Paulo\n"

@@ -11,10 +11,10 @@ from sqlalchemy import select, text
 
 import calibrant
 from calibrant import clock
-from calibrant.monitor.arrivals import Arrival
-from calibrant.registry.idempotency import Caller
-from calibrant.store import Database, tables
-from calibrant.validation import read_observations
+from calibrant.rows import read_observations
+from calibrant.server.monitor.arrivals import Arrival
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.store import Database, tables
 from harness.data import binary
 from harness.servers import Server, wait_until
 from tests.support import npz, typed

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from calibrant.settings import Settings
+from calibrant.server.settings import Settings
 from harness.data import binary, multiclass
 from harness.servers import PgBouncer, Postgres, Server, wait_until
 from tests.support import ROOT, assert_problem, npz, require_tool, rows, typed

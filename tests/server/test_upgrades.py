@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from calibrant.errors import UnavailableError
-from calibrant.store import Database
+from calibrant.server.store import Database
 from harness.data import binary
 from harness.servers import Server, wait_until
 from tests.support import assert_problem, rows

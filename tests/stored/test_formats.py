@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 import calibrant
-from calibrant.store import Database
+from calibrant.server.store import Database
 from harness.servers import Server
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))

@@ -10,12 +10,12 @@ from rich.text import Text
 
 from calibrant.cli.flags import printable
 from calibrant.errors import listed
-from calibrant.presentation import sentences
 from calibrant.schemas.base import Notice, Result
 from calibrant.schemas.decisions import Backtest, Thresholds
 from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
 from calibrant.schemas.monitoring import AlertPage, Drift, Ingested
 from calibrant.schemas.reports import Report
+from calibrant.text import sentences
 
 Shown = TypeVar("Shown", bound=Result)
 _WINDOWS = 14

@@ -19,12 +19,12 @@ from calibrant.library.reporting import (
     report_with_diagrams,
 )
 from calibrant.maps.export import read_export
+from calibrant.rows import Batch, Space, read_batch
 from calibrant.schemas.base import Options
 from calibrant.schemas.decisions import Backtest, BacktestOptions, Thresholds
 from calibrant.schemas.models import Version
 from calibrant.schemas.options import FitOptions
 from calibrant.schemas.reports import Report
-from calibrant.validation import Batch, Space, read_batch
 
 
 def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:

@@ -18,8 +18,8 @@ from calibrant.formats.bodies import Chosen, Form
 from calibrant.formats.files import open_table
 from calibrant.formats.query import read_option
 from calibrant.formats.tables.base import Chunk, Table
+from calibrant.rows import NO_LABEL, Batch
 from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
-from calibrant.validation import NO_LABEL, Batch
 
 Flags = dict[str, Any]
 _MARKS = np.array([False, True, None])

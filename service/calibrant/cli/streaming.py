@@ -17,10 +17,10 @@ from calibrant.errors import ConflictError, InvalidInputError, listed, quote
 from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
+from calibrant.rows import Batch, Space, read_batch, read_observations
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
-from calibrant.validation import Batch, Space, read_batch, read_observations
 
 
 def calibrate(

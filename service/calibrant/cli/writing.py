@@ -11,8 +11,8 @@ import orjson
 
 from calibrant.cli.sources import Flags, connect
 from calibrant.errors import InvalidInputError
+from calibrant.formats.portable.formats import converted
 from calibrant.maps.export import read_export
-from calibrant.portable.formats import converted
 from calibrant.schemas.options import ExportOptions
 
 

@@ -21,15 +21,15 @@ from calibrant.client.retries import Flow, Request
 from calibrant.errors import ConflictError
 from calibrant.formats.arrays import read_npy, write_npy
 from calibrant.numerics.arrays import Floats
+from calibrant.rows import split_arguments
+from calibrant.rows.reading.column_names import Names
+from calibrant.rows.reading.columns import read_numbers
+from calibrant.rows.reading.segments import SegmentsLike
 from calibrant.schemas.base import ScoreType
 from calibrant.schemas.decisions import Thresholds
 from calibrant.schemas.models import Event, Model, Version
 from calibrant.schemas.options import Detail, Dialect, Strategy
 from calibrant.schemas.reports import Report
-from calibrant.validation import split_arguments
-from calibrant.validation.column_names import Names
-from calibrant.validation.columns import read_numbers
-from calibrant.validation.segments import SegmentsLike
 
 Classes = Sequence[int | str]
 

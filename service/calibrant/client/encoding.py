@@ -7,13 +7,13 @@ import pydantic_core
 from numpy.typing import NDArray
 
 from calibrant.formats.arrays import write_npz
-from calibrant.numerics.segments import FLAT
+from calibrant.rows import FIELDS
+from calibrant.rows.reading.column_names import read_column_names
+from calibrant.rows.reading.columns import as_column, read_numbers
+from calibrant.rows.reading.metadata import read_names, read_timestamps
+from calibrant.rows.reading.segments import read_segments
+from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import plain
-from calibrant.validation import FIELDS
-from calibrant.validation.column_names import read_column_names
-from calibrant.validation.columns import as_column, read_numbers
-from calibrant.validation.metadata import read_names, read_timestamps
-from calibrant.validation.segments import read_segments
 
 
 def given(**options: object) -> dict[str, Any]:

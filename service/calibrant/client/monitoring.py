@@ -16,14 +16,14 @@ from calibrant.client.requests import (
     with_body,
 )
 from calibrant.client.retries import Flow, Request
+from calibrant.rows import split_arguments
+from calibrant.rows.reading.column_names import Names
+from calibrant.rows.reading.metadata import read_names
+from calibrant.rows.reading.segments import SegmentsLike
 from calibrant.schemas.base import plain
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize
 from calibrant.schemas.records import Erased, Observation, ObservationPage
-from calibrant.validation import split_arguments
-from calibrant.validation.column_names import Names
-from calibrant.validation.metadata import read_names
-from calibrant.validation.segments import SegmentsLike
 
 
 class MonitorChanges(TypedDict, total=False):

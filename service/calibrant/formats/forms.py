@@ -1,6 +1,8 @@
 """What each call that carries rows takes."""
 
-from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, XLSX, Body, Form, merge_options
+from sqlalchemy import JSON
+
+from calibrant.formats.bodies import CSV, NPY, NPZ, XLSX, Body, Form, merge_options
 from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_values

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote
 from calibrant.numerics.arrays import Integers
+from calibrant.rows import Batch
 from calibrant.schemas.base import Notice
-from calibrant.validation import Batch
 
 
 @dataclass(slots=True)

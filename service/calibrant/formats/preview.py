@@ -11,11 +11,11 @@ from calibrant.formats.bodies import Body
 from calibrant.formats.tables.base import Record
 from calibrant.formats.tables.columns import select
 from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.rows import Cells, Space
+from calibrant.rows.reading.column_names import class_order, label_order
+from calibrant.rows.reading.labels import BLANKS, naturally, read_labels
 from calibrant.schemas.base import ClassNames
 from calibrant.schemas.options import TableOptions
-from calibrant.validation import Cells, Space
-from calibrant.validation.column_names import class_order, label_order
-from calibrant.validation.labels import BLANKS, naturally, read_labels
 
 _SHOWN_ROWS, _MOST_CELLS = 4, 1_000_000
 

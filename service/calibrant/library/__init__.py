@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 from calibrant.errors import UnreadableError
 from calibrant.library.calibrator import Calibrator
 from calibrant.maps.export import read_export
+from calibrant.rows import Space, read_batch, split_arguments
+from calibrant.rows.reading.segments import SegmentsLike
 from calibrant.schemas.base import ScoreType
 from calibrant.schemas.decisions import Backtest, BacktestOptions, ThresholdOptions, Thresholds
 from calibrant.schemas.options import Detail, FitRecipe, ReportRecipe, Strategy
 from calibrant.schemas.reports import Report
-from calibrant.validation import Space, read_batch, split_arguments
-from calibrant.validation.segments import SegmentsLike
 
 __all__ = ["Calibrator", "backtest", "fit", "load", "report", "thresholds"]
 

@@ -11,19 +11,19 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import entr
 
-from calibrant.drift import shift
-from calibrant.drift.stream import Stream
 from calibrant.errors import listed, quote
 from calibrant.library.review import DOUBTS
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
-from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import Floats, Integers, mean
-from calibrant.numerics.proportions import Shares
-from calibrant.numerics.rates import percents
 from calibrant.schemas.base import Interval
 from calibrant.schemas.models import Contest, HeldBack, HoldReason
-from calibrant.selection.verdict import compare
+from calibrant.stats.drift import shift
+from calibrant.stats.drift.stream import Stream
+from calibrant.stats.metrics.measurement import Measurement
+from calibrant.stats.proportions import Shares
+from calibrant.stats.selection.verdict import compare
+from calibrant.text.rates import percents
 
 _FLAWS = {
     "scores_fall_with_label": "The scores seem to be in another order than the classes",

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 import calibrant
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
+from calibrant.rows import read_batch
+from calibrant.rows.reading.segments import SegmentsLike
 from calibrant.schemas.base import Notice, ScoreType
 from calibrant.schemas.models import Candidate, SegmentEffect
 from calibrant.schemas.reports import Evaluation
-from calibrant.validation import read_batch
-from calibrant.validation.segments import SegmentsLike
 
 
 class Calibrator:
@@ -46,7 +46,7 @@ class Calibrator:
         self, score_column: str | list[str] | tuple[str, ...] = "score", *, dialect: str
     ) -> str | list[str]:
         """A SQL expression or, given a column for each class, one for each."""
-        from calibrant.portable.sql import expressions
+        from calibrant.formats.portable.sql import expressions
 
         if isinstance(score_column, str):
             return expressions(self._export, [score_column], dialect)[0]
@@ -54,7 +54,7 @@ class Calibrator:
 
     def to_onnx(self) -> bytes:
         """A serialized ONNX model. It needs the ``onnx`` extra."""
-        from calibrant.portable.onnx import model_bytes
+        from calibrant.formats.portable.onnx import model_bytes
 
         return model_bytes(self._export)
 

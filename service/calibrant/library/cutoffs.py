@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from calibrant import limits
-from calibrant.decisions import guarantees
-from calibrant.decisions.cutoffs import Cutoffs, first_reaching
-from calibrant.decisions.guarantees import Found
 from calibrant.errors import InvalidInputError
-from calibrant.library import warnings
 from calibrant.library.fitting import fit_batch
 from calibrant.library.reporting import Sides, measure_sides
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, mean
 from calibrant.numerics.sample import Sample
+from calibrant.rows import Batch
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.options import FitRecipe, ReportRecipe
-from calibrant.validation import Batch
+from calibrant.stats.decisions import guarantees
+from calibrant.stats.decisions.cutoffs import Cutoffs, first_reaching
+from calibrant.stats.decisions.guarantees import Found
+from calibrant.text import warnings
 
 _ASSUMPTION = "as long as new rows are independent draws like these"
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.metrics.binning import Bins, default_bins
-from calibrant.metrics.measurement import Measurement
-from calibrant.metrics.outcomes import Outcomes
 from calibrant.numerics.arrays import Integers
+from calibrant.rows import Space
 from calibrant.schemas.diagrams import Diagram, Diagrams, Side, title_of_the_whole
 from calibrant.schemas.reports import ReliabilityBin
-from calibrant.validation import Space
+from calibrant.stats.metrics.binning import Bins, default_bins
+from calibrant.stats.metrics.measurement import Measurement
+from calibrant.stats.metrics.outcomes import Outcomes
 
 MOST_VIEWS = 100
 _ROWS_A_BIN, _EVENTS_A_BIN, _MOST_BINS = 50, 15, 15

@@ -4,26 +4,26 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from calibrant import __version__, limits
-from calibrant.drift.reference import build_reference, label_bands
 from calibrant.errors import InvalidInputError, quote
-from calibrant.library import warnings
 from calibrant.library.blas import OneThread
 from calibrant.library.diagrams import diagrams_of
 from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import FORMAT_VERSION, Export
-from calibrant.metrics.measurement import Measurement, measure
 from calibrant.numerics.arrays import Floats
+from calibrant.rows import Batch
+from calibrant.rows.reading.segments import require_categories
+from calibrant.rows.reshaping import unfold
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
-from calibrant.selection.advice import judge, on_segments
-from calibrant.selection.choice import choose
-from calibrant.selection.folds import deal, with_counts_split
-from calibrant.selection.multilabel import choose_for_labels
-from calibrant.selection.segments import Segmented, fit_segments
-from calibrant.validation import Batch
-from calibrant.validation.reshaping import unfold
-from calibrant.validation.segments import require_categories
+from calibrant.stats.drift.reference import build_reference, label_bands
+from calibrant.stats.metrics.measurement import Measurement, measure
+from calibrant.stats.selection.choice import choose
+from calibrant.stats.selection.folds import deal, with_counts_split
+from calibrant.stats.selection.multilabel import choose_for_labels
+from calibrant.stats.selection.segments import Segmented, fit_segments
+from calibrant.text import warnings
+from calibrant.text.advice import judge, on_segments
 
 one_blas_thread = OneThread()
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from calibrant.drift.changepoint import last_change
-from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import run_starts
+from calibrant.stats.drift.changepoint import last_change
+from calibrant.stats.drift.stream import Stream
 
 MIN_ROWS = 200
 

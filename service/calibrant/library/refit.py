@@ -4,25 +4,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.calibrators.extension import extend
-from calibrant.drift.detector import Detector
-from calibrant.drift.stream import Stream
 from calibrant.errors import ConflictError
 from calibrant.library.activation import Change, Production, check_refit
 from calibrant.library.fitting import fit_batch
 from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
-from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import Floats
-from calibrant.numerics.rates import percents
-from calibrant.numerics.segments import key_of
+from calibrant.rows import Batch, Space
+from calibrant.rows.segments import key_of
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
-from calibrant.selection.verdict import compare
-from calibrant.validation import Batch, Space
+from calibrant.stats.calibrators.extension import extend
+from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.stream import Stream
+from calibrant.stats.metrics.measurement import Measurement
+from calibrant.stats.selection.verdict import compare
+from calibrant.text.rates import percents
 
 _OUTCOMES: dict[str | None, str] = {"helps": "beats", "hurts": "loses to"}
 

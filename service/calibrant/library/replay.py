@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant import clock, limits
-from calibrant.drift.detector import Detector
-from calibrant.drift.diagnosis import describe, summarize
-from calibrant.drift.stream import Stream, scrambled
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.library.fitting import fit_batch
 from calibrant.library.refit import Plan, recipe_after, refit, segment_columns
 from calibrant.maps.export import Export
-from calibrant.metrics.measurement import Measurement
 from calibrant.numerics.arrays import Floats, mean
+from calibrant.rows import Batch
+from calibrant.rows.reshaping import take
 from calibrant.schemas.decisions import (
     Backtest,
     BacktestAlarm,
@@ -23,9 +21,11 @@ from calibrant.schemas.decisions import (
     Losses,
 )
 from calibrant.schemas.monitoring import RefitOptions
-from calibrant.selection.verdict import compare
-from calibrant.validation import Batch
-from calibrant.validation.reshaping import take
+from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.diagnosis import describe, summarize
+from calibrant.stats.drift.stream import Stream, scrambled
+from calibrant.stats.metrics.measurement import Measurement
+from calibrant.stats.selection.verdict import compare
 
 _STEP_ROWS, _PERIODS, _LEAST_PERIOD = 20_000, 40, 250
 

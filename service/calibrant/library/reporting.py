@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 from calibrant import limits
 from calibrant.errors import listed, quote
-from calibrant.library import warnings
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import Export
-from calibrant.metrics.binning import Bins
-from calibrant.metrics.measurement import ALPHA, Measurement, measure
 from calibrant.numerics.arrays import Floats, Integers
-from calibrant.numerics.segments import FLAT, Categories, Segments, key_of
+from calibrant.rows import Batch, Space
+from calibrant.rows.reshaping import unfold
+from calibrant.rows.segments import FLAT, Categories, Segments, key_of
 from calibrant.schemas.base import Notice
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport, Summary, ranked
-from calibrant.selection.advice import judge, on_parts
-from calibrant.validation import Batch, Space
-from calibrant.validation.reshaping import unfold
+from calibrant.stats.metrics.binning import Bins
+from calibrant.stats.metrics.measurement import ALPHA, Measurement, measure
+from calibrant.text import warnings
+from calibrant.text.advice import judge, on_parts
 
 Part = tuple[str, int, Integers]
 """A segment or a label: its key, its size, and its rows in the sample."""

@@ -4,17 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.drift.missing_labels import Silence, favors_negatives, favors_positives, silent_range
-from calibrant.drift.stream import Stream
 from calibrant.maps.export import Export
-from calibrant.metrics.binning import default_bins
-from calibrant.metrics.measurement import Measurement
-from calibrant.metrics.repeats import plain_repeats
 from calibrant.numerics.arrays import Floats
+from calibrant.rows import NO_LABEL
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.options import ReportRecipe
-from calibrant.validation import NO_LABEL
+from calibrant.stats.drift.missing_labels import (
+    Silence,
+    favors_negatives,
+    favors_positives,
+    silent_range,
+)
+from calibrant.stats.drift.stream import Stream
+from calibrant.stats.metrics.binning import default_bins
+from calibrant.stats.metrics.measurement import Measurement
+from calibrant.stats.metrics.repeats import plain_repeats
 
 DOUBTS = ("labels_censored", "no_positives_in_range", "labels_selective")
 """The warnings under which nothing is activated automatically."""

@@ -9,9 +9,9 @@ import numpy as np
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Integers, chunks, run_starts
 from calibrant.numerics.sample import Sample
-from calibrant.numerics.segments import Categories
-from calibrant.validation import Batch
-from calibrant.validation.weights import relative_weights
+from calibrant.rows import Batch
+from calibrant.rows.reading.weights import relative_weights
+from calibrant.rows.segments import Categories
 
 
 def ordered_sample(batch: Batch, base_rate: float | list[float] | None) -> tuple[Sample, Integers]:

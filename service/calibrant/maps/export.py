@@ -12,11 +12,11 @@ from calibrant.maps import StoredMap
 from calibrant.maps.reference import Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
-from calibrant.numerics.segments import FLAT, Segments
+from calibrant.rows import Batch, Space
+from calibrant.rows.segments import FLAT, Segments
 from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit
-from calibrant.validation import Batch, Space
 
 FORMAT_VERSION = 3
 

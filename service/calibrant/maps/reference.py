@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from calibrant.numerics.arrays import Floats, Integers, Parameters, Vector
 from calibrant.numerics.links import softmax
-from calibrant.numerics.task import Task, task_for
+from calibrant.rows.tasks import Task, task_for
 
 DECILES = 10
 ALL, TILT, BOTTOM, TOP = range(4)

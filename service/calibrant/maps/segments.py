@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 
 from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.numerics.segments import Segments
-from calibrant.numerics.task import Multiclass, Task
+from calibrant.rows.segments import Segments
+from calibrant.rows.tasks import Multiclass, Task
 from calibrant.schemas.base import Name
 
 LEAST_SLOPE = 0.05

@@ -6,7 +6,7 @@ from typing import Literal
 from calibrant.maps.base import Map
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import inside_unit_interval
-from calibrant.numerics.task import task_for
+from calibrant.rows.tasks import task_for
 
 
 class Unchanged(Map):

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers, dot, effective_size, group_sums
-from calibrant.numerics.segments import Segments
-from calibrant.numerics.task import Task
+from calibrant.rows.segments import Segments
+from calibrant.rows.tasks import Task
 
 _COLUMNS = ("scores", "labels", "weights", "groups", "counts", "segments", "folds")
 

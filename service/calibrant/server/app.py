@@ -9,16 +9,16 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from calibrant import __version__
-from calibrant.api import openapi, problems
-from calibrant.api.middleware import Middleware
-from calibrant.api.request import Worker
-from calibrant.api.rights import require_declared_rights
-from calibrant.api.routes import calibrate, inference, models, monitoring, operations
 from calibrant.server import wiring
+from calibrant.server.api import openapi, problems
+from calibrant.server.api.middleware import Middleware
+from calibrant.server.api.request import Worker
+from calibrant.server.api.rights import require_declared_rights
+from calibrant.server.api.routes import calibrate, inference, models, monitoring, operations
+from calibrant.server.settings import Settings
+from calibrant.server.store import Database
 from calibrant.server.tuning import tune_process
-from calibrant.settings import Settings
-from calibrant.store import Database
-from calibrant.web import pages
+from calibrant.server.web import pages
 
 _SECTIONS = (
     "Fit",

@@ -10,8 +10,8 @@ import uvicorn
 from calibrant.addresses import is_loopback
 from calibrant.errors import InvalidInputError, UnavailableError
 from calibrant.server import logs
-from calibrant.settings import Settings
-from calibrant.store import Database
+from calibrant.server.settings import Settings
+from calibrant.server.store import Database
 
 
 def serve(host: str, port: int, workers: int) -> None:

@@ -8,24 +8,24 @@ from functools import partial
 from typing import Literal
 
 from calibrant.errors import UnavailableError
-from calibrant.jobs.processes import Jobs
-from calibrant.jobs.threads import DatabaseThreads
-from calibrant.jobs.write_queue import WriteQueue
-from calibrant.monitor.activation import check_activation
-from calibrant.monitor.monitors import Monitors
-from calibrant.monitor.posts import Posts
-from calibrant.monitor.records import Records
-from calibrant.monitor.refits import Refits
-from calibrant.monitor.webhooks import Courier
-from calibrant.registry.cache import Cache
-from calibrant.registry.catalog import Catalog
-from calibrant.registry.idempotency import Claims
-from calibrant.registry.sessions import Sessions
-from calibrant.registry.versions import Registry
-from calibrant.settings import Settings
-from calibrant.store import Database, alerts
-from calibrant.usecases import telemetry
-from calibrant.usecases.backend import Backend
+from calibrant.server.jobs.processes import Jobs
+from calibrant.server.jobs.threads import DatabaseThreads
+from calibrant.server.jobs.write_queue import WriteQueue
+from calibrant.server.monitor.activation import check_activation
+from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.monitor.posts import Posts
+from calibrant.server.monitor.records import Records
+from calibrant.server.monitor.refits import Refits
+from calibrant.server.monitor.webhooks import Courier
+from calibrant.server.registry.cache import Cache
+from calibrant.server.registry.catalog import Catalog
+from calibrant.server.registry.idempotency import Claims
+from calibrant.server.registry.sessions import Sessions
+from calibrant.server.registry.versions import Registry
+from calibrant.server.settings import Settings
+from calibrant.server.store import Database, alerts
+from calibrant.server.usecases import telemetry
+from calibrant.server.usecases.backend import Backend
 
 log = logging.getLogger(__name__)
 

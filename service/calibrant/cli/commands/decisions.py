@@ -70,7 +70,7 @@ def backtest(
     writing.require_writable(html, file)
     result = labeled.backtest(file, options, flags)
     if html:
-        from calibrant.web.rendering import standalone
+        from calibrant.server.web.rendering import standalone
 
         with writing.destination(html) as stream:
             stream.write(standalone("backtest.html", file.name, backtest=result))

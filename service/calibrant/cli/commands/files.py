@@ -121,7 +121,7 @@ def report(
     options["model_id"], file = model_and_file(arguments)
     writing.require_writable(html, file)
     if html:
-        from calibrant.web.rendering import standalone
+        from calibrant.server.web.rendering import standalone
 
         result, facts = labeled.drawn_report(file, options, flags)
         page = "validation.html" if result.model_id else "report.html"

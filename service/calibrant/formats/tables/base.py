@@ -15,10 +15,10 @@ from calibrant.errors import InvalidRowError, quote
 from calibrant.formats.payload import Origin, Payload
 from calibrant.formats.tables.columns import Selection, fold, select
 from calibrant.formats.tables.top_label import were_right
+from calibrant.rows.reading.columns import Column
+from calibrant.rows.reading.labels import LabelColumns, read_marks
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import TableOptions
-from calibrant.validation.columns import Column
-from calibrant.validation.labels import LabelColumns, read_marks
 
 Record = Sequence[Any]
 _BLOCK_ROWS = 50_000

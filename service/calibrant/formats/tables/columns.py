@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from calibrant.errors import InvalidInputError, listed, quote
+from calibrant.rows import FIELDS
 from calibrant.schemas.options import TableOptions
-from calibrant.validation import FIELDS
 
 Selection = dict[str, list[int]]
 BY_DEFAULT = ("scores", "labels", "weights", "ids", "segments", "timestamps")

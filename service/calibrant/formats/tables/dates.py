@@ -8,7 +8,7 @@ from functools import lru_cache
 from dateutil import parser
 
 from calibrant.errors import InvalidRowError
-from calibrant.validation.metadata import unix_time
+from calibrant.rows.reading.metadata import unix_time
 
 _SPLIT = re.compile(r"(?P<day>.+?)(?:(?:[T_ ]|,? at |, )\s*(?P<clock>\d{1,2}:\d\d.*))?")
 _NUMERIC = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?")

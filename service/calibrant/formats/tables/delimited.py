@@ -17,9 +17,9 @@ from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.plain import PlainLines
+from calibrant.rows import Cells
+from calibrant.rows.reading.columns import Column
 from calibrant.schemas.options import TableOptions
-from calibrant.validation import Cells
-from calibrant.validation.columns import Column
 
 _HEAD_LINES = 100
 _BLOCK = 1 << 18

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from calibrant.errors import InvalidRowError
-from calibrant.validation.labels import BLANKS
+from calibrant.rows.reading.labels import BLANKS
 
 
 def were_right(predictions: Any, labels: Any) -> list[bool | None]:

@@ -12,9 +12,9 @@ from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.tables.base import Block, Record, Records, Table
 from calibrant.formats.tables.columns import Selection
 from calibrant.numerics.arrays import chunks
+from calibrant.rows.reading.columns import Column
 from calibrant.schemas.base import plain
 from calibrant.schemas.options import TableOptions
-from calibrant.validation.columns import Column
 
 _LIST_OPTIONS = ("classes", "base_rate", "score_range")
 

@@ -1,0 +1,131 @@
+"""Every kind of map, written once for all targets."""
+
+from functools import reduce
+from operator import add
+
+from calibrant import limits
+from calibrant.formats.portable.algebra import Value
+from calibrant.maps.base import Map
+from calibrant.maps.curve import Bend, Curve
+from calibrant.maps.export import Export
+from calibrant.maps.knots import KnotMap
+from calibrant.maps.multiclass import Mixture, OneVsRest, SoftmaxMap
+from calibrant.maps.multilabel import PerLabel
+from calibrant.maps.segments import LEAST_SLOPE, SegmentMap
+from calibrant.maps.unchanged import Unchanged
+from calibrant.numerics.links import FLOOR
+from calibrant.rows.tasks import Multiclass
+
+_EXPONENT = 600.0  # some engines raise an error where exp overflows or underflows
+
+
+def valid_range(export: Export) -> tuple[float, float]:
+    """The scores that the library accepts. A target answers null or NaN to the others."""
+    low, high = export.score_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    return (max(low, 0), min(high, 1)) if export.score_type == "probability" else (low, high)
+
+
+def sums_to_one(export: Export) -> bool:
+    return isinstance(export.space.task, Multiclass) and export.score_type == "probability"
+
+
+def probabilities(export: Export, scores: Value) -> Value:
+    if isinstance(export.space.task, Multiclass):
+        scores = (_normalized(scores) if sums_to_one(export) else scores).kept()
+    overall = _mapped(export.map, scores)
+    if export.segment_map is None:
+        return overall
+    adjusted = _adjusted(export.segment_map, overall)
+    return _inside(_normalized(adjusted)) if isinstance(export.space.task, Multiclass) else adjusted
+
+
+def _mapped(part: Map, x: Value) -> Value:
+    match part:
+        case Unchanged():
+            return _inside(_claimed(x, part.score_type))
+        case KnotMap():
+            return x.algebra.interpolate(part, x)
+        case Curve():
+            z = _logit(x.clip(*part.clip)) if part.clip else x
+            z = (z - part.center) * part.slope + part.intercept
+            return _inside(_expit(_bent(part.bend, z) if part.bend else z))
+        case SoftmaxMap():
+            return _inside(_softmax(_linear(part, x)))
+        case OneVsRest():
+            return _inside(_normalized(_by_column(part, _claimed(x, part.score_type).kept())))
+        case PerLabel():
+            return _by_column(part, x)
+        case Mixture():
+            weighted = zip(part.maps, part.weights, strict=True)
+            return _inside(reduce(add, ((_mapped(m, x) * w).kept() for m, w in weighted)))
+    raise NotImplementedError(type(part).__name__)
+
+
+def _by_column(part: OneVsRest | PerLabel, x: Value) -> Value:
+    return x.algebra.join([_mapped(m, x.algebra.column(x, k)) for k, m in enumerate(part.maps)])
+
+
+def _bent(bend: Bend, z: Value) -> Value:
+    if s := bend.smoothing:
+        log_q, log_rest = ((_expit(side) * (1 - s) + s / 2).log() for side in (z, 0 - z))
+    else:
+        shared = ((0 - abs(z).at_most(_EXPONENT)).exp() + 1).log()
+        log_q, log_rest = (side.at_most(0) - shared for side in (z, 0 - z))
+    return log_q * bend.low - log_rest * bend.high + bend.intercept
+
+
+def _linear(part: SoftmaxMap, x: Value) -> Value:
+    z = (x if part.floor is None else x.at_least(part.floor).log()) / part.temperature
+    if part.offset is not None:
+        z += part.offset
+    if part.smoothing:
+        z = (_softmax(z) * (1 - part.smoothing) + part.smoothing / x.width).log()
+    if part.scale is not None:
+        z *= part.scale
+    if part.matrix is not None:
+        z = x.algebra.matvec(part.matrix, z.kept())
+    return z if part.bias is None else z + part.bias
+
+
+def _adjusted(segments: SegmentMap, overall: Value) -> Value:
+    algebra, effects = overall.algebra, segments.effects
+    shift = reduce(add, (algebra.look_up(e, e.shifts).kept() for e in effects))
+    distance = (_logit(overall.kept()) - segments.center).kept()
+
+    def slope(side: str) -> Value:
+        changes = (algebra.look_up(e, getattr(e, side)[:, None]).kept() for e in effects)
+        return (reduce(add, changes) + 1).at_least(LEAST_SLOPE)
+
+    if any((e.low != e.high).any() for e in effects):
+        moved = distance.at_most(0) * slope("low") + distance.at_least(0) * slope("high")
+    else:
+        moved = distance * slope("low") if any(e.low.any() for e in effects) else distance
+    return _inside(_expit(moved + shift + segments.center))
+
+
+def _claimed(x: Value, score_type: str) -> Value:
+    if score_type == "probability":
+        return x
+    return _expit(x) if x.width == 1 else _softmax(x)
+
+
+def _expit(z: Value) -> Value:
+    return 1 / ((0 - z).clip(-_EXPONENT, _EXPONENT).exp() + 1)
+
+
+def _logit(p: Value) -> Value:
+    return (p / (1 - p)).log()
+
+
+def _softmax(z: Value) -> Value:
+    z = z.kept()
+    return _normalized((z - z.algebra.across("Max", z)).at_least(-_EXPONENT).exp())
+
+
+def _normalized(value: Value) -> Value:
+    value = value.kept()
+    return value / value.algebra.across("Add", value)
+
+
+def _inside(p: Value) -> Value:
+    return p.clip(FLOOR, 1 - FLOOR)

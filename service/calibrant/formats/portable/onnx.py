@@ -1,0 +1,135 @@
+"""A version as an ONNX model, of standard operators in double precision."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibrant.errors import InvalidInputError, quote
+from calibrant.formats.portable import formulas
+from calibrant.formats.portable.algebra import Algebra, Operand, Operation, Value
+from calibrant.maps.export import Export
+from calibrant.maps.knots import KnotMap
+from calibrant.maps.segments import Effect
+from calibrant.numerics.arrays import Floats
+from calibrant.rows.reading.scores import SUM_TOLERANCE
+
+try:
+    from onnx import TensorProto, helper, numpy_helper
+except ImportError:
+    raise InvalidInputError(
+        'An ONNX export needs the onnx extra: pip install "calibrant[onnx]".', "missing_extra"
+    ) from None
+
+_OPSETS = {"": 17, "ai.onnx.ml": 3}
+_IR_VERSION = 8
+_INPUT, _OUTPUT = "scores", "probabilities"
+
+
+def model_bytes(export: Export) -> bytes:
+    if clash := {_INPUT, _OUTPUT} & set(export.segment_columns):
+        raise InvalidInputError(f"A segment column named {quote(clash.pop())} cannot go into ONNX.")
+    graph, task = _Graph(), export.space.task
+    width, (low, high) = 1 if task.binary else task.n_classes, formulas.valid_range(export)
+    rows = graph.node("Unsqueeze", _INPUT, [1]) if task.binary else _INPUT
+    scores = Value(graph, rows, width)
+    valid = graph.between(scores, low, high)
+    if formulas.sums_to_one(export):
+        total = graph.between(graph.across("Add", scores), 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE)
+        valid = graph.node("And", valid, total)
+    if not export.multilabel:
+        marks = graph.node("Cast", valid, to=TensorProto.DOUBLE)
+        valid = graph.between(graph.across("Add", Value(graph, marks, width)), width, width)
+    safe = Value(graph, graph.node("Where", valid, rows, (low + high) / 2), width)
+    answer = graph.node("Where", valid, formulas.probabilities(export, safe).held, np.nan)
+    answer = graph.node("Squeeze", answer, [1]) if task.binary else answer
+
+    def tensor(name: str, kind: int, *widths: int) -> Any:
+        return helper.make_tensor_value_info(name, kind, ["N", *widths])
+
+    widths = () if task.binary else (width,)
+    segments = [tensor(name, TensorProto.STRING) for name in export.segment_columns]
+    model = helper.make_model(
+        helper.make_graph(
+            [*graph.nodes, helper.make_node("Identity", [answer], [_OUTPUT])],
+            export.model_id or "calibrator",
+            [tensor(_INPUT, TensorProto.DOUBLE, *widths), *segments],
+            [tensor(_OUTPUT, TensorProto.DOUBLE, *widths)],
+            graph.constants,
+        ),
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="calibrant",
+        model_version=export.version or 0,
+        doc_string=f"Fitted on data {export.data_sha256}",
+    )
+    return bytes(model.SerializeToString())
+
+
+class _Graph(Algebra):
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def node(self, operator: str, *inputs: ArrayLike, **attributes: Any) -> str:
+        """An input is a name or a constant."""
+        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
+        output = f"calibrant/node/{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def between(self, value: Value, low: float, high: float) -> str:
+        above = self.node("GreaterOrEqual", value.held, float(low))
+        return self.node("And", above, self.node("LessOrEqual", value.held, float(high)))
+
+    def apply(self, operation: Operation, *operands: Operand) -> Value:
+        inputs = [o.held if isinstance(o, Value) else np.asarray(o, float) for o in operands]
+        width = max(o.width for o in operands if isinstance(o, Value))
+        return Value(self, self.node(operation, *inputs), width)
+
+    def across(self, operation: Literal["Add", "Max"], value: Value) -> Value:
+        if operation == "Add":
+            return Value(self, self.node("ReduceSum", value.held, [1]), 1)
+        return Value(self, self.node("ReduceMax", value.held, axes=[1]), 1)
+
+    def matvec(self, matrix: Floats, value: Value) -> Value:
+        return Value(self, self.node("MatMul", value.held, matrix.T), value.width)
+
+    def column(self, value: Value, index: int) -> Value:
+        return Value(self, self.node("Gather", value.held, [index], axis=1), 1)
+
+    def join(self, columns: Sequence[Value]) -> Value:
+        return Value(self, self.node("Concat", *(c.held for c in columns), axis=1), len(columns))
+
+    def interpolate(self, knots: KnotMap, value: Value) -> Value:
+        edges, strides = knots.search_plan()
+        table, place = self._constant(edges), self._constant(0)
+        for stride in strides:
+            further = self.node("Add", place, stride)
+            below = self.node("Less", value.held, self.node("Gather", table, further))
+            place = self.node("Where", below, place, further)
+        origin, slope, base = (Value(self, self.node("Gather", p, place), 1) for p in knots.lines)
+        return (value - origin) * slope + base
+
+    def look_up(self, effect: Effect, table: Floats) -> Value:
+        # Each column's last place is for the values that it has not seen.
+        sizes, place = [len(values) for values in effect.values.values()], self._constant(0)
+        padded = np.pad(table.reshape(*sizes, -1), [(0, 1)] * len(sizes) + [(0, 0)])
+        for name, values in effect.values.items():
+            own = self.node(
+                "LabelEncoder",
+                name,
+                domain="ai.onnx.ml",
+                keys_strings=values,
+                values_int64s=list(range(len(values))),
+                default_int64=len(values),
+            )
+            place = self.node("Add", self.node("Mul", place, len(values) + 1), own)
+        rows = padded.reshape(-1, table.shape[1])
+        return Value(self, self.node("Gather", rows, place), table.shape[1])
+
+    def _constant(self, values: ArrayLike) -> str:
+        name = f"calibrant/constant/{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
+        return name

@@ -1,0 +1,1 @@
+"""The checks on each kind of column, as callers send it."""

@@ -1,0 +1,90 @@
+"""What may come with a row beside its score and label: an ID, a segment, a timestamp."""
+
+import re
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from calibrant import clock, limits
+from calibrant.errors import InvalidRowError
+from calibrant.numerics.arrays import Integers
+from calibrant.rows.reading.columns import as_column, as_list, refuse_first
+
+_UNIX_TEXT = re.compile(r"[0-9]{9,19}([.,][0-9]{1,9})?")
+_EARLIEST = clock.read("1000-01-01")
+
+
+def read_names(field: str, values: object) -> list[str]:
+    """IDs or segments, as text: 7 is "7"."""
+    column = as_list(as_column(field, values))
+    kinds = set(map(type, column))
+    if kinds <= {str, int}:
+        names = column if kinds == {str} else list(map(str, column))
+        if _storable("".join(names)) and all(map(_fits, set(map(len, names)))):
+            return names
+
+    for row, value in enumerate(column):
+        if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+            but = ", not floats" if isinstance(value, float) else ""
+            raise InvalidRowError(
+                field, (row,), value, f"{field} must be strings or integers{but}."
+            )
+        if not (_fits(len(str(value))) and _storable(str(value))):
+            rule = f"{field} hold 1 to {limits.NAME_LENGTH} characters of Unicode, without NUL."
+            raise InvalidRowError(field, (row,), value, rule)
+    return list(map(str, column))
+
+
+def _fits(length: int) -> bool:
+    return 0 < length <= limits.NAME_LENGTH
+
+
+def _storable(text: str) -> bool:
+    try:
+        return b"\0" not in text.encode()
+    except UnicodeEncodeError:
+        return False
+
+
+def read_timestamps(values: object) -> Integers:
+    column = as_column("timestamps", values)
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "M":
+        refuse_first("timestamps", column, np.isnat(column), "each row needs its timestamp.")
+        if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D", "h", "m", "s", "ms"):
+            years = np.array(["0001", "9999"], "M8[Y]").astype(column.dtype)
+            column = column.clip(*years)  # a farther date would overflow as microseconds
+        moments = column.astype("datetime64[us]").astype(np.int64)
+    else:
+        moments = np.array(
+            [_read(row, value) for row, value in enumerate(as_list(column))], np.int64
+        )
+    for bad, rule in (
+        (moments > clock.now() + clock.DAY, "a prediction cannot be more than a day ahead."),
+        (moments < _EARLIEST, "timestamps begin with the year 1000."),
+    ):
+        if bad.any():
+            row = int(bad.argmax())
+            raise InvalidRowError("timestamps", (row,), str(column[row]), rule)
+    return moments
+
+
+def unix_time(value: object) -> int | None:
+    """In microseconds. The size shows the unit, for any time since 1980."""
+    if isinstance(value, str) and _UNIX_TEXT.fullmatch(value):
+        value = Decimal(value.replace(",", "."))
+    if isinstance(value, int | float | Decimal | np.integer | np.floating):
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if 3 * 10**8 * per_second <= value < 10**10 * per_second:
+                return int(Decimal(str(value)) * clock.SECOND // per_second)
+    return None
+
+
+def _read(row: int, value: Any) -> int:
+    with suppress(ValueError):
+        return unix_time(value) or clock.read(value)
+    rule = (
+        "timestamps are Unix times, or ISO 8601 dates or date-times, such as 2026-01-05T09:30:00Z."
+    )
+    raise InvalidRowError("timestamps", (row,), value, rule)

@@ -1,0 +1,82 @@
+"""Segments: one value for each row, or several named columns of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, InvalidRowError, quote
+from calibrant.rows.reading.columns import as_column, as_list
+from calibrant.rows.reading.metadata import read_names
+from calibrant.rows.segments import FLAT, Categories, Segments
+
+SegmentsLike = ArrayLike | Mapping[str, ArrayLike]
+
+
+def read_segments(values: Any) -> Segments:
+    if isinstance(values, Segments):
+        return values
+    if not isinstance(values, Mapping):
+        names = getattr(values, "column_names", getattr(values, "columns", None))
+        values = {FLAT: values} if names is None else {name: values[name] for name in names}
+    limits.require(len(values), limits.SEGMENT_COLUMNS, "segment columns")
+    names = read_names("the names of segment columns", list(values))
+    columns = {
+        name: _read_column(cells, position if len(names) > 1 else None)
+        for position, (name, cells) in enumerate(zip(names, values.values(), strict=True))
+    }
+    lengths = {len(column.codes) for column in columns.values()}
+    if len(lengths) != 1:
+        raise InvalidInputError(
+            "segments needs one or more columns, all of one length.", "length_mismatch"
+        )
+    return Segments(columns, lengths.pop())
+
+
+def _read_column(values: object, position: int | None) -> Categories:
+    """Only the distinct values are checked, which is most of the speed of a segmented call."""
+    column, rest = as_column("segments", values), () if position is None else (position,)
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
+        distinct, codes = np.unique(column, return_inverse=True)
+        found = Categories(distinct.tolist(), codes)
+    else:
+        try:
+            found = Categories.of(column := as_list(column))
+        except TypeError:
+            row = next(row for row, cell in enumerate(column) if cell.__hash__ is None)
+            rule = "a segment is a string or an integer."
+            raise InvalidRowError("segments", (row, *rest), column[row], rule) from None
+    names = list(map(_name, found.values))
+    try:
+        texts = iter(read_names("segments", [name for name in names if name is not None]))
+    except InvalidRowError as error:
+        row = int((found.codes == names.index(error.value)).argmax())
+        raise InvalidRowError("segments", (row, *rest), error.value, error.rule) from None
+    names = [None if name is None else next(texts) for name in names]
+    return found if names == found.values else found.renamed(names)
+
+
+def _name(value: Any) -> Any:
+    """A column of integers with gaps comes from pandas as floats with NaN."""
+    if isinstance(value, str):
+        return value or None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if str(value) in ("nan", "<NA>", "NaT"):
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def require_categories(segments: Segments) -> None:
+    """For a fit. ``segments`` must be compact."""
+    for name, column in segments.columns.items():
+        if len(column.values) >= 200 and len(column.values) > 0.98 * (column.codes >= 0).sum():
+            raise InvalidInputError(
+                f"Nearly every row has its own value of {quote(name)}, so that looks like a column "
+                "of IDs. A segment is a value that many rows share, such as a country.",
+                "segments_are_ids",
+            )
+    values = sum(len(column.values) for column in segments.columns.values())
+    limits.require(values, limits.SEGMENT_VALUES, "distinct segment values")

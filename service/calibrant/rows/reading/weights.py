@@ -1,0 +1,70 @@
+"""Row weights, and the class weights that a base rate stands for."""
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, quote
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.reading.columns import read_numbers, refuse_first
+from calibrant.schemas.base import ClassNames
+
+_LIGHTEST = 1e-30  # as a share of the heaviest weight, so that no power of one underflows
+
+
+def read_weights(values: object) -> Floats:
+    weights = read_numbers("weights", values)
+    usable = np.isfinite(weights) & (weights >= 0)
+    refuse_first("weights", weights, ~usable, "weights must be finite and not negative.")
+    if len(weights) and not weights.any():
+        raise InvalidInputError("weights are all 0, but at least one must be positive.")
+    return weights
+
+
+def relative_weights(
+    weights: Floats | None,
+    labels: Integers,
+    classes: ClassNames,
+    base_rate: float | list[float] | None,
+    counts: Integers | None = None,
+) -> Floats:
+    """Positive weights, 1 a prediction on average, under which the classes have their production
+    shares.
+    """
+    sizes = np.ones(len(labels)) if counts is None else counts.astype(np.float64)
+    if weights is None and base_rate is None:
+        return sizes
+    weights = np.ones(len(labels)) if weights is None else _bounded(weights)
+    if base_rate is not None:
+        shares = _shares(base_rate, len(classes))
+        totals = np.bincount(labels, weights * sizes, minlength=len(classes))
+        if not totals.all():
+            raise InvalidInputError(
+                f"base_rate gives class {quote(classes[totals.argmin()])} a share, but no row has "
+                "that label and a positive weight."
+            )
+        weights = _bounded(weights * (shares / totals)[labels])
+    weights = weights * sizes
+    return weights / float(weights.mean() / sizes.mean())
+
+
+def _bounded(weights: Floats) -> Floats:
+    return np.maximum(weights / float(weights.max()), _LIGHTEST)
+
+
+def _shares(base_rate: float | list[float], n_classes: int) -> Floats:
+    shares = np.array(base_rate if isinstance(base_rate, list) else [1 - base_rate, base_rate])
+    if len(shares) != n_classes:
+        raise InvalidInputError(
+            f"base_rate is {quote(base_rate)}, but {n_classes} classes need {n_classes} shares."
+        )
+    if abs(shares.sum() - 1) > 0.05:
+        raise InvalidInputError(f"base_rate sums to {shares.sum():.4g}, but shares must sum to 1.")
+    return shares
+
+
+def read_counts(field: str, values: object) -> Integers:
+    counts = read_numbers(field, values)
+    whole = (counts >= 0) & (counts == np.floor(counts)) & np.isfinite(counts)
+    refuse_first(field, counts, ~whole, f"{field} must be whole numbers from 0.")
+    limits.require(int(counts.clip(max=1e18).sum()), limits.COUNT, f"predictions in {field}")
+    return counts.astype(np.int64)

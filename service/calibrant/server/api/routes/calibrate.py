@@ -1,0 +1,66 @@
+"""POST /calibrate: the one route that sits in the path of every prediction."""
+
+import asyncio
+
+import orjson
+from fastapi import APIRouter
+
+from calibrant.formats.arrays import write_npy
+from calibrant.formats.bodies import CSV, NPY, NPZ
+from calibrant.formats.forms import CALIBRATE
+from calibrant.schemas.models import Calibrated
+from calibrant.server.api.openapi import documented
+from calibrant.server.api.request import Request
+from calibrant.server.api.rights import MayScore
+from calibrant.server.usecases import calibrate as calibrating
+
+# Larger bodies would hold up other callers for milliseconds, and go to a thread. An archive may
+# unpack to any size.
+_INLINE_BYTES = {CSV: 1 << 16, NPZ: 0}
+_INLINE_DEFAULT = 1 << 22
+
+router = APIRouter(tags=["Calibrate"])
+
+
+async def answer(request: Request) -> None:
+    body = await request.body()
+    small = len(body.content) <= _INLINE_BYTES.get(body.media_type, _INLINE_DEFAULT)
+    options, payload = (
+        CALIBRATE.read(body) if small else await asyncio.to_thread(CALIBRATE.read, body)
+    )
+    request.key.reach.require(options.model_id)
+    # Yielding between reading, computing and sending lets concurrent requests take each step
+    # together. That keeps the processor's caches warm, and serves a quarter more under load.
+    await asyncio.sleep(0)
+    result = await calibrating.calibrate(request.backend, options, payload, small=small)
+    if body.media_type == NPY:
+        content, media_type = write_npy(result.probabilities), b"application/x-npy"
+    else:
+        content = _json(result) if small else await asyncio.to_thread(_json, result)
+        media_type = b"application/json"
+    await request.respond(
+        content, media_type, (b"calibrant-version", b"%d" % result.served.version)
+    )
+
+
+def _json(answer: calibrating.Answer) -> bytes:
+    served, batch, probabilities, missing = answer
+    result = {
+        "model_id": served.model_id,
+        "version": served.version,
+        "classes": batch.classes_as_given,
+        "probabilities": probabilities,
+    }
+    if served.export.segment_columns:
+        result["missing_segments"] = missing
+    return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+@router.post("/calibrate", response_model=Calibrated, **documented(CALIBRATE, 404, 409))
+async def calibrate(_: MayScore) -> None:
+    """Turn scores into calibrated probabilities, from memory.
+
+    With `ids`, the rows are stored as observations before the answer is sent. A `.npy` body gets a
+    `.npy` answer, with the version in the header `Calibrant-Version`.
+    """
+    # This only documents the route: the middleware calls `answer` itself.

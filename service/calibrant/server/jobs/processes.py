@@ -1,0 +1,120 @@
+"""Heavy work in other processes, so that serving never waits for it."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from queue import LifoQueue
+from typing import Any, TypeVar, TypeVarTuple
+
+from joblib.externals.loky import ProcessPoolExecutor
+
+from calibrant.errors import CalibrantError, UnavailableError
+from calibrant.server.jobs.patience import (
+    CallerLeftError,
+    OverloadedError,
+    has_left,
+    see_it_through,
+)
+
+Arguments = TypeVarTuple("Arguments")
+Outcome = TypeVar("Outcome")
+_IDLE_SECONDS = 300
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class Jobs:
+    """Each slot has a process of its own: in a shared pool, one death fails every job."""
+
+    def __init__(self, running: int, queued: int, timeout: float) -> None:
+        self._timeout = timeout
+        self._running, self._places = running, running + queued
+        self._unfinished, self._usual_seconds, self._counting = 0, 0.0, threading.Lock()
+        self._waiters = ThreadPoolExecutor(running, "job")
+        self._slots: LifoQueue[Any] = LifoQueue()  # last in, first out: a warm one if there is one
+        for _ in range(running):
+            self._slots.put(None)
+
+    def submit(
+        self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments
+    ) -> Future[Outcome]:
+        # What would wait longer than a job may run is refused now.
+        wait = self._unfinished // self._running * self._usual_seconds
+        if self._unfinished >= self._places or wait > self._timeout:
+            raise OverloadedError("fits and reports", self._usual_seconds)
+        self._count(1)
+        future = self._waiters.submit(self._run, work, arguments)
+        future.add_done_callback(lambda _: self._count(-1))
+        return future
+
+    async def run(self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments) -> Outcome:
+        return await finished(self.submit(work, *arguments))
+
+    def close(self) -> None:
+        self._waiters.shutdown(cancel_futures=True)
+        while not self._slots.empty():
+            if process := self._slots.get():
+                process.shutdown(kill_workers=True)
+
+    def _count(self, change: int) -> None:
+        with self._counting:
+            self._unfinished += change
+
+    def _run(self, work: Callable[..., Outcome], arguments: tuple[object, ...]) -> Outcome:
+        process, started = self._slots.get(), time.monotonic()
+        try:
+            try:
+                future = (process := process or _start()).submit(work, *arguments)
+            except BrokenExecutor:  # it died while idle, which is not this job's fault
+                future = (process := _start()).submit(work, *arguments)
+            outcome: Outcome = future.result(self._timeout)
+            return outcome
+        except (TimeoutError, BrokenExecutor, MemoryError) as error:
+            process.shutdown(kill_workers=True)
+            process = None
+            raise self._failure(error) from None
+        finally:
+            self._slots.put(process)
+            self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 5
+
+    def _failure(self, error: Exception) -> CalibrantError:
+        if isinstance(error, TimeoutError):
+            detail = f"The job ran past its limit of {self._timeout:g} seconds. Send fewer rows."
+            return UnavailableError(detail, "job_timeout")
+        detail = "The job's process died, perhaps for lack of memory. Nothing was stored."
+        return UnavailableError(detail, "job_died")
+
+
+async def finished(job: Future[Outcome]) -> Outcome:
+    """Wait for a job. It is dropped if its caller leaves before it has begun."""
+    left, waiting = has_left.get(), asyncio.wrap_future(job)
+    while not waiting.done():
+        if left() and job.cancel():
+            raise CallerLeftError
+        await asyncio.wait([waiting], timeout=0.05)
+    see_it_through()
+    return waiting.result()
+
+
+def _start() -> Any:
+    return ProcessPoolExecutor(
+        1, timeout=_IDLE_SECONDS, initializer=_settle, initargs=(os.getpid(),), env=_ONE_THREAD
+    )
+
+
+def _settle(server: int) -> None:
+    # A signal to the whole group means "drain": the server still wants this job's result.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(10)  # serving comes first, but a saturated machine still finishes the job
+
+    def die_with_the_server() -> None:
+        while os.getppid() == server:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=die_with_the_server, daemon=True).start()

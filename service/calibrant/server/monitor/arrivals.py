@@ -1,0 +1,137 @@
+"""Storing the observations of several requests in one transaction, each with its own answer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.errors import CalibrantError, ConflictError, TooLargeError, quote
+from calibrant.numerics.arrays import Integers
+from calibrant.rows import Batch
+from calibrant.rows.reshaping import columns_of, concatenate
+from calibrant.schemas.monitoring import Ingested, conflicting_ids
+from calibrant.server.monitor.ingest import Progress, ingest
+from calibrant.server.monitor.late_labels import OTHER_SCORE, OUTCOMES
+from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.store.database import clock_offset
+
+_NO_ANSWER = Ingested()
+
+
+class ModelReplacedError(ConflictError):
+    code = "model_replaced"
+
+    def __init__(self, *, before_arrival: bool = False) -> None:
+        super().__init__("The model was deleted and fitted anew while this request waited.")
+        self.before_arrival = before_arrival
+        """Whether the request is for the new model, of which only this worker had not heard."""
+
+
+@dataclass(slots=True)
+class Arrival:
+    rows: Batch
+    model_key: int
+    """Of the model that the rows were checked against. A model that takes its ID has another."""
+    at: int
+    """When the request came, by this machine's clock."""
+    caller: Caller | None = None
+    """None where nobody reads the counts, as for /calibrate."""
+    version: int | None = None
+    """The one that served the scores."""
+    classifier: str | None = None
+
+
+def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested | CalibrantError]:
+    answers: dict[int, Ingested | CalibrantError] = {}
+    alike: dict[tuple[Any, ...], dict[int, Arrival]] = defaultdict(dict)
+    keys: set[str] = set()
+
+    def write() -> None:
+        for (version, *_), members in alike.items():
+            answered = _store_alike(monitor, list(members.values()), version)
+            answers.update(zip(members, answered, strict=True))
+        alike.clear()
+
+    for index, arrival in enumerate(arrivals):
+        caller = arrival.caller
+        if caller and caller.idempotency_key:
+            if caller.idempotency_key in keys:
+                write()  # so that the duplicate finds the first one's answer
+            keys.add(caller.idempotency_key)
+        try:
+            if first := caller and caller.first_reply(monitor.connection, Ingested):
+                answers[index] = first
+            else:
+                alike[admit(monitor, arrival), *columns_of(arrival.rows)][index] = arrival
+        except CalibrantError as error:
+            answers[index] = error
+    write()
+    return [answers[index] for index in range(len(arrivals))]
+
+
+def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
+    """Refuse what this model cannot take, or return the version in force for the scores."""
+    model, batch = monitor.model, arrival.rows
+    if arrival.model_key != model.key:
+        raise ModelReplacedError(before_arrival=model.created_at < arrival.at)
+    version = arrival.version or model.active_version or model.latest_version
+    if arrival.classifier:
+        version = monitor.classifiers.version_for(arrival.classifier)
+    if batch.segments:
+        if monitor.export:
+            monitor.export.name_segments(batch)
+        _admit_segment_columns(monitor, list(batch.segments.columns), version)
+    return version
+
+
+def _admit_segment_columns(monitor: ModelMonitor, names: list[str], version: int) -> None:
+    """A version's own columns are always taken, so that stray names cannot shut them out."""
+    known, own = monitor.state.segment_columns, monitor.export_of(version).segment_columns
+    new = [name for name in names if name not in known and name not in own]
+    if len(known) + len(new) > limits.MODEL_SEGMENT_COLUMNS:
+        raise TooLargeError(
+            f"The segment column {quote(new[0])} is new, but a model's observations may have only "
+            f"{limits.MODEL_SEGMENT_COLUMNS}, and this one's have {len(known)}. Is a value being "
+            "sent as a column's name?"
+        )
+    known += new
+
+
+def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) -> list[Ingested]:
+    merged = concatenate([member.rows for member in members])
+    times = np.repeat([member.at for member in members], [member.rows.n for member in members])
+    times += clock_offset(monitor.connection)
+    outcomes = ingest(monitor, merged, version, times, Progress(arrived_at=monitor.now))
+    answers, start = [], 0
+    for member in members:
+        batch, answer = member.rows, _NO_ANSWER
+        if member.caller:
+            answer = counted(first_answer(batch), outcomes[start : start + batch.n])
+            member.caller.remember(monitor.connection, answer)
+        answers.append(answer)
+        start += batch.n
+    return answers
+
+
+def first_answer(batch: Batch) -> Ingested:
+    """The answer before any row is counted."""
+    return Ingested(columns=batch.columns or None, warnings=list(batch.notices))
+
+
+def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:
+    """The answer with these rows' outcomes added. It may be stored, so it never holds an ID."""
+    rows = Counter(outcomes)
+    counts = {
+        name: getattr(before, name) + sum(n for flags, n in rows.items() if flags & flag)
+        for name, flag in OUTCOMES.items()
+    }
+    warnings = {notice.code: notice for notice in before.warnings}
+    if clash := next((flags for flags in rows if flags & OTHER_SCORE), None):
+        row = outcomes.index(clash)
+        notice = conflicting_ids(row if places is None else int(places[row]))
+        warnings.setdefault(notice.code, notice)
+    return Ingested(**counts, columns=before.columns, warnings=list(warnings.values()))

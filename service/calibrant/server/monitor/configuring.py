@@ -1,0 +1,65 @@
+"""Changing a monitor's settings. Each change is in the history, and none erases rows by a slip."""
+
+from calibrant.errors import ConflictError, InvalidInputError, InvalidRowError, quote
+from calibrant.rows.reading.labels import read_labels
+from calibrant.schemas.base import ClassNames
+from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
+from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.registry.versions import record
+from calibrant.server.store import observations
+
+
+class WouldEraseError(ConflictError):
+    code = "would_erase"
+
+    def __init__(self, rows: int, days: float) -> None:
+        super().__init__(
+            f"A retention_days of {days:g} would erase {rows:,} stored "
+            f"observation{'' if rows == 1 else 's'} for good, so nothing was changed. To go ahead, "
+            "send confirm_erase: true with an admin's key."
+        )
+        self.rows = rows
+
+
+def configure(monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, may_erase: bool) -> None:
+    before, given = monitor.settings, patch.model_dump(exclude_unset=True)
+    confirmed = given.pop("confirm_erase", False) and may_erase
+    after = _checked(before.model_copy(update=given), monitor.model.space.outcomes)
+    if after.retention_days and not confirmed:
+        cut_off = monitor.kept_from, monitor.kept_from_with(after)
+        if rows := observations.count_between(monitor.connection, monitor.model.key, *cut_off):
+            raise WouldEraseError(rows, after.retention_days)
+    changes = [
+        f"{name} from {quote(getattr(before, name))} to {quote(value)}"
+        for name, value in after
+        if value != getattr(before, name)
+    ]
+    if not changes:
+        return
+    reason = f"Changed {', '.join(changes)}."
+    record(monitor.connection, monitor.model, "settings", None, caller, reason)
+    monitor.settings = after
+    monitor.state.expiry = None  # what the new settings erase gets an event of its own
+    monitor.state.episode.review.changes += 1  # it may read the same rows differently
+
+
+def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
+    delay, retention = settings.label_delay_seconds, settings.retention_days
+    if retention is not None and retention * 86_400 < delay:
+        raise InvalidInputError(
+            f"retention_days is {retention:g}, but it cannot be below label_delay_seconds, "
+            f"which is {delay / 86_400:.4g} days: rows would go before they mature."
+        )
+    if settings.missing_label is None:
+        return settings
+    if not delay:
+        raise InvalidInputError(
+            "missing_label needs a label_delay_seconds above 0, or every row would be read as "
+            "that class before its label could arrive."
+        )
+    try:
+        (index,) = read_labels([settings.missing_label], classes, allow_blank=False)
+    except InvalidRowError as error:
+        raise InvalidInputError(f"missing_label {error.complaint}") from None
+    return settings.model_copy(update={"missing_label": classes[index]})

@@ -1,0 +1,193 @@
+"""Joining a batch to what is stored under its IDs, whichever of score and label came first."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from calibrant.numerics.arrays import Integers
+from calibrant.rows import CENSORED, NO_LABEL, Batch
+from calibrant.rows.reading.labels import of_rows
+from calibrant.rows.reshaping import take
+from calibrant.rows.segments import Segments
+from calibrant.server.store.observations import Known, Stage
+
+OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
+STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
+OTHER_SCORE = 32
+
+
+@dataclass
+class Join:
+    """What a batch changes."""
+
+    new: Batch
+    """The rows to insert, after the later rows of this batch and the earlier requests."""
+    outcomes: list[int]
+    """For each row of the batch, the flags of what it did."""
+    replaced: list[int] = field(default_factory=list)
+    """Stored labels that now have their score, and move to a new row."""
+    revised: dict[int, Known] = field(default_factory=dict)
+    confirmed: dict[int, Known] = field(default_factory=dict)
+    """Stored rows whose outcome came again, which no earlier arrival may now replace."""
+    outcome_times: list[int | None] | None = None
+    """When the outcome of each new row arrived."""
+    moves: Counter[Stage] = field(default_factory=Counter)
+    """How many stored predictions each stage gains or loses."""
+    brought_labels: bool = False
+
+
+def join(batch: Batch, known: dict[str, Known], requested_at: Integers, now: int) -> Join:
+    """Requests may be stored in another order than they came in. The later arrival wins."""
+    scored, labels = len(batch.scores) > 0, batch.labels_or_blanks
+    arrival, result = STORED if scored else UNMATCHED, Join(batch, [])
+    if batch.ids is None or (not known and len(set(batch.ids)) == batch.n):
+        result.outcomes, result.brought_labels = [arrival] * batch.n, bool((labels >= 0).any())
+        if batch.ids and (len(batch.labels) or batch.censored is not None):
+            result.outcome_times = _outcome_times(batch, requested_at)
+        return result
+
+    new: dict[str, int] = {}
+    uncensored = repeat(False) if batch.censored is None else (batch.censored == 0).tolist()
+    rows = zip(batch.ids, _rows(batch, requested_at), uncensored, strict=False)
+    for row, (name, given, withdraws) in enumerate(rows):
+        entry = known.get(name) or known.setdefault(name, Known())
+        if entry.score is None and (scored or (entry.seq is None and name not in new)):
+            new[name] = row
+            result.replaced += [] if entry.seq is None else [entry.seq]
+            entry.seq, entry.score = None, given.score
+            outcome = arrival | _update(entry, given, withdraws, now, result) & ~STORED
+        elif scored and not _same(given.score, entry.score):
+            outcome = CONFLICT | OTHER_SCORE  # perhaps another case, with its own label
+        else:
+            changes = _update(entry, given, withdraws, now, result)
+            outcome = changes & ~STORED if changes & CORRECTED else changes or DUPLICATE
+        result.outcomes.append(outcome)
+    entries = [known[name] for name in new]
+    result.new = as_known(take(batch, np.fromiter(new.values(), np.int64)), entries)
+    result.outcome_times = [entry.outcome_at for entry in entries]
+    return result
+
+
+def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join) -> int:
+    """Take a row's outcome and segments into what is known, and return the flags of the changes."""
+    size, label = entry.size, entry.label
+    # A time in the future was taken from a clock that has since been set back.
+    if given.outcome_at and given.outcome_at < (entry.outcome_at or 0) <= now:
+        changes = _take_overtaken_outcome(entry, given)
+    else:
+        changes = _take_outcome(entry, given, withdraws)
+        if given.outcome_at and not changes & CONFLICT:
+            entry.outcome_at = given.outcome_at
+            if entry.seq is not None:
+                result.confirmed[entry.seq] = entry
+    result.brought_labels |= bool(changes & (STORED | CORRECTED)) and given.label >= 0
+    if given.segments:
+        changes |= _take_segments(entry, given.segments)
+    if entry.seq is not None and changes & (STORED | CORRECTED):
+        result.moves[entry.stage] -= size
+        entry.stage = entry.stage if label == entry.label else _next_stage(entry)
+        result.moves[entry.stage] += entry.size
+        result.revised[entry.seq] = entry
+    return changes
+
+
+def _outcome_times(batch: Batch, requested_at: Integers) -> list[int | None]:
+    """None for a row that says nothing of its outcome."""
+    speaks = of_rows(batch.labels_or_blanks) != NO_LABEL
+    if batch.censored is not None:
+        speaks |= batch.censored == 0
+    times: list[int | None] = np.where(speaks, requested_at, np.array(None)).tolist()
+    return times
+
+
+def _rows(batch: Batch, requested_at: Integers) -> Iterator[Known]:
+    labels, nothing = batch.labels_or_blanks, repeat(None)
+    return map(
+        Known,
+        nothing,
+        repeat(Stage.UNMATCHED),
+        batch.scores.tolist() or nothing,
+        of_rows(labels).tolist(),
+        map(np.ndarray.tobytes, labels.astype(np.int8)) if batch.space.multilabel else nothing,
+        nothing if batch.counts is None else batch.counts.tolist(),
+        nothing if batch.positives is None else batch.positives.tolist(),
+        batch.segments.rows() if batch.segments else nothing,
+        _outcome_times(batch, requested_at),
+    )
+
+
+def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
+    """STORED for a first outcome, CORRECTED for another, CONFLICT if it is refused, or 0."""
+    if entry.label == CENSORED and not uncensored:
+        return CONFLICT if given.label >= 0 else 0
+    before = entry.label, entry.labels, entry.count, entry.positives
+    if given.count is not None and (given.label >= 0 or entry.positives is None):
+        entry.count = given.count
+    if given.label == NO_LABEL and entry.label != CENSORED:
+        entry.labels = entry.labels or given.labels
+        return STORED * (entry.count != before[2])
+    corrects = entry.label != NO_LABEL
+    entry.label, entry.labels, entry.positives = given.label, given.labels, given.positives
+    if before[1] and given.labels and min(given.label, before[0]) >= 0:  # labels come one by one
+        old, cells = (np.frombuffer(row, np.int8) for row in (before[1], given.labels))
+        merged = np.where(cells < 0, old, cells)
+        entry.label, entry.labels = int(merged.max()), merged.tobytes()
+        corrects = bool(((old >= 0) & (old != merged)).any())
+    if before == (entry.label, entry.labels, entry.count, entry.positives):
+        return 0
+    return CORRECTED if corrects else STORED
+
+
+def _take_overtaken_outcome(entry: Known, given: Known) -> int:
+    """An outcome that arrived before the stored one. It can only fill what that one left blank."""
+    if entry.label == NO_LABEL and given.label >= 0:
+        return _take_outcome(entry, given, uncensored=False)
+    if entry.labels and given.labels and min(entry.label, given.label) >= 0:
+        later, cells = (np.frombuffer(row, np.int8) for row in (entry.labels, given.labels))
+        merged = np.where(later < 0, cells, later)
+        entry.label, entry.labels = int(merged.max()), merged.tobytes()
+        differs = bool(((cells >= 0) & (cells != merged)).any())
+        return STORED * bool((merged != later).any()) | CONFLICT * differs
+    same = (entry.label, entry.positives) == (given.label, given.positives)
+    return 0 if same or given.label == NO_LABEL else CONFLICT
+
+
+def _take_segments(entry: Known, given: dict[str, str]) -> int:
+    """Each column keeps its first value."""
+    before = entry.segments or {}
+    entry.segments = given | before
+    return STORED * (entry.segments != before) | CONFLICT * (entry.segments != before | given)
+
+
+def as_known(new: Batch, entries: list[Known]) -> Batch:
+    new.labels = np.array([entry.label for entry in entries], np.int64)
+    if new.space.multilabel:
+        blank = np.full(len(new.space.classes), NO_LABEL, np.int8).tobytes()
+        cells = np.frombuffer(b"".join(entry.labels or blank for entry in entries), np.int8)
+        new.labels = cells.reshape(-1, len(blank)).astype(np.int64)
+    new.segments = Segments.of_rows([entry.segments for entry in entries])
+    if any(entry.count is not None for entry in entries):
+        new.counts = np.array([entry.size for entry in entries])
+        new.positives = np.array([-1 if e.positives is None else e.positives for e in entries])
+    return new
+
+
+def _next_stage(entry: Known) -> Stage:
+    """After its label has changed. The detector never takes a row back."""
+    if entry.stage is Stage.UNMATCHED:
+        return entry.stage
+    if entry.label < 0:
+        return Stage.CENSORED if entry.label == CENSORED else Stage.UNLABELED
+    return Stage.TAKEN if entry.stage in (Stage.TAKEN, Stage.GUESSED) else Stage.LABELED
+
+
+def _same(score: Any, other: Any) -> bool:
+    """A float32 score that came once as bytes and once as its shortest text is one score."""
+    if isinstance(score, list):
+        return score == other or all(map(_same, score, other))
+    return math.isclose(score, other, rel_tol=2e-7)

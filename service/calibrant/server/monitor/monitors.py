@@ -1,0 +1,203 @@
+"""The monitor's use cases."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import chain, takewhile
+
+from calibrant import clock
+from calibrant.errors import (
+    CalibrantError,
+    NotFoundError,
+    UnavailableError,
+)
+from calibrant.schemas.monitoring import (
+    AlertPage,
+    CalibrationState,
+    Drift,
+    DriftOptions,
+    Health,
+    Ingested,
+    MonitorPatch,
+    MonitorSettings,
+    SegmentState,
+)
+from calibrant.schemas.options import PageOptions
+from calibrant.server.monitor import windows
+from calibrant.server.monitor.arrivals import Arrival, store
+from calibrant.server.monitor.configuring import configure
+from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.recent import review_newest
+from calibrant.server.monitor.traffic import Traffic
+from calibrant.server.reach import EVERY_MODEL, Reach
+from calibrant.server.registry.cache import Cache
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.settings import Webhook
+from calibrant.server.store import Database, alerts, monitors
+from calibrant.stats.drift.by_segment import BySegment
+from calibrant.stats.drift.diagnosis import describe
+
+# Caps on background writes. Under load there are always score counts to flush, and flushing 25
+# models on each tick would take a fifth of the worker's time.
+_MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
+_URGENT_SECONDS = 0.5
+
+
+class Monitors:
+    def __init__(self, database: Database, cache: Cache, webhooks: Sequence[Webhook] = ()) -> None:
+        self._database, self._cache, self._webhooks = database, cache, webhooks
+        self.traffic = Traffic()
+
+    @contextmanager
+    def change(self, model_id: str) -> Iterator[ModelMonitor]:
+        """A write. The state is stored in the transaction that consumed the rows."""
+        with self._database.write(model_id) as connection:
+            monitor = ModelMonitor(connection, self._cache, model_id, self._webhooks)
+            monitor.follow_activation()
+            yield monitor
+            monitor.save()
+
+    @contextmanager
+    def current(self, model_id: str) -> Iterator[ModelMonitor]:
+        """A read, after all the work that was due when it was asked for, and a fresh review."""
+        asked_at = clock.now()
+        self._flush(model_id)
+        reviewed = False
+        while True:
+            with self._database.read() as connection:
+                monitor = ModelMonitor(connection, self._cache, model_id)
+                busy = monitor.has_work(asked_at)
+                if not busy and (reviewed or monitor.review_due_at is None):
+                    yield monitor
+                    return
+            if busy:
+                with self.change(model_id):
+                    pass
+            else:
+                self._review(model_id)
+                reviewed = True
+
+    def observe(self, model_id: str, group: list[Arrival]) -> list[Ingested | CalibrantError]:
+        with self.change(model_id) as monitor:
+            return store(monitor, group)
+
+    def settings(self, model_id: str) -> MonitorSettings:
+        with self._database.read() as connection:
+            return ModelMonitor(connection, self._cache, model_id).settings
+
+    def configure(
+        self, model_id: str, patch: MonitorPatch, caller: Caller, may_erase: bool
+    ) -> MonitorSettings:
+        with self.change(model_id) as monitor:
+            configure(monitor, patch, caller, may_erase)
+        return monitor.settings
+
+    def drift(
+        self, model_id: str, options: DriftOptions, lens: windows.Lens = windows.PLAIN
+    ) -> Drift:
+        with self.current(model_id) as monitor:
+            found = windows.read(monitor, options, lens)
+        state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
+        alarm = detector.alarm if detector else None
+        by_segment = detector.segments if detector else BySegment()
+        segments = [
+            SegmentState(
+                segment=key,
+                n=view.n,
+                status="drift" if view.alarmed else "ok",
+                evidence=by_segment.evidence(key),
+            )
+            for key, view in by_segment.views.items()
+        ]
+        segments.sort(key=lambda segment: (-segment.evidence, -segment.n))
+        return Drift(
+            model_id=model_id,
+            version=monitor.model.active_version,
+            labeled=state.labeled,
+            pending=state.pending,
+            censored=state.censored,
+            last_label_received_at=_moment(state.last_label_at),
+            evaluated_through=_moment(state.episode.evaluated_through),
+            calibration=CalibrationState(
+                status=health.calibration,
+                evidence=health.evidence,
+                rows=detector.rows if detector else 0,
+                recent=health.recent,
+                rows_at_alarm=alarm.rows if alarm else None,
+                **(dict(describe(alarm, monitor.model.space)) if alarm else {}),
+            ),
+            scores=monitor.score_state(),
+            segments=segments,
+            segments_truncated=by_segment.left_out,
+            segment_status=options.segment
+            and next((s.status for s in segments if s.segment == options.segment), "no_data"),
+            windows=found.measured,
+            expected=found.expected,
+            windows_truncated=found.truncated,
+            warnings=state.episode.review.warnings,
+        )
+
+    def alerts(self, model_id: str, options: PageOptions) -> AlertPage:
+        with self.current(model_id) as monitor:
+            found, cursor = alerts.page(monitor.connection, monitor.model.key, options)
+        return AlertPage(alerts=found, next_cursor=cursor)
+
+    def healths(self, reach: Reach = EVERY_MODEL) -> list[tuple[str, int | None, Health]]:
+        with self._database.read() as connection:
+            return monitors.healths(connection, reach)
+
+    def undelivered(self) -> int:
+        with self._database.read() as connection:
+            return alerts.count_messages(connection)
+
+    def tick(self) -> None:
+        """Rows mature, labels go stale and rows expire without any request."""
+        with self._database.read() as connection:
+            due = monitors.due(connection, clock.now(), _MODELS_A_TICK)
+        failure = None
+        for model_id in due:
+            try:
+                with suppress(NotFoundError):
+                    with self.change(model_id) as monitor:
+                        review_at = monitor.review_due_at
+                    if review_at is not None and review_at <= monitor.now:
+                        self._review(model_id)
+            except UnavailableError:
+                raise
+            except Exception as error:  # one model's fault must not stop the others' monitors
+                failure = error
+        self.flush(_FLUSHES_A_TICK)
+        if failure:
+            raise failure
+
+    def flush(self, limit: int) -> None:
+        """Store the score counts that would change a status, and then ``limit`` of the others."""
+        deadline = time.monotonic() + _URGENT_SECONDS
+        urgent = takewhile(lambda _: time.monotonic() < deadline, self.traffic.surprising())
+        for model_id in chain(urgent, self.traffic.longest_waiting(limit)):
+            with suppress(NotFoundError):
+                self._flush(model_id)
+
+    def _review(self, model_id: str) -> None:
+        """The rows are read and measured outside the lock, so that writers do not wait for it."""
+        with self._database.read() as connection:
+            seen = ModelMonitor(connection, self._cache, model_id)
+            found = review_newest(seen)
+        with self.change(model_id) as monitor:
+            episode, before = monitor.state.episode, seen.state.episode
+            if (episode.activation, episode.review.at) == (before.activation, before.review.at):
+                found.changes = episode.review.changes - before.review.changes
+                monitor.note_review(found)
+
+    def _flush(self, model_id: str) -> None:
+        if tally := self.traffic.pop(model_id):
+            with self.change(model_id) as monitor:
+                counted_for = tally.served.model_key, tally.served.version
+                if counted_for == (monitor.model.key, monitor.model.active_version):
+                    monitor.count_scores(tally.total())
+            self.traffic.note(model_id, shifted="score_shift" in monitor.state.open_alerts)
+
+
+def _moment(at: int | None) -> datetime | None:
+    return None if at is None else clock.to_datetime(at)

@@ -1,0 +1,167 @@
+"""Storing a post that is too large for one transaction: all of it, or nothing.
+
+Its parts are first staged, where nothing reads them. Once the last is there the post is accepted:
+its parts move on to the observations one by one, and if the request's worker dies, another finishes
+the job. The post is kept until a caller has had its answer, so a repeat of a request that was cut
+off gets that answer, and stores nothing.
+"""
+
+import uuid
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from calibrant import clock
+from calibrant.rows.parts import Parts, unpack
+from calibrant.schemas.monitoring import Ingested
+from calibrant.server.monitor.arrivals import Arrival, admit, counted, first_answer
+from calibrant.server.monitor.ingest import Progress, ingest
+from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.store import Database, posts, replies
+from calibrant.server.store.database import clock_offset
+from calibrant.server.store.posts import StoredPost
+
+_LEASE = 5 * clock.SECOND
+_STAGING_KEPT_FOR = clock.HOUR
+_STAGED_BYTES = 1 << 22  # in one transaction
+
+
+class _Progress(Progress):
+    version: int
+    requested_at: int
+    answer: Ingested
+
+
+@dataclass
+class Posting:
+    """One request's share of the work."""
+
+    model_id: str
+    arrival: Arrival
+    """With the first row alone."""
+    parts: Parts
+    holder: str = field(default_factory=lambda: uuid.uuid4().hex)
+    waiting: bool = False
+    """Whether another request is storing the same rows, whose caller may or may not be there."""
+    accepted: bool = False
+    caller_left: bool = False
+
+    @property
+    def post_id(self) -> str:
+        return f"{self.arrival.model_key}/{self.parts.digest}/{self.arrival.classifier or ''}"
+
+
+class Posts:
+    def __init__(self, database: Database, monitors: Monitors) -> None:
+        self._database, self._monitors = database, monitors
+
+    def advance(self, posting: Posting) -> Ingested | None:
+        """One transaction's work. The last returns the answer."""
+        with self._monitors.change(posting.model_id) as monitor:
+            connection, caller = monitor.connection, posting.arrival.caller
+            if first := caller and caller.first_reply(connection, Ingested):
+                return first
+            post = _hold(monitor, posting)
+            posting.waiting = post is None
+            if post is None:
+                return None
+            answer = None
+            if not post.accepted:
+                _stage(monitor, post, posting.parts)
+            elif not post.finished:
+                _store_part(monitor, post)
+            else:
+                answer = _Progress.model_validate_json(post.progress).answer
+            if answer and not posting.caller_left:
+                posts.remove(connection, post.id)
+                return caller.remember(connection, answer) if caller else answer
+            post.held_until = clock.now() + (0 if answer else _LEASE)
+            posts.save(connection, post)
+        posting.accepted = post.accepted
+        return answer
+
+    def withdraw(self, posting: Posting) -> None:
+        """Drop the request's post, unless it has been accepted."""
+        with self._database.write(posting.model_id) as connection:
+            post = posts.find(connection, posting.post_id)
+            if post and post.holder == posting.holder and not post.accepted:
+                posts.remove(connection, post.id)
+
+    def finish_abandoned(self) -> bool:
+        """Store a part of a post whose worker has died, and forget the posts of long ago."""
+        now = clock.now()
+        with self._database.read() as connection:
+            model_id = posts.abandoned(connection, now)
+            expired = posts.expired(
+                connection, staging=now - _STAGING_KEPT_FOR, finished=now - replies.KEPT_FOR
+            )
+        for post_id in expired:
+            with self._database.write("/posts") as connection:
+                posts.remove(connection, post_id)
+        if model_id:
+            with self._monitors.change(model_id) as monitor:
+                store_next_part(monitor)
+        return model_id is not None
+
+
+def store_next_part(monitor: ModelMonitor) -> bool:
+    """Of any of the model's accepted posts. Says whether there was one."""
+    if post := posts.unfinished(monitor.connection, monitor.model.key):
+        _store_part(monitor, post)
+        posts.save(monitor.connection, post)
+    return post is not None
+
+
+def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
+    """The request's post: a new one, or one of the same rows that nobody waits for any longer."""
+    post = posts.find(monitor.connection, posting.post_id)
+    if post and post.holder != posting.holder and post.held_until > monitor.now:
+        return None
+    if post and (post.accepted or post.holder == posting.holder):
+        post.holder = posting.holder
+        return post
+    arrival = posting.arrival
+    progress = _Progress(
+        version=admit(monitor, arrival),
+        arrived_at=monitor.now,
+        requested_at=arrival.at + clock_offset(monitor.connection),
+        answer=first_answer(arrival.rows),
+    )
+    post = StoredPost(
+        id=posting.post_id,
+        model_key=monitor.model.key,
+        holder=posting.holder,
+        held_until=monitor.now,
+        parts=len(posting.parts.packed),
+        staged=0,
+        stored=0,
+        progress=progress.model_dump_json(),
+    )
+    posts.remove(monitor.connection, post.id)
+    posts.add(monitor.connection, post)
+    return post
+
+
+def _stage(monitor: ModelMonitor, post: StoredPost, parts: Parts) -> None:
+    size = 0
+    while not post.accepted and size < _STAGED_BYTES:
+        part = parts.packed[post.staged]
+        posts.add_part(monitor.connection, post.id, post.staged, part)
+        size += len(part.text) + len(part.arrays)
+        post.staged += 1
+
+
+def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
+    progress = _Progress.model_validate_json(post.progress)
+    packed = posts.pop_part(monitor.connection, post.id, post.stored)
+    batch, places = unpack(packed, monitor.model.space)
+    batch.columns = progress.answer.columns or {}
+    if monitor.export:
+        monitor.export.name_segments(batch)
+    post.stored += 1
+    progress.more_follow = not post.finished
+    times = np.full(batch.n, progress.requested_at)
+    outcomes = ingest(monitor, batch, progress.version, times, progress)
+    progress.answer = counted(progress.answer, outcomes, places)
+    post.progress = progress.model_dump_json()

@@ -1,0 +1,64 @@
+"""Reading stored observations back, and erasing them."""
+
+from dataclasses import dataclass
+
+from calibrant import clock, limits
+from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOptions
+from calibrant.server.monitor.arrivals import ModelReplacedError
+from calibrant.server.monitor.model_monitor import erased_in_words
+from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.monitor.posts import store_next_part
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.registry.versions import record
+from calibrant.server.store import Database, history, models, records
+
+
+@dataclass
+class Erasing:
+    """An erasure takes several transactions, so that other writers get their turn."""
+
+    model_id: str
+    asked: Erasure
+    caller: Caller
+    erased: int = 0
+    event: int | None = None
+    model_key: int | None = None
+
+
+class Records:
+    def __init__(self, database: Database, monitors: Monitors) -> None:
+        self._database, self._monitors = database, monitors
+
+    def page(self, model_id: str, options: RecordOptions) -> ObservationPage:
+        with self._database.read() as connection:
+            found, cursor = records.page(connection, models.get(connection, model_id), options)
+        return ObservationPage(observations=found, next_cursor=cursor)
+
+    def erase_some(self, job: Erasing) -> Erased | None:
+        """The answer, once nothing is left. The history has the count after every step."""
+        with self._monitors.change(job.model_id) as monitor:
+            connection, until = monitor.connection, job.asked.until
+            if first := job.caller.first_reply(connection, Erased):
+                return first
+            job.model_key = job.model_key or monitor.model.key
+            if job.model_key != monitor.model.key:
+                raise ModelReplacedError
+            if store_next_part(monitor):  # or its rows would appear after their erasure
+                return None
+            if until:
+                erased = monitor.remove_before(clock.from_datetime(until), limits.ATOMIC_ROWS)
+            else:
+                ids = list(map(str, job.asked.ids or ()))
+                erased, losses = records.erase(connection, monitor.model.key, ids)
+                monitor.state.count(losses)
+            monitor.state.episode.review.changes += erased
+            job.erased += erased
+            reason = erased_in_words(job.erased)
+            reason += f" from before {until:%Y-%m-%d %H:%M} UTC." if until else ", by ID."
+            if job.event is None:
+                job.event = record(connection, monitor.model, "erase", None, job.caller, reason)
+            else:
+                history.revise_reason(connection, job.event, reason)
+            if until and erased >= limits.ATOMIC_ROWS:
+                return None
+            return job.caller.remember(connection, Erased(erased=job.erased))

@@ -1,0 +1,120 @@
+"""Refitting on stored observations: gather the rows, run the job, store its result."""
+
+import logging
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant import clock
+from calibrant.errors import ConflictError, NotFoundError
+from calibrant.library.period import MIN_ROWS
+from calibrant.library.refit import Plan, Refit, recipe_after, refit, segment_columns
+from calibrant.rows.reading.scores import within
+from calibrant.schemas.models import Version
+from calibrant.schemas.monitoring import RefitOptions
+from calibrant.server.jobs.processes import Jobs
+from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.registry.cache import Cache
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.registry.versions import append
+from calibrant.server.store import Database, models, monitors
+from calibrant.server.store.models import StoredModel
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    model: StoredModel
+    lineage: int
+    job: Future[Refit]
+
+
+class Refits:
+    def __init__(self, database: Database, cache: Cache, watching: Monitors, jobs: Jobs) -> None:
+        self._database, self._cache, self._monitors, self._jobs = database, cache, watching, jobs
+
+    def start(self, model_id: str, options: RefitOptions, *, by_hand: bool = True) -> Attempt:
+        with self._monitors.current(model_id) as monitor:
+            served = self._cache.load(monitor.connection, monitor.model)
+            active, detector = served.export, monitor.state.episode.detector
+            since = detector.alarm.changed_at if detector and detector.alarm else None
+            if options.since is not None:
+                since = clock.from_datetime(options.since)
+            rows = monitor.read_newest(monitor.most_rows, since)
+            # Without tags, only the caller can know that the classifier has stayed the same.
+            trusted = monitor.classifiers.untagged() if by_hand and not active.classifier else []
+            lineages = monitor.classifiers.lineages(rows.versions)
+        others = np.unique(rows.versions[lineages != served.lineage])
+        own = rows[lineages == served.lineage]
+        if options.since is None and own.with_outcomes(monitor.guess).n >= MIN_ROWS:
+            trusted = []
+        rows = rows[np.isin(lineages, [served.lineage, *trusted])]
+        if monitor.model.score_range:  # rows from before the range was set
+            rows = rows[within(rows.scores, monitor.model.space)]
+        plan = Plan(
+            recipe_after(active, options, monitor.model.score_range),
+            monitor.guess,
+            from_last_change=options.since is None,
+            tolerance=monitor.settings.tolerance,
+            segment_columns=segment_columns(rows, active, detector, options.segments),
+            other_versions=tuple(others.tolist()),
+            drops_segments=options.segments is False,
+        )
+        return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
+
+    def finish(self, attempt: Attempt, activate: bool | None, caller: Caller) -> Version:
+        result = attempt.job.result()
+        with self._database.write(attempt.model.model_id) as connection:
+            if first := caller.first_reply(connection, Version):
+                return first
+            model = models.get(connection, attempt.model.model_id)
+            if model.activation != attempt.model.activation:
+                raise ConflictError(
+                    "A version was activated while the refit ran, so its comparison is out of "
+                    "date. Nothing was stored.",
+                    "active_version_changed",
+                )
+            held_back = None if result.wins and activate is not None else result.held_back
+            note, advice = result.export.description, result.comparison.advice
+            version = append(
+                connection,
+                model,
+                result.export,
+                "refit",
+                caller,
+                activate=held_back is None and activate is not False,
+                held_back=held_back,
+                comparison=result.comparison,
+                reason=f"{note.rstrip('.')}. {advice}" if note else advice,
+                lineage=attempt.lineage,
+            )
+            caller.remember(connection, version)
+        self._cache.sync_after_write()
+        return version
+
+    def run_automatic(self) -> None:
+        """Refit a drifting model that asks for it. Only a winner is stored."""
+        with self._database.read() as connection:
+            due = monitors.due_for_refit(connection, limit=1)
+        for model_id in due:
+            try:
+                if self._claim(model_id):
+                    self._refit_if_better(model_id)
+            except (ConflictError, NotFoundError) as error:
+                log.info("auto_refit of %s waits: %s", model_id, error)
+
+    def _claim(self, model_id: str) -> bool:
+        with self._monitors.change(model_id) as monitor:
+            ours = monitor.refit_due
+            if ours:
+                monitor.postpone_refit()
+        return ours
+
+    def _refit_if_better(self, model_id: str) -> None:
+        attempt = self.start(model_id, RefitOptions(), by_hand=False)
+        result = attempt.job.result()
+        log.info("auto_refit of %s: %s", model_id, result.comparison.advice)
+        if result.wins:
+            self.finish(attempt, None, Caller(actor="auto_refit"))

@@ -1,0 +1,87 @@
+"""Alerts, and the outbox that their webhooks wait in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
+
+from calibrant import clock
+from calibrant.schemas.monitoring import Alert, AlertKind
+from calibrant.schemas.options import PageOptions
+from calibrant.server.store.paging import read_page
+from calibrant.server.store.tables import alerts, outbox
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    payload: str
+    attempts: int
+
+
+def add(connection: Connection, key: int, alert: Alert) -> None:
+    row = {"model_key": key, "kind": alert.kind, "document": alert.model_dump_json()}
+    connection.execute(insert(alerts), row)
+
+
+def resolve(
+    connection: Connection, key: int, kind: AlertKind, at: int, resolution: str
+) -> list[Alert]:
+    is_open = (alerts.c.model_key == key) & (alerts.c.kind == kind) & alerts.c.resolved_at.is_(None)
+    change = update(alerts).where(is_open).values(resolved_at=at, resolution=resolution)
+    return list(map(_alert, connection.execute(change.returning(alerts)).all()))
+
+
+def page(connection: Connection, key: int, options: PageOptions) -> tuple[list[Alert], str | None]:
+    query = select(alerts).where(alerts.c.model_key == key)
+    rows, cursor = read_page(connection, query, alerts.c.seq, options)
+    return list(map(_alert, rows)), cursor
+
+
+def _alert(row: Any) -> Alert:
+    resolved_at = row.resolved_at and clock.to_datetime(row.resolved_at)
+    return Alert.model_validate_json(row.document).model_copy(
+        update={"resolved_at": resolved_at, "resolution": row.resolution}
+    )
+
+
+def enqueue(
+    connection: Connection,
+    key: int,
+    target: str | None,
+    payload: str,
+    message_id: str,
+    follows: str | None = None,
+) -> None:
+    row = {"id": message_id, "model_key": key, "target": target, "payload": payload, "attempts": 0}
+    connection.execute(insert(outbox), row | {"due_at": clock.now(), "follows": follows})
+
+
+def next_message(connection: Connection, target: str | None) -> Message | None:
+    earlier = outbox.alias()
+    query = select(outbox.c.id, outbox.c.payload, outbox.c.attempts).where(
+        outbox.c.due_at <= clock.now(),
+        outbox.c.target == target,
+        ~exists().where(earlier.c.id == outbox.c.follows),
+    )
+    row = connection.execute(query.order_by(outbox.c.due_at).limit(1)).first()
+    return Message(*row) if row else None
+
+
+def drop_abandoned(connection: Connection, targets: list[str | None]) -> None:
+    """Messages for webhooks that no replica has had in its settings for days."""
+    unknown = func.coalesce(outbox.c.target, "").not_in([target or "" for target in targets])
+    connection.execute(delete(outbox).where(unknown, outbox.c.due_at < clock.now() - 3 * clock.DAY))
+
+
+def postpone(connection: Connection, message: Message, delay: int) -> None:
+    changes = {"attempts": message.attempts + 1, "due_at": clock.now() + delay}
+    connection.execute(update(outbox).where(outbox.c.id == message.id), changes)
+
+
+def dequeue(connection: Connection, message: Message) -> None:
+    connection.execute(delete(outbox).where(outbox.c.id == message.id))
+
+
+def count_messages(connection: Connection) -> int:
+    return connection.execute(select(func.count()).select_from(outbox)).scalar_one()

@@ -1,0 +1,193 @@
+"""Connections, transactions and locks, on SQLite and on PostgreSQL."""
+
+import os
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+
+from filelock import FileLock
+from pydantic import ValidationError
+from sqlalchemy import URL, Connection, exc, text
+
+from calibrant import clock
+from calibrant.errors import InvalidInputError, UnavailableError
+from calibrant.server.store import replies, schema
+from calibrant.server.store.engines import LOCK_SECONDS, parse_url, postgres_engine, sqlite_engine
+
+_LOCK_CLASS = 0x43414C49  # keeps our advisory locks apart from other programs'
+# Set for one transaction, because PgBouncer hands the session to someone else afterwards.
+_POSTGRES_LOCK = (
+    "SELECT current_setting('transaction_read_only'),"
+    " CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS bigint), ({}),"
+    f" set_config('lock_timeout', '{LOCK_SECONDS}s', true),"
+    " set_config('idle_in_transaction_session_timeout', '60s', true),"
+    f" pg_advisory_xact_lock({_LOCK_CLASS}, %s::integer)"
+)
+_READ_ONLY, _UNTRANSLATABLE, _DEADLOCK = "25006", "22P05", "40P01"
+_MIGRATION_ATTEMPTS = 5
+_CANNOT_WRITE = (_READ_ONLY, "53100", "58030", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+_PROBE_BYTES = 1 << 20
+
+abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""Set by a caller that has given up and reported a failure. Its write must then not commit."""
+
+
+class DatabaseAwayError(UnavailableError):
+    code = "database_unavailable"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The database is out of reach, busy, read-only or full. Try again shortly."
+        )
+
+
+class NewerSchemaError(UnavailableError):
+    code = "newer_schema"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "A newer release of Calibrant has upgraded the database, so this replica only serves "
+            "what it can still read. Send the request to an upgraded replica, or upgrade this one."
+        )
+
+
+def clock_offset(connection: Connection) -> int:
+    """How many microseconds to add to this machine's clock, to compare it with other replicas'."""
+    offset: int = connection.info.get("clock_offset", 0)
+    return offset
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = parse_url(url)
+        self._writer: _SqliteWriter | None = None
+        if parsed.get_backend_name() == "sqlite":
+            self._engine, self._writer = sqlite_engine(parsed), _SqliteWriter(parsed)
+        else:
+            self._engine = postgres_engine(parsed)
+        self._driver = self._engine.dialect.loaded_dbapi
+        self.refuses_writes = False
+        """Whether it is full or read-only, as far as the last write or probe could tell."""
+
+        self.has_newer_schema = False
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        try:
+            with self._outages(), self._engine.connect() as connection:
+                yield connection
+        except ValidationError:  # a document that a newer release wrote, or else a fault of ours
+            self.watch_schema()
+            if self.has_newer_schema:
+                raise NewerSchemaError from None
+            raise
+
+    @contextmanager
+    def write(self, lock: str) -> Iterator[Connection]:
+        """One transaction, during which no other writer in any process holds ``lock``."""
+        with self._locked(lock, schema.VERSION_QUERY) as (connection, version):
+            self.has_newer_schema = version != schema.NEWEST
+            if self.has_newer_schema:
+                raise NewerSchemaError
+            yield connection
+            if (given_up := abandoned.get()) and given_up.is_set():
+                raise DatabaseAwayError
+
+    def migrate(self) -> None:
+        """A running replica's reads can deadlock with a migration, which then starts again."""
+        for attempts_left in reversed(range(_MIGRATION_ATTEMPTS)):
+            try:
+                with self._locked("/schema", "SELECT NULL") as (connection, _):
+                    schema.upgrade(connection)
+                return
+            except DatabaseAwayError as error:
+                if getattr(error.__cause__, "sqlstate", None) != _DEADLOCK or not attempts_left:
+                    raise
+
+    def watch_schema(self) -> None:
+        with self.read() as connection:
+            self.has_newer_schema = connection.scalar(text(schema.VERSION_QUERY)) != schema.NEWEST
+
+    def probe(self) -> None:
+        """Notice a demoted server before a write does, and notice when writes work again."""
+        with suppress(UnavailableError):
+            if self.refuses_writes:
+                with self.write("/probe") as connection:
+                    # A disk with room for one row is still full.
+                    replies.save(connection, "/probe", None, "", os.urandom(_PROBE_BYTES).hex())
+                    replies.remove(connection, "/probe")
+                self.refuses_writes = False
+            elif not self._writer:
+                with self.write(f"/probe/{os.getpid()}"):
+                    pass
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _locked(self, lock: str, query: str) -> Iterator[tuple[Connection, str]]:
+        """A transaction that holds ``lock``, and the value of ``query`` in it."""
+        with self._outages(), ExitStack() as stack:
+            if self._writer:
+                stack.enter_context(self._writer.turn())
+                connection = stack.enter_context(self._engine.begin())
+                # A deferred read-then-write would fail at once, whatever the busy timeout.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection, connection.exec_driver_sql(query).scalar_one()
+            else:
+                yield self._lock_on_the_primary(stack, lock, query)
+
+    def _lock_on_the_primary(
+        self, stack: ExitStack, lock: str, query: str
+    ) -> tuple[Connection, str]:
+        """After a failover, the pool's sessions may be on a server that has become read-only."""
+        statement, number = _POSTGRES_LOCK.format(query), zlib.crc32(lock.encode()) >> 1
+        for _ in range(2):
+            connection, asked_at = stack.enter_context(self._engine.begin()), clock.exact()
+            read_only, its_time, value, *_ = connection.exec_driver_sql(statement, (number,)).one()
+            if read_only == "off":
+                # The least correction that puts the server's time between question and answer.
+                offset = min(max(0, its_time - clock.exact()), its_time - asked_at)
+                connection.info["clock_offset"] = offset
+                return connection, value
+            stack.close()
+            self._engine.dispose()
+        self.refuses_writes = True
+        raise DatabaseAwayError from OSError("the server is read-only")
+
+    @contextmanager
+    def _outages(self) -> Iterator[None]:
+        """Bulk reads and writes use the driver directly, so its own errors come here too."""
+        try:
+            yield
+        except (exc.DBAPIError, exc.TimeoutError, OSError, self._driver.Error) as error:
+            cause = getattr(error, "orig", error)
+            code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
+            if code == _UNTRANSLATABLE:
+                raise InvalidInputError(
+                    "The request holds a character that the database's encoding lacks."
+                ) from None
+            if code == _READ_ONLY:
+                self._engine.dispose()
+            self.refuses_writes |= code.startswith(_CANNOT_WRITE)
+            raise DatabaseAwayError from cause
+
+
+class _SqliteWriter:
+    """One writer at a time, commit included: before 3.51.3, writers could race a checkpoint."""
+
+    def __init__(self, url: URL) -> None:
+        self._threads = threading.Lock()  # queues this process's writers without polling
+        self._processes = FileLock(f"{url.database}.lock", thread_local=False)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        if not self._threads.acquire(timeout=LOCK_SECONDS):
+            raise TimeoutError("another write held the database too long")
+        try:
+            with self._processes.acquire(LOCK_SECONDS, poll_interval=0.002):
+                yield
+        finally:
+            self._threads.release()

@@ -1,0 +1,51 @@
+"""The log of changes to models. It outlives them, and tells workers what changed."""
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from calibrant import clock
+from calibrant.schemas.models import Event
+from calibrant.schemas.options import PageOptions
+from calibrant.server.store.paging import read_page
+from calibrant.server.store.tables import history, revision
+
+_REVISION = select(revision.c.number)
+
+
+def record(connection: Connection, event: Event) -> int:
+    raised = update(revision).values(number=revision.c.number + 1).returning(revision.c.number)
+    number: int = connection.execute(raised).scalar_one()
+    row = dict(event) | {"id": number, "created_at": clock.from_datetime(event.created_at)}
+    row["active_before"] = row.pop("previous_version")
+    connection.execute(insert(history), row)
+    return number
+
+
+def revise_reason(connection: Connection, event: int, reason: str) -> None:
+    connection.execute(update(history).where(history.c.id == event), {"reason": reason})
+
+
+def current_revision(connection: Connection) -> int:
+    number: int = connection.execute(_REVISION).scalar_one()
+    return number
+
+
+def changed_since(connection: Connection, number: int) -> set[str]:
+    return set(connection.scalars(select(history.c.model_id).where(history.c.id > number)))
+
+
+def last_version(connection: Connection, model_id: str) -> int:
+    """The highest number ever used under this ID."""
+    query = select(func.max(history.c.version)).where(history.c.model_id == model_id)
+    return connection.scalar(query) or 0
+
+
+def page(
+    connection: Connection, model_id: str, options: PageOptions
+) -> tuple[list[Event], str | None]:
+    query = select(history, history.c.active_before.label("previous_version"))
+    query = query.where(history.c.model_id == model_id)
+    rows, cursor = read_page(connection, query, history.c.id, options)
+    events = [
+        Event(**row._asdict() | {"created_at": clock.to_datetime(row.created_at)}) for row in rows
+    ]
+    return events, cursor

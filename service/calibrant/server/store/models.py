@@ -1,0 +1,200 @@
+"""Models and their versions."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, true, update
+
+from calibrant import clock
+from calibrant.errors import NotFoundError
+from calibrant.maps.export import Export
+from calibrant.rows import Space
+from calibrant.schemas.base import ScoreType
+from calibrant.schemas.diagrams import Diagrams
+from calibrant.schemas.models import Model, Version
+from calibrant.schemas.options import PageOptions
+from calibrant.server.reach import Reach
+from calibrant.server.store.paging import read_page
+from calibrant.server.store.tables import alerts, models, monitors, outbox, posts, versions
+
+_FIND = select(models).where(models.c.model_id == bindparam("model_id"))
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    key: int
+    model_id: str
+    score_type: ScoreType
+    classes: list[int | str]
+    score_range: list[float] | None
+    latest_version: int
+    active_version: int | None
+    activation: int | None
+    activated_at: int | None
+    created_at: int
+    classifiers: dict[str, int]
+    score_columns: list[str] | None
+    multilabel: bool
+    upgraded_version: int | None
+
+    @cached_property
+    def space(self) -> Space:
+        return Space.of(
+            self.score_type, self.classes, self.score_range, self.score_columns, self.multilabel
+        )
+
+    def public(self) -> Model:
+        return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})
+
+
+class Descent(NamedTuple):
+    """Which classifier a version belongs to. Versions of one classifier share their lineage."""
+
+    version: int
+    classifier: str | None
+    lineage: int
+    last_activation: int | None
+
+
+def no_such_model(model_id: str) -> NotFoundError:
+    detail = f'There is no model "{model_id}". POST /models/{model_id}/fit creates it.'
+    return NotFoundError(detail, "model_not_found")
+
+
+def find(connection: Connection, model_id: str) -> StoredModel | None:
+    row = connection.execute(_FIND, {"model_id": model_id}).first()
+    return StoredModel(**row._asdict()) if row else None
+
+
+def get(connection: Connection, model_id: str) -> StoredModel:
+    if model := find(connection, model_id):
+        return model
+    raise no_such_model(model_id)
+
+
+def find_all(connection: Connection, model_ids: Collection[str] | None) -> list[StoredModel]:
+    """Those of ``model_ids`` that exist, or all, the last activated first."""
+    names = models.c.model_id
+    wanted = names.is_not(None) if model_ids is None else names.in_(model_ids)
+    query = select(models).where(wanted).order_by(models.c.activation.desc())
+    return [StoredModel(*row) for row in connection.execute(query)]
+
+
+def page(
+    connection: Connection, options: PageOptions, reach: Reach
+) -> tuple[list[StoredModel], str | None]:
+    query = select(models).where(models.c.model_id.regexp_match(reach.regex))
+    rows, cursor = read_page(connection, query, models.c.model_id, options)
+    return [StoredModel(**row._asdict()) for row in rows], cursor
+
+
+def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
+    fields = asdict(space) | {"model_id": model_id, "latest_version": 0, "created_at": clock.now()}
+    row = connection.execute(insert(models).returning(models), fields).one()
+    connection.execute(insert(monitors), {"model_key": row.key, "refit_due": False})
+    return StoredModel(**row._asdict())
+
+
+def add_version(
+    connection: Connection, model: StoredModel, version: Version, export: Export, lineage: int
+) -> None:
+    summary = version.model_dump_json(exclude={"active"})
+    row = {"model_key": model.key, "version": version.version, "summary": summary}
+    row |= {
+        "export": export.to_json(),
+        "diagrams": export.diagrams and export.diagrams.model_dump_json(),
+    }
+    connection.execute(
+        insert(versions), row | {"classifier": version.classifier, "lineage": lineage}
+    )
+    connection.execute(
+        update(models).where(models.c.key == model.key), {"latest_version": version.version}
+    )
+
+
+def activate(connection: Connection, model: StoredModel, version: Version, event: int) -> None:
+    tagged = {version.classifier: version.version} if version.classifier else {}
+    changes = {
+        "active_version": version.version,
+        "score_range": version.score_range or model.score_range,
+        "activation": event,
+        "activated_at": clock.now(),
+        "classifiers": model.classifiers | tagged,
+    }
+    connection.execute(
+        update(versions).where(_is(model, version.version)), {"last_activation": event}
+    )
+    connection.execute(update(models).where(models.c.key == model.key), changes)
+    connection.execute(update(monitors).where(monitors.c.model_key == model.key), {"due_at": 0})
+
+
+def get_version(connection: Connection, model: StoredModel, version: int) -> Version:
+    return _version(model, _document(connection, model, version, "summary"))
+
+
+def get_export(connection: Connection, model: StoredModel, version: int) -> str:
+    return _document(connection, model, version, "export")
+
+
+def versions_fitted_on(connection: Connection, model: StoredModel, data_sha256: str) -> list[int]:
+    """Newest first."""
+    query = select(versions.c.version).where(
+        versions.c.model_key == model.key, versions.c.summary.contains(data_sha256, autoescape=True)
+    )
+    return list(connection.scalars(query.order_by(versions.c.version.desc())))
+
+
+def get_diagrams(connection: Connection, model: StoredModel, version: int) -> Diagrams | None:
+    document = connection.scalar(select(versions.c.diagrams).where(_is(model, version)))
+    return Diagrams.model_validate_json(document) if document else None
+
+
+def descents(connection: Connection, model: StoredModel, *only: int) -> list[Descent]:
+    """Those of ``only`` these versions, or of all, oldest first."""
+    query = select(*(versions.c[name] for name in Descent._fields)).order_by(versions.c.version)
+    wanted = versions.c.version.in_(only) if only else true()
+    found = connection.execute(query.where(versions.c.model_key == model.key, wanted))
+    return [Descent(*row) for row in found]
+
+
+def page_versions(
+    connection: Connection, model: StoredModel, options: PageOptions
+) -> tuple[list[Version], str | None]:
+    query = select(versions.c.version, versions.c.summary).where(versions.c.model_key == model.key)
+    rows, cursor = read_page(connection, query, versions.c.version, options)
+    return [_version(model, row.summary) for row in rows], cursor
+
+
+def retire(connection: Connection, model: StoredModel) -> None:
+    """Free the ID, and drop all but the observations, which may be too many for one transaction."""
+    for table in (versions, monitors, alerts, outbox, posts):
+        connection.execute(delete(table).where(table.c.model_key == model.key))
+    connection.execute(update(models).where(models.c.key == model.key), {"model_id": None})
+
+
+def retired_keys(connection: Connection) -> list[int]:
+    return list(connection.scalars(select(models.c.key).where(models.c.model_id.is_(None))))
+
+
+def forget(connection: Connection, key: int) -> None:
+    connection.execute(delete(models).where(models.c.key == key))
+
+
+def _is(model: StoredModel, version: int) -> ColumnElement[bool]:
+    return (versions.c.model_key == model.key) & (versions.c.version == version)
+
+
+def _document(connection: Connection, model: StoredModel, version: int, column: str) -> str:
+    document: str | None = connection.scalar(select(versions.c[column]).where(_is(model, version)))
+    if document is None:
+        detail = f'Model "{model.model_id}" has no version {version}.'
+        raise NotFoundError(detail, "version_not_found")
+    return document
+
+
+def _version(model: StoredModel, summary: str) -> Version:
+    fields = orjson.loads(summary)
+    return Version(**fields, active=fields["version"] == model.active_version)

@@ -1,0 +1,59 @@
+"""Each model's monitor: its settings, its state, and when it next has work."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select, update
+
+from calibrant.schemas.monitoring import Health
+from calibrant.server.reach import Reach
+from calibrant.server.store.models import StoredModel, no_such_model
+from calibrant.server.store.tables import models, monitors
+
+_GET = (
+    select(models, *(column for column in monitors.c if not column.primary_key))
+    .join(monitors)
+    .where(models.c.model_id == bindparam("model_id"))
+)
+_SAVE = update(monitors).where(monitors.c.model_key == bindparam("key"))
+
+
+@dataclass(frozen=True)
+class StoredMonitor:
+    due_at: int | None
+    refit_due: bool
+    summary: str | None
+    settings: str | None
+    state: str | None
+
+
+def get(connection: Connection, model_id: str) -> tuple[StoredModel, StoredMonitor]:
+    if (row := connection.execute(_GET, {"model_id": model_id}).first()) is None:
+        raise no_such_model(model_id)
+    return StoredModel(*row[: len(models.c)]), StoredMonitor(*row[len(models.c) :])
+
+
+def save(connection: Connection, key: int, monitor: StoredMonitor) -> None:
+    connection.execute(_SAVE, vars(monitor) | {"key": key})
+
+
+def due(connection: Connection, now: int, limit: int) -> list[str]:
+    return _model_ids(connection, monitors.c.due_at <= now, limit)
+
+
+def due_for_refit(connection: Connection, limit: int) -> list[str]:
+    return _model_ids(connection, monitors.c.refit_due.is_(True), limit)
+
+
+def healths(connection: Connection, reach: Reach) -> list[tuple[str, int | None, Health]]:
+    """Each model's ID, active version and health."""
+    query = select(models.c.model_id, models.c.active_version, monitors.c.summary).join(monitors)
+    found = connection.execute(query.where(models.c.model_id.regexp_match(reach.regex)))
+    return [
+        (model_id, version, Health.model_validate_json(health or "{}"))
+        for model_id, version, health in found
+    ]
+
+
+def _model_ids(connection: Connection, wanted: ColumnElement[bool], limit: int) -> list[str]:
+    query = select(models.c.model_id).join(monitors).where(wanted)
+    return list(connection.scalars(query.order_by(monitors.c.due_at).limit(limit)))

@@ -1,0 +1,336 @@
+"""Observations. Every query walks one index for a bounded stretch, however many are stored."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
+
+import numpy as np
+import orjson
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
+
+from calibrant import limits
+from calibrant.numerics.arrays import Integers
+from calibrant.rows import NO_LABEL, Batch
+from calibrant.rows.reading.labels import of_rows
+from calibrant.rows.segments import FLAT, Categories, Segments
+from calibrant.server.store.models import StoredModel
+from calibrant.server.store.tables import observations
+from calibrant.stats.drift.stream import Stream
+
+_C = observations.c
+_FETCH_ROWS = 1_000
+_OUTCOME = "label, labels, count, positives, outcome_at, segment, segments"
+_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
+_FOUND += ", o.turn, o.predicted_at, o.version"
+_ROWS_A_STATEMENT = 250
+_FIND = {
+    "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
+    " ON o.model_key = ? AND o.id = j.value",
+    # LIMIT keeps this one index probe an ID, whatever the planner believes of a young table.
+    "postgresql": f"SELECT {_FOUND} FROM json_array_elements_text(%s::json) AS j, LATERAL"
+    " (SELECT * FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o",
+}
+_REVISE = (
+    f"UPDATE observations SET (stage, {_OUTCOME}) = (new.stage, new.label, new.labels, new.count,"
+    " new.positives, new.outcome_at, new.segment, new.segments) FROM unnest(%s::smallint[],"
+    " %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[], %s::bigint[], %s::text[],"
+    " %s::text[], %s::bigint[])"
+    f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
+)
+# Statistics lag behind a growing table, and would have each part of a large request scan all of it.
+_BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
+_EARLIEST = (
+    select(_C.predicted_at)
+    .where(_C.stage == bindparam("stage"), _C.model_key == bindparam("key"))
+    .order_by(_C.predicted_at)
+    .limit(1)
+)
+
+
+class Stage(IntEnum):
+    UNMATCHED = 0
+    """A label whose score has not arrived. Its time is that of its arrival."""
+    UNLABELED = 1
+    LABELED = 2
+    """Waiting for the detector."""
+    TAKEN = 3
+    GUESSED = 4
+    """Taken by the detector as `missing_label`, and still without a label."""
+    CENSORED = 5
+    """Its outcome will never be known."""
+
+
+@dataclass(slots=True)
+class Known:
+    """What is known under one ID. Without ``seq``, it is not stored yet."""
+
+    seq: int | None = None
+    stage: Stage = Stage.UNMATCHED
+    score: float | list[float] | None = None
+    label: int = NO_LABEL
+    """With ``labels`` or ``positives``, it only shows whether the outcome is known."""
+    labels: bytes | None = None
+    count: int | None = None
+    positives: int | None = None
+    segments: dict[str, str] | None = None
+    outcome_at: int | None = None
+    """When the request that last gave its outcome arrived."""
+    turn: int = 0
+    time: int = 0
+    version: int | None = None
+
+    @property
+    def size(self) -> int:
+        return 1 if self.count is None else self.count
+
+    def outcome(self) -> tuple[object, ...]:
+        """The values of the columns that a later request may change."""
+        label = None if self.label == NO_LABEL else self.label
+        flat, named = _segment_columns(self.segments)
+        return label, self.labels, self.count, self.positives, self.outcome_at, flat, named
+
+
+def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
+    if not segments:
+        return None, None
+    named = {name: value for name, value in segments.items() if name != FLAT}
+    return segments.get(FLAT), orjson.dumps(named).decode() if named else None
+
+
+def segments_from(flat: str | None, named: str | None) -> dict[str, str] | None:
+    if flat is None and named is None:
+        return None
+    return ({FLAT: flat} if flat else {}) | (orjson.loads(named) if named else {})
+
+
+def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
+    with closing(_cursor(connection)) as cursor:
+        found = cursor.execute(
+            _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
+        ).fetchall()
+    stages = list(Stage)
+    return {
+        name: Known(
+            seq,
+            stages[stage],
+            score if packed is None else np.frombuffer(packed, "<f8").tolist(),
+            NO_LABEL if label is None else label,
+            labels,
+            count,
+            hits,
+            segments_from(*rest[:2]),
+            outcome_at,
+            *rest[2:],
+        )
+        for name, seq, stage, score, packed, label, labels, count, hits, outcome_at, *rest in found
+    }
+
+
+def insert(
+    connection: Connection,
+    key: int,
+    new: Batch,
+    stages: Integers,
+    times: Integers,
+    turns: Integers,
+    version: int | None,
+    outcome_times: Sequence[int | None] | None,
+) -> None:
+    """Straight through the driver: building a statement's parameters would cost more than it."""
+    if not new.n:
+        return
+    given = {
+        "model_key": repeat(key),
+        "stage": stages.tolist(),
+        "predicted_at": times.tolist(),
+        "turn": turns.tolist(),
+        "version": repeat(version) if version else None,
+        "outcome_at": outcome_times,
+        **_values(new),
+    }
+    # A null costs more to send than a number does, so an unused column is left out.
+    columns = {name: values for name, values in given.items() if values is not None}
+    into, rows = f"observations ({', '.join(columns)})", zip(*columns.values(), strict=False)
+    with closing(_cursor(connection)) as cursor:
+        if connection.dialect.name == "sqlite":
+            # Each statement gives up the GIL, and under load waits long to get it back.
+            while values := list(chain.from_iterable(islice(rows, _ROWS_A_STATEMENT))):
+                places = [f"({','.join('?' * len(columns))})"] * (len(values) // len(columns))
+                cursor.execute(f"INSERT INTO {into} VALUES {','.join(places)}", values)
+        elif new.n == 1:  # COPY takes two round trips
+            cursor.execute(
+                f"INSERT INTO {into} VALUES ({','.join(['%s'] * len(columns))})", next(rows)
+            )
+        else:
+            with cursor.copy(f"COPY {into} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+
+def _values(new: Batch) -> dict[str, Any]:
+    labels = new.labels_or_blanks
+    found: dict[str, Any] = {"id": new.ids}
+    if len(new.scores) and new.space.task.binary:
+        found["score"] = new.scores.tolist()
+    elif len(new.scores):
+        found["scores"] = map(np.ndarray.tobytes, new.scores.astype("<f8", copy=False))
+    if new.space.multilabel:
+        found["labels"] = map(np.ndarray.tobytes, labels.astype(np.int8))
+    for name, numbers in (
+        ("label", of_rows(labels)),
+        ("count", new.counts),
+        ("positives", new.positives),
+    ):
+        if numbers is not None and not (blank := numbers == NO_LABEL).all():
+            found[name] = np.where(blank, np.array(None), numbers).tolist()
+    if new.segments and new.segments.columns:
+        pairs = map(_segment_columns, new.segments.rows())
+        found["segment"], found["segments"] = zip(*pairs, strict=True)
+    return found
+
+
+def revise(connection: Connection, changed: Iterable[Known]) -> None:
+    rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
+    if rows and connection.dialect.name == "sqlite":
+        statement = f"UPDATE observations SET (stage, {_OUTCOME}) = (?,?,?,?,?,?,?,?) WHERE seq = ?"
+        connection.exec_driver_sql(statement, rows)
+    elif rows:
+        # unnest pads a short array with nulls, so an unused column need not be sent.
+        columns = (c if c.count(None) < len(c) else () for c in zip(*rows, strict=True))
+        connection.exec_driver_sql(_BY_INDEX)
+        connection.exec_driver_sql(_REVISE, tuple(map(_array, columns)))
+
+
+def _array(column: Sequence[object]) -> object:
+    """The driver would spell out numbers one by one, in Python."""
+    if not set(map(type, column)) <= {int, type(None)}:
+        return list(column)
+    return f"{{{orjson.dumps(column).decode()[1:-1]}}}"
+
+
+def _cursor(connection: Connection) -> Any:
+    return connection.connection.cursor()
+
+
+def remove(connection: Connection, seqs: list[int]) -> None:
+    if seqs:
+        statement = delete(observations).where(_C.seq == bindparam("row"))
+        connection.execute(statement, [{"row": seq} for seq in seqs])
+
+
+def read(
+    connection: Connection,
+    model: StoredModel,
+    stages: Sequence[Stage],
+    *,
+    limit: int,
+    through: int,
+    since: int | None = None,
+    segment: str | None = None,
+    newest: bool = False,
+    counted: bool = False,
+    segmented: bool = False,
+) -> Stream:
+    """The oldest, or newest, rows in these stages and times, in the order of their times.
+
+    Counts and segments are read only for a model that has any.
+    """
+    task, multilabel = model.space.task, model.multilabel
+    fields = {
+        "turns": (_C.turn, "i8"),
+        "times": (_C.predicted_at, "i8"),
+        "scores": (_C.score, "f8") if task.binary else (_C.scores, f"V{8 * task.n_classes}"),
+        "labels": (_C.labels, f"V{task.n_classes}")
+        if multilabel
+        else (func.coalesce(_C.label, NO_LABEL), "i8"),
+        "versions": (func.coalesce(_C.version, model.upgraded_version), "i8"),
+    }
+    if counted:
+        fields |= {name: (func.coalesce(_C[name], -1), "i8") for name in ("count", "positives")}
+    if segmented:
+        fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
+    query = select(*(column.label(name) for name, (column, _) in fields.items())).limit(limit)
+    query = query.where(_C.predicted_at <= through)
+    if since is not None:
+        query = query.where(_C.predicted_at >= since)
+    if segment is not None:
+        query = query.where(_C.segment == segment)
+    order = (_C.predicted_at, _C.turn)
+    query = query.order_by(*(column.desc() if newest else column for column in order))
+
+    # One statement, or a row that changed its stage meanwhile could be missed or read twice.
+    parts = (query.where(_in(model.key, stage)).subquery().select() for stage in stages)
+    layout = [(name, kind) for name, (_, kind) in fields.items()]
+    with connection.execute(union_all(*parts)) as result:
+        # A chunk at a time from the driver's cursor: a million row objects would take a gigabyte,
+        # and would keep every other thread waiting while they are made.
+        chunks = iter(partial(result.cursor.fetchmany, _FETCH_ROWS), [])
+        rows = np.concatenate([np.array(chunk, layout) for chunk in chain([[]], chunks)])
+    in_order = np.lexsort((rows["turns"], rows["times"]))
+    rows = rows[in_order[-limit:] if newest else in_order[:limit]]
+    turns, times, scores, labels, versions = (rows[name].copy() for name in list(fields)[:5])
+    if not task.binary:
+        scores = scores.view("<f8").reshape(len(rows), task.n_classes)
+    if multilabel:
+        labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
+    stream = Stream(turns, times, scores, labels, versions)
+    if segmented:
+        combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
+        distinct: list[Any] = combinations.values
+        segments = _commonest_columns([segments_from(*pair) for pair in distinct])
+        segments = segments[combinations.codes]
+        stream = replace(stream, segments=segments if segments.columns else None)
+    if counted and (rows["count"] >= 0).any():
+        stream = replace(stream, counts=np.abs(rows["count"])).with_positives(rows["positives"])
+    return stream
+
+
+def _commonest_columns(rows: list[dict[str, str] | None]) -> Segments:
+    """Formats 1 and 2 put no limit on a model's segment columns, and each takes memory."""
+    names = Counter(name for row in rows for name in row or ())
+    if len(names) > (most := limits.MODEL_SEGMENT_COLUMNS + limits.SEGMENT_COLUMNS):
+        kept = dict(names.most_common(most))
+        rows = [row and {name: row[name] for name in row if name in kept} for row in rows]
+    return Segments.of_rows(rows)
+
+
+def count_between(connection: Connection, key: int, since: int, until: int) -> int:
+    query = select(func.count()).where(_C.predicted_at >= since, _C.predicted_at < until)
+    return sum(connection.execute(query.where(_in(key, stage))).scalar_one() for stage in Stage)
+
+
+def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Stream) -> None:
+    """Move on the waiting rows up to the last one of ``taken``."""
+    time, turn = int(taken.times[-1]), int(taken.turns[-1])
+    reached = (_C.predicted_at <= time) & ((_C.predicted_at < time) | (_C.turn <= turn))
+    for stage in stages:
+        after = Stage.TAKEN if stage is Stage.LABELED else Stage.GUESSED
+        connection.execute(
+            update(observations).where(_in(key, stage), reached), {"stage": int(after)}
+        )
+
+
+def earliest(connection: Connection, key: int, stages: Iterable[Stage]) -> int | None:
+    times = [connection.scalar(_EARLIEST, {"key": key, "stage": int(stage)}) for stage in stages]
+    return min((time for time in times if time is not None), default=None)
+
+
+def remove_oldest(
+    connection: Connection, key: int, stage: Stage, *, limit: int, before: int | None = None
+) -> tuple[int, int]:
+    """How many rows went, and how many predictions they stood for."""
+    doomed = select(_C.seq).where(_in(key, stage)).order_by(_C.predicted_at).limit(limit)
+    if before is not None:
+        doomed = doomed.where(_C.predicted_at < before)
+    gone = delete(observations).where(_C.seq.in_(doomed)).returning(func.coalesce(_C["count"], 1))
+    sizes = connection.scalars(gone).all()
+    return len(sizes), sum(sizes)
+
+
+def _in(key: int, stage: Stage) -> ColumnElement[bool]:
+    return (_C.stage == int(stage)) & (_C.model_key == key)

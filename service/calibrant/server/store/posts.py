@@ -1,0 +1,81 @@
+"""Large posts of observations, whose parts wait here until all of them have come."""
+
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from calibrant.rows.parts import Part
+from calibrant.server.store.tables import models, post_parts, posts
+
+_UNFINISHED = (posts.c.staged == posts.c.parts) & (posts.c.stored < posts.c.parts)
+
+
+@dataclass
+class StoredPost:
+    id: str
+    model_key: int
+    holder: str
+    held_until: int
+    parts: int
+    staged: int
+    stored: int
+    progress: str
+
+    @property
+    def accepted(self) -> bool:
+        return self.staged == self.parts
+
+    @property
+    def finished(self) -> bool:
+        return self.stored == self.parts
+
+
+def find(connection: Connection, post_id: str) -> StoredPost | None:
+    return _first(connection, posts.c.id == post_id)
+
+
+def unfinished(connection: Connection, model_key: int) -> StoredPost | None:
+    """One that is accepted, and not yet stored whole."""
+    return _first(connection, (posts.c.model_key == model_key) & _UNFINISHED)
+
+
+def abandoned(connection: Connection, now: int) -> str | None:
+    """The ID of a model with an unfinished post that no request is working on."""
+    query = select(models.c.model_id).join(posts).where(_UNFINISHED, posts.c.held_until < now)
+    model_id: str | None = connection.scalar(query.limit(1))
+    return model_id
+
+
+def expired(connection: Connection, *, staging: int, finished: int) -> list[str]:
+    """Those that were last held before the time given for their state."""
+    never_accepted = (posts.c.staged < posts.c.parts) & (posts.c.held_until < staging)
+    never_collected = (posts.c.stored == posts.c.parts) & (posts.c.held_until < finished)
+    return list(connection.scalars(select(posts.c.id).where(never_accepted | never_collected)))
+
+
+def add(connection: Connection, post: StoredPost) -> None:
+    connection.execute(insert(posts), asdict(post))
+
+
+def save(connection: Connection, post: StoredPost) -> None:
+    connection.execute(update(posts).where(posts.c.id == post.id), asdict(post))
+
+
+def remove(connection: Connection, post_id: str) -> None:
+    connection.execute(delete(posts).where(posts.c.id == post_id))
+
+
+def add_part(connection: Connection, post_id: str, number: int, part: Part) -> None:
+    row = {"post_id": post_id, "number": number, **part._asdict()}
+    connection.execute(insert(post_parts), row)
+
+
+def pop_part(connection: Connection, post_id: str, number: int) -> Part:
+    wanted = (post_parts.c.post_id == post_id) & (post_parts.c.number == number)
+    popped = delete(post_parts).where(wanted).returning(post_parts.c.text, post_parts.c.arrays)
+    return Part(*connection.execute(popped).one())
+
+
+def _first(connection: Connection, wanted: ColumnElement[bool]) -> StoredPost | None:
+    row = connection.execute(select(posts).where(wanted).limit(1)).first()
+    return StoredPost(*row) if row else None

@@ -1,0 +1,83 @@
+"""Observations one by one: listing them, and erasing them by ID."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, select, tuple_, union_all
+
+from calibrant import clock
+from calibrant.errors import InvalidInputError, quote
+from calibrant.rows import CENSORED
+from calibrant.schemas.records import Observation, RecordOptions
+from calibrant.server.store import observations
+from calibrant.server.store.models import StoredModel
+from calibrant.server.store.observations import Stage, segments_from
+from calibrant.server.store.tables import observations as table
+
+_C = table.c
+_PAGE_SCORES = 1_000_000
+
+
+def page(
+    connection: Connection, model: StoredModel, options: RecordOptions
+) -> tuple[list[Observation], str | None]:
+    """Oldest first. The cursor is the last row's time and turn."""
+    limit = min(options.limit, _PAGE_SCORES // len(model.classes))
+    query = select(table).where(_C.model_key == model.key)
+    if options.since:
+        query = query.where(_C.predicted_at >= clock.from_datetime(options.since))
+    if options.until:
+        query = query.where(_C.predicted_at < clock.from_datetime(options.until))
+    if options.cursor:
+        query = query.where(tuple_(_C.predicted_at, _C.turn) > _position(options.cursor))
+    query = query.order_by(_C.predicted_at, _C.turn).limit(limit + 1)
+    by_stage = (query.where(_C.stage == int(stage)).subquery().select() for stage in Stage)
+    found = connection.execute(
+        query.where(_C.id == options.id) if options.id else union_all(*by_stage)
+    )
+    rows = sorted(found, key=lambda row: (row.predicted_at, row.turn))
+    cursor = f"{rows[limit - 1].predicted_at}_{rows[limit - 1].turn}" if rows[limit:] else None
+    return [_observation(row._mapping, model) for row in rows[:limit]], cursor
+
+
+def erase(connection: Connection, key: int, ids: list[str]) -> tuple[int, Counter[Stage]]:
+    """How many rows went, and how many predictions each stage loses."""
+    found, losses = observations.find(connection, key, ids).values(), Counter[Stage]()
+    for row in found:
+        losses[row.stage] -= row.size
+    observations.remove(connection, [row.seq for row in found if row.seq is not None])
+    return len(found), losses
+
+
+def _position(cursor: str) -> tuple[int, ...]:
+    parts = re.fullmatch("(-?[0-9]{1,19})_(-?[0-9]{1,19})", cursor)
+    position = tuple(map(int, parts.groups())) if parts else ()
+    if not position or not all(-(2**63) <= number < 2**63 for number in position):
+        raise InvalidInputError(f"cursor is {quote(cursor)}, but no page gave that one.")
+    return position
+
+
+def _observation(row: Any, model: StoredModel) -> Observation:
+    label: Any = None
+    if row["labels"] is not None and row["label"] != CENSORED:
+        label = [
+            None if cell < 0 else cell for cell in np.frombuffer(row["labels"], np.int8).tolist()
+        ]
+    elif row["label"] not in (None, CENSORED) and row["positives"] is None:
+        label = model.classes[row["label"]]
+    scored = row["stage"] != Stage.UNMATCHED
+    return Observation(
+        id=row["id"],
+        score=row["score"]
+        if row["scores"] is None
+        else np.frombuffer(row["scores"], "<f8").tolist(),
+        label=label,
+        timestamp=clock.to_datetime(row["predicted_at"]),
+        segments=segments_from(row["segment"], row["segments"]),
+        version=row["version"] or (model.upgraded_version if scored else None),
+        censored=row["label"] == CENSORED,
+        count=row["count"],
+        positives=row["positives"],
+    )

@@ -1,0 +1,69 @@
+"""Turning scores into probabilities, from memory, and showing them to the monitor."""
+
+import asyncio
+from functools import partial
+from typing import NamedTuple
+
+from calibrant import clock, limits
+from calibrant.formats.payload import Payload
+from calibrant.numerics.arrays import Floats
+from calibrant.rows import Batch, Space, read_batch
+from calibrant.rows.parts import in_parts
+from calibrant.schemas.options import CalibrateOptions
+from calibrant.server.monitor.arrivals import Arrival
+from calibrant.server.registry.cache import Served
+from calibrant.server.usecases import telemetry
+from calibrant.server.usecases.backend import Backend
+from calibrant.server.usecases.observe import for_the_current_model, head_of, store
+
+_INLINE_CLASSES = 200
+
+
+class Answer(NamedTuple):
+    served: Served
+    batch: Batch
+    probabilities: Floats
+    missing_segments: list[str]
+
+
+async def calibrate(
+    backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
+) -> Answer:
+    """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
+    if payload.rows.get("ids") is None:
+        return await _calibrate(backend, options, payload, small)
+    backend.writes.require_room(options.model_id)
+    attempt = partial(_calibrate, backend, options, payload, small, clock.exact())
+    return await for_the_current_model(backend, attempt)
+
+
+async def _calibrate(
+    backend: Backend, options: CalibrateOptions, payload: Payload, small: bool, arrived_at: int = 0
+) -> Answer:
+    served = await backend.served(options.model_id, options.version, options.classifier)
+    space = Space.resolve(options, backend.cache.space(served))
+    if small and len(space.classes) <= _INLINE_CLASSES:
+        answer = _apply(served, space, payload)
+    else:
+        answer = await asyncio.to_thread(_apply, served, space, payload)
+
+    batch = answer.batch
+    for column in answer.missing_segments:
+        telemetry.count_missing(served.model_id, column, batch.n)
+    if batch.ids:
+        rows = batch if batch.n <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
+        arrival = Arrival(head_of(rows), served.model_key, arrived_at, version=served.version)
+        await store(backend, served.model_id, rows, arrival)
+    else:
+        pinned = options.version or options.classifier
+        active = backend.cache.peek(served.model_id, None) if pinned else served
+        if active and active.lineage == served.lineage:
+            backend.monitors.traffic.add(active, batch.scores)
+    telemetry.rows("calibrate").inc(batch.n)
+    return answer
+
+
+def _apply(served: Served, space: Space, payload: Payload) -> Answer:
+    batch = payload.validate(read_batch, space, "scores")
+    missing = served.export.match_segments(batch)
+    return Answer(served, batch, batch.shaped(served.export.apply(batch)), missing)

@@ -1,0 +1,83 @@
+"""Gathering what a person on call needs to see of one model."""
+
+import asyncio
+from dataclasses import dataclass
+
+from calibrant.errors import ConflictError
+from calibrant.library.cutoffs import thresholds_of
+from calibrant.library.refit import Refit
+from calibrant.library.reporting import report_with_diagrams
+from calibrant.maps.export import Export
+from calibrant.schemas.decisions import ThresholdOptions, Thresholds
+from calibrant.schemas.diagrams import Diagrams
+from calibrant.schemas.models import Version
+from calibrant.schemas.monitoring import RefitOptions
+from calibrant.schemas.options import ReportRecipe
+from calibrant.schemas.reports import Report
+from calibrant.server.monitor.present import Present, Standing, read_present
+from calibrant.server.usecases.backend import Backend
+from calibrant.server.usecases.fit import attempt_refit
+
+
+@dataclass(frozen=True)
+class Compared:
+    present: Present | None
+    exports: dict[int, Export]
+    standings: dict[int, Standing | None]
+
+
+def compare_versions(backend: Backend, model_id: str, versions: list[Version]) -> Compared:
+    with backend.monitors.current(model_id) as monitor:
+        present = read_present(monitor)
+        exports = {v.version: monitor.export_of(v.version) for v in versions}
+    standings = {
+        v.version: present.standing(v, exports[v.version]) if present else None for v in versions
+    }
+    return Compared(present, exports, standings)
+
+
+async def recent_report(backend: Backend, model_id: str) -> tuple[Present, Report, Diagrams]:
+    present = await _required(backend, model_id)
+    recipe = ReportRecipe(tolerance=present.tolerance)
+    return present, *await backend.jobs.run(
+        report_with_diagrams, present.batch(), recipe, present.active
+    )
+
+
+async def recent_thresholds(
+    backend: Backend, model_id: str, goal: ThresholdOptions
+) -> tuple[Present, Thresholds]:
+    present = await _required(backend, model_id)
+    return present, await asyncio.to_thread(
+        thresholds_of, present.batch(), goal, present.active, present.fitted_on
+    )
+
+
+async def preview_refit(
+    backend: Backend, model_id: str, options: RefitOptions
+) -> tuple[Refit, bool]:
+    """A refit that is not stored, and whether the active version was fitted on its rows too."""
+    attempt = await attempt_refit(backend, model_id, options)
+    present = await _present(backend, model_id)
+    return attempt.job.result(), bool(present and present.fitted_on)
+
+
+async def _present(backend: Backend, model_id: str) -> Present | None:
+    def read() -> Present | None:
+        with backend.monitors.current(model_id) as monitor:
+            return read_present(monitor)
+
+    async with backend.reads.of(model_id):
+        return await backend.threads.run(read)
+
+
+async def _required(backend: Backend, model_id: str) -> Present:
+    if present := await _present(backend, model_id):
+        return present
+    await backend.served(model_id, None)  # refuses a model without an active version
+    raise ConflictError(
+        "This needs labeled production rows of the active version's classifier, and none has "
+        "matured yet. After a fit without a tag, earlier rows do not count. Until then, upload a "
+        "file of labeled scores.",
+        "too_few_rows",
+    )

@@ -1,0 +1,108 @@
+"""Storing production scores and the labels that come before or after them, and erasing them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from calibrant import clock
+from calibrant.errors import InvalidInputError
+from calibrant.formats.bodies import Upload
+from calibrant.rows import Batch, Space
+from calibrant.rows.parts import Parts
+from calibrant.schemas.monitoring import Ingested
+from calibrant.schemas.options import ObserveOptions
+from calibrant.schemas.records import Erased, Erasure
+from calibrant.server.jobs import tasks
+from calibrant.server.jobs.patience import CallerLeftError, has_left, see_it_through
+from calibrant.server.monitor.arrivals import Arrival, ModelReplacedError
+from calibrant.server.monitor.posts import Posting
+from calibrant.server.monitor.records import Erasing
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.usecases import telemetry
+from calibrant.server.usecases.backend import Backend
+
+_INLINE_BYTES, _THREAD_BYTES = 1 << 12, 1 << 21
+_WAIT_SECONDS = 0.1
+_PAUSE_SECONDS = 0.005  # between parts, so that another worker can take SQLite's one lock
+
+
+Outcome = TypeVar("Outcome")
+
+
+async def observe(
+    backend: Backend, model_id: str, upload: Upload[ObserveOptions], caller: Caller
+) -> Ingested:
+    arrived_at, cache = clock.exact(), backend.cache
+
+    async def attempt() -> Ingested:
+        model = cache.peek_model(model_id) or await backend.threads.run(cache.fetch_model, model_id)
+        try:
+            rows, tag = await _read(backend, upload, model.space)
+        except InvalidInputError:
+            # A retry gets its first answer, even if the model has since become stricter.
+            if first := await backend.first_reply(caller, Ingested):
+                return first
+            raise
+        arrival = Arrival(head_of(rows), model.key, arrived_at, caller, classifier=tag)
+        counts = await store(backend, model_id, rows, arrival)
+        telemetry.rows("observe").inc(rows.n)
+        return counts
+
+    return await for_the_current_model(backend, attempt)
+
+
+async def _read(
+    backend: Backend, upload: Upload[ObserveOptions], space: Space
+) -> tuple[Batch | Parts, str | None]:
+    if upload.is_under(_INLINE_BYTES):
+        return tasks.read_observed(upload, space)
+    if upload.is_under(_THREAD_BYTES):
+        return await asyncio.to_thread(tasks.read_observed, upload, space)
+    # Parsing it here would keep every other request waiting.
+    return await backend.jobs.run(tasks.read_observed, upload, space)
+
+
+async def for_the_current_model(
+    backend: Backend, attempt: Callable[[], Awaitable[Outcome]]
+) -> Outcome:
+    """Try again if this worker's cache was of a model that had already been replaced."""
+    try:
+        return await attempt()
+    except ModelReplacedError as error:
+        if not error.before_arrival:
+            raise
+    await backend.threads.run(backend.cache.sync)
+    return await attempt()
+
+
+async def erase(backend: Backend, model_id: str, asked: Erasure, caller: Caller) -> Erased:
+    job = Erasing(model_id, asked, caller)
+    while (done := await backend.threads.run(backend.records.erase_some, job)) is None:
+        see_it_through()
+        await asyncio.sleep(_PAUSE_SECONDS)
+    return done
+
+
+def head_of(rows: Batch | Parts) -> Batch:
+    return rows if isinstance(rows, Batch) else rows.head
+
+
+async def store(backend: Backend, model_id: str, rows: Batch | Parts, arrival: Arrival) -> Ingested:
+    """Returns once all the rows are durable."""
+    if isinstance(rows, Batch):
+        return await backend.writes.submit(model_id, arrival, rows.n)
+    posting, left, run = Posting(model_id, arrival, rows), has_left.get(), backend.threads.run
+    see_it_through()
+    while True:
+        async with backend.large_posts.of(model_id):
+            posting.caller_left = left()
+            if posting.caller_left and (posting.waiting or not posting.accepted):
+                await run(backend.posts.withdraw, posting)
+                raise CallerLeftError
+            try:
+                if answer := await run(backend.posts.advance, posting):
+                    return answer
+            except InvalidInputError:
+                await run(backend.posts.withdraw, posting)
+                raise
+        await asyncio.sleep(_WAIT_SECONDS if posting.waiting else _PAUSE_SECONDS)

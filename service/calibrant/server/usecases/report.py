@@ -1,0 +1,57 @@
+"""Measuring labeled scores."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from calibrant.formats.bodies import Upload
+from calibrant.schemas.decisions import ThresholdOptions, Thresholds
+from calibrant.schemas.diagrams import Diagrams
+from calibrant.schemas.options import ReportOptions
+from calibrant.schemas.reports import Report
+from calibrant.server.jobs import tasks
+from calibrant.server.reach import Reach
+from calibrant.server.usecases import telemetry
+from calibrant.server.usecases.backend import Backend
+
+_SMALL_BYTES = 1 << 17
+
+
+async def report(backend: Backend, rows: Upload[ReportOptions], reach: Reach) -> Report:
+    result: Report = await _measure(backend, rows, reach, tasks.report)
+    telemetry.rows("report").inc(result.n)
+    return result
+
+
+async def drawn_report(
+    backend: Backend, rows: Upload[ReportOptions], reach: Reach
+) -> tuple[Report, Diagrams]:
+    result: tuple[Report, Diagrams] = await _measure(backend, rows, reach, tasks.drawn_report)
+    telemetry.rows("report").inc(result[0].n)
+    return result
+
+
+async def thresholds(backend: Backend, rows: Upload[ThresholdOptions], reach: Reach) -> Thresholds:
+    result: Thresholds = await _measure(backend, rows, reach, tasks.thresholds)
+    return result
+
+
+async def _measure(
+    backend: Backend, rows: Upload[Any], reach: Reach, task: Callable[..., Any]
+) -> Any:
+    """A small task is done in this process, so that it never queues behind a fit."""
+
+    def run(small: bool, step: Callable[..., Any], *arguments: object) -> Awaitable[Any]:
+        if small:
+            return asyncio.to_thread(step, *arguments)
+        return backend.jobs.run(step, *arguments)
+
+    small = rows.is_under(_SMALL_BYTES)
+    options, payload = await run(small, rows.read)
+    export = known = None
+    if options.model_id:
+        reach.require(options.model_id)
+        served = await backend.served(options.model_id, options.version, options.classifier)
+        export, known = served.export, backend.cache.space(served)
+    small = small and "segments" not in payload.rows
+    return await run(small, task, options, payload, export, known)

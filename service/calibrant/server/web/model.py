@@ -1,0 +1,143 @@
+"""One model: its state, its history, its versions, and its recent rows."""
+
+import asyncio
+from datetime import datetime, timedelta
+from typing import Annotated, Any, get_args
+
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
+from pydantic import Field
+
+from calibrant import clock, limits
+from calibrant.errors import ConflictError, InvalidInputError, quote
+from calibrant.formats.portable.formats import converted
+from calibrant.schemas.base import Moment, Name, Options, VersionNumber
+from calibrant.schemas.models import Model
+from calibrant.schemas.monitoring import DriftOptions, WindowSize
+from calibrant.schemas.options import Dialect, ExportOptions, PageOptions
+from calibrant.server.api.request import Request
+from calibrant.server.api.rights import MayRead
+from calibrant.server.api.routes.models import ModelId
+from calibrant.server.monitor.windows import Lens
+from calibrant.server.usecases import inspection
+from calibrant.server.web.goals import GoalForm
+from calibrant.server.web.responses import HEADERS, page, page_router, view_of
+
+_VERSIONS_A_PAGE, _MARKED = 6, PageOptions(limit=200)
+
+router = page_router()
+
+
+class ModelView(Options):
+    version: VersionNumber | None = None
+    cursor: Name | None = None
+    window: WindowSize | None = None
+    days: Annotated[int, Field(ge=1, le=36_500)] | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    segment: Name | None = None
+    only: Name | None = None
+    """A class, or a label."""
+
+    @property
+    def start(self) -> datetime | None:
+        recent = self.days and clock.to_datetime(clock.now()) - timedelta(self.days)
+        return self.since or recent or None
+
+    def lens(self, model: Model) -> Lens:
+        names = list(map(str, model.classes)) if model.multilabel or model.classes[2:] else []
+        if self.only and self.only not in names:
+            raise InvalidInputError(f"There is no class {quote(self.only)} to show alone.")
+        return Lens(as_served=True, only_class=names.index(self.only) if self.only else None)
+
+
+class SqlView(Options):
+    version: VersionNumber
+    dialect: Dialect
+    score_column: Name = "score"
+
+
+@router.get("/ui/models/{model_id}")
+async def model_page(model_id: ModelId, request: MayRead) -> Response:
+    view, backend = view_of(request, ModelView), request.backend
+
+    def build() -> Response:
+        catalog, monitors = backend.catalog, backend.monitors
+        model = catalog.model(model_id)
+        shown = catalog.version(
+            model_id, view.version or model.active_version or model.latest_version
+        )
+        listed = catalog.versions(model_id, PageOptions(limit=_VERSIONS_A_PAGE, cursor=view.cursor))
+        versions = listed.versions
+        if model.active_version and not any(version.active for version in versions):
+            versions = [*versions, catalog.version(model_id, model.active_version)]
+        period = {
+            "since": view.start,
+            "until": view.until,
+            "window": view.window,
+            "segment": view.segment,
+        }
+        return page(
+            request,
+            "model.html",
+            model=model,
+            view=view,
+            shown=shown,
+            export=backend.cache.fetch(model_id, shown.version).export,
+            drawn=catalog.diagrams(model_id, shown.version),
+            versions=versions,
+            older=listed.next_cursor,
+            compared=inspection.compare_versions(backend, model_id, versions),
+            drift=monitors.drift(model_id, DriftOptions.read(period), view.lens(model)),
+            settings=monitors.settings(model_id),
+            alerts=monitors.alerts(model_id, _MARKED).alerts,
+            events=catalog.history(model_id, _MARKED).events,
+            url=_own_address(request),
+            dialects=get_args(Dialect),
+            has_sql=len(model.classes) <= limits.SQL_CLASSES,
+        )
+
+    async with backend.wide_reads.of(model_id):
+        return await request.run(build)
+
+
+@router.get("/ui/models/{model_id}/recent")
+async def recent_page(model_id: ModelId, request: MayRead) -> Response:
+    found: dict[str, Any] = {"error": None}
+    try:
+        found["present"], found["report"], found["drawn"] = await inspection.recent_report(
+            request.backend, model_id
+        )
+    except ConflictError as error:
+        found["error"] = error
+    return page(request, "recent.html", model_id=model_id, **found)
+
+
+@router.get("/ui/models/{model_id}/explorer")
+async def explorer_page(model_id: ModelId, request: MayRead) -> Response:
+    form, found = view_of(request, GoalForm), dict[str, Any](error=None)
+    try:
+        found["present"], found["found"] = await inspection.recent_thresholds(
+            request.backend, model_id, form.options()
+        )
+    except (ConflictError, InvalidInputError) as error:
+        found["error"] = error
+    return page(request, "explorer.html", model_id=model_id, form=form, **found)
+
+
+@router.get("/ui/models/{model_id}/sql")
+async def sql(model_id: ModelId, request: MayRead) -> Response:
+    view = view_of(request, SqlView)
+    export = (await request.backend.served(model_id, view.version)).export
+    columns = [f"{view.score_column}_{k}" for k in range(len(export.classes))]
+    columns = [view.score_column] if export.space.task.binary else columns
+    options = ExportOptions.read(
+        {"format": "sql", "dialect": view.dialect, "score_column": columns}
+    )
+    return PlainTextResponse(await asyncio.to_thread(converted, export, options), headers=HEADERS)
+
+
+def _own_address(request: Request) -> str:
+    scheme = "https" if request.headers.get(b"x-forwarded-proto") == b"https" else "http"
+    host = request.headers.get(b"host", b"127.0.0.1:8000").decode("latin-1")
+    return f"{scheme}://{host}{request.worker.settings.root_path}"

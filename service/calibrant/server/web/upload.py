@@ -1,0 +1,111 @@
+"""The upload form, and the pieces of page that answer it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Any
+
+from fastapi import Response
+
+from calibrant import limits
+from calibrant.errors import ConflictError, InvalidInputError, NotFoundError
+from calibrant.formats import forms, preview
+from calibrant.formats.bodies import XLSX
+from calibrant.formats.query import read_query
+from calibrant.schemas.options import PageOptions, ReportOptions, TableOptions
+from calibrant.server.api.request import Request
+from calibrant.server.api.rights import MayFit, MayRead, MayScore
+from calibrant.server.api.routes.models import ModelId
+from calibrant.server.usecases import fit as fitting
+from calibrant.server.usecases import report as reporting
+from calibrant.server.web.responses import page, page_router
+from calibrant.stats.selection.choice import METHOD_NAMES
+
+router = page_router()
+Route = Callable[..., Awaitable[Response]]
+
+
+def _or_refusal(route: Route) -> Route:
+    """A message for the form. It has status 200, so the browser logs no error."""
+
+    @wraps(route)
+    async def answer(request: Request, **path: str) -> Response:
+        try:
+            return await route(request=request, **path)
+        except (InvalidInputError, ConflictError, NotFoundError) as error:
+            return page(request, "refusal.html", error=error)
+
+    return answer
+
+
+@router.get("/ui/upload")
+async def upload(request: MayRead) -> Response:
+    every = PageOptions(limit=limits.PAGE)
+    listed = await request.run(request.backend.catalog.models, every, request.key.reach)
+    limit = request.worker.max_body_bytes
+    return page(request, "upload.html", models=listed.models, methods=METHOD_NAMES, limit=limit)
+
+
+@router.post("/ui/columns")
+@_or_refusal
+async def columns(request: MayScore) -> Response:
+    """The first rows of a file, with a choice of role above each column."""
+    options = TableOptions.read(read_query(request.scope["query_string"], TableOptions))
+    return page(request, "columns.html", head=await _look(request, preview.head, options))
+
+
+@router.post("/ui/classes")
+@_or_refusal
+async def classes(request: MayScore) -> Response:
+    """Which of the chosen columns is which class."""
+    query, known = read_query(request.scope["query_string"], TableOptions), None
+    if model_id := ReportOptions.read({"model_id": query.pop("model_id", None)}).model_id:
+        request.key.reach.require(model_id)
+        known = await request.run(request.backend.catalog.space, model_id)
+    found = await _look(request, preview.pairing, TableOptions.read(query), known)
+    return page(request, "classes.html", pairing=found)
+
+
+@router.post("/ui/report")
+@_or_refusal
+async def report(request: MayScore) -> Response:
+    rows = await request.upload(forms.REPORT)
+    result, drawn = await reporting.drawn_report(request.backend, rows, request.key.reach)
+    return page(request, "report.html", report=result, drawn=drawn)
+
+
+@router.post("/ui/thresholds")
+@_or_refusal
+async def thresholds(request: MayScore) -> Response:
+    rows = await request.upload(forms.THRESHOLDS)
+    found = await reporting.thresholds(request.backend, rows, request.key.reach)
+    return page(request, "thresholds.html", found=found)
+
+
+@router.get("/ui/models/{model_id}/fit")
+async def what_a_fit_replaces(model_id: ModelId, request: MayFit) -> Response:
+    """Empty where the ID is new."""
+    catalog = request.backend.catalog
+    if await request.run(catalog.space, model_id) is None:
+        return Response()
+    model = await request.run(catalog.model, model_id)
+    version = await request.run(
+        catalog.version, model_id, model.active_version or model.latest_version
+    )
+    return page(request, "replaces.html", model=model, version=version)
+
+
+@router.post("/ui/models/{model_id}/fit")
+@_or_refusal
+async def fit(model_id: ModelId, request: MayFit) -> Response:
+    rows = await request.upload(forms.FIT)
+    version = await fitting.fit(request.backend, model_id, rows, await request.caller(rows.body))
+    address = f"{request.worker.settings.root_path}/ui/models/{model_id}?version={version.version}"
+    return Response(status_code=201, headers={"Location": address})
+
+
+async def _look(request: Request, read: Callable[..., Any], *arguments: object) -> Any:
+    body = await request.body()
+    if body.media_type == XLSX:
+        return await request.backend.jobs.run(read, body, *arguments)
+    return await asyncio.to_thread(read, body, *arguments)

@@ -1,0 +1,52 @@
+"""The calibration methods. Each is a function from a sample to a map."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from calibrant.maps import Map
+from calibrant.numerics.sample import Sample
+from calibrant.stats.calibrators.beta import fit_beta
+from calibrant.stats.calibrators.histogram import fit_histogram
+from calibrant.stats.calibrators.identity import fit_identity
+from calibrant.stats.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
+from calibrant.stats.calibrators.matrix import fit_biased_matrix, fit_matrix, fit_vector
+from calibrant.stats.calibrators.platt import fit_platt, fit_sigmoid
+from calibrant.stats.calibrators.spline import fit_spline
+from calibrant.stats.calibrators.temperature import fit_biased_temperature, fit_temperature
+from calibrant.stats.calibrators.venn_abers import fit_venn_abers
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Callable[[Sample], Map]
+    classes: Literal["any", "two", "many"] = "any"
+    takes_raw: bool = True
+    in_auto: bool = True
+    per_class: bool = True
+    """Whether it has parameters for each class, given more than two."""
+    quadratic: bool = False
+    """Whether it has a parameter for each pair of classes."""
+
+    def suits(self, sample: Sample) -> bool:
+        return self.classes in ("any", "two" if sample.task.binary else "many") and (
+            self.takes_raw or sample.score_type != "raw"
+        )
+
+
+METHODS = {
+    "identity": Method(fit_identity, takes_raw=False, per_class=False),
+    "platt": Method(fit_platt, classes="two"),
+    "sigmoid": Method(fit_sigmoid, classes="two"),
+    "beta": Method(fit_beta, classes="two"),
+    "isotonic": Method(fit_isotonic),
+    "centered_isotonic": Method(fit_centered_isotonic),
+    "spline": Method(fit_spline, in_auto=False),
+    "venn_abers": Method(fit_venn_abers, in_auto=False),
+    "histogram": Method(fit_histogram, in_auto=False),
+    "temperature": Method(fit_temperature, takes_raw=False, per_class=False),
+    "biased_temperature": Method(fit_biased_temperature, classes="many", takes_raw=False),
+    "vector": Method(fit_vector, takes_raw=False),
+    "matrix": Method(fit_matrix, takes_raw=False, quadratic=True),
+    "biased_matrix": Method(fit_biased_matrix, classes="many", takes_raw=False, quadratic=True),
+}

@@ -1,0 +1,66 @@
+"""Continuing a binary map beyond the scores that it was fitted on, in the shape of another."""
+
+import numpy as np
+
+from calibrant.maps import KnotMap, Map
+from calibrant.numerics.arrays import Floats, dot
+from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.numerics.sample import Sample
+from calibrant.stats.calibrators.blend import as_knots
+from calibrant.stats.calibrators.platt import fit_platt
+
+_END_ROWS = 20  # a map's last steps rest on a few rows each, and say little about what lies beyond
+_END_INFORMATION = 50.0  # fixes the guide's shift to within 0.15 logits
+_FLAT = 0.2  # logits
+
+
+def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
+    """``fitted`` over the sample's scores, and beyond them ``guide``, shifted to meet it.
+
+    The sample must be in the order of its scores.
+    """
+    inset, running = min(_END_ROWS, sample.n // 50), np.cumsum(sample.weights)
+    low, high = sample.scores[running.searchsorted([inset + 1, sample.n - inset])]
+    knots = as_knots(fitted, sample).scores
+    scores = [np.append(knots[(low < knots) & (knots < high)], [low, high])]
+    answers = [fitted.apply(scores[0])]
+    for edge, outward in ((low, -1), (high, 1)):
+        shape, beyond = guide, _beyond(guide, sample, edge, outward)
+        if _is_flat(guide, np.append(beyond, edge)):  # it had no labels there either
+            beyond = _beyond(shape := fit_platt(sample), sample, edge, outward)
+        at_edge, fitted_at_edge = (logit(m.apply(np.array([edge])))[0] for m in (shape, fitted))
+        # The milder of two shifts: the one that meets the map, and the one that fits its last rows.
+        way = outward if sample.rising else -outward
+        shifts = fitted_at_edge - at_edge, _shift(shape, sample, outward)
+        shifted = logit(shape.apply(beyond)) + way * min(way * shift for shift in shifts)
+        scores.append(beyond)
+        answers.append(
+            inside_unit_interval(expit(way * np.maximum(way * shifted, way * fitted_at_edge)))
+        )
+    return KnotMap.through(np.concatenate(scores), np.concatenate(answers))
+
+
+def _beyond(shape: Map, sample: Sample, edge: float, outward: int) -> Floats:
+    knots = as_knots(shape, sample).scores
+    return knots[outward * knots > outward * edge]
+
+
+def _is_flat(shape: Map, scores: Floats) -> bool:
+    return bool(np.ptp(logit(shape.apply(scores))) <= _FLAT)
+
+
+def _shift(shape: Map, sample: Sample, outward: int) -> float:
+    """The logit shift of ``shape`` that gives the outermost rows their observed rate."""
+    rows = sample.take(slice(None, None, -outward))
+    logits = logit(shape.apply(rows.scores))
+    enough = (
+        np.cumsum(rows.weights * expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
+    )
+    logits, weights = logits[:enough], rows.weights[:enough]
+    positives = dot(weights, rows.labels[:enough].astype(np.float64))
+    shift = 0.0
+    for _ in range(30):  # Newton's method, with a weak prior and bounded steps
+        p = expit(logits + shift)
+        step = (positives - dot(weights, p) - shift / 50) / (dot(weights, p * (1 - p)) + 1 / 50)
+        shift += min(max(step, -1), 1)
+    return shift

@@ -1,0 +1,85 @@
+"""Vector and matrix scaling, regularized towards temperature scaling (Berta et al. 2025).
+
+Fit T; smooth q = (n softmax(z / T) + 1 / K) / (n + 1); predict softmax((I + D) log q + b). On the
+total log loss the penalty is K (|b|² + |diag D|²) + K (K - 1) |offdiag D|².
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from calibrant.maps.curve import Bend, Curve
+from calibrant.maps.multiclass import SoftmaxMap
+from calibrant.numerics.arrays import Floats
+from calibrant.numerics.sample import Sample
+from calibrant.stats.calibrators.blocks import in_blocks, of_two_classes
+from calibrant.stats.calibrators.softmax_regression import Form, correct
+from calibrant.stats.calibrators.temperature import (
+    fit_biased_temperature,
+    tempered_curve,
+    tempered_softmax,
+)
+
+
+def fit_vector(sample: Sample) -> Curve | SoftmaxMap:
+    return _fit(sample, "diagonal")
+
+
+def fit_matrix(sample: Sample) -> Curve | SoftmaxMap:
+    return _fit(sample, "full")
+
+
+def fit_biased_matrix(sample: Sample) -> SoftmaxMap:
+    """Regularized towards softmax(z / T + b) instead.
+
+    Under a strong bias the best lone T flattens everything, and the penalty keeps it flat.
+    """
+    biased = fit_biased_temperature(sample)
+    return _refine(biased.model_copy(update={"offset": biased.bias, "bias": None}), sample, "full")
+
+
+def _smoothing(sample: Sample) -> float:
+    return 1 / (
+        max(sample.total_weight, 1) + 1
+    )  # a fold without the heaviest rows can weigh next to nothing
+
+
+def _correct(
+    features: Callable[[Floats], Floats], sample: Sample, form: Form
+) -> tuple[Floats, Floats]:
+    k = float(sample.task.n_classes)
+    return correct(
+        in_blocks(features, sample),
+        form,
+        bias_penalty=k,
+        scale_penalty=k,
+        mixing_penalty=k * (k - 1),
+    )
+
+
+def _fit(sample: Sample, form: Form) -> Curve | SoftmaxMap:
+    if sample.task.binary:
+        return _fit_binary(sample, form)
+    return _refine(tempered_softmax(sample), sample, form)
+
+
+def _refine(start: SoftmaxMap, sample: Sample, form: Form) -> SoftmaxMap:
+    smoothed = start.model_copy(update={"smoothing": _smoothing(sample)})
+    change, bias = _correct(smoothed.features, sample, form)
+    linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
+    return smoothed.model_copy(update={"bias": bias, **linear})
+
+
+def _fit_binary(sample: Sample, form: Form) -> Curve:
+    """With two classes only differences of logits matter, which leaves a bent curve."""
+    tempered, smoothing = tempered_curve(sample), _smoothing(sample)
+    features = SoftmaxMap(smoothing=smoothing).features
+    change, bias = _correct(lambda x: features(of_two_classes(tempered.logits(x))), sample, form)
+    linear = np.eye(2) + (change if form == "full" else np.diag(change))
+    bend = Bend(
+        low=max(linear[1, 1] - linear[0, 1], 0),  # neither below 0, so that the map is monotone
+        high=max(linear[0, 0] - linear[1, 0], 0),
+        intercept=bias[1] - bias[0],
+        smoothing=smoothing,
+    )
+    return tempered.model_copy(update={"bend": bend})

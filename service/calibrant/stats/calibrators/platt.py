@@ -1,0 +1,38 @@
+"""Logistic curves: on the logit (`platt`), or on the score as given (`sigmoid`)."""
+
+import numpy as np
+
+from calibrant.maps.curve import Curve, neutral_curve
+from calibrant.numerics.arrays import dot
+from calibrant.numerics.sample import Sample
+from calibrant.stats.logistic import fit_logistic, standardize
+
+WEAK_RIDGE = 0.02
+"""A normal prior of deviation 7 on a standardized slope. It keeps separable fits finite, and
+leaves them far sharper than Platt's smoothed labels, which cost much where positives are rare."""
+
+
+def fit_platt(sample: Sample) -> Curve:
+    neutral = neutral_curve(sample)
+    logits = neutral.logits(sample.scores)
+    targets = sample.labels.astype(np.float64)
+    center, scale = standardize(logits, sample.weights)
+    slope, intercept = fit_logistic(
+        [(logits - center) / scale], targets, sample.weights, ridge=WEAK_RIDGE
+    )
+    if (slope > 0) != sample.rising:
+        slope, (intercept,) = 0.0, fit_logistic([], targets, sample.weights)
+    return Curve(clip=neutral.clip, center=center, slope=slope / scale, intercept=intercept)
+
+
+def fit_sigmoid(sample: Sample) -> Curve:
+    """Platt (1999) to the letter, as scikit-learn has it: the labels are smoothed by one row."""
+    positives = dot(sample.weights, sample.labels.astype(np.float64))
+    targets = np.where(
+        sample.labels == 1,
+        (positives + 1) / (positives + 2),
+        1 / (sample.total_weight - positives + 2),
+    )
+    center, scale = standardize(sample.scores, sample.weights)
+    slope, intercept = fit_logistic([(sample.scores - center) / scale], targets, sample.weights)
+    return Curve(center=center, slope=slope / scale, intercept=intercept)

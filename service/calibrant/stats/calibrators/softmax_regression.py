@@ -1,0 +1,76 @@
+"""A penalized linear correction to logits, by L-BFGS with the exact gradient."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import minimize
+
+from calibrant.numerics.arrays import Floats, dot
+from calibrant.stats.calibrators.blocks import Block
+
+Form = Literal["scalar", "diagonal", "full"]
+
+
+def correct(
+    blocks: list[Block],
+    form: Form,
+    *,
+    bias_penalty: float,
+    scale_penalty: float,
+    mixing_penalty: float = 0.0,
+) -> tuple[Floats, Floats]:
+    """The D and b for which softmax((I + D) u + b) has the least total log loss plus penalties.
+
+    Each penalty multiplies a sum of squares: of b, of D's diagonal, and of the rest of D.
+    D comes back as one number, its diagonal or the whole matrix, after ``form``.
+    """
+    k = len(blocks[0].values)
+    shape = {"scalar": (1, 1), "diagonal": (k, 1), "full": (k, k)}[form]
+    penalties: Floats = np.full(shape, scale_penalty)
+    if form == "full":
+        penalties[~np.eye(k, dtype=bool)] = mixing_penalty
+    penalties = np.append(penalties, np.full(k, bias_penalty))
+
+    def back(by_logit: Floats, inputs: Floats) -> Floats:
+        """Carry a derivative from the logits back to the parameters."""
+        by_change = by_logit @ inputs.T if form == "full" else np.vecdot(by_logit, inputs)
+        return np.append(by_change.sum() if form == "scalar" else by_change, by_logit.sum(axis=1))
+
+    def predict(parameters: Floats, block: Block) -> tuple[float, Floats]:
+        change, u = parameters[:-k].reshape(shape), block.values
+        z = change @ u if form == "full" else change * u
+        z += u
+        z += parameters[-k:, None]
+        z -= z.max(axis=0)
+        observed = z[block.labels]
+        totals = np.exp(z, out=z).sum(axis=0)
+        z /= totals
+        return dot(block.weights, np.log(totals) - observed), z
+
+    # Scaling each parameter by its curvature at the start saves most of the iterations.
+    curvatures = 2 * penalties
+    for block in blocks:
+        start = predict(np.zeros(len(penalties)), block)[1]
+        curvatures += back(start * (1 - start) * block.weights, block.values**2)
+    units = 1 / np.sqrt(curvatures)
+
+    def objective(scaled: Floats) -> tuple[float, Floats]:
+        parameters = scaled * units
+        total, gradient = dot(penalties, parameters**2), 2 * penalties * parameters
+        for block in blocks:
+            loss, residuals = predict(parameters, block)
+            residuals[block.labels] -= 1
+            residuals *= block.weights
+            total += loss
+            gradient += back(residuals, block.values)
+        return total, gradient * units
+
+    found = minimize(
+        objective,
+        np.zeros(len(units)),
+        jac=True,
+        method="L-BFGS-B",
+        options={"maxiter": 300, "gtol": 1e-4, "ftol": 1e-11},
+    )
+    parameters = found.x * units
+    return parameters[:-k].reshape((k, k) if form == "full" else -1), parameters[-k:]

@@ -1,0 +1,39 @@
+"""What the methods that answer observed rates have in common."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from calibrant.maps import KnotMap, OneVsRest
+from calibrant.numerics.arrays import Floats, chunks, sort_rows
+from calibrant.numerics.sample import Sample
+from calibrant.rows.tasks import BINARY
+from calibrant.stats.calibrators.blocks import in_blocks
+
+
+def margin(sample: Sample) -> float:
+    """How near to 0 or 1 a rate may come: n rows cannot show anything rarer."""
+    return 1 / (2 * (sample.total_weight + 1))
+
+
+def in_score_order(sample: Sample) -> tuple[Floats, Floats, Floats]:
+    """The scores in rising order, with their weights and their weights as positives."""
+    scores, labels, weights = sort_rows(sample.scores, sample.labels, sample.weights)
+    return scores, weights, weights * labels
+
+
+def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | OneVsRest:
+    """Fit a binary sample as it is, and any other one class against the rest."""
+    if sample.task.binary:
+        return fit(sample)
+    blocks = in_blocks(lambda scores: sample.task.claimed(scores, sample.score_type), sample)
+    columns = (
+        column
+        for classes in chunks(sample.task.n_classes, 64)
+        for column in np.hstack([block.values[classes] for block in blocks])
+    )
+    maps = [
+        fit(Sample(BINARY, column, (sample.labels == k).astype(np.int64), sample.weights))
+        for k, column in enumerate(columns)
+    ]
+    return OneVsRest(score_type=sample.score_type, maps=maps)

@@ -1,0 +1,114 @@
+"""Temperature scaling (Guo et al. 2017), alone and with a bias for each class."""
+
+from functools import cache, partial
+
+import numpy as np
+from scipy.optimize import brentq
+
+from calibrant.maps.curve import Curve, neutral_curve
+from calibrant.maps.multiclass import SoftmaxMap, neutral_softmax
+from calibrant.numerics.arrays import chunks, dot
+from calibrant.numerics.sample import Sample
+from calibrant.stats.calibrators.blocks import Block, in_blocks, of_two_classes
+from calibrant.stats.calibrators.softmax_regression import correct
+
+_LOG_RANGE = 12.0  # how far log T may stray from the size of a typical margin
+_LARGEST_OFFSET = 1e6  # a class that is masked in most rows has no typical logit
+
+
+def fit_temperature(sample: Sample) -> Curve | SoftmaxMap:
+    return tempered_curve(sample) if sample.task.binary else tempered_softmax(sample)
+
+
+def tempered_curve(sample: Sample) -> Curve:
+    neutral = neutral_curve(sample)
+    blocks = in_blocks(lambda scores: of_two_classes(neutral.logits(scores)), sample)
+    return Curve(clip=neutral.clip, slope=1 / _best_temperature(blocks))
+
+
+def tempered_softmax(sample: Sample) -> SoftmaxMap:
+    neutral = neutral_softmax(sample)
+    temperature = _best_temperature(in_blocks(neutral.features, sample))
+    return SoftmaxMap(floor=neutral.floor, temperature=temperature)
+
+
+def fit_biased_temperature(sample: Sample) -> SoftmaxMap:
+    """softmax(z / T + b): K + 1 parameters that mend a bias towards some classes."""
+    # Under a strong bias the best lone T flattens everything, which is too far off to start from.
+    start = min(tempered_softmax(sample), _centered(sample), key=partial(_loss, sample))
+    blocks = _from_the_top(in_blocks(start.features, sample))
+    for block in blocks:
+        # Masked classes come as -1e30. This is just as impossible, and well conditioned.
+        np.maximum(block.values, -100, out=block.values)
+    (change,), bias = correct(blocks, "scalar", bias_penalty=0.5, scale_penalty=0.5)
+    sharpening = max(1 + change, 1e-3)
+    if start.offset is not None:
+        bias += sharpening * start.offset
+    temperature = min(start.temperature / sharpening, 1e100)
+    return SoftmaxMap(floor=start.floor, temperature=temperature, bias=bias)
+
+
+def _centered(sample: Sample) -> SoftmaxMap:
+    """Temperature scaling, once every class's typical logit has been made the same."""
+    neutral = neutral_softmax(sample)
+    blocks = _from_the_top(in_blocks(neutral.features, sample))
+    centers = np.concatenate(
+        [
+            np.median(np.hstack([block.values[classes] for block in blocks]), axis=1)
+            for classes in chunks(sample.task.n_classes, 64)
+        ]
+    )
+    for logits, *_ in blocks:
+        logits -= centers[:, None]
+    temperature = _best_temperature(blocks)
+    offset = np.minimum(-centers / temperature, _LARGEST_OFFSET)
+    return SoftmaxMap(floor=neutral.floor, temperature=temperature, offset=offset)
+
+
+def _loss(sample: Sample, candidate: SoftmaxMap) -> float:
+    blocks = in_blocks(candidate.apply, sample)
+    return -sum(dot(weights, np.log(answers[labels])) for answers, labels, weights in blocks)
+
+
+def _from_the_top(blocks: list[Block]) -> list[Block]:
+    for logits, *_ in blocks:
+        logits -= logits.max(axis=0)
+    return blocks
+
+
+def _best_temperature(blocks: list[Block]) -> float:
+    """The T of least log loss.
+
+    The loss is convex in 1 / T, so its derivative has one root. Where every prediction is right,
+    the loss falls for ever as T shrinks; T then stops where half an error is expected.
+    """
+    typical = -np.concatenate(
+        [np.where(z < 0, z, -np.inf).max(axis=0) for z, *_ in _from_the_top(blocks)]
+    )
+    typical = typical[np.isfinite(typical)]
+    if not len(typical):
+        return 1.0
+    unit = float(np.clip(np.median(typical), 1e-90, 1e90))
+    observed = sum(dot(weights, logits[labels]) for logits, labels, weights in blocks) / unit
+
+    @cache
+    def excess(log_sharpness: float) -> float:
+        total = -observed or 0.5
+        for logits, _, weights in blocks:
+            powers = np.exp(log_sharpness) / unit * logits
+            totals = np.exp(powers, out=powers).sum(axis=0)
+            if observed == 0:
+                total -= dot(weights, 1 - powers.sum(axis=0, where=logits == 0) / totals)
+            else:
+                total += dot(weights, np.einsum("kn,kn->n", powers, logits) / totals) / unit
+        return total
+
+    near, way = 0.0, -1.0 if excess(0.0) > 0 else 1.0
+    for distance in (1.0, 3.0, _LOG_RANGE):
+        far = way * distance
+        if np.sign(excess(near)) * np.sign(excess(far)) <= 0:
+            near = brentq(excess, near, far, xtol=1e-9)
+            break
+        near = far
+    blocks.clear()  # brentq leaves a cycle, which would keep them until the next collection
+    return unit / float(np.exp(near))

@@ -1,0 +1,91 @@
+"""Summarizing the rows of a fit, for the monitor to compare production with."""
+
+import numpy as np
+
+from calibrant.maps.reference import DECILES, Reference, rank_scores, view_weights
+from calibrant.numerics.arrays import Floats, Integers, dot, is_sorted, run_starts, run_sums
+from calibrant.numerics.sample import Sample
+from calibrant.rows.segments import key_of
+from calibrant.schemas.base import ClassNames
+from calibrant.stats.variance import residual_variances
+
+_NEVER = 1e200  # the edge of a decile that ties left empty at the top
+
+
+def build_reference(sample: Sample, probabilities: Floats, design_effect: float = 1) -> Reference:
+    if sample.task.binary:
+        ranked_by = "score" if sample.rising else "falling_score"
+    else:
+        ranked_by = "top_softmax" if sample.score_type == "logit" else "top_probability"
+    ranks, weights = rank_scores(sample.scores, ranked_by), sample.weights
+    edges = _decile_edges(ranks, weights)
+    deciles = edges.searchsorted(ranks, "right")
+    predicted, happened = sample.task.event(probabilities, sample.labels)
+    masses, residuals, information, variances = (
+        np.asarray(np.bincount(deciles, terms, DECILES), np.float64)
+        for terms in _terms(predicted, happened, sample)
+    )
+
+    steps, emphasis = np.arange(DECILES, dtype=np.float64), information / information.sum()
+    steps -= dot(steps, emphasis)
+    tilt = (steps / (1.5 * max(np.sqrt(dot(steps**2, emphasis)), 1))).clip(-1, 1)
+    w = view_weights(tilt, masses)
+    views = list(np.array([w**2 @ masses, w @ residuals, w**2 @ information, w**2 @ variances]).T)
+    if not sample.task.binary:
+        views += [
+            np.sum(_terms(column, (sample.labels == k).astype(np.float64), sample), axis=1)
+            for k, column in enumerate(probabilities.T)
+        ]
+
+    sizes, residuals, information, variances = np.array(views).T
+    # Weighted rows estimate the gap U / I as well as this many plain ones would; 1 if unweighted.
+    worth = np.divide(information, variances, out=np.ones_like(sizes), where=variances > 0)
+    worth /= design_effect
+    return Reference(
+        ranked_by=ranked_by,
+        edges=edges,
+        shares=masses / masses.sum(),
+        rows=min(max(sample.effective_size, 1), 1e12),
+        tilt=tilt,
+        sizes=np.maximum(sizes, 1),
+        residuals=worth * residuals,
+        information=np.maximum(worth * information + np.minimum(sizes, 1), 1),
+        class_shares=sample.class_shares().tolist(),
+    )
+
+
+def _terms(predicted: Floats, happened: Floats, sample: Sample) -> list[Floats]:
+    weights = sample.weights
+    return [
+        weights,
+        weights * (happened - predicted),
+        weights * predicted * (1 - predicted),
+        residual_variances(predicted, happened, weights, sample.counts),
+    ]
+
+
+def _decile_edges(ranks: Floats, weights: Floats) -> Floats:
+    """A tie goes whole to the decile that holds its middle."""
+    order = slice(None) if is_sorted(ranks) else np.argsort(ranks)
+    ranks = ranks[order]
+    ties = run_starts(ranks)
+    masses = run_sums(weights[order], ties)
+    running = np.cumsum(masses)
+    firsts = (running - masses / 2).searchsorted(running[-1] * np.arange(1, DECILES) / DECILES)
+    edges = np.where(firsts < len(ties), ranks[ties[firsts.clip(max=len(ties) - 1)]], _NEVER)
+    return np.where(firsts == 0, -_NEVER, edges)
+
+
+def label_bands(
+    cells: Sample, probabilities: Floats, label: Integers, names: ClassNames
+) -> dict[str, float]:
+    """Three standard errors of each label's level, beyond what the fit itself left."""
+    _, residuals, information, _ = (
+        np.bincount(label, terms, len(names))
+        for terms in _terms(probabilities, cells.labels.astype(np.float64), cells)
+    )
+    bands = (np.abs(residuals) + 3 * np.sqrt(information + 1)) / (information + 1)
+    return {
+        key_of("label", str(name)): min(band, 1e3)
+        for name, band in zip(names, bands.tolist(), strict=True)
+    }

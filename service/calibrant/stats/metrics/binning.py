@@ -1,0 +1,102 @@
+"""Binned calibration errors, and what they would show by chance alone."""
+
+import numpy as np
+
+from calibrant.numerics.arrays import Floats, Integers, quantile_edges
+from calibrant.schemas.options import ReportRecipe, Strategy
+from calibrant.schemas.reports import NoiseFloor, ReliabilityBin
+from calibrant.stats.metrics.outcomes import Outcomes
+from calibrant.stats.metrics.scoring import Z_95
+
+_DRAWS = 1_000
+
+
+class Bins:
+    """The occupied bins. Each is closed on the left, and the last one holds 1."""
+
+    def __init__(self, outcomes: Outcomes, bins: int, strategy: Strategy) -> None:
+        if strategy == "uniform":
+            edges = np.linspace(0, 1, bins + 1)
+        else:
+            lower = quantile_edges(outcomes.predicted, outcomes.cumulative_weights, bins)
+            edges = np.append(lower, outcomes.predicted[-1])
+        starts = outcomes.predicted.searchsorted(edges[:-1])
+        counts = np.diff(starts, append=len(outcomes.predicted))
+        occupied = counts > 0
+        self._outcomes = outcomes
+        self._lower, self._upper = edges[:-1][occupied], edges[1:][occupied]
+        self.starts, self._counts = starts[occupied], counts[occupied]
+        if outcomes.counts is not None:
+            self._counts = np.add.reduceat(outcomes.counts, self.starts)
+
+    def sum(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.starts)
+
+    def ece(self) -> float:
+        return float(np.abs(self.sum(self._outcomes.residuals)).sum() / self._outcomes.total)
+
+    def mce(self) -> float:
+        gaps = self.sum(self._outcomes.residuals) / self.sum(self._outcomes.weights)
+        return float(np.abs(gaps).max())
+
+    def reliability(self, *, intervals: bool) -> list[ReliabilityBin]:
+        masses = self.sum(self._outcomes.weights)
+        predicted = self.sum(self._outcomes.expected) / masses
+        observed = self.sum(self._outcomes.positives) / masses
+        counts = self._outcomes.counts
+        squares = self._outcomes.weights**2 / (1 if counts is None else counts)
+        spreads = self._outcomes.dependence.expected(squares, self.starts)
+        low, high = _wilson(observed, masses**2 / spreads)
+        return [
+            ReliabilityBin(
+                lower=self._lower[b],
+                upper=self._upper[b],
+                count=self._counts[b],
+                predicted=predicted[b],
+                observed=observed[b],
+                observed_interval=(low[b], high[b]) if intervals else None,
+            )
+            for b in range(len(masses))
+        ]
+
+    def noise_floor(self) -> NoiseFloor:
+        """Draw each bin's outcomes from its own probabilities, with a fixed seed.
+
+        A bin is drawn as one binomial, scaled to the variance of its rows. That keeps the skew
+        of sparse bins, which a normal curve would miss, at a cost that does not grow with n.
+        """
+        masses = self.sum(self._outcomes.weights)
+        rates = (self.sum(self._outcomes.expected) / masses).clip(1e-12, 1 - 1e-12)
+        variances = self._outcomes.dependence.expected(self._outcomes.variances, self.starts).clip(
+            1e-300
+        )
+        trials = np.round(masses**2 * rates * (1 - rates) / variances).clip(1, 1e12)
+        drawn = np.random.default_rng(0).binomial(
+            trials.astype(np.int64), rates, (_DRAWS, len(rates))
+        )
+        gaps = np.abs(drawn - trials * rates) * np.sqrt(variances / (trials * rates * (1 - rates)))
+        eces = gaps.sum(axis=1) / self._outcomes.total
+        return NoiseFloor(mean=eces.mean(), p95=np.quantile(eces, 0.95))
+
+
+def default_bins(outcomes: Outcomes) -> Bins:
+    """Those of a report without options, so that a noise floor is that of its ECE."""
+    recipe = ReportRecipe()
+    return Bins(outcomes, recipe.bins, recipe.strategy)
+
+
+def _wilson(rates: Floats, n: Floats) -> tuple[Floats, Floats]:
+    pull = Z_95**2 / n
+    center = (rates + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * (rates * (1 - rates)).clip(0) + pull**2 / 4) / (1 + pull)
+    return (center - reach).clip(0, rates), (center + reach).clip(rates, 1)
+
+
+def classwise_ece(probabilities: Floats, labels: Integers, weights: Floats, bins: int) -> float:
+    """The mean over classes of the one-vs-rest ECE, on uniform bins."""
+    inner_edges = np.linspace(0, 1, bins + 1)[1:-1]
+    total = 0.0
+    for k, column in enumerate(probabilities.T):
+        residuals = weights * ((labels == k) - column)
+        total += np.abs(np.bincount(inner_edges.searchsorted(column, "right"), residuals)).sum()
+    return float(total / weights.sum() / probabilities.shape[1])

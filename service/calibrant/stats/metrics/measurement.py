@@ -1,0 +1,148 @@
+"""The figures of one set of probabilities, at each level of detail."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import get_args
+
+import numpy as np
+
+from calibrant.numerics.arrays import Floats, Integers, mean
+from calibrant.numerics.links import logit, logit_bounds
+from calibrant.numerics.sample import Sample
+from calibrant.schemas.base import Interval
+from calibrant.schemas.options import ReportRecipe, Strategy
+from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Status, Summary
+from calibrant.stats.metrics.auc import binary_auc, macro_auc
+from calibrant.stats.metrics.binning import Bins, classwise_ece
+from calibrant.stats.metrics.gaps import has_class_gap, has_gap
+from calibrant.stats.metrics.kernels import mmce, smooth_ece
+from calibrant.stats.metrics.outcomes import Outcomes
+from calibrant.stats.metrics.recalibration import calibration_line, decompose_brier
+from calibrant.stats.metrics.scoring import brier_losses, log_losses, mean_interval
+
+ALPHA = 0.05
+_BIN_COUNTS = (5, 10, 20, 50)
+
+
+class Measurement:
+    """Measures a sample's scores as they stand. Raw scores have an AUC and nothing else."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self._statuses: dict[tuple[float, float], bool] = {}
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return self.sample.task.claimed(self.sample.scores, self.sample.score_type)
+
+    @cached_property
+    def brier_losses(self) -> Floats:
+        return brier_losses(self.probabilities, self.sample)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        sample = self.sample
+        return Outcomes.sort(*sample.task.event(self.probabilities, sample.labels), sample)
+
+    def take(self, rows: Integers) -> "Measurement":
+        return Measurement(self.sample.take(rows))
+
+    def status(self, tolerance: float, alpha: float = ALPHA) -> Status | None:
+        """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
+        if self.sample.score_type == "raw":
+            return None
+        if (test := (tolerance, alpha)) not in self._statuses:
+            self._statuses[test] = has_gap(self.outcomes, self._logits(), *test) or (
+                not self.sample.task.binary
+                and has_class_gap(self.probabilities, self.sample, *test)
+            )
+        return "miscalibrated" if self._statuses[test] else "consistent"
+
+    def summary(self, options: ReportRecipe, *, intervals: bool = False) -> Summary:
+        auc = self._auc(interval=False)[0]
+        if self.sample.score_type == "raw":
+            return Summary(auc=auc)
+        bins = Bins(self.outcomes, options.bins, options.strategy)
+        return Summary(
+            **self._summary(bins), auc=auc, reliability=bins.reliability(intervals=intervals)
+        )
+
+    def full(self, options: ReportRecipe, alpha: float = ALPHA) -> Figures:
+        auc, auc_interval = self._auc(interval=True)
+        if self.sample.score_type == "raw":
+            return Figures(auc=auc, status=None, intervals=Intervals(auc=auc_interval))
+
+        sample, outcomes = self.sample, self.outcomes
+        bins = Bins(outcomes, options.bins, options.strategy)
+        summary = self._summary(bins)
+        particular: dict[str, object]
+        if sample.task.binary:
+            slope, intercept = calibration_line(outcomes, self._logits())
+            parts = decompose_brier(outcomes, summary["brier"])
+            particular = {"slope": slope, "intercept": intercept, "brier_decomposition": parts}
+        else:
+            rows = (self.probabilities, sample.labels, sample.weights)
+            particular = {
+                "classwise_ece": classwise_ece(*rows, options.bins),
+                "accuracy": summary["observed_rate"],
+            }
+        return Figures(
+            **summary,
+            **particular,
+            auc=auc,
+            reliability=bins.reliability(intervals=True),
+            status=self.status(options.tolerance, alpha),
+            ece_noise_floor=bins.noise_floor(),
+            ece_by_binning=[
+                BinnedEce(strategy=strategy, bins=count, ece=Bins(outcomes, count, strategy).ece())
+                for strategy in get_args(Strategy)
+                for count in _BIN_COUNTS
+            ],
+            intervals=Intervals(
+                brier=self._loss_interval(self.brier_losses),
+                log_loss=self._loss_interval(self.log_losses),
+                auc=auc_interval,
+            ),
+            smooth_ece=smooth_ece(outcomes),
+            mmce=mmce(outcomes),
+        )
+
+    @cached_property
+    def log_losses(self) -> Floats:
+        return log_losses(self.probabilities, self.sample)
+
+    def _summary(self, bins: Bins) -> dict[str, float]:
+        return {
+            "ece": bins.ece(),
+            "brier": mean(self.brier_losses, self.sample.weights),
+            "log_loss": mean(self.log_losses, self.sample.weights),
+            "mce": bins.mce(),
+            "mean_predicted": float(self.outcomes.expected.sum()) / self.outcomes.total,
+            "observed_rate": float(self.outcomes.positives.sum()) / self.outcomes.total,
+        }
+
+    def _auc(self, *, interval: bool) -> tuple[float | None, Interval | None]:
+        sample = self.sample
+        if not sample.task.binary:
+            return macro_auc(self.probabilities, sample, interval=interval)
+        if sample.score_type == "probability":
+            return binary_auc(self.outcomes, interval=interval)
+        # From the scores as given: logits 40 and 50 are one and the same probability.
+        ranked = Outcomes.sort(sample.scores, sample.labels, sample)
+        return binary_auc(ranked, interval=interval)
+
+    def _logits(self) -> Floats:
+        """The logits of ``outcomes``, in their order."""
+        if self.sample.task.binary and self.sample.score_type == "logit":
+            return np.sort(self.sample.scores)
+        predicted = self.outcomes.predicted
+        return logit(predicted.clip(*logit_bounds(predicted)))
+
+    def _loss_interval(self, losses: Floats) -> Interval | None:
+        interval = mean_interval(losses, self.sample)
+        return interval and (max(interval[0], 0.0), interval[1])
+
+
+def measure(probabilities: Floats, sample: Sample) -> Measurement:
+    """Measure ``probabilities`` against the sample's labels."""
+    return Measurement(replace(sample, scores=probabilities, score_type="probability"))

@@ -1,0 +1,35 @@
+"""Proper scoring rules, row by row, and the mean of any such figure with its interval."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from calibrant.numerics.arrays import Floats, mean
+from calibrant.numerics.links import inside_unit_interval
+from calibrant.numerics.sample import Sample
+from calibrant.stats.metrics.dependence import Dependence
+
+Z_95 = 1.959963984540054
+
+
+def brier_losses(probabilities: Floats, sample: Sample) -> Floats:
+    if sample.task.binary:
+        return np.square(probabilities - sample.labels)
+    given = sample.task.of_label(probabilities, sample.labels)
+    losses: Floats = np.einsum("nk,nk->n", probabilities, probabilities) - 2 * given + 1
+    return losses.clip(0)
+
+
+def log_losses(probabilities: Floats, sample: Sample) -> Floats:
+    return -np.log(inside_unit_interval(sample.task.of_label(probabilities, sample.labels)))
+
+
+def mean_interval(values: Floats, sample: Sample) -> tuple[float, float] | None:
+    """The 95% interval of a weighted mean. One effective row, or group, has none."""
+    n = sample.effective_size
+    if n < 1.5:
+        return None
+    center = mean(values, sample.weights)
+    variance = Dependence(sample.groups, sample.counts).observed(sample.weights * (values - center))
+    error = np.sqrt(variance[0] * n / (n - 1)) / sample.total_weight
+    reach = float(stdtrit(n - 1, 0.975) * error)
+    return center - reach, center + reach

@@ -1,0 +1,197 @@
+"""Fitting one method, or `auto`'s blend of many, with held-out probabilities for every row."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.errors import InvalidInputError, quote
+from calibrant.maps import Map
+from calibrant.maps.multiclass import average
+from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.sample import Sample
+from calibrant.schemas.models import Candidate
+from calibrant.stats.calibrators import METHODS
+from calibrant.stats.calibrators.blend import blend
+from calibrant.stats.calibrators.histogram import fit_histogram
+from calibrant.stats.metrics.measurement import measure
+from calibrant.stats.metrics.scoring import log_losses, mean_interval
+from calibrant.stats.selection.folds import FOLDS, Splitter, can_hold_out
+
+METHOD_NAMES = ("auto", *METHODS)
+_LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
+_AUTO_MATRIX_CLASSES = 100  # beyond, its penalty leaves it vector scaling at K times the cost
+_RACED_SCORES = 1_000_000
+_ROWS_TO_TRUST_SCORES = 300  # by the rule of three, what it takes to rule out 1% of such mistakes
+_ROWS_A_PARAMETER = 10  # the usual rule of thumb for a logistic regression
+
+Fitter = Callable[[Sample], Map]
+
+
+@dataclass(frozen=True)
+class Choice:
+    map: Map
+    held_out: Floats | None
+    """Each row's probabilities from a map that never saw it; None with too few rows."""
+    candidates: list[Candidate] | None = None
+
+
+def choose(sample: Sample, method: str, bins: int | None = None) -> Choice:
+    """Binary rows must come in the order of their scores."""
+    _check_method(sample, method, bins)
+    if method == "auto":
+        return _auto(sample)
+    fit: Fitter = METHODS[method].fit if bins is None else partial(fit_histogram, bins=bins)
+    if not can_hold_out(sample):
+        return Choice(fit(sample), None)
+    held_out = np.empty(sample.scores.shape)
+    for fold in Splitter(sample):
+        held_out[fold.rows] = fit(fold.train).apply(sample.scores[fold.rows])
+    return Choice(fit(sample), held_out)
+
+
+def _check_method(sample: Sample, method: str, bins: int | None) -> None:
+    suitable = ["auto", *(name for name, entry in METHODS.items() if entry.suits(sample))]
+    if method not in suitable:
+        kind = f"{'binary' if sample.task.binary else 'multiclass'} {sample.score_type} scores"
+        raise InvalidInputError(
+            f"method is {quote(method)}, but {kind} take {', '.join(suitable)}."
+        )
+    if bins is not None and method != "histogram":
+        raise InvalidInputError(f'bins is for method "histogram", but method is {quote(method)}.')
+    if method != "auto" and METHODS[method].quadratic:
+        limits.require(sample.task.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
+
+
+def _auto(sample: Sample) -> Choice:
+    """Average the candidates, each weighed by exp(-½ × its total held-out log loss)."""
+    splitter = Splitter(sample)
+    whole = splitter.whole()
+    names = [name for name, entry in METHODS.items() if entry.in_auto and entry.suits(sample)]
+    if sample.task.n_classes > _AUTO_MATRIX_CLASSES:
+        names = [name for name in names if not METHODS[name].quadratic]
+    fitters = [METHODS[name].fit for name in names]
+    worth, handicaps = sample.worth_of_a_weight(), _handicaps(names, sample)
+
+    held_out, losses = None, np.zeros((0, len(names)))
+    if can_hold_out(sample):
+        trials = _race(fitters, splitter, sample, handicaps / worth)
+        losses = np.array([trial.losses for trial in trials])
+        worth /= _design_effect(trials, sample)
+        held_out = np.empty(sample.scores.shape)
+        for k, trial in enumerate(trials):
+            # Weights from the other folds alone, or the evaluation would flatter the blend.
+            others = worth * np.delete(losses, k, axis=0).sum(axis=0) + handicaps
+            others[[index not in trial.maps for index in range(len(names))]] = np.inf
+            maps, weights = _mix(trial.maps.__getitem__, others, whole)
+            scores = sample.scores[trial.rows]
+            held_out[trial.rows] = average(maps, weights[weights > 0].tolist(), scores)
+
+    totals = losses.sum(axis=0)
+    maps, weights = _mix(lambda index: fitters[index](whole), worth * totals + handicaps, whole)
+    candidates = [
+        Candidate(
+            method=name,
+            log_loss=total / sample.total_weight if len(losses) else None,
+            weight=weight,
+        )
+        for name, total, weight in zip(names, totals, weights, strict=True)
+    ]
+    candidates.sort(key=lambda candidate: (-candidate.weight, candidate.log_loss or 0))
+    return Choice(blend(maps, weights[weights > 0].tolist(), sample), held_out, candidates)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    rows: Integers
+    maps: dict[int, Map]
+    losses: Floats
+
+
+def _race(
+    fitters: list[Fitter], splitter: Splitter, sample: Sample, priors: Floats
+) -> list[_Trial]:
+    """Each fold's fits. In a large job, a candidate that is hopeless on the first tries no other.
+
+    Its losses there are then taken to be as far behind the leader's as on the first.
+    """
+    trials: list[_Trial] = []
+    running, leader, behind = list(range(len(fitters))), 0, np.zeros(len(fitters))
+    for fold in splitter:
+        rows, test = fold.rows, fold.test
+        maps = {index: fitters[index](fold.train) for index in running}
+        del fold  # as below: its rows would stay in memory beside the next fold's
+        by_row = {index: log_losses(m.apply(test.scores), test) for index, m in maps.items()}
+        losses = np.zeros(len(fitters))
+        losses[running] = [dot(test.weights, by_row[index]) for index in running]
+        if not trials and not sample.task.binary and sample.scores.size >= _RACED_SCORES:
+            priors = priors / sample.total_weight
+            leader = int((losses / test.total_weight + priors).argmin())
+            behind = (losses - losses[leader]) / test.total_weight
+            leads = (by_row[k] - by_row[leader] + priors[k] - priors[leader] for k in running)
+            running = [k for k, lead in enumerate(leads) if not _is_hopeless(lead, test)]
+            maps = {index: maps[index] for index in running}
+        elif len(running) < len(fitters):
+            dropped = [index not in running for index in range(len(fitters))]
+            losses[dropped] = losses[leader] + behind[dropped] * test.total_weight
+        trials.append(_Trial(rows, maps, losses))
+        del test
+    return trials
+
+
+def _is_hopeless(extra_losses: Floats, test: Sample) -> bool:
+    """Whether it would have no weight even if chance had cost it four standard errors."""
+    low, high = mean_interval(extra_losses, test) or (0, 0)
+    return (low - (high - low) / 2) * test.effective_size * FOLDS > -2 * math.log(_LEAST_WEIGHT)
+
+
+def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Sample) -> tuple[list[Map], Floats]:
+    """Every candidate's weight, and the maps of those with any. The others are never fitted."""
+    weights, maps = np.zeros(len(losses)), {}
+    best = None
+    for index in np.argsort(losses, kind="stable").tolist():
+        weight = 1.0 if best is None else float(np.exp((best - losses[index]) / 2))
+        if weight < _LEAST_WEIGHT:
+            break
+        candidate = fitted(index)
+        if _runs_the_right_way(candidate, sample):
+            best = losses[index] if best is None else best
+            weights[index], maps[index] = weight, candidate
+    return [maps[index] for index in sorted(maps)], weights / weights.sum()
+
+
+def _runs_the_right_way(candidate: Map, sample: Sample) -> bool:
+    if not sample.task.binary:
+        return True
+    low, high = candidate.apply(sample.scores[[0, -1]])
+    return bool(low <= high if sample.rising else low >= high)
+
+
+def _handicaps(names: list[str], sample: Sample) -> Floats:
+    """Priors for more than two classes, as log losses, which fade as rows add up.
+
+    With ten rows a class, a method with parameters for each often wins the folds by chance, and
+    then loses much. So does doing nothing, where the rows hold no confident mistake yet.
+    """
+    k = sample.task.n_classes
+    rows = [
+        _ROWS_TO_TRUST_SCORES
+        if name == "identity"
+        else _ROWS_A_PARAMETER * k * k * METHODS[name].per_class
+        for name in names
+    ]
+    return np.array([0 if sample.task.binary else cost / sample.effective_size for cost in rows])
+
+
+def _design_effect(trials: list[_Trial], sample: Sample) -> float:
+    """From the held-out residuals of the best candidate."""
+    if sample.groups is None:
+        return 1.0
+    best = min(trials[0].maps, key=lambda index: sum(trial.losses[index] for trial in trials))
+    held_out = np.empty(sample.scores.shape)
+    for trial in trials:
+        held_out[trial.rows] = trial.maps[best].apply(sample.scores[trial.rows])
+    return measure(held_out, sample).outcomes.design_effect

@@ -1,0 +1,76 @@
+"""A map for each label: its own, one that borrows from the other labels, or a blend of both."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.maps import Map, PerLabel
+from calibrant.maps.segments import adjust
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.numerics.sample import Sample
+from calibrant.rows.segments import Categories
+from calibrant.stats.calibrators.blend import as_knots, blend
+from calibrant.stats.calibrators.pooling import Factor, pool
+from calibrant.stats.metrics.scoring import log_losses
+from calibrant.stats.selection.choice import Choice, choose
+from calibrant.stats.selection.folds import FOLDS, can_hold_out, deal
+from calibrant.stats.selection.segments import evidence_weights
+
+_OWN_MAP_ROWS = 20  # of the rarer outcome
+
+
+class _Borrowed(Map):
+    """The map of all labels together, moved by one label's effects. It is stored as knots."""
+
+    shared: Map
+    center: float
+    effect: list[float]
+
+    def apply(self, scores: Floats) -> Floats:
+        return adjust(self.shared.apply(scores), self.center, *self.effect)
+
+    def accepts(self, n_classes: int) -> bool:
+        return n_classes == 2
+
+    def corners(self) -> Floats:
+        return self.shared.corners()
+
+
+def choose_for_labels(
+    cells: Sample, label: Integers, k: int, method: str, bins: int | None
+) -> Choice:
+    """``label`` says which label each cell belongs to."""
+    shared = choose(cells, method, bins)
+    if shared.held_out is None or method == "identity":
+        return replace(shared, map=PerLabel(maps=[shared.map] * k))
+    # The other methods' answers may be too rough to build on.
+    base = shared if method == "auto" else choose(cells, "platt")
+    base_held_out, folds = np.asarray(base.held_out), deal(cells)
+    weights = evidence_weights(replace(cells, groups=None), base_held_out)
+    pooled = pool(
+        logit(base_held_out), cells.labels.astype(np.float64), weights, folds, [Factor(label, k)]
+    )
+    held_out = inside_unit_interval(expit(pooled.held_out))
+    maps: list[Map] = []
+    for rows, effect in zip(Categories([""] * k, label).members(), pooled.effects[0], strict=True):
+        borrowed = _Borrowed(shared=base.map, center=pooled.center, effect=effect.tolist())
+        own = replace(cells.take(rows), folds=folds[rows], segments=None)
+        enough = _OWN_MAP_ROWS if method == "auto" else 2
+        if not len(rows) or own.class_counts().min() < enough or not can_hold_out(own):
+            maps.append(as_knots(borrowed, cells))
+            continue
+        alone = choose(own, method, bins)
+        own_held_out = np.asarray(alone.held_out)
+        if method != "auto":
+            held_out[rows] = own_held_out
+            maps.append(alone.map)
+            continue
+        gains = weights[rows] * (log_losses(held_out[rows], own) - log_losses(own_held_out, own))
+        by_fold = np.bincount(folds[rows], gains, FOLDS)
+        # As in auto's blend; and each fold's weight comes from the other folds alone.
+        shares = expit((by_fold.sum() - by_fold) / 2)[folds[rows]]
+        held_out[rows] += shares * (own_held_out - held_out[rows])
+        share = float(expit(by_fold.sum(keepdims=True) / 2)[0])
+        maps.append(blend([alone.map, borrowed], [share, 1 - share], own))
+    return Choice(PerLabel(maps=maps), held_out, shared.candidates)

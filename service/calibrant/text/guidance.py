@@ -1,0 +1,99 @@
+"""The one thing that a model's page says first, and how the overview sorts models."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+
+from calibrant.schemas.base import Notice
+from calibrant.schemas.models import Event, HeldBack, Version
+from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings, Recent
+from calibrant.text import sentences
+
+
+@dataclass(frozen=True)
+class Message:
+    tone: str
+    text: str
+    needs_refit: bool = False
+
+
+def _is_off(calibration: str, recent: Recent) -> bool:
+    return calibration == "ok" and recent.status == "miscalibrated" and not recent.too_few
+
+
+TROUBLES: dict[str, Callable[[Health], bool]] = {
+    "drift": lambda health: health.calibration == "drift",
+    "miscalibrated": lambda health: _is_off(health.calibration, health.recent),
+    "labels_censored": lambda health: health.labels_censored,
+    "stale": lambda health: health.calibration == "stale",
+    "shifted": lambda health: health.scores == "shifted",
+}
+"""The most urgent first."""
+STATUSES = TROUBLES | {
+    "ok": lambda health: (
+        health.calibration == "ok"
+        and not (_is_off(health.calibration, health.recent) or health.recent.too_few)
+    ),
+    "too_few_rows": lambda health: health.calibration == "ok" and health.recent.too_few,
+    "no_data": lambda health: health.calibration == "no_data",
+}
+
+
+def urgency(health: Health) -> int:
+    """0 for the most urgent."""
+    return next(
+        (rank for rank, holds in enumerate(STATUSES.values()) if holds(health)), len(STATUSES)
+    )
+
+
+def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Message | None:
+    """None while nothing has come from production."""
+    state, raised = drift.calibration, {a.kind: a.summary for a in alerts if not a.resolved_at}
+    if drift.version is None:
+        return Message("warning", "No version is active, so calls fail. Promote one below.")
+    if "labels_censored" in raised:  # it can cause a false alarm, and a refit would not mend it
+        return Message("warning", raised["labels_censored"])
+    if state.status == "drift":
+        return Message("bad", raised.get("calibration_drift") or sentences.calibration(state), True)
+    if _is_off(state.status, state.recent):
+        return Message("warning", sentences.calibration(state).removesuffix(" Refit it."), True)
+    for kind in ("labels_stale", "score_shift"):
+        if kind in raised:
+            return Message("warning", raised[kind])
+    if state.status != "no_data":
+        return Message("" if state.recent.too_few else "ok", sentences.calibration(state))
+    held = drift.labeled + drift.pending
+    if held and settings.label_delay_seconds and not drift.windows:
+        days = f"{settings.label_delay_seconds / 86_400:.3g}"
+        return Message("", f"{held:,} predictions are waiting out the label delay of {days} days.")
+    if drift.labeled:
+        return Message(
+            "", f"No labeled row has matured since version {drift.version} was activated."
+        )
+    return Message("", f"{held:,} predictions are waiting for their labels.") if held else None
+
+
+def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:
+    """None once any version has been activated since. The events come newest first."""
+    moved_on = version.active or any(
+        event.kind == "activate"
+        for event in takewhile(
+            lambda e: e.kind == "activate" or e.version != version.version, events
+        )
+    )
+    return None if moved_on else version.held_back
+
+
+def current_warnings(version: Version) -> list[Notice]:
+    """Without what a page says apart: that it was held back, and why."""
+    said = not version.active and version.held_back and version.held_back.detail
+    return [n for n in version.warnings if n.code != "not_activated" and n.detail != said]
+
+
+def event_title(event: Event) -> str:
+    if event.kind != "activate":
+        return event.kind.capitalize() + (f": version {event.version}" if event.version else "")
+    if event.previous_version in (None, event.version):
+        return f"Activated version {event.version}"
+    verb = "Rolled back" if (event.version or 0) < (event.previous_version or 0) else "Promoted"
+    return f"{verb} from version {event.previous_version} to version {event.version}"

@@ -1,0 +1,123 @@
+"""What versions answer for each score, on axes that suit the scores of their fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.maps.export import Export
+from calibrant.numerics.arrays import Floats
+from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.rows import Batch
+from calibrant.text import plotting
+from calibrant.text.plotting import Figure, axis, figure_of, line_of
+
+_NAMED_CLASSES, _SAMPLED_CLASSES, _POINTS = 6, 40, 300
+_SMALL = (1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.1)
+_LOGIT_TICKS = np.array([*_SMALL, 0.5, *(1 - p for p in reversed(_SMALL))])
+
+
+@dataclass(frozen=True)
+class _Scale:
+    scores: Floats
+    places: Floats
+    x: Figure
+    y: Figure
+    height: Callable[[Floats], Floats] = np.asarray
+
+
+def by_version(exports: dict[int, Export]) -> Figure:
+    return maps({f"Version {number}": export for number, export in exports.items()})
+
+
+def maps(exports: dict[str, Export]) -> Figure:
+    """One version's classes or, of several versions, each one's median class."""
+    first = next(iter(exports.values()))
+    scale, traces = _scale(first), []
+    curves = {name: _curves(export, scale.scores) for name, export in exports.items()}
+
+    def line(name: object, answers: Floats) -> Figure:
+        drawn = line_of(
+            plotting.as_text(name), None, scale.places.tolist(), scale.height(answers).tolist()
+        )
+        return drawn | {
+            "customdata": np.column_stack([scale.scores, answers]).tolist(),
+            "hovertemplate": "%{customdata[0]:.4~g} gives %{customdata[1]:.4~g}",
+            "mode": "lines" if np.ptp(scale.scores) else "markers",
+        }
+
+    (own, *others) = curves.values()
+    if others or first.space.task.binary:
+        traces = [line(name, np.median(list(c.values()), axis=0)) for name, c in curves.items()]
+    elif len(own) <= _NAMED_CLASSES:
+        traces = [line(name, answers) for name, answers in own.items()]
+    else:
+        low, middle, high = np.quantile(list(own.values()), [0.05, 0.5, 0.95], axis=0)
+        edges = (scale.height(edge).tolist() for edge in (low, high))
+        traces = [
+            line("Median class", middle),
+            *plotting.band("9 in 10 classes", scale.places.tolist(), *edges),
+        ]
+    if first.score_type == "probability" or not (first.space.task.binary or first.multilabel):
+        dotted = {"line": {"color": plotting.GUIDE, "dash": "dot", "width": 1.5}}
+        traces.append(line("Unchanged", scale.scores) | dotted)
+    return figure_of(traces, xaxis=scale.x, yaxis=scale.y)
+
+
+def _scale(export: Export) -> _Scale:
+    answer = axis("Calibrated probability", rangemode="tozero")
+    if not (export.space.task.binary or export.multilabel):
+        claims = np.linspace(0.005, 0.995, 50)
+        return _Scale(claims, claims, axis("A class's raw probability, others equal"), answer)
+    (low, high), reference = export.fitted_range, export.drift_reference
+    edges = np.sort(reference.ranks(reference.edges)).clip(low, high)
+    if edges[-1] - edges[0] >= (high - low) / 3:
+        scores = np.linspace(low, high, _POINTS)
+        return _Scale(scores, scores, axis(f"Score ({export.score_type})"), answer)
+    if export.score_type == "probability":
+        ends = logit(np.clip([low, high], _LOGIT_TICKS[0], _LOGIT_TICKS[-1]))
+        places = np.linspace(ends[0], ends[1], _POINTS)
+        ticks = {
+            "tickvals": logit(_LOGIT_TICKS).tolist(),
+            "ticktext": [f"{p:.6g}" for p in _LOGIT_TICKS],
+        }
+        x, y = (axis(f"{title}, on a logit axis", **ticks) for title in ("Score", "Probability"))
+        return _Scale(expit(places), places, x, y, lambda p: logit(inside_unit_interval(p)))
+    # Most scores huddle in a corner of their range, so the ticks follow the rows and the rise.
+    marks = np.unique(
+        [low, *edges[::2], *_where_it_rises(export, np.array([low, *edges, high])), high]
+    )
+    places = np.linspace(0, len(marks) - 1, _POINTS)
+    ticks = {"tickvals": list(range(len(marks))), "ticktext": [f"{mark:.3g}" for mark in marks]}
+    x = axis(f"Score ({export.score_type}), on an uneven axis", **ticks)
+    return _Scale(np.interp(places, np.arange(len(marks)), marks), places, x, answer)
+
+
+def _where_it_rises(export: Export, marks: Floats) -> Floats:
+    """The scores at which the map has come a tenth, half and nine tenths of its way."""
+    near_an_end = np.geomspace(1e-9, 1, 400)
+    shares = np.concatenate([near_an_end, 1 - near_an_end])
+    scores = np.unique(marks[:-1, None] + np.diff(marks)[:, None] * shares)
+    answers = np.median(list(_curves(export, scores).values()), axis=0)
+    way = np.maximum.accumulate(np.abs(answers - answers[0]))
+    found: Floats = scores[way.searchsorted(way[-1] * np.array([0.1, 0.5, 0.9]))]
+    return found
+
+
+def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:
+    def answers(rows: Floats) -> Floats:
+        return export.apply(Batch(export.space, len(rows), rows))
+
+    k = len(export.classes)
+    if export.space.task.binary:
+        return {1: answers(scores)}
+    if export.multilabel:
+        return dict(zip(export.classes, answers(scores[:, None].repeat(k, axis=1)).T, strict=True))
+    curves = {}
+    for column in np.unique(np.linspace(0, k - 1, _SAMPLED_CLASSES).round().astype(int)):
+        rows = np.repeat((1 - scores[:, None]) / (k - 1), k, axis=1)
+        rows[:, column] = scores
+        curves[export.classes[column]] = answers(
+            np.log(rows) if export.score_type == "logit" else rows
+        )[:, column]
+    return curves

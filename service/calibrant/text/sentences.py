@@ -1,0 +1,243 @@
+"""The sentences and table cells that the command line and the dashboard share."""
+
+from calibrant.errors import listed, quote
+from calibrant.rows.segments import key_of
+from calibrant.schemas.decisions import BacktestAlarm, Losses
+from calibrant.schemas.diagrams import Diagram
+from calibrant.schemas.models import Candidate, Event, SegmentEffect
+from calibrant.schemas.monitoring import (
+    CalibrationState,
+    Drift,
+    Expected,
+    Recent,
+    ScoreState,
+    Window,
+)
+from calibrant.schemas.reports import (
+    Evaluation,
+    Figures,
+    NoiseFloor,
+    ReliabilityBin,
+    Report,
+    SegmentReport,
+    Summary,
+    ranked,
+)
+from calibrant.stats.drift.diagnosis import headline
+from calibrant.stats.drift.shift import MIN_SCORES
+from calibrant.text.rates import percents
+
+_ROWS = {
+    "status": "Status",
+    "ece": "ECE",
+    "noise": "ECE from noise alone",
+    "smooth_ece": "Smooth ECE",
+    "classwise_ece": "Classwise ECE",
+    "brier": "Brier score",
+    "log_loss": "Log loss",
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "slope": "Slope",
+    "intercept": "Intercept",
+    "mean_predicted": "Mean predicted",
+    "observed_rate": "Observed rate",
+    "predicted_over_observed": "Predicted / observed",
+}
+EXPECTED = "What the probabilities imply, labeled or not. It holds only while calibration does."
+POLICIES = {"raw": "Raw scores", "first_fit": "First fit", "refit_on_alarm": "Refit on alarm"}
+_NONE = "–"
+_VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return _NONE
+    return f"{value:.4f}" if value == 0 or abs(value) >= 0.01 else f"{value:#.3g}"
+
+
+def figure_rows(*sides: Summary, drawn: Diagram | None = None) -> list[list[str]]:
+    """A row for each figure that either side has. A diagram can supply the noise floors."""
+    rows = {name: [title, *(_cell(side, name) for side in sides)] for name, title in _ROWS.items()}
+    if drawn and not isinstance(sides[0], Figures):
+        floors = [side.noise if side else None for side in (drawn.raw, drawn.calibrated)][
+            : len(sides)
+        ]
+        rows["noise"][1:] = map(_up_to, floors)
+    return [row for row in rows.values() if set(row[1:]) != {_NONE}]
+
+
+def _up_to(floor: NoiseFloor | None) -> str:
+    return f"up to {number(floor.p95)}" if floor else _NONE
+
+
+def _cell(side: Summary, name: str) -> str:
+    if name == "noise":
+        return _up_to(side.ece_noise_floor if isinstance(side, Figures) else None)
+    value = getattr(side, name, None)
+    return value if isinstance(value, str) else number(value)
+
+
+def bin_row(row: ReliabilityBin) -> list[str]:
+    interval = " to ".join(map(number, row.observed_interval or ())) or _NONE
+    span = f"{row.lower:.3g} to {row.upper:.3g}"
+    return [span, f"{row.count:,}", number(row.predicted), number(row.observed), interval]
+
+
+def window_row(window: Window) -> list[str]:
+    figures = window.mean_predicted, window.observed_rate, window.ece, window.ece_noise_floor.p95
+    return [f"{window.start:%Y-%m-%d %H:%M}", f"{window.n:,}", *map(number, figures)]
+
+
+def part_rows(
+    kind: str, parts: dict[str, SegmentReport], worst: list[str] | None = None
+) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows of segments or labels, for what would be served, the worst first."""
+    names = ("status", "mean_predicted", "observed_rate", "ece", "noise", "auc")
+    order = ranked(parts, [key for key in worst or () if key in parts])
+    rows = [
+        [
+            key,
+            f"{parts[key].n:,}",
+            *(_cell(parts[key].calibrated or parts[key].raw, n) for n in names),
+        ]
+        for key in order
+    ]
+    calibrated = any(part.calibrated for part in parts.values())
+    heading = f"Calibrated {kind}" if calibrated else kind.capitalize()
+    return [heading, "Rows", "Status", "Predicted", "Observed", "ECE", "Noise", "AUC"], rows
+
+
+def effect_rows(effects: list[SegmentEffect]) -> list[list[str]]:
+    return [
+        [
+            key_of(e.column, e.value),
+            f"{e.n:,}",
+            f"{e.shift:+.2f}",
+            "{:+.2f} to {:+.2f}".format(*e.interval),
+        ]
+        for e in effects
+        if e.shift
+    ]
+
+
+def when_and_who(event: Event) -> str:
+    return f"{event.created_at:%Y-%m-%d %H:%M} UTC, by {event.actor or 'a caller without a key'}"
+
+
+def segments(drift: Drift) -> str:
+    off = [quote(state.segment) for state in drift.segments if state.status == "drift"]
+    which = "the largest " * drift.segments_truncated
+    return f"Segments: of {which}{len(drift.segments):,} watched, " + (
+        f"{listed(off)} drifted." if off else "none has drifted."
+    )
+
+
+def segment(drift: Drift, key: str) -> str:
+    found = next((state for state in drift.segments if state.segment == key), None)
+    if found is None:
+        return "it is not watched: it has no labeled rows since the activation, or too few."
+    return f"{found.status}, with evidence {found.evidence:.2f} from {found.n:,} rows."
+
+
+def columns(names: dict[str, list[str]] | None) -> str:
+    parts = (
+        f"{field} from {listed(map(quote, found), 4)}" for field, found in (names or {}).items()
+    )
+    return f"Read {'; '.join(parts)}." if names else ""
+
+
+def blend(candidates: list[Candidate]) -> str:
+    return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
+
+
+def conclusion(result: Report | Evaluation) -> str:
+    notices = (notice.detail for notice in getattr(result, "warnings", ()))
+    if flaw := next(
+        (text for text in (result.advice, *notices) if text and text.startswith("Check ")), None
+    ):
+        return flaw  # whatever the verdict, the scores are not what they were taken for
+    if result.advice:
+        by_part = result.advice.startswith("Fit ")  # the verdict on the whole would mislead
+        return _VERDICTS.get(result.verdict or "", "") * (not by_part) + result.advice
+    if result.raw.ece is None:
+        return "Raw scores are not probabilities: fit a calibrator to turn them into some."
+    if not isinstance(result.raw, Figures):
+        return "A summary cannot tell a gap from noise: the full detail does."
+    if result.raw.status == "miscalibrated":
+        return "These scores are miscalibrated, beyond chance: fit a calibrator."
+    return (
+        "These scores are consistent with being calibrated: no gap that matters stands "
+        "out from chance."
+    )
+
+
+def tone(result: Report | Evaluation) -> str:
+    """The color of the conclusion: green only where nothing is left to do."""
+    said = conclusion(result)
+    if said.startswith(("Check ", "Fit ")) or "fit again" in said:
+        return "warning"
+    if result.calibrated is None:
+        return getattr(result.raw, "status", None) or ""
+    return "helps" if "Use the calibrator" in said else result.verdict or ""
+
+
+def status(calibration: str, recent: Recent) -> str:
+    """The status in a few words. A bare `ok` is kept for rows that are enough, and calibrated."""
+    if calibration == "ok" and recent.too_few:
+        return "too few rows"
+    if calibration == "ok" and recent.status == "miscalibrated":
+        return "unchanged, but miscalibrated"
+    return calibration.replace("_", " ")
+
+
+def calibration(state: CalibrationState) -> str:
+    recent = state.recent
+    rates = "it predicted {} and {} came true".format(
+        *percents(recent.mean_predicted or 0, recent.observed_rate or 0)
+    )
+    if state.status == "no_data":
+        return "No mature, labeled row of this classifier has arrived since the activation."
+    if state.status == "stale":
+        return "Labels have stopped arriving, so drift would go unseen."
+    if state.status == "ok" and recent.too_few:
+        so_far = f" So far {rates}." if recent.n else ""
+        rows = f"{recent.n:,} labeled row{'s' * (recent.n != 1)}"
+        return f"With {rows}, there are too few to tell.{so_far}"
+    if state.status == "ok" and recent.status == "miscalibrated":
+        return (
+            f"Unchanged since the fit, but miscalibrated on the newest {recent.n:,} rows, where "
+            f"{rates}. Refit it."
+        )
+    if state.status == "ok":
+        return (
+            f"No drift in {state.rows:,} labeled rows, and the newest are consistent with being "
+            f"calibrated. The evidence is {state.evidence:.2f}; the alarm is at 1."
+        )
+    # A newer service may know a status that comes without a change.
+    return f"{headline(state)}. Refit it, or roll back the change upstream." if state.region else ""
+
+
+def scores(state: ScoreState) -> str:
+    if state.psi is None:
+        return "No score has arrived since this version was activated."
+    if state.n < MIN_SCORES:
+        return f"Too few scores to tell: {state.n:,} of the {MIN_SCORES} needed."
+    how = "differently from" if state.status == "shifted" else "like"
+    return f"The latest {state.n:,} scores are spread {how} the fit's (PSI {state.psi:.2f})."
+
+
+def expected_rows(windows: list[Expected]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [f"{w.start:%Y-%m-%d %H:%M}", f"{w.n:,}", *map(number, (w.rate, w.brier, w.auc))]
+        for w in windows
+    ]
+    return ["From (UTC)", "Rows", "Rate", "Brier score", "AUC"], rows
+
+
+def loss_rows(losses: Losses) -> list[list[str]]:
+    return [[title, number(getattr(losses, name))] for name, title in POLICIES.items()]
+
+
+def replayed_alarm(alarm: BacktestAlarm) -> str:
+    repair = f"A refit won on {alarm.refit_at:%Y-%m-%d}." if alarm.refit_at else "No refit won."
+    return f"Alarm on {alarm.known_at:%Y-%m-%d}. {alarm.summary} {repair}"

@@ -1,0 +1,214 @@
+"""The warnings that an expert would give. Each function returns one, or None."""
+
+from collections.abc import Mapping
+from unicodedata import normalize
+
+import numpy as np
+
+from calibrant.errors import listed, quote
+from calibrant.numerics.arrays import Floats, run_starts, run_sums
+from calibrant.numerics.sample import Sample
+from calibrant.rows.segments import Segments
+from calibrant.schemas.base import ClassNames, Interval, Notice
+from calibrant.schemas.reports import Figures, SegmentReport, Summary
+from calibrant.stats.metrics.column_order import likely_order
+from calibrant.stats.metrics.repeats import plain_repeats
+
+_FEW_ROWS = 200
+_FEW_OF_A_CLASS = 50
+_FEW_OF_ONE_AMONG_MANY = 10
+_SEPARATED_AUC = 0.999
+_TIED_PAIRS = 0.05
+_TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for chance
+
+
+def few_rows(sample: Sample) -> Notice | None:
+    if (effective := sample.effective_size) >= _FEW_ROWS - 1e-6:
+        return None
+    cause = "weights" if sample.groups is None else "groups"
+    worth = f", which their {cause} make worth {effective:.0f}" * (effective < 0.9 * sample.n)
+    detail = f"There are only {sample.n:,} rows{worth}. Below {_FEW_ROWS}, every figure is noisy."
+    return Notice(code="few_rows", detail=detail)
+
+
+def repeated_rows(sample: Sample) -> Notice | None:
+    """The sample must be in its canonical order, in which equal scores are adjacent."""
+    declared = sample.groups is not None or sample.counts is not None
+    firsts = None if declared else plain_repeats(sample.scores, sample.labels)
+    if firsts is None:
+        return None
+    detail = (
+        f"The {sample.n:,} rows hold only {len(firsts):,} distinct scores, and a score's rows "
+        "share their label. If they repeat one customer or case, give groups. Without that, the "
+        "status, the verdict and every interval take each repeat for new evidence, and cannot be "
+        "trusted."
+    )
+    return Notice(code="repeated_rows", detail=detail)
+
+
+def similar_segments(segments: Segments | None) -> Notice | None:
+    pairs = []
+    for column in segments.columns.values() if segments else ():
+        seen: dict[str, str] = {}
+        for value in column.values:
+            first = seen.setdefault(" ".join(normalize("NFKC", value).casefold().split()), value)
+            pairs += [f"{quote(first)} and {quote(value)}"] * (first != value)
+    if not pairs:
+        return None
+    detail = (
+        f"The segments {listed(pairs, 3)} differ only in case, padding or Unicode form, but count "
+        "as different segments. If they are one, spell them alike."
+    )
+    return Notice(code="similar_segments", detail=detail)
+
+
+def no_evaluation() -> Notice:
+    detail = (
+        "No rows could be held out, so there is no evaluation. "
+        "That takes 10 rows, or groups, with 2 outside the most common class."
+    )
+    return Notice(code="no_evaluation", detail=detail)
+
+
+def few_positives(sample: Sample, classes: ClassNames) -> Notice | None:
+    counts = sample.class_counts()
+    enough = _FEW_OF_A_CLASS if sample.task.binary else _FEW_OF_ONE_AMONG_MANY
+    scarce = np.flatnonzero((counts > 0) & (counts < enough))
+    if not len(scarce):
+        return None
+    names = listed(f"class {quote(classes[k])} has {counts[k]}" for k in scarce)
+    unit = "rows" if sample.groups is None else "groups"
+    detail = f"A class needs about {enough} {unit} for its probabilities to be sure, but {names}."
+    return Notice(code="few_positives", detail=detail)
+
+
+def class_without_labels(sample: Sample, classes: ClassNames) -> Notice | None:
+    missing = np.flatnonzero(sample.class_counts() == 0)
+    if not len(missing):
+        return None
+    names = listed(quote(classes[k]) for k in missing)
+    detail = f"No row has the label {names}, so these rows say little about such outcomes."
+    return Notice(code="class_without_labels", detail=detail)
+
+
+def _auc_by_chance(sample: Sample) -> float:
+    """How far from 0.5 the AUC of scores that know nothing stays, 99 times in 100."""
+    counts = sample.class_counts()
+    return 2.58 * float(np.sqrt((1 / counts[counts > 0]).mean() / 6))
+
+
+def _no_signal(sample: Sample, auc: float | None) -> Notice | None:
+    reach = _auc_by_chance(sample)
+    if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
+        return None
+    detail = (
+        f"Check that each score stands beside its own label: the scores carry no signal beyond "
+        f"chance (AUC {auc:.3f}), so a calibrator can only answer the base rate."
+    )
+    return Notice(code="no_signal", detail=detail)
+
+
+def flaw(sample: Sample, auc: float | None, classes: ClassNames) -> Notice | None:
+    """What makes the scores useless as they stand. It comes before any other finding."""
+    if not sample.task.binary and (order := likely_order(sample)):
+        names = listed((quote(classes[k]) for k in order), 12)
+        detail = (
+            f"Check the order of the score columns: the labels fit them far better as {names}. "
+            "A column that is named for its class is matched to it."
+        )
+    elif (
+        sample.score_type != "raw"
+        and auc is not None
+        and auc < max(0.5 - _auc_by_chance(sample), 0.25)
+    ):
+        detail = (
+            f"Check the order of the classes: the scores fall as the label rises (AUC {auc:.3f}), "
+            'so they may be the negative class\'s. Scores meant to fall are score_type "raw".'
+        )
+    else:
+        return _no_signal(sample, auc)
+    return Notice(code="scores_fall_with_label", detail=detail)
+
+
+def weights_used(columns: Mapping[str, list[str]]) -> Notice | None:
+    """A column with the default name may hold body weights, or a parcel's."""
+    names = [
+        n for n in columns.get("weights", ()) if n.strip("# ").casefold() in ("weight", "weights")
+    ]
+    if not names:
+        return None
+    detail = (
+        f"The column {quote(names[0])} was used to weigh the rows, in every figure. If it means "
+        "something else, switch it off with an empty weight_column: --weight-column ''."
+    )
+    return Notice(code="weights_used", detail=detail)
+
+
+def separated_scores(sample: Sample, auc: float) -> Notice | None:
+    if sample.n < 20 or (auc if sample.rising else 1 - auc) < _SEPARATED_AUC:
+        return None
+    if not sample.task.binary and (sample.scores.argmax(axis=1) == sample.labels).mean() < 0.99:
+        return None
+    detail = (
+        f"The scores separate the classes almost perfectly (AUC {auc:.4f}). If these rows trained "
+        "the classifier, the calibrator will be overconfident: fit on rows that it never saw."
+    )
+    return Notice(code="possible_training_rows", detail=detail)
+
+
+def ranking_lost(sample: Sample, probabilities: Floats, method: str) -> Notice | None:
+    if not sample.task.binary or method not in ("isotonic", "histogram"):
+        return None
+    before, after = (
+        np.square(run_sums(sample.weights, run_starts(values)) / sample.total_weight).sum()
+        for values in (sample.scores, probabilities)
+    )
+    if after - before < _TIED_PAIRS:
+        return None
+    detail = (
+        f"The map's flat steps tie {after - before:.0%} of all pairs of rows that the scores had "
+        "ranked. Where ranking matters, use centered_isotonic, or rank by the raw score."
+    )
+    return Notice(code="ranking_lost", detail=detail)
+
+
+def outside_range(sample: Sample, fitted_range: Interval) -> Notice | None:
+    low, high = fitted_range
+    slack = (high - low) / 10
+    outside = (sample.scores < low - slack) | (sample.scores > high + slack)
+    share = np.average(
+        outside if sample.task.binary else outside.any(axis=1), weights=sample.counts
+    )
+    if share < 0.01:
+        return None
+    detail = (
+        f"{share:.0%} of the rows lie far outside [{low:.4g}, {high:.4g}], the range that the "
+        "version was fitted on. Its answers there are guesses."
+    )
+    return Notice(code="outside_fitted_range", detail=detail)
+
+
+def same_rows() -> Notice:
+    detail = (
+        "These are the rows that the version was fitted on, so the calibrated figures flatter it "
+        "and there is no verdict. The version's own evaluation is held out."
+    )
+    return Notice(code="same_rows_as_fit", detail=detail)
+
+
+def undefined_figures(
+    sample: Sample, whole: Summary, segments: Mapping[str, SegmentReport]
+) -> Notice | None:
+    lacking = [quote(name) for name, segment in segments.items() if segment.raw.auc is None]
+    has_line = sample.task.binary and sample.score_type != "raw" and isinstance(whole, Figures)
+    if whole.auc is None:
+        detail = "AUC is null, because the labels hold only one class."
+    elif lacking:
+        detail = f"AUC is null where the labels hold only one class: in segment {listed(lacking)}."
+    elif has_line and getattr(whole, "slope", None) is None:
+        constant = sample.scores.min() == sample.scores.max()
+        cause = "all scores are the same" if constant else "the classes' scores do not overlap"
+        detail = f"slope and intercept are null, because {cause}."
+    else:
+        return None
+    return Notice(code="undefined_figure", detail=detail)

@@ -1,0 +1,190 @@
+"""Each engine gives the library's answers."""
+
+import runpy
+from functools import cache, partial
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+import sqlglot
+from scipy.special import expit, logit, softmax
+
+import calibrant
+from calibrant.errors import InvalidInputError, TooLargeError
+from calibrant.stats.selection.choice import METHOD_NAMES
+from harness import engines
+from harness.data import binary, draw_classes, multiclass
+from tests.support import ROOT, assert_problem, require_module, require_tool
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:PySpark", "ignore:::pyspark", "ignore::ResourceWarning"
+)
+ODD = ["it's", 'a"b\\', "${env:HOME}", "São; --", "%s {0}"]
+LARGE = {("auto", "logit of 3"), ("spline", "probability"), ("venn_abers", "raw")}
+COLUMN = 'the "p`'
+
+
+def case(name, scores, labels, grid, **options):
+    try:
+        fitted = calibrant.fit(scores, labels, **options)
+    except InvalidInputError:
+        return None  # the method does not take these scores
+    if (knots := fitted.export()["map"].get("scores")) and grid.ndim == 1:
+        inside = (0, 1) if fitted.score_type == "probability" else (-np.inf, np.inf)
+        grid = np.append(grid, np.clip(knots, *inside))
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(grid.reshape(len(grid), -1)).add_prefix(COLUMN)
+    for column in fitted.segment_columns:
+        rows[column] = rng.choice(np.array([*ODD, "unseen", None], object), len(rows))
+    return name, fitted, rows, grid
+
+
+@cache
+def cases():
+    rng, (p, y), (z, classes) = np.random.default_rng(0), binary(600, scale=1.5), multiclass(600, 3)
+    logits, wide = np.append(rng.normal(0, 3, 30), [-900, 900, 0]), rng.normal(0, 3, (30, 3))
+    wide[0], wide[1] = [900, -900, 0], 0
+    kinds = {
+        "probability": (p, y, np.append(expit(logits), [0, 1])),
+        "logit": (logit(p), y, logits),
+        "raw": (600 - 50 * logit(p), y, 600 + 100 * logits),
+        "probability of 3": (softmax(2 * z, 1), classes, softmax(wide, 1) * 0.99),
+        "logit of 3": (2 * z, classes, wide),
+    }
+    found = [
+        case(f"{method} on {kind}", *data, method=method, score_type=kind.split()[0])
+        for kind, data in kinds.items()
+        for method in METHOD_NAMES
+        # These give knots on any scores, and thousands of them.
+        if method not in ("auto", "spline", "venn_abers") or (method, kind) in LARGE
+    ]
+    n = 8_000
+    a, b, (z, _) = *rng.integers(0, 5, (2, n)), multiclass(n, 3)
+    segments = {"my 'land'": np.array(ODD)[a], "device": np.array(ODD)[b]}
+    truth = z * (0.5 + a / 3)[:, None] + np.abs(z) * (b / 4 - 0.5)[:, None] + (a == b)[:, None]
+    cells, options = rng.binomial(1, expit(truth)), {"score_type": "logit", "segments": segments}
+    found += [
+        case("segments", z[:, 0], cells[:, 0], logits.clip(-9, 9), method="isotonic", **options),
+        case("segments of 3", z, draw_classes(softmax(truth, 1), rng), wide[1:], **options),
+        case("labels", z, cells, wide[1:], multilabel=True, method="beta", **options),
+    ]
+    assert all(segmented[1].export()["segment_map"] for segmented in found[-3:])
+    return list(filter(None, found))
+
+
+def expected(fitted, rows, grid):
+    segments = rows[fitted.segment_columns] if fitted.segment_columns else None
+    return fitted.apply(grid, segments=segments)
+
+
+@pytest.fixture(scope="module", params=["duckdb", "spark", "sqlite", "postgres"])
+def engine(request):
+    if request.param == "spark":
+        require_tool("java")
+        require_module("pyspark")
+        with engines.spark_session() as session:
+            yield "spark", partial(engines.in_spark, session)
+    elif request.param == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        yield "postgres", partial(engines.in_postgres, url)
+    else:
+        yield request.param, getattr(engines, f"in_{request.param}")
+
+
+def test_sql_gives_the_librarys_answers(engine):
+    dialect, run = engine
+    assert len(cases()) > 40
+    for name, fitted, rows, grid in cases():
+        found = fitted.to_sql([c for c in rows if c.startswith(COLUMN)], dialect=dialect)
+        listed = ", ".join(f"{text} AS p{k}" for k, text in enumerate(found))
+        answers = run(f"SELECT {listed} FROM rows", rows).to_numpy(float).reshape(grid.shape)
+        np.testing.assert_allclose(answers, expected(fitted, rows, grid), 0, 1e-9, err_msg=name)
+
+
+def test_integers_and_decimals_are_read_and_invalid_scores_give_null(engine):
+    dialect, run = engine
+    fitted = calibrant.fit(*binary(500), method="isotonic")
+    sql, rows = fitted.to_sql("p", dialect=dialect), pd.DataFrame({"x": [0, 1, 0.375, 7, None]})
+    for kind, chosen in (("DECIMAL(9, 4)", [0, 1, 2]), ("INTEGER", [0, 1])):
+        query = f"SELECT {sql} AS q FROM (SELECT CAST(x AS {kind}) AS p FROM rows) AS typed"
+        answers = run(query, rows).q.to_numpy(float)
+        np.testing.assert_allclose(answers[chosen], fitted.apply(rows.x[chosen]), 0, 1e-9)
+        assert np.isnan(answers[3:]).all()
+
+
+@pytest.mark.parametrize("kind", [int, bool, float])
+def test_a_summary_keeps_every_row_and_counts_the_invalid_ones(engine, kind):
+    dialect, run = engine
+    scores, labels = binary(5_000, mean=-3, scale=1.3)
+    scores[:5] = 0, 1, np.nan, 1.5, -1
+    rows = pd.DataFrame({COLUMN: scores, "y": labels.astype(kind), "c": np.resize(ODD[:2], 5_000)})
+    if kind is not bool:
+        rows.loc[5, "y"] = kind(2.5)
+    options = {"score_column": COLUMN, "label_column": "y", "segment_columns": ["c"]}
+    found = run(calibrant.summary_sql("rows", dialect=dialect, **options), rows)
+    assert list(found) == ["score", "count", "positives", "c"]
+    assert found["count"][found.score.isna()].sum() == 3 + (kind is not bool)
+    found, rows = found.dropna(), rows[rows[COLUMN].between(0, 1) & rows.y.isin([0, 1])]
+    assert len(found) < 1_500
+    summary = calibrant.report(found.score, counts=found["count"], positives=found.positives)
+    whole = calibrant.report(rows[COLUMN], rows.y)
+    assert (summary.n, summary.raw.observed_rate) == pytest.approx((whole.n, rows.y.mean()))
+    assert summary.raw.mean_predicted == pytest.approx(whole.raw.mean_predicted)
+    assert summary.raw.brier == pytest.approx(whole.raw.brier, rel=1e-3)
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "trino"])
+def test_the_other_dialects_parse(dialect):
+    for _, fitted, rows, _ in cases()[-3:]:
+        sql = fitted.to_sql([f"p{k}" for k in range(len(rows.columns) - 2)], dialect=dialect)[0]
+        texts = {
+            node.this for node in sqlglot.parse_one(sql, dialect).find_all(sqlglot.exp.Literal)
+        }
+        assert set(ODD) <= texts
+    query = sqlglot.parse_one(calibrant.summary_sql("db.t", dialect=dialect), dialect)
+    assert query.named_selects == ["score", "count", "positives"]
+
+
+def test_onnx_gives_the_librarys_answers():
+    for name, fitted, rows, grid in cases():
+        model = fitted.to_onnx()
+        onnx.checker.check_model(model, full_check=True)
+        inputs = {c: rows[c].fillna("").to_numpy(object) for c in fitted.segment_columns}
+        run = partial(onnxruntime.InferenceSession(model).run, ["probabilities"])
+        (answers,) = run({"scores": grid, **inputs})
+        np.testing.assert_allclose(answers, expected(fitted, rows, grid), 0, 1e-9, err_msg=name)
+        assert np.isnan(run({"scores": grid * np.nan, **inputs})[0]).all()
+
+
+def test_what_sql_cannot_hold_is_refused():
+    many = calibrant.fit(*multiclass(300, 21), score_type="logit", method="temperature")
+    with pytest.raises(TooLargeError, match="21 classes"):
+        many.to_sql([f"z{k}" for k in range(21)], dialect="duckdb")
+    with pytest.raises(InvalidInputError, match="dialect"):
+        cases()[0][1].to_sql("p", dialect="oracle")
+    with pytest.raises(InvalidInputError, match="takes 3"):
+        cases()[-1][1].to_sql("p", dialect="duckdb")
+
+
+def test_the_route_and_the_command_export_the_same(server, model_id, command, tmp_path):
+    client, route = server.client, f"/models/{model_id}/versions/1/export"
+    version = client.fit(model_id, *binary(500))
+    sql = client.export_sql(model_id, dialect="duckdb", score_column="p")
+    assert f"{model_id}, version 1, data {version.data_sha256}" in sql
+    flags = "--format", "sql", "--dialect", "duckdb", "--score-column", "p"
+    assert command("export", model_id, *flags).stdout == f"{sql}\n"
+    command("export", model_id, "--format", "onnx")
+    assert (tmp_path / f"{model_id}.onnx").read_bytes() == client.export_onnx(model_id)
+    assert_problem(server.http.get(f"{route}?format=sql"), 422, "dialect")
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "spark"], indirect=True)
+def test_the_guides_example_runs(engine, server, monkeypatch, capsys):
+    monkeypatch.setenv("CALIBRANT_URL", server.url)
+    runpy.run_path(ROOT / "examples" / "warehouse.py")["main"](engine[0])
+    printed = capsys.readouterr().out
+    assert printed.startswith("Use the calibrator")
+    assert printed.endswith(" on 700,000 predictions\n")
+    server.client.delete("clicks")
