@@ -14,12 +14,12 @@ import calibrant
 from calibrant import clock
 from calibrant.library.refit import Plan, refit
 from calibrant.maps.export import Export, read_export
+from calibrant.rows.container import Rows
 from calibrant.schemas.monitoring import Change
 from calibrant.schemas.options import FitRecipe
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.detector import Detector
 from calibrant.stats.drift.diagnosis import describe
-from calibrant.stats.drift.stream import Stream as Rows
 from harness import hard_cases, streams
 from harness.data import Array, Scores, binary, real_files
 from harness.monitored import Monitored, monitored
@@ -74,7 +74,7 @@ def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> 
     export, live = fitted(stream), stream.live
     reference, detector = export.drift_reference, Detector.start(export.drift_reference)
     run, buckets = Run({RULES[0]: np.inf} | baselines(export, stream)), []
-    live = Rows.of(live.scores, live.labels, np.arange(len(live)))
+    live = Rows(export.space, live.scores, live.labels, timestamps=np.arange(len(live)))
     for start in range(0, len(live), 5_000):
         rows = live[start : start + 5_000]
         detector = detector.advance(export, rows, 0.1)

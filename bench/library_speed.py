@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import calibrant
-from calibrant.numerics.sample import Sample
-from calibrant.rows.tasks import BINARY
+from calibrant.rows.container import Rows
+from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.calibrators.isotonic import fit_isotonic
 from harness.data import Array, binary, real_files
 from harness.printing import Targets, best_times, table
@@ -75,7 +75,7 @@ def main() -> None:
             3,
         ),
         "The isotonic map, against `IsotonicRegression.fit`": (
-            lambda: fit_isotonic(Sample(BINARY, scores, labels, np.ones(N))),
+            lambda: fit_isotonic(Rows(YES_OR_NO, scores, labels, masses=np.ones(N))),
             lambda: isotonic.IsotonicRegression().fit(scores, labels),
             0.5,
         ),

@@ -19,9 +19,10 @@ from scipy.special import expit, logit, xlogy
 
 import calibrant
 from calibrant.maps.export import read_export
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
+from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.stream import Stream
 from harness.data import Array, binary
 from harness.load import PINNED, Call
 from harness.parallel import spread
@@ -188,7 +189,7 @@ def alarm_in(change: str, segmented: bool, seed: int) -> tuple[str | None, float
     scores, codes = binary(n, (seed, 2))[0], rng.choice(50, n, p=[0.1] * 2 + [0.8 / 48] * 48)
     shifts = {"none": 0, "all": 0.5, "two": 0.5 * (codes == 0) - 0.5 * (codes == 1)}[change]
     labels = rng.binomial(1, expit(logit(scores) + shifts * (np.arange(n) >= before)))
-    stream = Stream.of(scores, labels, np.arange(n))
+    stream = Rows(YES_OR_NO, scores, labels, timestamps=np.arange(n))
     if segmented:
         column = Categories([f"s{k}" for k in range(50)], codes)
         stream = replace(stream, segments=Segments({"segment": column}, n))

@@ -1,6 +1,5 @@
 """The manual's examples run, and nothing public is missing from it."""
 
-import doctest
 import json
 import os
 import re
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-import calibrant.library
+import calibrant
 from calibrant import limits, results
 from calibrant.cli.commands import app
 from calibrant.schemas.monitoring import MonitorSettings
@@ -64,10 +63,6 @@ def test_the_examples_run(page, own_server, tmp_path):
     assert re.search(outcomes.get(page, "."), printed), printed
 
 
-def test_the_docstrings_examples_run():
-    assert tuple(doctest.testmod(calibrant.library)) == (0, 3)
-
-
 @pytest.mark.parametrize(
     ("page", "names"),
     [
@@ -77,7 +72,7 @@ def test_the_docstrings_examples_run():
         ("methods", [f"`{name}`" for name in METHOD_NAMES]),
         (
             "reports monitoring",
-            [f"`{code}`" for code in re.findall(r'Notice\(\s*code="(\w+)"', SOURCE)],
+            [f"`{code}`" for code in re.findall(r'(?:Notice\(\s*code=|advised\()"(\w+)"', SOURCE)],
         ),
         (
             "command-line",

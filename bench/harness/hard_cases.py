@@ -8,9 +8,9 @@ from calibrant import clock
 from calibrant.errors import ConflictError
 from calibrant.library.refit import Plan, refit
 from calibrant.maps.export import read_export
+from calibrant.rows.container import Rows
 from calibrant.schemas.options import FitRecipe
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.stream import Stream
 from harness.data import at_rate, binary
 from harness.monitored import monitored
 from harness.streams import RARE
@@ -24,7 +24,7 @@ def rare_repair(seed: int, rate: float) -> tuple[float, float]:
     n = round(500 / rate)
     active = read_export(calibrant.fit(*at_rate(n, 1.5 * rate, seed)).export() | {"version": 1})
     scores, labels = at_rate(4 * n, rate, [seed, 1], over=1.5)
-    live = Stream.of(scores, labels, np.arange(4 * n))
+    live = Rows(active.space, scores, labels, timestamps=np.arange(4 * n))
     reference, next_try = active.drift_reference, 0
     detector = Detector.start(reference)
     for end in range(n // 10, 4 * n + 1, n // 10):

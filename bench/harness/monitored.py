@@ -11,7 +11,7 @@ from typing import Any
 import calibrant
 from calibrant import clock
 from calibrant.maps.export import read_export
-from calibrant.rows import read_observations
+from calibrant.rows.checking import read_observations
 from calibrant.rows.parts import Parts, in_parts
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import (

@@ -3,7 +3,45 @@
 import json
 import reprlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import ClassVar
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option, perhaps with a value, inside a message. Each door spells it in its own way."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        if isinstance(self.value, list):
+            return f"{self.name} [{', '.join(map(quote, self.value))}]"
+        return self.name if self.value is None else f"{self.name} {quote(self.value)}"
+
+
+@dataclass(frozen=True)
+class Hint:
+    """Words that the command line or a page has to put differently."""
+
+    text: str
+    command: str | None = None
+    page: str | None = None
+
+    def __str__(self) -> str:
+        return str.__str__(self.text)
+
+
+class Message(str):
+    """A sentence in the words of the API and of Python, which keeps its parts for other doors."""
+
+    parts: tuple[str | Option | Hint, ...] = ()
+
+
+def say(*parts: str | Option | Hint) -> Message:
+    message = Message("".join(map(str, parts)))
+    message.parts = parts
+    return message
 
 
 class CalibrantError(Exception):
@@ -34,10 +72,9 @@ class InvalidRowError(InvalidInputError):
     def __init__(self, field: str, index: tuple[int, ...], value: object, rule: str) -> None:
         self.field, self.index = field, tuple(int(i) for i in index)
         self.value, self.rule = value, rule
-        self.complaint = (
-            f"is {'empty' if isinstance(value, str) and not value else quote(value)}, but {rule}"
-        )
-        super().__init__(f"{field}{''.join(f'[{i}]' for i in self.index)} {self.complaint}")
+        shown = "empty" if isinstance(value, str) and not value else quote(value)
+        self.complaint = say(f"is {shown}, but ", rule)
+        super().__init__(say(f"{field}{''.join(f'[{i}]' for i in self.index)} ", self.complaint))
 
     def __reduce__(self) -> tuple[object, ...]:
         return InvalidInputError, (self.detail, self.code)

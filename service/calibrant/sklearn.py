@@ -22,7 +22,7 @@ from calibrant import library
 from calibrant.errors import InvalidInputError, quote
 from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import read_batch
+from calibrant.rows.checking import read_rows
 from calibrant.rows.reading.weights import read_weights
 
 __all__ = ["CalibratedClassifier", "CalibratorTransformer"]
@@ -94,7 +94,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
                 "estimator's classes."
             )
         if sample_weight is not None:
-            sample_weight = read_weights(sample_weight)
+            sample_weight = read_weights("sample_weight", sample_weight)
             check_consistent_length(y, sample_weight)
         self.calibrator_ = library.fit(
             scores,
@@ -234,8 +234,8 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
         names = [name for name in self._export.segment_columns if name in getattr(X, "columns", ())]
         scores = X[[name for name in X.columns if name not in names]] if names else X
         rows = {"scores": scores, "segments": X[names] if names else None}
-        batch = read_batch(rows, self._export.space, "scores")
-        probabilities = batch.shaped(self._export.apply(batch), by_class=True)
+        batch = read_rows(rows, self._export.space, "scores")
+        probabilities = batch.source.shaped(self._export.apply(batch), by_class=True)
         self._width = probabilities.shape[1] if probabilities.ndim == 2 else 1
         return probabilities
 

@@ -77,9 +77,11 @@ def test_calibrate_keeps_the_other_columns_and_writes_no_formula(command, server
     assert "Too few scores to tell" in command("drift", fitted).stdout
 
 
-def test_one_column_comes_back_with_commas(command, fitted, tmp_path):
-    (tmp_path / "one.csv").write_text("score\n0.5\n")
-    assert command("calibrate", fitted, "one.csv").stdout.startswith("score,probability")
+def test_one_column_comes_back_with_commas(command, fitted, server, tmp_path):
+    (tmp_path / "one.csv").write_text("score\n0.5\n0.25\n")
+    first, second = server.client.calibrate(fitted, [0.5, 0.25])
+    lines = command("calibrate", fitted, "one.csv").stdout.split()
+    assert lines == ["score,probability", f"0.5,{first}", f"0.25,{second}"]
 
 
 def test_output_is_not_named_after_a_format_that_it_lacks(command, fitted, tmp_path):

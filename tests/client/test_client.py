@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 import re
 from contextlib import closing
 from datetime import date
@@ -11,7 +10,7 @@ import pytest
 
 import calibrant
 from calibrant import errors
-from calibrant.client import calls, retries
+from calibrant.client import retries
 from harness.data import binary
 from harness.servers import free_port
 
@@ -63,11 +62,6 @@ def test_the_async_twin_has_the_same_calls(server, model_id):
         server.client.versions(model_id),
         True,
     )
-    for name, call in inspect.getmembers(calls, inspect.isfunction):
-        if call.__module__ == calls.__name__ and not name.startswith("_"):
-            assert inspect.signature(getattr(calibrant.Client, name)) == inspect.signature(
-                getattr(calibrant.AsyncClient, name)
-            )
 
 
 def test_problems_become_one_tree_of_exceptions(server, model_id):

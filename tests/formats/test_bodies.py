@@ -15,7 +15,8 @@ from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError
 from calibrant.formats.arrays import read_npy, read_npz, write_npy
 from calibrant.formats.json_body import read_json
 from calibrant.formats.query import read_query
-from calibrant.rows import Space, read_batch
+from calibrant.rows.checking import read_rows
+from calibrant.rows.space import Space
 from calibrant.schemas.options import FitOptions
 from tests.support import npy, npz
 
@@ -39,7 +40,7 @@ COLUMN = (
 
 def outcome(fields):
     try:
-        batch = read_batch(
+        batch = read_rows(
             fields, Space("logit", () if fields.get("scores") is not None else (0, 1))
         )
     except InvalidInputError as error:

@@ -18,7 +18,8 @@ from calibrant.errors import InvalidInputError
 from calibrant.formats.bodies import XLSX
 from calibrant.formats.files import open_table
 from calibrant.formats.forms import OBSERVE, REPORT
-from calibrant.rows import Space, read_batch
+from calibrant.rows.checking import read_rows
+from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 from tests.support import require_module, typed
 
@@ -34,7 +35,7 @@ def read(tmp_path):
             save, str | bytes
         ) else save(path)
         with open_table(path, TableOptions(**options)) as table:
-            return table.read_all(form.fields, form.required).validate(read_batch, Space())
+            return table.read_all(form.fields, form.required).validate(read_rows, Space())
 
     return read
 
@@ -132,7 +133,7 @@ def test_a_top_label_file_is_labeled_by_whether_it_was_right(read):
 @pytest.mark.parametrize("time", [1767225600, 1767225600.0, 1767225600_000, 1767225600 * 10**9])
 def test_unix_times_are_read_in_any_unit(read, time):
     from_csv = read(f"score,label,timestamp\n0.5,1,{time}\n", OBSERVE)
-    assert [*from_csv.timestamps, *read_batch({"timestamps": [time]}, Space()).timestamps] == [
+    assert [*from_csv.timestamps, *read_rows({"timestamps": [time]}, Space()).timestamps] == [
         NEW_YEAR
     ] * 2
 

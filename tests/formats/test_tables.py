@@ -16,7 +16,8 @@ from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.formats.files import open_table
 from calibrant.formats.tables.delimited import DelimitedTable
-from calibrant.rows import Space, read_batch
+from calibrant.rows.checking import read_rows
+from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 
 FIELDS = ("scores", "labels", "weights", "ids", "segments", "timestamps")
@@ -32,7 +33,7 @@ def segments_of(batch):
 def read(content, space=PROBABILITY, **options):
     content = content.encode() if isinstance(content, str) else content
     table = DelimitedTable(io.BytesIO(content), TableOptions(**options))
-    return table.read_all(FIELDS, ("scores",)).validate(read_batch, space)
+    return table.read_all(FIELDS, ("scores",)).validate(read_rows, space)
 
 
 def found(batch):
@@ -268,4 +269,4 @@ def test_no_text_crashes_the_reader(pieces, positions):
 def test_every_kind_of_file_gives_the_same_rows(name, save, tmp_path):
     save(pd.read_csv(io.StringIO(CLEAN)), tmp_path / name)
     with open_table(tmp_path / name, TableOptions()) as table:
-        assert found(table.read_all(FIELDS, ()).validate(read_batch, Space())) == ROWS
+        assert found(table.read_all(FIELDS, ()).validate(read_rows, Space())) == ROWS

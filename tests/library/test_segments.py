@@ -75,7 +75,9 @@ def test_the_map_rises_within_every_segment():
     labels = np.where(frame.country == "DE", 1 - labels, labels)
     fitted, grid = calibrant.fit(scores, labels, segments=frame), np.linspace(0, 1, 500)
     for country in SHIFTS:
-        assert (np.diff(fitted.apply(grid, segments={"country": [country] * 500})) >= 0).all()
+        answers = fitted.apply(grid, segments={"country": [country] * 500})
+        assert (np.diff(answers) >= 0).all()
+        assert answers[-1] - answers[0] > (0.001 if country == "DE" else 0.5)
 
 
 def test_unseen_null_and_missing_values_have_no_effect_and_a_misspelled_column_is_refused():

@@ -7,7 +7,10 @@ import pytest
 
 from calibrant import clock
 from calibrant.errors import InvalidInputError
-from calibrant.rows import NO_LABEL, Cells, Space, read_batch
+from calibrant.rows.checking import read_rows
+from calibrant.rows.reading.columns import Cells
+from calibrant.rows.reading.labels import NO_LABEL
+from calibrant.rows.space import Space
 
 BINARY = Space(classes=(0, 1))
 
@@ -25,27 +28,27 @@ BINARY = Space(classes=(0, 1))
     ],
 )
 def test_labels_become_class_indices(labels, classes, expected):
-    assert read_batch({"labels": labels}, Space(classes=classes)).labels.tolist() == expected
+    assert read_rows({"labels": labels}, Space(classes=classes)).labels.tolist() == expected
 
 
 @pytest.mark.parametrize("labels", [[1, True], np.array([True]), Cells(["yes"])])
 def test_true_is_not_the_class_named_one(labels):
     with pytest.raises(InvalidInputError, match="among the classes"):
-        read_batch({"labels": labels}, Space(classes=(1, 2)))
+        read_rows({"labels": labels}, Space(classes=(1, 2)))
 
 
 def test_a_label_may_be_missing_only_beside_an_id_and_a_score():
     rows = {"scores": [0.1, 0.2], "labels": [None, 1]}
-    assert read_batch(rows | {"ids": [1, 2]}, BINARY).labels.tolist() == [NO_LABEL, 1]
+    assert read_rows(rows | {"ids": [1, 2]}, BINARY).labels.tolist() == [NO_LABEL, 1]
     with pytest.raises(InvalidInputError, match=r"labels\[0\] is null"):
-        read_batch(rows, BINARY)
+        read_rows(rows, BINARY)
 
 
 def test_rows_near_one_are_renormalized_and_two_logits_are_their_difference():
-    assert read_batch({"scores": [[0.2, 0.3, 0.54]]}, Space()).scores[0] == pytest.approx(
+    assert read_rows({"scores": [[0.2, 0.3, 0.54]]}, Space()).scores[0] == pytest.approx(
         np.array([0.2, 0.3, 0.54]) / 1.04
     )
-    assert read_batch({"scores": [[1, 3.5]]}, Space("logit")).scores.tolist() == [2.5]
+    assert read_rows({"scores": [[1, 3.5]]}, Space("logit")).scores.tolist() == [2.5]
 
 
 @pytest.mark.parametrize(
@@ -59,12 +62,12 @@ def test_rows_near_one_are_renormalized_and_two_logits_are_their_difference():
     ],
 )
 def test_timestamps_are_utc_unless_they_say_otherwise(spelling):
-    (moment,) = read_batch({"timestamps": [spelling]}, BINARY).timestamps
+    (moment,) = read_rows({"timestamps": [spelling]}, BINARY).timestamps
     assert clock.to_datetime(moment) == datetime(2026, 1, 5, tzinfo=UTC)
 
 
 def test_an_integer_id_is_its_text():
-    assert read_batch({"ids": [7, "7", np.int8(8)]}, BINARY).ids == ["7", "7", "8"]
+    assert read_rows({"ids": [7, "7", np.int8(8)]}, BINARY).ids == ["7", "7", "8"]
 
 
 @pytest.mark.parametrize(
@@ -113,11 +116,11 @@ def test_an_integer_id_is_its_text():
 )
 def test_a_bad_row_is_named_with_its_value_and_the_rule(rows, message):
     with pytest.raises(InvalidInputError, match=re.escape(message)):
-        read_batch(rows, BINARY)
+        read_rows(rows, BINARY)
 
 
 def test_a_score_outside_the_range_is_refused():
     with pytest.raises(
         InvalidInputError, match=re.escape("scores[1] is 9999, but score_range is [300, 850]")
     ):
-        read_batch({"scores": [850, 9_999]}, Space("raw", (0, 1), (300, 850)))
+        read_rows({"scores": [850, 9_999]}, Space("raw", (0, 1), (300, 850)))

@@ -11,7 +11,7 @@ from sqlalchemy import select, text
 
 import calibrant
 from calibrant import clock
-from calibrant.rows import read_observations
+from calibrant.rows.checking import read_observations
 from calibrant.server.monitor.arrivals import Arrival
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store import Database, tables

@@ -6,6 +6,7 @@ import traceback
 from calibrant.cli.commands import app
 from calibrant.cli.flags import printable
 from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError, UnavailableError
+from calibrant.text.doors import on_the_command_line
 
 BAD_INPUT, REFUSED, UNAVAILABLE, CRASHED, PIPE_CLOSED = 2, 3, 4, 70, 141
 
@@ -30,5 +31,5 @@ def main() -> None:
 
 
 def _fail(detail: str, code: int) -> None:
-    print(f"Error: {printable(detail)}", file=sys.stderr)
+    print(f"Error: {printable(on_the_command_line(detail))}", file=sys.stderr)
     sys.exit(code)

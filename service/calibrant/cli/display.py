@@ -15,7 +15,9 @@ from calibrant.schemas.decisions import Backtest, Thresholds
 from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
 from calibrant.schemas.monitoring import AlertPage, Drift, Ingested
 from calibrant.schemas.reports import Report
-from calibrant.text import sentences
+from calibrant.text import conclusions, sentences
+from calibrant.text.doors import on_the_command_line
+from calibrant.text.notices import worded
 
 Shown = TypeVar("Shown", bound=Result)
 _WINDOWS = 14
@@ -43,7 +45,8 @@ def version(fitted: Version) -> None:
         )
         if effects := sentences.effect_rows(fitted.segment_effects[:10]):
             _table(["Segment", "Rows", "Shift in logits", "95% interval"], effects)
-        _say(sentences.conclusion(evaluation), "bold")
+    if conclusion := conclusions.of_fit(fitted, on_the_command_line):
+        _say(conclusion.text, "bold")
     _warn([notice for notice in fitted.warnings if notice.code != "not_activated"])
     if held := fitted.held_back:
         _say(f"Not activated ({held.reason}): {held.detail}", "bold yellow")
@@ -68,7 +71,7 @@ def report(result: Report) -> None:
     for kind, parts in (("label", result.labels), ("segment", result.segments)):
         if parts:
             _table(*sentences.part_rows(kind, parts, result.miscalibrated_segments))
-    _say(sentences.conclusion(result), "bold")
+    _say(conclusions.of_report(result, on_the_command_line).text, "bold")
     _warn(result.warnings)
 
 
@@ -185,7 +188,7 @@ def _say(text: str, style: str = "") -> None:
 
 def _warn(warnings: list[Notice]) -> None:
     for warning in warnings:
-        _say(f"Warning ({warning.code}): {warning.detail}", "yellow")
+        _say(f"Warning ({warning.code}): {worded(warning, on_the_command_line)}", "yellow")
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

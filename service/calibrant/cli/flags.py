@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from calibrant.rows.fields import FILE_FIELDS, Call
+
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV, JSON, .npz, .xlsx, Parquet, or - for stdin.")
@@ -41,21 +43,6 @@ def _flag(kind: Any, text: str, panel: str = "Reading the file", *names: str) ->
     return Annotated[kind | None, Option(*names, help=text, rich_help_panel=panel)]
 
 
-COLUMNS = {
-    "score_column": _flag(
-        list[str], "Its name, or position from 1. Repeat it for one column a class."
-    ),
-    "label_column": _flag(list[str], "Its name or position. Repeat it for one-hot or multi-label."),
-    "weight_column": _flag(str, "Its name or position; '' for none."),
-    "id_column": _flag(str, "Its name or position; '' for none."),
-    "segment_column": _flag(list[str], "Its name or position; '' for none. Repeat it for several."),
-    "count_column": _flag(str, "How many predictions each row stands for."),
-    "positives_column": _flag(str, "How many of them came true, in place of a label."),
-    "timestamp_column": _flag(str, "Its name or position; '' for none."),
-    "group_column": _flag(str, "Rows that are not independent share a value in it."),
-    "censored_column": _flag(str, "True where the outcome will never be known."),
-    "prediction_column": _flag(str, "The predicted class. The label is whether it was right."),
-}
 SPELLING = {
     "sheet": _flag(str, "The sheet to read, where a workbook has several."),
     "header": _flag(
@@ -73,10 +60,18 @@ SERVICE = {
 }
 
 
-def with_flags(*columns: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command's ``**flags`` the service's flags and, if it reads ``columns``, a file's."""
-    flags = {f"{column}_column": COLUMNS[f"{column}_column"] for column in columns}
-    flags |= (SPELLING if columns else {}) | SERVICE
+def with_flags(call: Call | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command's ``**flags`` the service's flags and, for a ``call`` with rows, a file's."""
+    flags = {
+        field.option: _flag(
+            list[str] if field.has_several_columns else str,
+            field.column_meaning,
+            "Columns, by name or position from 1; '' for none",
+        )
+        for field in FILE_FIELDS.values()
+        if call in field.calls
+    }
+    flags |= (SPELLING if call else {}) | SERVICE
 
     def extend(command: Callable[..., None]) -> Callable[..., None]:
         signature = inspect.signature(command)

@@ -15,11 +15,13 @@ from calibrant.library.replay import backtest_of
 from calibrant.library.reporting import (
     diagrams_for,
     measure_sides,
-    report_batch,
+    report_rows,
     report_with_diagrams,
 )
 from calibrant.maps.export import read_export
-from calibrant.rows import Batch, Space, read_batch
+from calibrant.rows.checking import read_rows
+from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
 from calibrant.schemas.base import Options
 from calibrant.schemas.decisions import Backtest, BacktestOptions, Thresholds
 from calibrant.schemas.models import Version
@@ -32,13 +34,13 @@ def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
         options, known = options_of(FitOptions, given, table), None
         payload = table.read_all(FIT.fields, FIT.required)
         with suppress(NotFoundError):
-            known = Space.of_model(client.model(model_id))
-        batch = _require_rows(payload.validate(read_batch, Space.for_fit(options, known)))
+            known = Space.of(client.model(model_id))
+        batch = _require_rows(payload.validate(read_rows, Space.resolve(options, known)))
         return client.fit(model_id, **columns_of(batch), **options.model_dump(exclude_unset=True))
 
 
 def report(file: Path, given: Flags, flags: Flags) -> Report:
-    result: Report = _measure(file, given, flags, REPORT, report_batch, _sent(Client.report))
+    result: Report = _measure(file, given, flags, REPORT, report_rows, _sent(Client.report))
     return result
 
 
@@ -49,7 +51,7 @@ def drawn_report(file: Path, given: Flags, flags: Flags) -> tuple[Report, dict[s
         result, drawn = report_with_diagrams(*arguments)
         return result, {"drawn": drawn}
 
-    def in_service(client: Client, batch: Batch, options: Any) -> tuple[Report, dict[str, Any]]:
+    def in_service(client: Client, batch: Rows, options: Any) -> tuple[Report, dict[str, Any]]:
         result = _sent(Client.report)(client, batch, options)
         named = result.model_id, result.version
         sides = measure_sides(batch, options.base_rate, read_export(client.export(*named)))
@@ -82,15 +84,15 @@ def _measure(
         options = options_of(form.options, given, table)
         payload = table.read_all(form.fields, form.required)
         if options.model_id is None:
-            batch = _require_rows(payload.validate(read_batch, Space.resolve(options, None)))
+            batch = _require_rows(payload.validate(read_rows, Space.resolve(options, None)))
             return here(batch, options, None)
         with connect(flags) as client:
-            space = Space.resolve(options, Space.of_model(client.model(options.model_id)))
-            batch = _require_rows(payload.validate(read_batch, space))
+            space = Space.resolve(options, Space.of(client.model(options.model_id)))
+            batch = _require_rows(payload.validate(read_rows, space))
             return in_service(client, batch, options)
 
 
-def _sent(call: Callable[..., Any]) -> Callable[[Client, Batch, Options], Any]:
+def _sent(call: Callable[..., Any]) -> Callable[[Client, Rows, Options], Any]:
     return lambda client, batch, options: call(
         client, **columns_of(batch), **options.model_dump(exclude_unset=True)
     )
@@ -100,7 +102,7 @@ def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
     with table_of(file, flags, BACKTEST) as table, working("Replaying"):
         options = options_of(BacktestOptions, given, table)
         payload = table.read_all(BACKTEST.fields, BACKTEST.required)
-        batch = _require_rows(payload.validate(read_batch, Space.for_fit(options, None)))
+        batch = _require_rows(payload.validate(read_rows, Space.resolve(options, None)))
         return backtest_of(batch, options)
 
 
@@ -116,7 +118,7 @@ def fails(result: Report, *, by_segment: bool) -> bool:
     return found == "miscalibrated" or bool(by_segment and result.miscalibrated_segments)
 
 
-def _require_rows(batch: Batch) -> Batch:
-    if not batch.n:
+def _require_rows(batch: Rows) -> Rows:
+    if not len(batch):
         raise InvalidInputError("The file has a header, but no rows.", "empty_file")
     return batch

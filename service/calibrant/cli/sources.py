@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
@@ -18,7 +19,9 @@ from calibrant.formats.bodies import Chosen, Form
 from calibrant.formats.files import open_table
 from calibrant.formats.query import read_option
 from calibrant.formats.tables.base import Chunk, Table
-from calibrant.rows import NO_LABEL, Batch
+from calibrant.rows.container import Rows
+from calibrant.rows.fields import FIELDS
+from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
 
 Flags = dict[str, Any]
@@ -61,30 +64,27 @@ def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:
     return kind.read(embedded | given)
 
 
-def columns_of(batch: Batch) -> dict[str, Any]:
-    """A checked batch, as the client's arguments."""
-    labels: Any = None
-    if batch.space.multilabel and len(batch.labels):
-        labels = np.where(batch.labels < 0, np.nan, batch.labels)
-    elif len(batch.labels) and batch.positives is None:
-        classes = [*batch.space.classes, None]  # NO_LABEL is -1, which picks the last
-        plain = batch.labels.min() >= 0 and len(set(map(type, classes))) == 2
-        names = np.array(classes[:-1]) if plain else np.array(classes, object)
-        labels = names[batch.labels.clip(NO_LABEL)]
-    columns = {
-        "scores": batch.arrangement and batch.arrangement.given,
-        "columns": batch.columns,
-        "labels": labels,
-        "weights": batch.weights,
-        "ids": batch.ids,
-        "segments": batch.segments,
-        "groups": batch.groups,
-        "counts": batch.counts,
-        "positives": batch.positives,
-        "censored": None if batch.censored is None else _MARKS[batch.censored],
-        "timestamps": None if batch.timestamps is None else batch.timestamps.astype("M8[us]"),
-    }
-    return {field: values for field, values in columns.items() if values is not None}
+def columns_of(rows: Rows) -> dict[str, Any]:
+    """Checked rows, as the client's arguments."""
+    columns = {name: column for name, column in rows.columns().items() if name in FIELDS}
+    for name, column in columns.items():
+        if FIELDS[name].kind == "mark":
+            columns[name] = _MARKS[column]
+        elif FIELDS[name].kind == "time":
+            columns[name] = column.astype("M8[us]")
+    if rows.source.scores is not None:
+        columns["scores"] = rows.source.scores
+    if columns.pop("labels", None) is not None and rows.positives is None:
+        columns["labels"] = _class_names(rows)
+    return columns | {"columns": rows.source.columns}
+
+
+def _class_names(rows: Rows) -> NDArray[Any]:
+    classes = rows.space.outcomes
+    if rows.labels.min() >= 0 and len(set(map(type, classes))) == 1:
+        return np.array(classes).take(rows.labels)
+    # NO_LABEL is -1, which picks the last.
+    return np.array([*classes, None], object).take(rows.labels.clip(NO_LABEL))
 
 
 def working(doing: str) -> Live:

@@ -17,10 +17,13 @@ from calibrant.errors import ConflictError, InvalidInputError, listed, quote
 from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
-from calibrant.rows import Batch, Space, read_batch, read_observations
+from calibrant.rows.checking import read_observations, read_rows
+from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
+from calibrant.text.warnings import weights_ignored
 
 
 def calibrate(
@@ -48,12 +51,12 @@ def calibrate(
             export, space = _pinned(client, options_of(CalibrateOptions, given, table))
         if record:
             checked = counted(table.chunks(fields, required), "Checking")
-            deque((chunk.payload.validate(read_batch, space) for chunk in checked), maxlen=0)
+            deque((chunk.payload.validate(read_rows, space) for chunk in checked), maxlen=0)
         chunks = table.chunks(fields, required)
 
         def answers() -> Answers:
             for index, chunk in enumerate(counted(chunks, "Calibrating")):
-                batch = chunk.payload.validate(read_batch, space)
+                batch = chunk.payload.validate(read_rows, space)
                 # Applied here: a call to /calibrate would count an old file's scores as traffic.
                 if (missing := export.match_segments(batch)) and not index:
                     names = listed(map(quote, missing))
@@ -65,7 +68,7 @@ def calibrate(
                 probabilities = export.apply(batch)
                 if record:
                     client.calibrate(given["model_id"], **columns_of(batch), version=export.version)
-                yield chunk.block, batch.shaped(probabilities, by_class=True)
+                yield chunk.block, batch.source.shaped(probabilities, by_class=True)
 
         with writing.destination(output) as stream:
             write(stream, table, export, answers())
@@ -81,7 +84,7 @@ def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
         raise ConflictError(
             f'Model "{model.model_id}" has no active version. Name one with --version.'
         )
-    export, known = read_export(client.export(model.model_id, number)), Space.of_model(model)
+    export, known = read_export(client.export(model.model_id, number)), Space.of(model)
     known = replace(known, score_range=export.space.score_range or known.score_range)
     return export, Space.resolve(options, known)
 
@@ -92,11 +95,11 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         connect(flags) as client,
         table_of(file, flags, OBSERVE) as table,
     ):
-        known = Space.of_model(client.model(model_id))
+        known = Space.of(client.model(model_id))
         options = options_of(ObserveOptions, given, table)
         space = Space.resolve(options, known)
 
-        def batches(doing: str) -> Iterator[Batch]:
+        def batches(doing: str) -> Iterator[Rows]:
             for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
                 yield chunk.payload.validate(read_observations, space)
 
@@ -108,18 +111,20 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         sent, columns = 0, None
         for batch in _ahead(batches("Sending")):
             # Rows without IDs are named after the file's contents, so a second run repeats them.
-            batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in range(sent, sent + batch.n)]
+            batch.ids = batch.ids or [
+                f"{digest}-{row:09d}" for row in range(sent, sent + len(batch))
+            ]
             counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
             totals.update(counts.model_dump(exclude={"warnings", "columns"}))
-            for notice in (*batch.notices, *counts.warnings):
+            for notice in filter(None, [weights_ignored(batch.source), *counts.warnings]):
                 if notice.code == "conflicting_ids" and notice.row is not None:
                     notice = conflicting_ids(sent + notice.row, batch.ids[notice.row])
                 notices.setdefault(notice.code, notice)
-            sent, columns = sent + batch.n, batch.columns
+            sent, columns = sent + len(batch), batch.source.columns
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
 
 
-def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _ahead(batches: Iterator[Rows]) -> Iterator[Rows]:
     """Reads the next batch while the service stores this one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)

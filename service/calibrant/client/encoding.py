@@ -7,7 +7,7 @@ import pydantic_core
 from numpy.typing import NDArray
 
 from calibrant.formats.arrays import write_npz
-from calibrant.rows import FIELDS
+from calibrant.rows.fields import FIELDS
 from calibrant.rows.reading.column_names import read_column_names
 from calibrant.rows.reading.columns import as_column, read_numbers
 from calibrant.rows.reading.metadata import read_names, read_timestamps
@@ -45,21 +45,22 @@ def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes
 
 
 def _column(field: str, values: object) -> Any:
-    if field == "segments":
+    kind = FIELDS[field].kind
+    if kind == "segment":
         named = {name: column.cells() for name, column in read_segments(values).columns.items()}
         return named[FLAT] if list(named) == [FLAT] else named
-    if field in ("labels", "censored"):
+    if kind in ("label", "mark"):
         column = as_column(field, values, nested=True)
         return (
             column.tolist() if isinstance(column, np.ndarray) and column.dtype == object else column
         )
-    if field == "timestamps":
+    if kind == "time":
         return read_timestamps(values).astype("M8[us]")
-    if field in ("ids", "groups"):
+    if kind == "name":
         return read_names(field, values)
-    if field == "scores" and getattr(values, "dtype", None) == np.float32:
+    if kind == "score" and getattr(values, "dtype", None) == np.float32:
         return np.asarray(values)  # half the bytes, and the same values
-    return read_numbers(field, values, nested=field == "scores")
+    return read_numbers(field, values, nested=kind == "score")
 
 
 def _array(values: Any) -> NDArray[Any] | None:

@@ -16,11 +16,10 @@ from calibrant.client.requests import (
     with_body,
 )
 from calibrant.client.retries import Flow, Request
-from calibrant.rows import split_arguments
 from calibrant.rows.reading.column_names import Names
 from calibrant.rows.reading.metadata import read_names
 from calibrant.rows.reading.segments import SegmentsLike
-from calibrant.schemas.base import plain
+from calibrant.schemas.base import plain, split_arguments
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize
 from calibrant.schemas.records import Erased, Observation, ObservationPage
@@ -51,7 +50,31 @@ def observe(
     columns: Names | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Ingested]:
-    """Store scores with labels; or IDs with either or both, in any order of arrival."""
+    """Store scores with labels; or IDs with either or both, in any order of arrival.
+
+    Args:
+        model_id: The model's ID.
+        scores: The positive class's score for each prediction, or a row with one score for each
+            class.
+        labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
+        ids: A name for each prediction, by which its label finds it.
+        timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
+        segments: A segment for each row, or named columns of them.
+        censored: True where the outcome will never be known.
+        counts: How many predictions each row stands for.
+        positives: How many of them came true, in place of ``labels``.
+        classifier: A tag for the classifier that made the scores.
+        columns: The names of the columns behind each field. A data frame supplies them.
+        idempotency_key: A repeat with the same key gets the first answer. By default, a new one.
+
+    Returns:
+        How many rows were stored, repeated, corrected, in conflict or unmatched.
+
+    >>> client.observe("churn", scores=[0.9], ids=["b"]).stored
+    1
+    >>> client.observe("churn", labels=[1], ids=["b"]).stored
+    1
+    """
     body = encode_rows(*split_arguments(locals() | NOT_IN_THE_BODY))
     return result_of(Ingested, once(path_of(model_id, "/observations"), body, idempotency_key))
 
@@ -65,24 +88,70 @@ def drift(
     segment: str | None = None,
     version: int | None = None,
 ) -> Flow[Drift]:
-    """Whether calibration holds, whether the scores have moved, and both over time."""
+    """Whether calibration holds, whether the scores have moved, and both over time.
+
+    Args:
+        model_id: The model's ID.
+        window: ``hour``, ``day``, ``week`` or ``month``. By default, one that gives useful sizes.
+        since: The first prediction time to cover.
+        until: The prediction time to stop before.
+        segment: Cover this segment alone: ``BR``, or ``country=BR`` for a named column.
+        version: Show the windows as this version would have answered.
+
+    Returns:
+        The statuses, the counts of stored rows, and the figures of each window.
+
+    >>> client.drift("churn", window="day").calibration.status
+    'ok'
+    """
     options = given(window=window, since=since, until=until, segment=segment, version=version)
     return result_of(Drift, Request("GET", path_of(model_id, "/drift"), options, slow=True))
 
 
 def monitor(model_id: str) -> Flow[MonitorSettings]:
-    """The monitor's settings."""
+    """The monitor's settings.
+
+    Args:
+        model_id: The model's ID.
+
+    Returns:
+        The settings.
+
+    >>> client.monitor("churn").tolerance
+    0.1
+    """
     return result_of(MonitorSettings, Request("GET", path_of(model_id, "/monitor")))
 
 
 def configure_monitor(model_id: str, **changes: Unpack[MonitorChanges]) -> Flow[MonitorSettings]:
-    """Change the settings that are given, and keep the others."""
+    """Change the settings that are given, and keep the others.
+
+    Args:
+        model_id: The model's ID.
+        changes: Fields of ``MonitorSettings``, and ``confirm_erase`` for a shorter retention.
+
+    Returns:
+        All the settings, after the change.
+
+    >>> client.configure_monitor("churn", label_delay_seconds=3_600).label_delay_seconds
+    3600.0
+    """
     body = encode_json(plain(**changes))
     return result_of(MonitorSettings, with_body("PATCH", path_of(model_id, "/monitor"), body))
 
 
 def alerts(model_id: str) -> Flow[list[Alert]]:
-    """Every alert, newest first."""
+    """Every alert, newest first.
+
+    Args:
+        model_id: The model's ID.
+
+    Returns:
+        Open and resolved ones.
+
+    >>> client.alerts("churn")
+    []
+    """
     return all_pages(Alert, path_of(model_id, "/alerts"), "alerts")
 
 
@@ -97,7 +166,24 @@ def refit(
     activate: bool | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
-    """Fit on stored observations. The version is activated only if it wins on the newest rows."""
+    """Fit on stored observations. The version is activated only if it wins on the newest rows.
+
+    Args:
+        model_id: The model's ID.
+        since: The first prediction time to fit on. By default, the last change.
+        segments: Fit on all the stored segment columns, or on none.
+        method: By default, the active version's.
+        bins: The number of bins of the ``histogram`` method.
+        description: A note to keep with the version.
+        activate: True skips the check, and False only compares.
+        idempotency_key: A repeat with the same key gets the first answer. By default, a new one.
+
+    Returns:
+        The version, with its ``comparison``. If it is not ``active``, ``held_back`` says why.
+
+    >>> client.refit("churn").held_back.reason
+    'no_win'
+    """
     body = encode_json(given(**locals() | NOT_IN_THE_BODY))
     return result_of(Version, once(path_of(model_id, "/refit"), body, idempotency_key))
 
@@ -109,7 +195,20 @@ def observations(
     until: date | str | None = None,
     id: str | int | None = None,
 ) -> Flow[list[Observation]]:
-    """The stored observations, oldest first."""
+    """The stored observations, oldest first.
+
+    Args:
+        model_id: The model's ID.
+        since: The first prediction time to cover.
+        until: The prediction time to stop before.
+        id: Only the observation with this ID.
+
+    Returns:
+        All that match.
+
+    >>> [row.score for row in client.observations("churn", id=0)]
+    [0.9]
+    """
     path = path_of(model_id, "/observations")
     return all_pages(Observation, path, "observations", since=since, until=until, id=id)
 
@@ -122,7 +221,21 @@ def observation_page(
     id: str | int | None = None,
     cursor: str | None = None,
 ) -> Flow[ObservationPage]:
-    """One page of them, for more than memory holds. Pass the last page's ``next_cursor``."""
+    """One page of them, for more than memory holds. Pass the last page's ``next_cursor``.
+
+    Args:
+        model_id: The model's ID.
+        since: The first prediction time to cover.
+        until: The prediction time to stop before.
+        id: Only the observation with this ID.
+        cursor: The ``next_cursor`` of the page before.
+
+    Returns:
+        Up to 1,000 observations, and the cursor of the next page.
+
+    >>> len(client.observation_page("churn").observations)
+    400
+    """
     options = given(since=since, until=until, id=id, cursor=cursor, limit=limits.PAGE)
     return result_of(ObservationPage, Request("GET", path_of(model_id, "/observations"), options))
 
@@ -130,6 +243,18 @@ def observation_page(
 def erase(
     model_id: str, *, ids: ArrayLike | None = None, until: date | str | None = None
 ) -> Flow[Erased]:
-    """Erase the observations with these IDs, or all from before a time."""
+    """Erase the observations with these IDs, or all from before a time.
+
+    Args:
+        model_id: The model's ID.
+        ids: The IDs to erase.
+        until: Erase all that were predicted before this time.
+
+    Returns:
+        How many rows went.
+
+    >>> client.erase("churn", ids=[0, 1]).erased
+    2
+    """
     body = encode_json(given(ids=None if ids is None else read_names("ids", ids), until=until))
     return result_of(Erased, once(path_of(model_id, "/observations/erase"), body, None))

@@ -14,9 +14,9 @@ from calibrant.formats.json_body import read_json
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_lines
-from calibrant.formats.tables.columns import column_option
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.workbook import read_workbook
+from calibrant.rows.fields import FIELDS
 from calibrant.schemas.base import Options
 from calibrant.schemas.options import TableOptions
 
@@ -55,7 +55,7 @@ class Form(Generic[Chosen]):
     """Fields whose default column this call does not read."""
 
     def table_options(self, given: dict[str, Any]) -> TableOptions:
-        none = {column_option(field): [""] for field in self.named_only}
+        none = {FIELDS[field].option: [""] for field in self.named_only}
         return TableOptions.read(none | {name: v for name, v in given.items() if v is not None})
 
     def read(self, body: Body) -> tuple[Chosen, Payload]:

@@ -1,12 +1,11 @@
 """What each call that carries rows takes."""
 
-from sqlalchemy import JSON
-
-from calibrant.formats.bodies import CSV, NPY, NPZ, XLSX, Body, Form, merge_options
+from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, XLSX, Body, Form, merge_options
 from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_values
 from calibrant.maps.export import Export, read_export
+from calibrant.rows.fields import fields_of
 from calibrant.schemas.decisions import BacktestOptions, ThresholdOptions
 from calibrant.schemas.options import (
     CalibrateOptions,
@@ -17,21 +16,16 @@ from calibrant.schemas.options import (
 )
 
 _LABELED = ("scores", "labels")
-_TRACKED = ("ids", "timestamps", "segments")
-_COUNTED = ("counts", "positives")
-_MEASURED = (*_LABELED, "weights", "segments", "groups", *_COUNTED)
+_TABLES = (JSON, NPZ, CSV, XLSX)
 
-FIT = Form(FitOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX), named_only=("segments",))
-CALIBRATE = Form(CalibrateOptions, ("scores", *_TRACKED), ("scores",), (JSON, NPY, NPZ, CSV))
-REPORT = Form(ReportOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX))
-THRESHOLDS = Form(ThresholdOptions, _MEASURED, _LABELED, (JSON, NPZ, CSV, XLSX))
+FIT = Form(FitOptions, fields_of("fit"), _LABELED, _TABLES, named_only=("segments",))
+CALIBRATE = Form(CalibrateOptions, fields_of("calibrate"), ("scores",), (JSON, NPY, NPZ, CSV))
+REPORT = Form(ReportOptions, fields_of("report"), _LABELED, _TABLES)
+THRESHOLDS = Form(ThresholdOptions, fields_of("thresholds"), _LABELED, _TABLES)
 BACKTEST = Form(
-    BacktestOptions,
-    (*_LABELED, "timestamps", "segments", *_COUNTED),
-    (*_LABELED, "timestamps"),
-    named_only=("segments",),
+    BacktestOptions, fields_of("backtest"), (*_LABELED, "timestamps"), named_only=("segments",)
 )
-OBSERVE = Form(ObserveOptions, (*_LABELED, *_TRACKED, "censored", *_COUNTED), (), (JSON, NPZ, CSV))
+OBSERVE = Form(ObserveOptions, fields_of("observe"), (), (JSON, NPZ, CSV))
 IMPORT = Form(ImportOptions)
 """Its body is an export, which may hold `activate` too."""
 

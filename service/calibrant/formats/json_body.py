@@ -12,11 +12,14 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
 from calibrant.formats.size_checks import count, require_few_values
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.fields import FIELDS
 
 if _HAS_SIMDJSON := sys.version_info < (3, 14):  # it has no wheels for later ones
     import simdjson
 
-_NUMERIC_FIELDS = frozenset({"scores", "labels", "weights", "counts", "positives"})
+_NUMERIC_FIELDS = {
+    name for name, field in FIELDS.items() if field.is_numeric or field.kind == "label"
+}
 _MOST_FIELDS = 64
 _FEW_NUMBERS = 1_000  # bytes
 

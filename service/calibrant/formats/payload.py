@@ -1,12 +1,11 @@
-"""What a body or a file holds, whatever its format."""
+"""What a body or a file holds, whatever its format, before it is checked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote
+from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote, say
 from calibrant.numerics.arrays import Integers
-from calibrant.rows import Batch
-from calibrant.schemas.base import Notice
+from calibrant.rows.container import Rows
 
 
 @dataclass(slots=True)
@@ -14,7 +13,7 @@ class Payload:
     rows: dict[str, object]
     origin: "Origin | None" = None
 
-    def validate(self, read: Callable[..., Batch], *arguments: object) -> Batch:
+    def validate(self, read: Callable[..., Rows], *arguments: object) -> Rows:
         """``read(rows, *arguments)``, with a bad row named as its file would name it."""
         try:
             batch = read(
@@ -26,7 +25,7 @@ class Payload:
                 raise
             raise self.origin.locate(error) from None
         if self.origin:
-            batch.notices = self.origin.notices
+            batch.source.unread_weights = self.origin.unread_weights
         return batch
 
 
@@ -37,7 +36,7 @@ class Origin:
     unit: str
     numbers: Sequence[int] | Integers
     columns: dict[str, list[str]]
-    notices: tuple[Notice, ...]
+    unread_weights: str | None
 
     def locate(self, error: InvalidRowError) -> InvalidInputError:
         names, (row, *rest) = self.columns[error.field], error.index
@@ -46,4 +45,4 @@ class Origin:
             f"{self.unit} {self.numbers[row]}, column{'s' * (len(names) > 1)} "
             f"{listed(map(quote, names))}"
         )
-        return InvalidInputError(f"{place}: the value {error.complaint}", error.code)
+        return InvalidInputError(say(f"{place}: the value ", error.complaint), error.code)

@@ -11,10 +11,11 @@ from calibrant.formats.bodies import Body
 from calibrant.formats.tables.base import Record
 from calibrant.formats.tables.columns import select
 from calibrant.formats.tables.delimited import DelimitedTable
-from calibrant.rows import Cells, Space
-from calibrant.rows.reading.column_names import class_order, label_order
+from calibrant.rows.fields import FIELDS, FILE_FIELDS
+from calibrant.rows.reading.column_names import ClassNames, class_order, label_order
+from calibrant.rows.reading.columns import Cells
 from calibrant.rows.reading.labels import BLANKS, naturally, read_labels
-from calibrant.schemas.base import ClassNames
+from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 
 _SHOWN_ROWS, _MOST_CELLS = 4, 1_000_000
@@ -24,6 +25,8 @@ _SHOWN_ROWS, _MOST_CELLS = 4, 1_000_000
 class Head:
     header: list[str]
     rows: list[Record]
+    choices: list[str]
+    """The roles that a column can have."""
     roles: dict[int, str]
     """Those that the columns' names suggest."""
 
@@ -47,8 +50,9 @@ def head(body: Body, options: TableOptions) -> Head:
     for field in forms.REPORT.fields:
         with suppress(InvalidInputError):  # no default column, so the user chooses
             found = select(table.header, TableOptions(), [field], ())[field]
-            roles |= dict.fromkeys(found, field[:-1])
-    return Head(list(table.header), table.head(_SHOWN_ROWS), roles)
+            roles |= dict.fromkeys(found, FIELDS[field].column)
+    choices = [field.column for field in FILE_FIELDS.values() if "fit" in field.calls]
+    return Head(list(table.header), table.head(_SHOWN_ROWS), choices, roles)
 
 
 def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing | None:

@@ -10,10 +10,11 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError, quote
 from calibrant.formats.json_body import read_inference
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.fields import fields_of
 from calibrant.schemas.inference import InferenceRequest, InputTensor
 
 OUTPUT = "probabilities"
-_FIELDS = ("scores", "ids", "timestamps")
+_FIELDS = [name for name in fields_of("calibrate") if name != "segments"]
 _NUMBERS = {"FP32": "<f4", "FP64": "<f8", "INT32": "<i4", "INT64": "<i8"}
 
 

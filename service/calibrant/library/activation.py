@@ -12,16 +12,17 @@ import numpy as np
 from scipy.special import entr
 
 from calibrant.errors import listed, quote
-from calibrant.library.review import DOUBTS
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers, mean
+from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval
 from calibrant.schemas.models import Contest, HeldBack, HoldReason
 from calibrant.stats.drift import shift
-from calibrant.stats.drift.stream import Stream
+from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.proportions import Shares
+from calibrant.stats.selection.findings import doubt_in
 from calibrant.stats.selection.verdict import compare
 from calibrant.text.rates import percents
 
@@ -38,7 +39,7 @@ _MATERIAL_LOGITS = 0.1
 class Production:
     """What the monitor has seen of the active version's classifier."""
 
-    labeled: Stream | None = None
+    labeled: Rows | None = None
     """The newest mature rows, unless there is a doubt about their labels."""
     score_counts: Integers = field(default_factory=lambda: np.zeros(DECILES, np.int64))
     """The latest scores, by the deciles of the active version's fit."""
@@ -145,9 +146,9 @@ def _fitted_shares(export: Export) -> Shares | None:
     return Shares(np.array([1 - rate, rate]), reference.rows)
 
 
-def _observed_shares(rows: Stream, export: Export) -> Shares:
-    sample = rows.sample(export.space)
-    return Shares(sample.class_shares(), sample.effective_size)
+def _observed_shares(rows: Rows, export: Export) -> Shares:
+    sample = rows.as_cells()
+    return Shares(class_shares(sample), effective_rows(sample))
 
 
 def _events(export: Export) -> float:
@@ -190,7 +191,7 @@ def _rate_changed(change: Change) -> str | None:
     what = _class_in_words(new, k)
     return (
         f"{rates[0]} of its labels are {what}, against {rates[1]} {where}. Did a join lose labels, "
-        "or were the rows resampled without base_rate?"
+        "or were the rows resampled without giving the base rate?"
     )
 
 
@@ -199,7 +200,7 @@ def _rate_collapsed(change: Change) -> str | None:
     old, rows = change.active, change.production.labeled
     if rows is None or (before := _fitted_shares(old)) is None:
         return None
-    now, served = _observed_shares(rows, old), rows.sample(old.space, old.apply(rows))
+    now, served = _observed_shares(rows, old), rows.as_cells(old.apply(rows))
     claimed = np.average(served.scores, axis=0, weights=served.weights)
     due = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
     k = now.differing_class(due, _BROKEN_ODDS)
@@ -218,8 +219,8 @@ def _class_in_words(export: Export, k: int) -> str:
 
 
 def _doubtful_rows(change: Change) -> str | None:
-    doubts = (*DOUBTS, "rows_from_before_fit", "labels_in_order")
-    return next((n.detail for n in change.candidate.warnings if n.code in doubts), None)
+    doubt = doubt_in(change.candidate.warnings)
+    return doubt.detail if doubt else None
 
 
 def _middle(export: Export) -> Interval:
@@ -299,10 +300,10 @@ def _worse_in_production(change: Change) -> str | None:
         return None
     if new.classifier is None and not _spread_like_its_fit(rows, new):
         return None  # perhaps another classifier, about which these rows say nothing
-    before, after = (Measurement(rows.sample(old.space, e.apply(rows))) for e in (old, new))
-    was, now = (mean(side.log_losses, side.sample.weights) for side in (before, after))
+    before, after = (Measurement(rows.as_cells(e.apply(rows))) for e in (old, new))
+    was, now = (mean(side.log_losses, side.sample.masses) for side in (before, after))
     # An untagged retrain can have the same spread and a somewhat different map.
-    margin = max(was / 10, _entropy(before.sample.class_shares()) / 20)
+    margin = max(was / 10, _entropy(class_shares(before.sample)) / 20)
     if now - was < margin or compare(before, after).verdict != "hurts":
         return None
     return (
@@ -311,7 +312,7 @@ def _worse_in_production(change: Change) -> str | None:
     )
 
 
-def _spread_like_its_fit(rows: Stream, export: Export) -> bool:
+def _spread_like_its_fit(rows: Rows, export: Export) -> bool:
     reference = export.drift_reference
     counts = reference.count(reference.ranks(rows.scores), rows.counts)
     index = shift.stability_index(reference, [counts.tolist()])

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 import calibrant
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import read_batch
+from calibrant.rows.checking import read_rows
 from calibrant.rows.reading.segments import SegmentsLike
-from calibrant.schemas.base import Notice, ScoreType
+from calibrant.rows.space import ScoreType
+from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Candidate, SegmentEffect
 from calibrant.schemas.reports import Evaluation
 
@@ -24,16 +25,44 @@ class Calibrator:
         self._export = export
 
     def apply(self, scores: ArrayLike, *, segments: SegmentsLike | None = None) -> Floats:
-        """Calibrated probabilities, in the shape of ``scores``."""
-        batch = read_batch({"scores": scores, "segments": segments}, self._export.space, "scores")
+        """Calibrated probabilities, in the shape of ``scores``.
+
+        Args:
+            scores: The positive class's score for each prediction, or a row with one score for each
+                class.
+            segments: A segment for each row, or named columns of them.
+
+        Returns:
+            One probability for each score.
+
+        >>> calibrator.apply([0.9])
+        array([0.75])
+        """
+        batch = read_rows({"scores": scores, "segments": segments}, self._export.space, "scores")
         self._export.match_segments(batch)
-        return batch.shaped(self._export.apply(batch))
+        return batch.source.shaped(self._export.apply(batch))
 
     def export(self) -> dict[str, Any]:
-        """The JSON document that ``calibrant.load`` and the import route read."""
+        """The JSON document that ``calibrant.load`` and the import route read.
+
+        Returns:
+            Plain numbers and text, which every later release reads.
+
+        >>> calibrator.export()["method"]
+        'isotonic'
+        """
         return dict(json.loads(self._export.to_json()))
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the export to a file.
+
+        Args:
+            path: The file to write.
+
+        >>> calibrator.save("churn.json")
+        >>> calibrant.load("churn.json").method
+        'isotonic'
+        """
         Path(path).write_bytes(self._export.to_json().encode())
 
     @overload
@@ -45,7 +74,17 @@ class Calibrator:
     def to_sql(
         self, score_column: str | list[str] | tuple[str, ...] = "score", *, dialect: str
     ) -> str | list[str]:
-        """A SQL expression or, given a column for each class, one for each."""
+        """A SQL expression or, given a column for each class, one for each.
+
+        Args:
+            score_column: The score's column, or a list with one for each class.
+            dialect: The engine, such as ``postgres``, ``duckdb`` or ``spark``.
+
+        Returns:
+            One expression or, for a list of columns, one for each.
+
+        >>> query = f"SELECT {calibrator.to_sql('p', dialect='duckdb')} FROM predictions"
+        """
         from calibrant.formats.portable.sql import expressions
 
         if isinstance(score_column, str):
@@ -53,7 +92,13 @@ class Calibrator:
         return expressions(self._export, list(score_column), dialect)
 
     def to_onnx(self) -> bytes:
-        """A serialized ONNX model. It needs the ``onnx`` extra."""
+        """A serialized ONNX model. It needs the ``onnx`` extra.
+
+        Returns:
+            The model, with the input ``scores`` and the output ``probabilities``.
+
+        >>> model = calibrator.to_onnx()
+        """
         from calibrant.formats.portable.onnx import model_bytes
 
         return model_bytes(self._export)

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from calibrant import limits
-from calibrant.errors import InvalidInputError
-from calibrant.library.fitting import fit_batch
+from calibrant.errors import InvalidInputError, Option, say
+from calibrant.library.fitting import fit_rows
 from calibrant.library.reporting import Sides, measure_sides
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, mean
-from calibrant.numerics.sample import Sample
-from calibrant.rows import Batch
+from calibrant.rows.container import Rows
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.options import FitRecipe, ReportRecipe
 from calibrant.stats.decisions import guarantees
 from calibrant.stats.decisions.cutoffs import Cutoffs, first_reaching
 from calibrant.stats.decisions.guarantees import Found
+from calibrant.stats.evidence import effective_rows
 from calibrant.text import warnings
 
 _ASSUMPTION = "as long as new rows are independent draws like these"
@@ -28,12 +28,12 @@ _ASSUMPTION = "as long as new rows are independent draws like these"
 
 @dataclass(frozen=True)
 class _Rows:
-    batch: Batch
+    batch: Rows
     sides: Sides
     export: Export | None
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> Rows:
         return self.sides.raw.sample
 
     @cached_property
@@ -65,8 +65,8 @@ class _Rows:
         return self.sample.task.claimed(scores, self.sample.score_type)
 
     def cutoffs(self, values: Floats, happened: Floats) -> Cutoffs:
-        worth = self.sample.effective_size / self.sample.total_weight
-        return Cutoffs.of(values, happened, self.sample.weights * worth)
+        worth = effective_rows(self.sample) / self.sample.total_weight
+        return Cutoffs.of(values, happened, self.sample.masses * worth)
 
     def on_scores(self, threshold: float, export: Export | None) -> float | None:
         kind, sign = self.sample.score_type, self.sign
@@ -85,24 +85,22 @@ class _Rows:
 
     @staticmethod
     def _mapped(export: Export, scores: Floats) -> Floats:
-        return export.apply(Batch(export.space, len(scores), scores))
+        return export.apply(Rows(export.space, scores))
 
 
 def thresholds_of(
-    batch: Batch, goal: ThresholdOptions, export: Export | None, fitted_on: bool = False
+    batch: Rows, goal: ThresholdOptions, export: Export | None, fitted_on: bool = False
 ) -> Thresholds:
     """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
     sides = measure_sides(batch, goal.base_rate, export)
     rows = _Rows(batch, replace(sides, same_rows=sides.same_rows or fitted_on), export)
     sample = rows.sample
-    if not sample.task.binary and not (goal.min_precision or goal.set_coverage):
-        raise InvalidInputError(
-            "Costs and min_recall need two classes. With more, use min_precision or set_coverage."
-        )
-    if goal.set_coverage and batch.space.multilabel:
-        raise InvalidInputError("set_coverage needs exclusive classes, not independent labels.")
+    if not goal.min_precision:
+        batch.task.require("set_coverage" if goal.set_coverage else "costs_or_recall")
     if goal.set_coverage and (sample.score_type, export) == ("raw", None):
-        raise InvalidInputError("set_coverage needs probabilities: for raw scores, name a model.")
+        raise InvalidInputError(
+            say(Option("set_coverage"), " needs probabilities: for raw scores, name a model.")
+        )
     table = rows.cutoffs(*sample.task.event(rows.values, sample.labels))
     decide: Callable[..., tuple[Found, str, dict[str, Any]]]
     decide = _by_cost if goal.cost_false_positive else _by_promise
@@ -125,16 +123,15 @@ def thresholds_of(
         curve = [point.model_copy(update={"threshold": -point.threshold}) for point in curve]
     notices = [
         warnings.same_rows() if sides.same_rows else None,
-        warnings.weights_used(batch.columns),
+        warnings.weights_used(batch.source.columns),
         warnings.repeated_rows(sample),
         *rows.sides.notices,
-        *batch.notices,
     ]
     return Thresholds(
         reachable=threshold is not None,
         curve=curve,
         advice=advice,
-        columns=batch.columns,
+        columns=batch.source.columns,
         warnings=list(filter(None, notices)),
         **figures,
     )
@@ -154,10 +151,10 @@ def _by_promise(
                 if sample.task.binary
                 else rows.values
             )
-            figures["mean_set_size"] = mean((p >= found.threshold).sum(axis=1), sample.weights)
+            figures["mean_set_size"] = mean((p >= found.threshold).sum(axis=1), sample.masses)
     elif goal.min_recall:
-        positives = sample.take(sample.labels == 1)
-        worth = positives.effective_size / table.hits[-1] if len(positives) else 1
+        positives = sample[sample.labels == 1]
+        worth = effective_rows(positives) / table.hits[-1] if len(positives) else 1
         found = guarantees.for_recall(
             replace(table, hits=table.hits * worth), goal.min_recall, error
         )
@@ -168,7 +165,7 @@ def _by_promise(
         aim = f"{what} is at least {_percent(goal.min_precision or 0)}"
 
     if found.threshold is None:
-        needed = found.rows_needed and math.ceil(found.rows_needed * rows.batch.predictions - 1e-6)
+        needed = found.rows_needed and math.ceil(found.rows_needed * rows.batch.n - 1e-6)
         why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
         return found, f"These rows cannot show that {aim}: {why}.", {"labels_needed": needed}
     action = _action(rows, found.threshold, goal)
@@ -199,7 +196,7 @@ def _why_no_promise(rows: _Rows, goal: ThresholdOptions) -> str | None:
         return "they are the rows of the calibrator's fit"
     if weights.max() > weights.min() * (1 + 1e-9):
         return "their weights are unequal"
-    grouped = sample.groups is not None and sample.groups.max() + 1 < sample.n
+    grouped = sample.group_codes is not None and sample.group_codes.max() + 1 < sample.n
     return "they are not independent" if grouped or warnings.repeated_rows(sample) else None
 
 
@@ -212,7 +209,7 @@ def _by_cost(
     if rows.sides.calibrated and rows.sides.calibrated.status(goal.tolerance) == "miscalibrated":
         basis += ", which on these rows they are not: refit first"
     elif not rows.export and rows.batch.space.task.binary and (raw or table.hits[-1] > 0):
-        own = fit_batch(replace(rows.batch, segments=None), FitRecipe(base_rate=goal.base_rate))
+        own = fit_rows(replace(rows.batch, segments=None), FitRecipe(base_rate=goal.base_rate))
         if raw or (own.evaluation and own.evaluation.verdict == "helps"):
             cutoff = rows.on_scores(threshold, own)
             if cutoff is None:

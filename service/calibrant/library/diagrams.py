@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant.numerics.arrays import Integers
-from calibrant.rows import Space
-from calibrant.schemas.diagrams import Diagram, Diagrams, Side, title_of_the_whole
+from calibrant.rows.space import Space
+from calibrant.schemas.diagrams import Diagram, Diagrams, Side
+from calibrant.schemas.options import DEFAULT_TOLERANCE
 from calibrant.schemas.reports import ReliabilityBin
 from calibrant.stats.metrics.binning import Bins, default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.metrics.outcomes import Outcomes
+from calibrant.text.sentences import title_of_the_whole
 
 MOST_VIEWS = 100
 _ROWS_A_BIN, _EVENTS_A_BIN, _MOST_BINS = 50, 15, 15
@@ -21,21 +23,20 @@ def diagrams_of(
     raw: Measurement,
     calibrated: Measurement | None,
     space: Space,
-    label: Integers | None = None,
     segments: Iterable[str] = (),
 ) -> Diagrams:
-    """``label`` is that of each multi-label cell. Of many classes, the most frequent are drawn."""
+    """Of many classes or labels, the most frequent are drawn."""
     sample, sides = raw.sample, (raw, calibrated)
-    views = [_diagram(title_of_the_whole(space.classes, space.multilabel), *sides)]
-    if not space.task.binary:
-        events = sample.labels if label is None else label[sample.labels == 1]
-        sizes = np.bincount(events, minlength=len(space.classes))
-        for k in sorted(np.argsort(-sizes, kind="stable")[:MOST_VIEWS].tolist()):
-            if label is None:
-                one, other = (side and _of_class(side, k) for side in sides)
-                views.append(Diagram(title=f"Class {space.classes[k]}", raw=one, calibrated=other))
-            elif len(rows := np.flatnonzero(label == k)):
-                views.append(_of_rows(f"Label {space.classes[k]}", rows, *sides))
+    views = [_diagram(title_of_the_whole(space), *sides, judged=True)]
+    if sample.outputs:
+        cells = sample.outputs.members()
+        for k in _most_frequent(sample.outputs.codes[sample.labels == 1], len(cells)):
+            if len(cells[k]):
+                views.append(_of_rows(f"Label {space.classes[k]}", cells[k], *sides))
+    elif not space.task.binary:
+        for k in _most_frequent(sample.labels, len(space.classes)):
+            one, other = (side and _of_class(side, k) for side in sides)
+            views.append(Diagram(title=f"Class {space.classes[k]}", raw=one, calibrated=other))
     members = (
         (key, np.flatnonzero(sample.segments.having(key))) for key in segments if sample.segments
     )
@@ -43,6 +44,11 @@ def diagrams_of(
         views=views,
         segments={key: _of_rows(key, rows, *sides) for key, rows in members if len(rows)},
     )
+
+
+def _most_frequent(events: Integers, k: int) -> list[int]:
+    sizes = np.bincount(events, minlength=k)
+    return sorted(np.argsort(-sizes, kind="stable")[:MOST_VIEWS].tolist())
 
 
 def _of_rows(title: str, rows: Integers, raw: Measurement, other: Measurement | None) -> Diagram:
@@ -53,15 +59,20 @@ def _of_class(side: Measurement, k: int) -> Side:
     return _side(Outcomes.sort(side.probabilities[:, k], side.sample.labels == k, side.sample))
 
 
-def _diagram(title: str, raw: Measurement, calibrated: Measurement | None) -> Diagram:
+def _diagram(
+    title: str, raw: Measurement, calibrated: Measurement | None, *, judged: bool = False
+) -> Diagram:
+    def side(measurement: Measurement) -> Side:
+        status = measurement.status(DEFAULT_TOLERANCE) if judged else None
+        return _side(measurement.outcomes, noise=True).model_copy(update={"status": status})
+
     sample = raw.sample
     if sample.score_type != "raw":
-        sides = (side and _side(side.outcomes, noise=True) for side in (raw, calibrated))
-        return Diagram(title=title, raw=next(sides), calibrated=next(sides))
+        return Diagram(title=title, raw=side(raw), calibrated=calibrated and side(calibrated))
     if calibrated:
-        return Diagram(title=title, calibrated=_side(calibrated.outcomes, noise=True))
+        return Diagram(title=title, calibrated=side(calibrated))
     # Without their groups: that correction needs probabilities.
-    scores = Outcomes.sort(sample.scores, sample.labels, replace(sample, groups=None))
+    scores = Outcomes.sort(sample.scores, sample.labels, replace(sample, group_codes=None))
     return Diagram(
         title=title, raw=Side(by_count=_by_count(scores), by_width=[]), of_raw_scores=True
     )

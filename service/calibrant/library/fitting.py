@@ -1,24 +1,25 @@
 """A fit, from validated rows to an export."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from calibrant import __version__, limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library.blas import OneThread
+from calibrant.library.cells import fingerprint, ordered_cells
 from calibrant.library.diagrams import diagrams_of
-from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
-from calibrant.maps.export import FORMAT_VERSION, Export
+from calibrant.maps.export import FORMAT_VERSION, Export, apply_maps
+from calibrant.maps.reference import Reference
+from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import Batch
+from calibrant.rows.container import Rows
 from calibrant.rows.reading.segments import require_categories
-from calibrant.rows.reshaping import unfold
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
 from calibrant.stats.drift.reference import build_reference, label_bands
 from calibrant.stats.metrics.measurement import Measurement, measure
-from calibrant.stats.selection.choice import choose
+from calibrant.stats.selection.choice import Choice, choose
 from calibrant.stats.selection.folds import deal, with_counts_split
 from calibrant.stats.selection.multilabel import choose_for_labels
 from calibrant.stats.selection.segments import Segmented, fit_segments
@@ -28,82 +29,38 @@ from calibrant.text.advice import judge, on_segments
 one_blas_thread = OneThread()
 
 
-def fit_batch(batch: Batch, recipe: FitRecipe, *, drawn: bool = False) -> Export:
+@dataclass(frozen=True)
+class _Fitted:
+    """The maps, and what the cells that they were fitted on say about them."""
+
+    cells: Rows
+    raw: Measurement
+    figures: Summary
+    choice: Choice
+    segmented: Segmented | None
+
+    @property
+    def segment_map(self) -> SegmentMap | None:
+        return self.segmented.map if self.segmented else None
+
+    def apply(self, rows: Rows) -> Floats:
+        return apply_maps(self.choice.map, self.segment_map, rows)
+
+
+def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
     """A version that is ``drawn`` comes with the diagrams for its page."""
     with one_blas_thread():
-        return _fit(batch, recipe, drawn)
-
-
-def _fit(batch: Batch, recipe: FitRecipe, drawn: bool) -> Export:
-    rows, places = unfold(batch)
-    whole, order = ordered_sample(rows, base_rate_of(batch, recipe.base_rate))
-    space, classes = batch.space, rows.space.classes
-    if whole.labels.min() == whole.labels.max():
-        which = "label" if batch.weights is None else "label with a positive weight"
-        raise InvalidInputError(
-            f"labels hold one class: every {which} is {quote(classes[whole.labels[0]])}. "
-            "A fit needs rows of at least two classes.",
-            "one_class",
-        )
-    if batch.segments:
-        require_categories(batch.segments.compact())
-        limits.require(batch.scores.size, limits.SEGMENTED_SCORES, "scores for a fit with segments")
-    if space.multilabel and batch.counts is not None:
-        raise InvalidInputError("A multi-label fit takes no counts. Fit each label's counts alone.")
-    sample = cells_in_groups(whole, places, order) if space.multilabel else with_counts_split(whole)
-    label = places[1][order] if space.multilabel else None
-
-    raw = Measurement(sample)
-    raw_figures = raw.summary(ReportRecipe(), intervals=True)
-    auc = 0.5 if raw_figures.auc is None else raw_figures.auc
-    sample = replace(sample, rising=space.score_type != "raw" or auc >= 0.5)
-    plain = replace(sample, segments=None)
-    if label is None:
-        choice = choose(plain, recipe.method, recipe.bins)
-    else:
-        choice = choose_for_labels(plain, label, len(space.classes), recipe.method, recipe.bins)
-    segmented = None
-    if sample.segments and choice.held_out is not None:
-        labels = None if label is None else (label, len(space.classes))
-        segmented = fit_segments(sample, sample.segments, choice.held_out, deal(sample), labels)
-    flaw = warnings.flaw(sample, raw_figures.auc, classes)
-    evaluation = diagrams = None
-    if choice.held_out is not None:
-        evaluation, served = _evaluate(raw, raw_figures, choice.held_out, segmented, flaw)
-        diagrams = diagrams_of(raw, served, space, label) if drawn else None
-
-    segment_map = segmented and segmented.map
-    if label is None:
-        probabilities = overall = choice.map.apply(sample.scores)
-        if segment_map and sample.segments:
-            probabilities = segment_map.apply(overall, sample.segments, space.task)
-    else:
-        overall = choice.map.apply(batch.scores)
-        if segment_map and batch.segments:
-            overall = segment_map.apply(overall, batch.segments, space.task)
-        probabilities = overall = overall[places][order]
-    repeats = 1 if sample.groups is None else measure(probabilities, sample).outcomes.design_effect
-    bands = segmented.bands if segmented else {}
-    if label is not None:
-        bands |= label_bands(sample, probabilities, label, space.classes)
-
-    leader = recipe.method
-    if choice.candidates and choice.candidates[0].weight > 0.99:
-        leader = choice.candidates[0].method
-    notices = [
-        flaw,
-        warnings.weights_used(batch.columns),
-        warnings.repeated_rows(sample),
-        warnings.similar_segments(batch.segments),
-        warnings.few_rows(sample),
-        warnings.no_evaluation() if evaluation is None else None,
-        warnings.few_positives(sample, classes),
-        warnings.class_without_labels(sample, classes),
-        warnings.separated_scores(sample, auc),
-        warnings.ranking_lost(sample, overall, leader) if label is None else None,
-        *batch.notices,
-    ]
-    reference = build_reference(sample, probabilities, repeats)
+        whole = ordered_cells(rows, recipe.base_rate)
+        _require_fittable(rows, whole)
+        fitted = _fit_maps(with_counts_split(rows.task.grouped(whole)), recipe)
+        flaw = warnings.flaw(fitted.cells, fitted.figures.auc, whole.space.classes)
+        evaluation = diagrams = None
+        if (held_out := fitted.choice.held_out) is not None:
+            evaluation, served = _evaluate(fitted, held_out, flaw)
+            diagrams = diagrams_of(fitted.raw, served, rows.space) if drawn else None
+        notices = [flaw, *_warnings(rows, fitted, recipe.method)]
+        reference = _reference(rows, fitted)
+    space, source = rows.space, rows.source
     return Export(
         format_version=FORMAT_VERSION,
         method=recipe.method,
@@ -111,43 +68,98 @@ def _fit(batch: Batch, recipe: FitRecipe, drawn: bool) -> Export:
         classes=list(space.classes),
         multilabel=space.multilabel,
         classifier=recipe.classifier,
-        n=max(batch.predictions, 2),
-        groups=None if whole.groups is None else int(whole.groups.max()) + 1,
+        n=max(rows.n, 2),
+        groups=None if whole.group_codes is None else int(whole.group_codes.max()) + 1,
         created_at=datetime.now(UTC),
         evaluation=evaluation,
         warnings=list(filter(None, notices)),
-        candidates=choice.candidates,
-        weighted=batch.weights is not None,
+        candidates=fitted.choice.candidates,
+        weighted=rows.weights is not None,
         base_rate=recipe.base_rate,
         bins=recipe.bins,
         score_range=space.score_range,
         description=recipe.description,
-        fitted_range=(sample.scores.min(), sample.scores.max()),
+        fitted_range=(whole.scores.min(), whole.scores.max()),
         data_sha256=fingerprint(whole),
         calibrant_version=__version__,
-        columns=batch.columns | ({"scores": batch.score_columns} if batch.score_columns else {}),
-        segment_columns=list(batch.segments.columns) if batch.segments else [],
-        segment_effects=segmented.effects if segmented else [],
-        map=choice.map,
+        columns=source.columns | ({"scores": source.score_columns} if source.score_columns else {}),
+        segment_columns=list(rows.segments.columns) if rows.segments else [],
+        segment_effects=fitted.segmented.effects if fitted.segmented else [],
+        map=fitted.choice.map,
         diagrams=diagrams,
-        segment_map=segment_map,
-        drift_reference=reference.model_copy(update={"segment_bands": bands}),
+        segment_map=fitted.segment_map,
+        drift_reference=reference,
     )
 
 
+def _require_fittable(rows: Rows, cells: Rows) -> None:
+    if cells.labels.min() == cells.labels.max():
+        which = "label" if rows.weights is None else "label with a positive weight"
+        only = quote(cells.space.classes[cells.labels[0]])
+        raise InvalidInputError(
+            f"labels hold one class: every {which} is {only}. "
+            "A fit needs rows of at least two classes.",
+            "one_class",
+        )
+    if rows.segments:
+        require_categories(rows.segments.compact())
+        limits.require(rows.scores.size, limits.SEGMENTED_SCORES, "scores for a fit with segments")
+    if rows.counts is not None:
+        rows.task.require("counts")
+
+
+def _fit_maps(cells: Rows, recipe: FitRecipe) -> _Fitted:
+    raw = Measurement(cells)
+    figures = raw.summary(ReportRecipe(), intervals=True)
+    falls = cells.score_type == "raw" and figures.auc is not None and figures.auc < 0.5
+    cells = replace(cells, space=replace(cells.space, rising=not falls))
+    plain = replace(cells, segments=None)
+    if cells.outputs:
+        choice = choose_for_labels(plain, cells.outputs, recipe.method, recipe.bins)
+    else:
+        choice = choose(plain, recipe.method, recipe.bins)
+    segmented = None
+    if cells.segments and choice.held_out is not None:
+        segmented = fit_segments(cells, cells.segments, choice.held_out, deal(cells))
+    return _Fitted(cells, raw, figures, choice, segmented)
+
+
+def _reference(rows: Rows, fitted: _Fitted) -> Reference:
+    cells = fitted.cells
+    answers = rows.task.answers(fitted.apply, rows, cells)
+    repeats = 1 if cells.group_codes is None else measure(answers, cells).outcomes.design_effect
+    bands = (fitted.segmented.bands if fitted.segmented else {}) | label_bands(cells, answers)
+    return build_reference(cells, answers, repeats).model_copy(update={"segment_bands": bands})
+
+
+def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
+    cells, candidates, auc = fitted.cells, fitted.choice.candidates, fitted.figures.auc
+    if candidates and candidates[0].weight > 0.99:
+        method = candidates[0].method
+    return [
+        warnings.weights_used(rows.source.columns),
+        warnings.repeated_rows(cells),
+        warnings.similar_segments(rows.segments),
+        warnings.few_rows(cells),
+        warnings.no_evaluation() if fitted.choice.held_out is None else None,
+        warnings.few_positives(cells, cells.space.classes),
+        warnings.class_without_labels(cells, cells.space.classes),
+        warnings.separated_scores(cells, 0.5 if auc is None else auc),
+        warnings.ranking_lost(cells, fitted.choice.map, method) if rows.task.binary else None,
+        warnings.weights_ignored(rows.source),
+    ]
+
+
 def _evaluate(
-    raw: Measurement,
-    figures: Summary,
-    held_out: Floats,
-    segmented: Segmented | None,
-    flaw: Notice | None,
+    fitted: _Fitted, held_out: Floats, flaw: Notice | None
 ) -> tuple[Evaluation, Measurement]:
+    raw, segmented = fitted.raw, fitted.segmented
     served = overall = measure(held_out, raw.sample)
     if segmented and segmented.map:
         served = measure(segmented.held_out, raw.sample)
     comparison = judge(raw, served, DEFAULT_TOLERANCE, flaw)
     fields = dict(comparison) | {
-        "raw": figures,
+        "raw": fitted.figures,
         "calibrated": served.summary(ReportRecipe(), intervals=True),
     }
     if segmented:

@@ -4,24 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.errors import ConflictError
+from calibrant.errors import ConflictError, Option, say
 from calibrant.library.activation import Change, Production, check_refit
-from calibrant.library.fitting import fit_batch
+from calibrant.library.fitting import fit_rows
 from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import Batch, Space
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
+from calibrant.rows.space import Space
+from calibrant.rows.timeline import cuts_of, newest
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.stats.calibrators.extension import extend
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.stream import Stream
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
+from calibrant.text.notices import advised
 from calibrant.text.rates import percents
 
 _OUTCOMES: dict[str | None, str] = {"helps": "beats", "hurts": "loses to"}
@@ -67,7 +69,7 @@ def recipe_after(
 
 
 def segment_columns(
-    rows: Stream, active: Export, detector: Detector | None, chosen: bool | None = None
+    rows: Rows, active: Export, detector: Detector | None, chosen: bool | None = None
 ) -> tuple[str, ...]:
     """All the stored ones or none, if chosen; else the version's and those with an alarm."""
     stored = rows.segments.columns if rows.segments else {}
@@ -90,9 +92,9 @@ def segment_columns(
     )
 
 
-def _halves(rows: Stream) -> tuple[Stream, Stream]:
+def _halves(rows: Rows) -> tuple[Rows, Rows]:
     """The older and the newer. Counts that time does not divide evenly are halved at random."""
-    cuts = rows.cuts()
+    cuts = cuts_of(rows)
     before = np.append(0, np.cumsum(rows.sizes))[cuts]
     middle = np.abs(before - rows.n // 2).argmin()
     if rows.counts is None or 0.3 < before[middle] / rows.n < 0.7:
@@ -104,11 +106,11 @@ def _halves(rows: Stream) -> tuple[Stream, Stream]:
     return one, other
 
 
-def _has_two_classes(rows: Stream) -> bool:
+def _has_two_classes(rows: Rows) -> bool:
     return len(np.unique(rows.labels[rows.labels >= 0])) > 1
 
 
-def _require_rows(rows: Stream, notices: list[Notice]) -> None:
+def _require_rows(rows: Rows, notices: list[Notice]) -> None:
     if rows.n < MIN_ROWS:
         lack = (
             f"There are {rows.n:,} mature, labeled rows to refit on, but a refit needs {MIN_ROWS}."
@@ -120,11 +122,11 @@ def _require_rows(rows: Stream, notices: list[Notice]) -> None:
         )
     else:
         return
-    why = notices[0].detail if notices else "Wait for more, or give an earlier since."
-    raise ConflictError(f"{lack} {why}", "too_few_rows")
+    why = say("Wait for more, or give an earlier ", Option("since"), ".")
+    raise ConflictError(say(f"{lack} ", notices[0].detail if notices else why), "too_few_rows")
 
 
-def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
+def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     """``observed`` holds mature rows, oldest first, with or without labels."""
     observed = whole = in_fair_order(observed, active)
     if plan.from_last_change:
@@ -155,12 +157,12 @@ def refit(observed: Stream, active: Export, plan: Plan) -> Refit:
     return Refit(export, contest, check_refit(change, contest, drops_segments=plan.drops_segments))
 
 
-def _fit(rows: Stream, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
-    space = Space.for_fit(plan.recipe, active.space)
-    batch = Batch(space, len(rows), rows.scores, rows.labels, counts=rows.counts)
+def _fit(rows: Rows, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
+    space = Space.resolve(plan.recipe, active.space)
+    batch = Rows(space, rows.scores, rows.labels, counts=rows.counts)
     if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
         batch.segments = chosen
-    export = fit_batch(batch, plan.recipe, drawn=drawn)
+    export = fit_rows(batch, plan.recipe, drawn=drawn)
     ranked_by = export.drift_reference.ranked_by
     if (
         not space.task.binary
@@ -168,16 +170,17 @@ def _fit(rows: Stream, active: Export, plan: Plan, *, drawn: bool = False) -> Ex
         or ranked_by != active.drift_reference.ranked_by
     ):
         return export
-    sample = replace(rows.sample(space).take(np.argsort(rows.scores)), rising=ranked_by == "score")
+    sample = rows.as_cells()[np.argsort(rows.scores)]
+    sample.space = replace(space, rising=ranked_by == "score")
     return export.model_copy(update={"map": extend(export.map, active.map, sample)})
 
 
-def _contest(rows: Stream, active: Export, plan: Plan, *, still_off: bool) -> Contest:
+def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Contest:
     """Half is held out, because a map needs fewer rows to be fitted than to be shown better."""
     older, newer = _halves(rows)
 
-    def sides(tested: Stream, refitted: Floats) -> tuple[Measurement, Measurement]:
-        before, after = (tested.sample(active.space, p) for p in (active.apply(tested), refitted))
+    def sides(tested: Rows, refitted: Floats) -> tuple[Measurement, Measurement]:
+        before, after = (tested.as_cells(p) for p in (active.apply(tested), refitted))
         return Measurement(before), Measurement(after)
 
     held_out = _fit(older, active, plan).apply(newer)
@@ -187,7 +190,7 @@ def _contest(rows: Stream, active: Export, plan: Plan, *, still_off: bool) -> Co
     if promising and _has_two_classes(newer):
         # Rare events leave half the rows too little to show a gain, so the halves change places.
         held_out = np.concatenate([_fit(newer, active, plan).apply(older), held_out])
-        result = compare(*(both := sides(older.then(newer), held_out)))
+        result = compare(*(both := sides(Rows.concatenate([older, newer]), held_out)))
         n, where = rows.n, f"{rows.n:,} rows, each half held out in turn"
 
     was, now = (
@@ -206,41 +209,43 @@ def _contest(rows: Stream, active: Export, plan: Plan, *, still_off: bool) -> Co
     )
 
 
-def _still_miscalibrated(rows: Stream, export: Export, tolerance: float) -> Notice | None:
+def _still_miscalibrated(rows: Rows, export: Export, tolerance: float) -> Notice | None:
     for n in (rows.n // 4, rows.n // 16, MIN_ROWS):
-        newest = rows.newest(max(n, MIN_ROWS))
-        measurement = Measurement(newest.sample(export.space, export.apply(newest)))
+        latest = newest(rows, max(n, MIN_ROWS))
+        measurement = Measurement(latest.as_cells(export.apply(latest)))
         if measurement.status(tolerance, alpha=0.01) == "miscalibrated":
             outcomes = measurement.outcomes
             predicted, observed = percents(
                 *(a.sum() / outcomes.total for a in (outcomes.expected, outcomes.positives))
             )
             detail = (
-                f"The refit is still miscalibrated on the newest {newest.n:,} rows: it predicts "
-                f"{predicted}, and {observed} came true. Refit with a later since, or with auto."
+                f"The refit is still miscalibrated on the newest {latest.n:,} rows: it predicts "
+                f"{predicted}, and {observed} came true."
             )
-            return Notice(code="still_miscalibrated", detail=detail)
+            return advised("still_miscalibrated", detail)
     return None
 
 
-def _labels_in_order(whole: Stream, rows: Stream, active: Export) -> Notice | None:
+def _labels_in_order(whole: Rows, rows: Rows, active: Export) -> Notice | None:
     """``rows`` are those of the refit, and the newest of ``whole``."""
     newer = _halves(rows)[1]
     if not _has_two_classes(newer):
         found = f"The newest {newer.n:,} rows all have the same label"
-    elif not active.multilabel and any(map(is_sorted_by_label, (whole, rows))):
+    elif any(map(is_sorted_by_label, (whole, rows))):
         found = "The labels come in long runs of one class"
     else:
         return None
     detail = (
         f"{found}, so the newest rows are no fair sample. Was one class posted before the other? "
-        "Send each row with its timestamp, or refit with a since that covers whole posts."
+        "Send each row with its timestamp, or refit from a start that covers whole posts."
     )
     return Notice(code="labels_in_order", detail=detail)
 
 
-def _rows_from_before_fit(rows: Stream, plan: Plan) -> Notice | None:
-    if not (count := int(np.isin(rows.versions, plan.other_versions).sum())):
+def _rows_from_before_fit(rows: Rows, plan: Plan) -> Notice | None:
+    if not plan.other_versions or not (
+        count := int(np.isin(rows.versions, plan.other_versions).sum())
+    ):
         return None
     detail = (
         f"{count:,} of the {len(rows):,} rows arrived under another fit than the active one. If "

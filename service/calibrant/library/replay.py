@@ -7,12 +7,12 @@ import numpy as np
 
 from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError
-from calibrant.library.fitting import fit_batch
+from calibrant.library.fitting import fit_rows
 from calibrant.library.refit import Plan, recipe_after, refit, segment_columns
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, mean
-from calibrant.rows import Batch
-from calibrant.rows.reshaping import take
+from calibrant.rows.container import Rows
+from calibrant.rows.timeline import scrambled
 from calibrant.schemas.decisions import (
     Backtest,
     BacktestAlarm,
@@ -22,26 +22,25 @@ from calibrant.schemas.decisions import (
 )
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.diagnosis import describe, summarize
-from calibrant.stats.drift.stream import Stream, scrambled
+from calibrant.stats.drift.diagnosis import describe
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
+from calibrant.text.alarms import summarize
 
 _STEP_ROWS, _PERIODS, _LEAST_PERIOD = 20_000, 40, 250
 
 
-def backtest_of(batch: Batch, options: BacktestOptions) -> Backtest:
-    times = np.asarray(batch.timestamps)
-    early = times < clock.from_datetime(options.fit_until)
+def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
+    early = batch.timestamps < clock.from_datetime(options.fit_until)
     if early.all() or not early.any():
         raise InvalidInputError(
             f"{'Every' if early.all() else 'No'} row is before fit_until, but a backtest needs "
             "rows on both sides of it."
         )
-    first = fit_batch(replace(take(batch, np.flatnonzero(early)), timestamps=None), options)
+    first = fit_rows(batch[early], options)
     first = first.model_copy(update={"version": 1})
     delay = round(options.label_delay_seconds * clock.SECOND)
-    rows = _in_order(take(batch, np.flatnonzero(~early)), shuffled=delay > 0)
+    rows = _in_order(batch[~early], shuffled=delay > 0)
     if not len(rows):
         raise InvalidInputError("The rows from fit_until on hold no predictions.")
 
@@ -52,7 +51,7 @@ def backtest_of(batch: Batch, options: BacktestOptions) -> Backtest:
         assert detector.alarm
         change = describe(detector.alarm, active.space)
         better, taken = _next_version(rows, start + taken, detector, active, options.tolerance)
-        activated = int(rows.times[taken - 1]) + delay
+        activated = int(rows.timestamps[taken - 1]) + delay
         alarms.append(
             BacktestAlarm(
                 **dict(change),
@@ -64,10 +63,10 @@ def backtest_of(batch: Batch, options: BacktestOptions) -> Backtest:
         if better is None:
             break
         active, start = better.model_copy(update={"version": len(alarms) + 1}), taken
-        if (later := rows.times > activated).any():
+        if (later := rows.timestamps > activated).any():
             served[later] = active.apply(rows[later])
 
-    sides = [Measurement(rows.sample(first.space, p)) for p in (None, unchanged, served)]
+    sides = [Measurement(rows.as_cells(p)) for p in (None, unchanged, served)]
     edges = np.linspace(0, len(rows), min(_PERIODS, len(rows) // _LEAST_PERIOD + 1) + 1).astype(int)
     return Backtest(
         n_fit=first.n,
@@ -77,35 +76,32 @@ def backtest_of(batch: Batch, options: BacktestOptions) -> Backtest:
         periods=[
             BacktestPeriod(
                 **dict(_losses(rows[part], first, unchanged[part], served[part])),
-                start=clock.to_datetime(rows.times[part.start]),
+                start=clock.to_datetime(rows.timestamps[part.start]),
                 n=rows[part].n,
             )
             for part in map(slice, edges[:-1], edges[1:])
         ],
         advice=_advice(alarms, *sides[1:]),
-        warnings=[*first.warnings, *batch.notices],
+        warnings=first.warnings,
     )
 
 
-def _in_order(batch: Batch, *, shuffled: bool) -> Stream:
+def _in_order(batch: Rows, *, shuffled: bool) -> Rows:
     """As in the service, rows of one time are shuffled if they wait for their labels."""
-    rows = Stream.of(batch.scores, batch.labels, np.asarray(batch.timestamps))
-    rows = replace(rows, segments=batch.segments, counts=batch.counts)
-    if batch.positives is not None:
-        rows = rows.with_positives(batch.positives)
-    rows = rows[np.lexsort((scrambled(rows.turns) if shuffled else rows.turns, rows.times))]
+    rows = replace(batch, turns=np.arange(len(batch))).with_positives_split()
+    rows = rows[np.lexsort((scrambled(rows.turns) if shuffled else rows.turns, rows.timestamps))]
     return rows.with_outcomes(None)
 
 
-def _after(rows: Stream, start: int, n: int) -> int:
+def _after(rows: Rows, start: int, n: int) -> int:
     """The first place to cut the rows that is at least ``n`` predictions after ``start``."""
     end = start + int(np.cumsum(rows.sizes[start : start + n]).searchsorted(n)) + 1
     if end >= len(rows) or rows.counts is None:
         return min(end, len(rows))
-    return int(rows.times.searchsorted(rows.times[end - 1], "right"))
+    return int(rows.timestamps.searchsorted(rows.timestamps[end - 1], "right"))
 
 
-def _next_alarm(rows: Stream, active: Export, tolerance: float) -> tuple[Detector, int] | None:
+def _next_alarm(rows: Rows, active: Export, tolerance: float) -> tuple[Detector, int] | None:
     """The detector at its alarm, and how many of the rows it has taken."""
     detector, start = Detector.start(active.drift_reference), 0
     while start < len(rows):
@@ -120,10 +116,10 @@ def _next_alarm(rows: Stream, active: Export, tolerance: float) -> tuple[Detecto
 
 
 def _next_version(
-    rows: Stream, taken: int, detector: Detector, active: Export, tolerance: float
+    rows: Rows, taken: int, detector: Detector, active: Export, tolerance: float
 ) -> tuple[Export | None, int]:
     """Refit as `auto_refit` does, until one wins or the rows end."""
-    since = int(rows.times.searchsorted(detector.alarm.changed_at if detector.alarm else 0))
+    since = int(rows.timestamps.searchsorted(detector.alarm.changed_at if detector.alarm else 0))
     while True:
         known = rows[max(since, taken - limits.STORED_ROWS) : taken]
         columns = segment_columns(known, active, detector)
@@ -139,10 +135,10 @@ def _next_version(
         detector, taken = detector.advance(active, rows[taken:end], tolerance), end
 
 
-def _losses(rows: Stream, first: Export, unchanged: Floats, served: Floats) -> Losses:
+def _losses(rows: Rows, first: Export, unchanged: Floats, served: Floats) -> Losses:
     def loss(probabilities: Floats | None) -> float:
-        measurement = Measurement(rows.sample(first.space, probabilities))
-        return mean(measurement.log_losses, measurement.sample.weights)
+        measurement = Measurement(rows.as_cells(probabilities))
+        return mean(measurement.log_losses, measurement.sample.masses)
 
     raw = None if first.score_type == "raw" else loss(None)
     return Losses(raw=raw, first_fit=loss(unchanged), refit_on_alarm=loss(served))
@@ -154,7 +150,7 @@ def _advice(alarms: list[BacktestAlarm], unchanged: Measurement, served: Measure
     if not any(alarm.refit_at for alarm in alarms):
         return "Refitting would not have paid: after the alarm, no refit beat the first fit."
     result = compare(unchanged, served)
-    share = abs(result.log_loss_gain or 0) / mean(unchanged.log_losses, unchanged.sample.weights)
+    share = abs(result.log_loss_gain or 0) / mean(unchanged.log_losses, unchanged.sample.masses)
     return {
         "helps": f"Refitting on alarms would have paid: it lowers the log loss by {share:.1%}.",
         "hurts": f"Refitting on alarms would have hurt: it raises the log loss by {share:.1%}.",

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from calibrant import limits
 from calibrant.errors import listed, quote
+from calibrant.library.cells import fingerprint, ordered_cells
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
-from calibrant.library.samples import base_rate_of, cells_in_groups, fingerprint, ordered_sample
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
-from calibrant.rows import Batch, Space
-from calibrant.rows.reshaping import unfold
-from calibrant.rows.segments import FLAT, Categories, Segments, key_of
+from calibrant.rows.container import Rows
+from calibrant.rows.segments import FLAT, Segments, key_of
+from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import ReportRecipe
@@ -18,7 +18,7 @@ from calibrant.schemas.reports import Comparison, Figures, Report, SegmentReport
 from calibrant.stats.metrics.binning import Bins
 from calibrant.stats.metrics.measurement import ALPHA, Measurement, measure
 from calibrant.text import warnings
-from calibrant.text.advice import judge, on_parts
+from calibrant.text.advice import ON_THE_SAME_ROWS, judge, on_parts
 
 Part = tuple[str, int, Integers]
 """A segment or a label: its key, its size, and its rows in the sample."""
@@ -30,8 +30,6 @@ class Sides:
 
     raw: Measurement
     calibrated: Measurement | None
-    label: Integers | None
-    """For multi-label cells, the label of each."""
     same_rows: bool
     """Whether they are the rows of the calibrator's fit."""
     notices: list[Notice]
@@ -40,35 +38,29 @@ class Sides:
 
 
 def measure_sides(
-    batch: Batch, base_rate: float | list[float] | None, export: Export | None
+    batch: Rows, base_rate: float | list[float] | None, export: Export | None
 ) -> Sides:
     missing = export.match_segments(batch) if export else []
-    rows, places = unfold(batch)
-    sample, order = ordered_sample(rows, base_rate_of(batch, base_rate))
+    sample = ordered_cells(batch, base_rate)
     # Counting first spares nearly every other report the hash.
-    same_rows = bool(
-        export and export.n == batch.predictions and export.data_sha256 == fingerprint(sample)
-    )
-    label = None
-    if batch.space.multilabel:
-        sample, label = cells_in_groups(sample, places, order), places[1][order]
-    calibrated = served = None
+    same_rows = bool(export and export.n == batch.n and export.data_sha256 == fingerprint(sample))
+    sample, calibrated, served = batch.task.grouped(sample), None, None
     if export:
-        served = export.apply(sample) if label is None else export.apply(batch)[places][order]
+        served = batch.task.answers(export.apply, batch, sample)
         calibrated = measure(served, sample)
     detail = (
         f"The segment columns {listed(map(quote, missing))} were not given, so they had no effect."
     )
     notices = [Notice(code="missing_segments", detail=detail)] if missing else []
-    return Sides(Measurement(sample), calibrated, label, same_rows, notices, served)
+    return Sides(Measurement(sample), calibrated, same_rows, notices, served)
 
 
-def report_batch(batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
+def report_rows(batch: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
     return _report(measure_sides(batch, recipe.base_rate, export), batch, recipe, export)
 
 
 def report_with_diagrams(
-    batch: Batch, recipe: ReportRecipe, export: Export | None
+    batch: Rows, recipe: ReportRecipe, export: Export | None
 ) -> tuple[Report, Diagrams]:
     sides = measure_sides(batch, recipe.base_rate, export)
     report = _report(sides, batch, recipe, export)
@@ -77,37 +69,32 @@ def report_with_diagrams(
 
 def diagrams_for(report: Report, sides: Sides, space: Space) -> Diagrams:
     segments = ranked(report.segments or {}, report.miscalibrated_segments)[:MOST_VIEWS]
-    return diagrams_of(sides.raw, sides.calibrated, space, sides.label, segments)
+    return diagrams_of(sides.raw, sides.calibrated, space, segments)
 
 
-def _report(sides: Sides, batch: Batch, recipe: ReportRecipe, export: Export | None) -> Report:
+def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
     raw, calibrated, sample = sides.raw, sides.calibrated, sides.raw.sample
     whole = _figures(raw, recipe, ALPHA)
     classes = batch.space.outcomes
     comparison, flaw = Comparison(), warnings.flaw(sample, whole.auc, classes)
     if sides.same_rows:
-        comparison = Comparison(advice="Report on fresh rows: these are the rows of the fit.")
+        comparison = Comparison(advice=ON_THE_SAME_ROWS)
     elif calibrated:
         comparison = judge(raw, calibrated, recipe.tolerance, flaw)
 
     segments = labels = off = unlisted = None
-    advice = comparison.advice
-    if sides.label is not None:
-        by_label = Categories(list(map(str, batch.space.classes)), sides.label)
-        members = zip(
-            by_label.values, by_label.sizes(sample.counts).tolist(), by_label.members(), strict=True
-        )
-        labels, off_labels = _parts(sides, list(members), recipe)
-        advice = _with_parts(advice, "label", off_labels, labels, flaw)
+    if outputs := sample.outputs:
+        sizes = outputs.sizes(sample.counts).tolist()
+        members = zip(outputs.values, sizes, outputs.members(), strict=True)
+        labels = _parts(sides, list(members), recipe)[0]
     if batch.segments and sample.segments:
         found, unlisted = _segments(batch, sample.segments, recipe, export)
         segments, off = _parts(sides, found, recipe)
-        advice = _with_parts(advice, "segment", off, segments, flaw)
 
     notices = [
         warnings.same_rows() if sides.same_rows else None,
         flaw,
-        warnings.weights_used(batch.columns),
+        warnings.weights_used(batch.source.columns),
         warnings.repeated_rows(sample),
         warnings.similar_segments(batch.segments),
         unlisted,
@@ -117,10 +104,9 @@ def _report(sides: Sides, batch: Batch, recipe: ReportRecipe, export: Export | N
         warnings.undefined_figures(sample, whole, segments or {}),
         None if export is None else warnings.outside_range(sample, export.fitted_range),
         *sides.notices,
-        *batch.notices,
     ]
-    return Report(
-        n=batch.predictions,
+    report = Report(
+        n=batch.n,
         model_id=export and export.model_id,
         version=export and export.version,
         raw=whole,
@@ -128,14 +114,15 @@ def _report(sides: Sides, batch: Batch, recipe: ReportRecipe, export: Export | N
         segments=segments,
         miscalibrated_segments=off if recipe.detail == "full" else None,
         labels=labels,
-        columns=batch.columns,
+        columns=batch.source.columns,
         warnings=list(filter(None, notices)),
-        **dict(comparison) | {"advice": advice},
+        **dict(comparison),
     )
+    return report.model_copy(update={"advice": on_parts(report) or report.advice})
 
 
 def _segments(
-    batch: Batch, ordered: Segments, recipe: ReportRecipe, export: Export | None
+    batch: Rows, ordered: Segments, recipe: ReportRecipe, export: Export | None
 ) -> tuple[list[Part], Notice | None]:
     """A version may need more segments than a report can list. Then it lists the largest."""
     given = batch.segments.compact().columns if batch.segments else {}
@@ -166,11 +153,8 @@ def _parts(
     sides: Sides, parts: list[Part], recipe: ReportRecipe
 ) -> tuple[dict[str, SegmentReport], list[str]]:
     """Each part's figures, and those that are miscalibrated, the largest gap in logits first."""
-    alpha, reports, gaps = (
-        ALPHA / max(len(parts), 1),
-        {},
-        {},
-    )  # or 1 in 20 sound ones would be flagged
+    alpha = ALPHA / max(len(parts), 1)  # Bonferroni correction across parts
+    reports, gaps = {}, {}
     for key, n, rows in parts:
         raw, calibrated = sides.raw.take(rows), sides.calibrated and sides.calibrated.take(rows)
         reports[key] = report = SegmentReport(
@@ -186,25 +170,6 @@ def _parts(
                 / (outcomes.information.sum() + 1e-9)
             )
     return reports, sorted(gaps, key=lambda key: -gaps[key])
-
-
-def _with_parts(
-    advice: str | None,
-    kind: str,
-    off: list[str],
-    reports: dict[str, SegmentReport],
-    flaw: Notice | None,
-) -> str | None:
-    if flaw or (advice or "").startswith("Report on fresh"):
-        return advice
-    if off:
-        return on_parts(kind, off, calibrated=reports[off[0]].calibrated is not None)
-    repaired = [
-        key for key, part in reports.items() if getattr(part.raw, "status", None) == "miscalibrated"
-    ]
-    if repaired and (advice or "").startswith("Keep the raw scores if"):
-        return f"Use the calibrator: it repairs the {kind} {listed(map(quote, repaired))}."
-    return advice
 
 
 def _figures(measurement: Measurement, recipe: ReportRecipe, alpha: float) -> Summary:

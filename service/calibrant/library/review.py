@@ -6,7 +6,8 @@ import numpy as np
 
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import NO_LABEL
+from calibrant.rows.container import Rows
+from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.options import ReportRecipe
@@ -16,31 +17,28 @@ from calibrant.stats.drift.missing_labels import (
     favors_positives,
     silent_range,
 )
-from calibrant.stats.drift.stream import Stream
 from calibrant.stats.metrics.binning import default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.metrics.repeats import plain_repeats
-
-DOUBTS = ("labels_censored", "no_positives_in_range", "labels_selective")
-"""The warnings under which nothing is activated automatically."""
+from calibrant.text.notices import advised
 
 
 @dataclass(frozen=True)
 class Usable:
     """The rows that a status or a refit may rest on, and what was wrong with the others."""
 
-    rows: Stream
+    rows: Rows
     warnings: list[Notice]
 
 
 def review(
-    rows: Stream, active: Export, guess: int | None, tolerance: float
+    rows: Rows, active: Export, guess: int | None, tolerance: float
 ) -> tuple[Recent, list[Notice]]:
     """``rows`` are mature and of the active classifier, with or without labels."""
     found = usable(rows, active, guess)
     if not len(found.rows):
         return Recent(), found.warnings
-    measurement = Measurement(found.rows.sample(active.space, active.apply(found.rows)))
+    measurement = Measurement(found.rows.as_cells(active.apply(found.rows)))
     summary = measurement.summary(ReportRecipe())
     recent = Recent(
         status=measurement.status(tolerance),
@@ -53,7 +51,7 @@ def review(
     return recent, found.warnings
 
 
-def usable(rows: Stream, active: Export, guess: int | None) -> Usable:
+def usable(rows: Rows, active: Export, guess: int | None) -> Usable:
     warnings = [_selective_labels(rows, active) if guess is None else None]
     rows = rows[rows.has_outcome(guess)]
     if len(rows) and not active.multilabel:
@@ -63,9 +61,7 @@ def usable(rows: Stream, active: Export, guess: int | None) -> Usable:
     return Usable(rows.with_outcomes(guess), list(filter(None, warnings)))
 
 
-def _without_repeats(
-    rows: Stream, active: Export, guess: int | None
-) -> tuple[Stream, Notice | None]:
+def _without_repeats(rows: Rows, active: Export, guess: int | None) -> tuple[Rows, Notice | None]:
     if rows.counts is not None:
         return rows, None
     order = np.argsort(active.drift_reference.ranks(rows.scores), kind="stable")
@@ -80,9 +76,7 @@ def _without_repeats(
     return rows[np.sort(order[firsts])], Notice(code="repeated_rows", detail=detail)
 
 
-def _without_silence(
-    rows: Stream, active: Export, guess: int | None
-) -> tuple[Stream, Notice | None]:
+def _without_silence(rows: Rows, active: Export, guess: int | None) -> tuple[Rows, Notice | None]:
     """Leave out a range of scores whose guessed labels cannot be right, as of declined payments."""
     binary, assumed = active.space.task.binary, guess or 0
     if guess is None and not binary:
@@ -117,11 +111,13 @@ def _censored(where: str, silence: Silence) -> Notice:
     return Notice(code="labels_censored", detail=detail)
 
 
-def _selective_labels(rows: Stream, active: Export) -> Notice | None:
+def _selective_labels(rows: Rows, active: Export) -> Notice | None:
     waiting = rows.row_labels == NO_LABEL
     if not active.space.task.binary or not waiting.any():
         return None
-    rows = rows[rows.times >= rows.times[waiting.argmax()]]  # older unlabeled rows were not read
+    rows = rows[
+        rows.timestamps >= rows.timestamps[waiting.argmax()]
+    ]  # older unlabeled rows were not read
     due, waiting, labeled = (
         active.apply(rows) * rows.sizes,
         rows.labels == NO_LABEL,
@@ -131,15 +127,13 @@ def _selective_labels(rows: Stream, active: Export) -> Notice | None:
     if favors_negatives(due[labeled].sum(), due[waiting].sum(), positives, rows[waiting].n):
         detail = (
             f"{waiting.mean():.0%} of the mature rows have no label, about as many as the "
-            "positives that are missing from the others. If positives are reported later, set "
-            "label_delay_seconds. Until then this looks like drift."
+            "positives that are missing from the others. That looks like drift."
         )
-        return Notice(code="labels_selective", detail=detail)
+        return advised("labels_selective", detail)
     if not favors_positives(due[labeled].sum(), due[waiting].sum(), positives):
         return None
     detail = (
         f"{waiting.mean():.0%} of the mature rows have no label, and the others hold about all the "
-        "positives that were due. If positives are reported sooner, set label_delay_seconds; if "
-        "negatives are never reported, set missing_label too. Until then this looks like drift."
+        "positives that were due. That looks like drift."
     )
-    return Notice(code="labels_selective", detail=detail)
+    return advised("labels_selective", detail)

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal, Protocol, Self
+from typing import Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.maps import StoredMap
+from calibrant.maps.base import Map
 from calibrant.maps.reference import Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import Batch, Space
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import FLAT, Segments
+from calibrant.rows.space import Space
 from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit
@@ -22,16 +24,6 @@ FORMAT_VERSION = 3
 
 
 _IDENTITY = {"created_at", "data_sha256", "classifier", "score_range", "map", "segment_map"}
-
-
-class Scored(Protocol):
-    """Validated rows: a batch, a sample, or stored observations."""
-
-    @property
-    def scores(self) -> Floats: ...
-
-    @property
-    def segments(self) -> Segments | None: ...
 
 
 class Export(Fit):
@@ -53,9 +45,9 @@ class Export(Fit):
         k = len(self.classes)
         if self.segment_map and not self.segment_map.accepts(self.space.task, self.segment_columns):
             raise ValueError("its segment_map must be for its classes and segment_columns")
-        per_label = self.map.kind == "per_label"
-        fits = self.map.accepts(k) and self.drift_reference.accepts(2 if per_label else k)
-        if not fits or per_label != self.multilabel:
+        task = self.space.task
+        fits = self.map.accepts(k) and self.drift_reference.accepts(task.cell_task.n_classes)
+        if not fits or (self.map.kind == "per_label") != self.multilabel:
             raise ValueError(f"its map and drift_reference must be for its {k} classes")
         if not self.map.takes(self.score_type):
             raise ValueError(f"its map must be for {self.score_type} scores")
@@ -63,28 +55,19 @@ class Export(Fit):
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(
-            self.score_type,
-            self.classes,
-            self.score_range,
-            (self.columns or {}).get("scores"),
-            self.multilabel,
-        )
+        return Space.of(self, (self.columns or {}).get("scores"))
 
-    def apply(self, rows: Scored) -> Floats:
+    def apply(self, rows: Rows) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
-        overall = self.map.apply(rows.scores)
-        if self.segment_map is None or rows.segments is None:
-            return overall
-        return self.segment_map.apply(overall, rows.segments, self.space.task)
+        return apply_maps(self.map, self.segment_map, rows)
 
-    def name_segments(self, batch: Batch) -> None:
+    def name_segments(self, batch: Rows) -> None:
         """A file's one segment column is flat, unless this version has a column of its name."""
-        name, given = (batch.columns.get("segments") or [FLAT])[0], batch.segments
+        name, given = (batch.source.columns.get("segments") or [FLAT])[0], batch.segments
         if given and list(given.columns) == [FLAT] and name in self.segment_columns:
-            batch.segments = Segments({name: given.columns[FLAT]}, batch.n)
+            batch.segments = Segments({name: given.columns[FLAT]}, len(batch))
 
-    def match_segments(self, batch: Batch) -> list[str]:
+    def match_segments(self, batch: Rows) -> list[str]:
         """Refuse what looks like a misnamed column, and return the columns that are missing."""
         if not self.segment_columns or batch.segments is None:
             return self.segment_columns
@@ -105,6 +88,13 @@ class Export(Fit):
     def is_same_fit(self, other: Self) -> bool:
         """Whether both are exports of one fit, whatever model, version or format they came from."""
         return self.model_dump_json(include=_IDENTITY) == other.model_dump_json(include=_IDENTITY)
+
+
+def apply_maps(overall: Map, by_segment: SegmentMap | None, rows: Rows) -> Floats:
+    probabilities = overall.apply(rows.scores)
+    if by_segment is None or rows.segments is None:
+        return probabilities
+    return by_segment.apply(probabilities, rows.segments, rows.task)
 
 
 def read_export(document: object) -> Export:

@@ -11,7 +11,7 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.arrays import Floats, Matrix, Vector, chunks
 from calibrant.numerics.links import inside_unit_interval, softmax, zero_bound
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 
 _AT_ONCE = 1 << 16  # scores, whose temporaries stay in the processor's cache
 
@@ -74,7 +74,7 @@ class SoftmaxMap(Map):
         return score_type == ("logit" if self.floor is None else "probability")
 
 
-def neutral_softmax(sample: Sample) -> SoftmaxMap:
+def neutral_softmax(sample: Rows) -> SoftmaxMap:
     """The map whose features are the sample's own logits."""
     if sample.score_type == "logit":
         return SoftmaxMap()

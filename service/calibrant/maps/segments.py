@@ -77,9 +77,8 @@ class SegmentMap(Parameters):
     effects: Annotated[list[Effect], Field(min_length=1, max_length=64)]
 
     def accepts(self, task: Task, columns: list[str]) -> bool:
-        width = 1 if task.binary else task.n_classes
         return all(
-            e.shifts.shape[1] == width and set(e.values) <= set(columns) for e in self.effects
+            e.shifts.shape[1] == task.width and set(e.values) <= set(columns) for e in self.effects
         )
 
     def apply(self, overall: Floats, segments: Segments, task: Task) -> Floats:

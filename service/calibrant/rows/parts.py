@@ -10,65 +10,70 @@ import orjson
 
 from calibrant import limits
 from calibrant.numerics.arrays import Integers
-from calibrant.rows import Batch, Space
-from calibrant.rows.reshaping import columns_of, take
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
+from calibrant.rows.space import Space
 
 _PART_ROWS, _PART_SCORES = 5_000, 1_000_000
 
 
 class Part(NamedTuple):
     text: str
-    """JSON: the IDs, the segments, and the names of the arrays."""
+    """JSON: the columns of text, the segments, and the names of the arrays."""
     arrays: bytes
     """One .npy after another. The first holds each row's place in the request."""
 
 
 @dataclass(frozen=True)
 class Parts:
-    n: int
+    length: int
     digest: str
     """Of all the rows, so that a repeat of an interrupted request is recognized."""
-    head: Batch
+    head: Rows
     """The first row, which shows the fields and where they were read from."""
     packed: list[Part]
     """A million IDs as objects would hold up the worker, once on arrival and once when freed."""
 
+    def __len__(self) -> int:
+        return self.length
 
-def in_parts(batch: Batch) -> Batch | Parts:
+
+def in_parts(batch: Rows) -> Rows | Parts:
     """The batch itself, where one transaction will do. Parts are in the order of their times."""
-    limits.require(batch.n, limits.STORED_ROWS, "rows to store in one request")
-    if batch.n <= limits.ATOMIC_ROWS:
+    limits.require(len(batch), limits.STORED_ROWS, "rows to store in one request")
+    if len(batch) <= limits.ATOMIC_ROWS:
         return batch
     times = batch.timestamps
-    order = np.arange(batch.n) if times is None else np.argsort(times, kind="stable")
-    count = max(-(-batch.n // _PART_ROWS), batch.scores.size // _PART_SCORES)
-    packed = [_pack(take(batch, rows), rows) for rows in np.array_split(order, count)]
+    order = np.argsort(times, kind="stable") if len(times) else np.arange(len(batch))
+    count = max(-(-len(batch) // _PART_ROWS), batch.scores.size // _PART_SCORES)
+    packed = [_pack(batch[rows], rows) for rows in np.array_split(order, count)]
     digest = hashlib.sha256()
     for part in packed:
         digest.update(part.text.encode() + part.arrays)
-    head = take(batch, order[:1])
+    head = batch[order[:1]]
     head.segments = head.segments and head.segments.compact()
-    return Parts(batch.n, digest.hexdigest(), head, packed)
+    head.source = replace(head.source, scores=None)
+    return Parts(len(batch), digest.hexdigest(), head, packed)
 
 
-def _pack(part: Batch, places: Integers) -> Part:
-    columns = columns_of(part)
-    ids, segments = columns.pop("ids", None), columns.pop("segments", None)
+def _pack(part: Rows, places: Integers) -> Part:
+    columns = part.columns()
+    texts = {name: columns.pop(name) for name in list(columns) if isinstance(columns[name], list)}
+    segments = columns.pop("segments", None)
     cells = segments and {name: column.cells() for name, column in segments.columns.items()}
-    head = {"ids": ids, "segments": cells, "arrays": list(columns)}
+    head = {"texts": texts, "segments": cells, "arrays": list(columns)}
     stream = io.BytesIO()
     for array in (places, *columns.values()):
         np.save(stream, array, allow_pickle=False)
     return Part(orjson.dumps(head).decode(), stream.getvalue())
 
 
-def unpack(part: Part, space: Space) -> tuple[Batch, Integers]:
+def unpack(part: Part, space: Space) -> tuple[Rows, Integers]:
     """A part's rows, and where each stood in the request."""
     stream = io.BytesIO(part.arrays)
     head, places = orjson.loads(part.text), np.load(stream)
-    batch = Batch(space, len(places), np.empty(0), ids=head["ids"])
+    columns = head["texts"] | {name: np.load(stream) for name in head["arrays"]}
     if head["segments"]:
-        columns = {name: Categories.of(cells) for name, cells in head["segments"].items()}
-        batch.segments = Segments(columns, batch.n)
-    return replace(batch, **{name: np.load(stream) for name in head["arrays"]}), places
+        named = {name: Categories.of(cells) for name, cells in head["segments"].items()}
+        columns["segments"] = Segments(named, len(places))
+    return Rows(space, **columns), places

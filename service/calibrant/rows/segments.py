@@ -28,6 +28,12 @@ class Categories:
         codes = np.fromiter(itemgetter(*cells, None, None)(places), np.int64, len(cells))
         return cls(list(places)[1:], codes)
 
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | Integers | Booleans) -> Self:
+        return type(self)(self.values, self.codes[rows])
+
     def renamed(self, names: Sequence[str | None]) -> Self:
         """With a new name, or null, for each value. Values that get one name merge."""
         new = type(self).of(names)
@@ -86,7 +92,7 @@ class Segments:
         return self.n
 
     def __getitem__(self, rows: slice | Integers | Booleans) -> Self:
-        columns = {name: Categories(c.values, c.codes[rows]) for name, c in self.columns.items()}
+        columns = {name: column[rows] for name, column in self.columns.items()}
         return type(self)(columns, len(np.empty(self.n, bool)[rows]))
 
     def compact(self) -> Self:

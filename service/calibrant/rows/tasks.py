@@ -1,25 +1,101 @@
-"""The tasks, and the arithmetic that differs between them."""
+"""The three tasks. Whatever differs between them is answered here."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
+from calibrant import limits
+from calibrant.errors import InvalidInputError, InvalidRowError, Option, say
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.links import expit, softmax
+from calibrant.rows.reading.column_names import ClassNames
+from calibrant.rows.reading.labels import LabelColumns, read_label_cells, read_labels
+from calibrant.rows.reading.probabilities import renormalized
+from calibrant.rows.segments import Categories
+
+if TYPE_CHECKING:
+    from calibrant.rows.container import Rows
+
+
+Feature = Literal["base_rate", "counts", "positives", "costs_or_recall", "set_coverage"]
+_ONLY_BINARY_POSITIVES = "positives goes with counts, in place of binary labels."
 
 
 @dataclass(frozen=True)
 class Task(ABC):
+    """As it stands here, each row has one label, out of classes that exclude each other."""
+
     n_classes: int
-    binary: ClassVar[bool]
+    name: ClassVar[Literal["binary", "multiclass", "multilabel"]]
+    binary: ClassVar[bool] = False
+    """Whether a row has one score, and not one for each class or label."""
+    _refusals: ClassVar[Mapping[Feature, str]] = {}
+
+    def require(self, feature: Feature) -> None:
+        if feature in self._refusals:
+            raise InvalidInputError(self._refusals[feature])
+
+    @property
+    def width(self) -> int:
+        """How many scores a checked row has."""
+        return 1 if self.binary else self.n_classes
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape of one row's labels."""
+        return ()
+
+    def outcomes(self, classes: ClassNames) -> ClassNames:
+        """What one label can be."""
+        return classes
+
+    def check_shape(self, scores: Floats, score_type: str) -> None:
+        if score_type == "raw" and scores.ndim == 2:
+            rule = "raw scores are binary, and come as a flat list with one number a prediction."
+            raise InvalidRowError("scores", (0,), scores[0], rule)
+
+    def checked_probabilities(self, scores: Floats) -> Floats:
+        return renormalized(scores)
+
+    def read_labels(self, values: object, classes: ClassNames, *, allow_blank: bool) -> Integers:
+        return read_labels(values, classes, allow_blank=allow_blank)
+
+    def label_columns(self, values: object, classes: ClassNames, names: Sequence[str]) -> object:
+        """Labels that came as a table with these column names, as ``LabelColumns`` if they are."""
+        return values
 
     def claimed(self, scores: Floats, score_type: str) -> Floats:
         """The probabilities that the scores claim, before any calibration."""
-        if score_type == "probability":
-            return scores
-        return expit(scores) if self.binary else softmax(scores)
+        return scores if score_type == "probability" else expit(scores)
+
+    @property
+    def cell_task(self) -> "Task":
+        """The task of ``cells``."""
+        return self
+
+    def cells(self, rows: "Rows") -> "Rows":
+        """The rows as single predictions with one label each, as fits and metrics take them."""
+        return rows.with_positives_split()
+
+    def grouped(self, cells: "Rows") -> "Rows":
+        """Cells in their final order, with the dependence that the task itself brings."""
+        return cells
+
+    def answers(self, apply: Callable[["Rows"], Floats], rows: "Rows", cells: "Rows") -> Floats:
+        """What ``apply``, a function of whole rows, gives for each of their ``cells``."""
+        return apply(cells)
+
+    def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
+        """What a map answers for output ``k`` as its claim runs through ``scores``, for a chart."""
+        return apply(scores)
+
+    def labels_of(self, labels: Integers, k: int) -> Integers:
+        """Whether class or label ``k`` came true: 1, 0, or negative where that is not known."""
+        return np.where(labels < 0, labels, labels == k)
 
     @abstractmethod
     def of_label(self, probabilities: Floats, labels: Integers) -> Floats:
@@ -33,7 +109,7 @@ class Task(ABC):
 class Binary(Task):
     """Scores are flat. The event is the positive class."""
 
-    binary = True
+    name, binary = "binary", True
 
     def of_label(self, probabilities: Floats, labels: Integers) -> Floats:
         return np.abs(probabilities - (1 - labels))
@@ -45,7 +121,28 @@ class Binary(Task):
 class Multiclass(Task):
     """Scores have one column for each class. The event is that the top label is right."""
 
-    binary = False
+    name = "multiclass"
+    _refusals: ClassVar[Mapping[Feature, str]] = {
+        "positives": _ONLY_BINARY_POSITIVES,
+        "costs_or_recall": say(
+            "Costs and ",
+            Option("min_recall"),
+            " need two classes. With more, use ",
+            Option("min_precision"),
+            " or ",
+            Option("set_coverage"),
+            ".",
+        ),
+    }
+
+    def claimed(self, scores: Floats, score_type: str) -> Floats:
+        return scores if score_type == "probability" else softmax(scores)
+
+    def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
+        """The other classes share the rest equally."""
+        rows = np.repeat((1 - scores[:, None]) / (self.n_classes - 1), self.n_classes, axis=1)
+        rows[:, k] = scores
+        return apply(rows)[:, k]
 
     def of_label(self, probabilities: Floats, labels: Integers) -> Floats:
         return probabilities[np.arange(len(labels)), labels]
@@ -55,18 +152,91 @@ class Multiclass(Task):
         return probabilities.max(axis=1), right.astype(np.float64)
 
 
-class Multilabel(Binary):
-    """Scores and labels have one column for each label. Each cell is a binary prediction."""
+class Multilabel(Task):
+    """Scores and labels have one column for each label. Each known cell is a binary prediction."""
 
-    binary = False
+    name = "multilabel"
+    _refusals: ClassVar[Mapping[Feature, str]] = {
+        "positives": _ONLY_BINARY_POSITIVES,
+        "counts": "Multi-label rows take no counts. Fit or observe each label's counts alone.",
+        "base_rate": say(
+            Option("base_rate"),
+            " cannot go with ",
+            Option("multilabel"),
+            ", whose labels each have their own.",
+        ),
+        "set_coverage": say(
+            Option("set_coverage"), " needs exclusive classes, not independent labels."
+        ),
+    }
 
-    def claimed(self, scores: Floats, score_type: str) -> Floats:
-        return BINARY.claimed(scores, score_type)
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (self.n_classes,)
+
+    def outcomes(self, classes: ClassNames) -> ClassNames:
+        return (0, 1)
+
+    def check_shape(self, scores: Floats, score_type: str) -> None:
+        if scores.ndim == 1:
+            raise InvalidInputError("Multi-label scores need a row with one score for each label.")
+        limits.require(scores.shape[1], limits.LABELS, "labels")
+
+    def checked_probabilities(self, scores: Floats) -> Floats:
+        return scores
+
+    def read_labels(self, values: object, classes: ClassNames, *, allow_blank: bool) -> Integers:
+        return read_label_cells(values, classes)
+
+    def label_columns(self, values: object, classes: ClassNames, names: Sequence[str]) -> object:
+        if len(names) != len(classes) or isinstance(values, LabelColumns):
+            return values
+        return LabelColumns(read_label_cells(values, classes), list(names))
+
+    @property
+    def cell_task(self) -> Task:
+        return BINARY
+
+    def cells(self, rows: "Rows") -> "Rows":
+        origins, outputs = known = np.nonzero(rows.labels >= 0)
+        cells = replace(rows, scores=np.empty(0), labels=rows.row_labels)[origins]
+        return replace(
+            cells,
+            space=replace(rows.space, classes=(0, 1), multilabel=False),
+            scores=rows.scores[known],
+            labels=rows.labels[known],
+            origins=origins,
+            outputs=Categories(list(map(str, rows.space.classes)), outputs),
+        )
+
+    def grouped(self, cells: "Rows") -> "Rows":
+        """The labels of one row may depend on each other, so the row is their group."""
+        if cells.group_codes is not None or cells.counts is not None:
+            return cells
+        _, firsts, rows = np.unique(cells.origins, return_index=True, return_inverse=True)
+        return replace(cells, group_codes=firsts.argsort().argsort()[rows])
+
+    def answers(self, apply: Callable[["Rows"], Floats], rows: "Rows", cells: "Rows") -> Floats:
+        assert cells.outputs
+        return apply(rows)[cells.origins, cells.outputs.codes]
+
+    def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
+        return apply(scores[:, None].repeat(self.n_classes, axis=1))[:, k]
+
+    def labels_of(self, labels: Integers, k: int) -> Integers:
+        return labels[:, k]
+
+    def of_label(self, probabilities: Floats, labels: Integers) -> Floats:
+        return BINARY.of_label(probabilities, labels)
+
+    def event(self, probabilities: Floats, labels: Integers) -> tuple[Floats, Floats]:
+        return BINARY.event(probabilities, labels)
 
 
 BINARY = Binary(2)
 
 
+@lru_cache(maxsize=256)
 def task_for(n_classes: int, multilabel: bool = False) -> Task:
     if multilabel:
         return Multilabel(n_classes)

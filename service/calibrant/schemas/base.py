@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from calibrant import clock, limits
-from calibrant.errors import InvalidInputError, quote
+from calibrant.errors import InvalidInputError, Option, quote, say
+from calibrant.rows.fields import FIELDS
 
 MODEL_ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 _NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store it
@@ -52,7 +53,6 @@ _AS_IT_IS = pydantic.PlainSerializer(lambda value: value)
 Known = TypeVar("Known")
 Growing = Annotated[Known, pydantic.WrapValidator(_or_unknown), _AS_IT_IS]
 """A list of values that may grow. The client, which reads FROM_SERVICE, accepts newer ones."""
-ScoreType = Literal["probability", "logit", "raw"]
 ModelId = Annotated[str, StringConstraints(pattern=MODEL_ID_PATTERN)]
 VersionNumber = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Name = Annotated[
@@ -78,7 +78,6 @@ Columns = Annotated[
         exclude_if=lambda names: not names,
     ),
 ]
-ClassNames = tuple[int | str, ...]
 Interval = tuple[float, float]
 
 
@@ -125,11 +124,12 @@ def explain(error: pydantic.ValidationError, known: list[str]) -> InvalidInputEr
     if first["type"] == "extra_forbidden":
         return _unknown_field(str(first["loc"][-1]), known)
     if first["type"] == "missing":
-        return InvalidInputError(f"{name} is required.", "missing_field")
+        return InvalidInputError(say(Option(name), " is required."), "missing_field")
     rule = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")[:300]
     if not name or isinstance(first["input"], dict):
         return InvalidInputError(f"{name or 'The input'} is not valid: {rule}.")
-    return InvalidInputError(f"{name} is {quote(first['input'])}, but {rule[0].lower()}{rule[1:]}.")
+    complaint = f" is {quote(first['input'])}, but {rule[0].lower()}{rule[1:]}."
+    return InvalidInputError(say(Option(name), complaint))
 
 
 class Notice(Result):
@@ -149,3 +149,9 @@ def plain(**options: object) -> dict[str, Any]:
         return list(map(convert, value)) if isinstance(value, list | tuple | range) else value
 
     return {name: convert(value) for name, value in options.items()}
+
+
+def split_arguments(arguments: Mapping[str, object]) -> tuple[dict[str, object], dict[str, Any]]:
+    """A Python call's arguments, as its unchecked columns and the options that were given."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return {name: given.pop(name) for name in (*FIELDS, "columns") if name in given}, plain(**given)

@@ -1,11 +1,9 @@
 """Reliability diagrams for the pages, with bins chosen from the data."""
 
-from collections.abc import Sequence
-
 from pydantic import Field
 
 from calibrant.schemas.base import Result
-from calibrant.schemas.reports import NoiseFloor, ReliabilityBin
+from calibrant.schemas.reports import NoiseFloor, ReliabilityBin, Status
 
 
 class Side(Result):
@@ -13,6 +11,7 @@ class Side(Result):
     by_width: list[ReliabilityBin]
     noise: NoiseFloor | None = None
     """Of the ECE on ``by_width``."""
+    status: Status | None = None
 
 
 class Diagram(Result):
@@ -27,9 +26,3 @@ class Diagrams(Result):
     views: list[Diagram]
     """The whole, and then each class or label."""
     segments: dict[str, Diagram] = Field(default_factory=dict)
-
-
-def title_of_the_whole(classes: Sequence[int | str], multilabel: bool) -> str:
-    if multilabel:
-        return "All labels together"
-    return "The top label" if classes[2:] else f"Positive class: {classes[1]}"

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from calibrant.rows.space import ScoreType
 from calibrant.schemas.base import (
     Classes,
     Columns,
@@ -15,7 +16,6 @@ from calibrant.schemas.base import (
     Notice,
     Result,
     ScoreRange,
-    ScoreType,
     Text,
 )
 from calibrant.schemas.options import BaseRate, Bins

@@ -243,7 +243,6 @@ class Health(Result):
     scores: Growing[ScoreStatus] = "no_data"
     evidence: float = 0.0
     psi: float | None = None
-    recent_ece: float | None = None
     recent: Recent = Recent()
     labeled: int = 0
     pending: int = 0

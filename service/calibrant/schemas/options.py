@@ -1,20 +1,13 @@
 """The options of fit, calibrate, report and the registry."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from calibrant import limits
-from calibrant.schemas.base import (
-    Classes,
-    ModelId,
-    Name,
-    Options,
-    ScoreRange,
-    ScoreType,
-    Text,
-    VersionNumber,
-)
+from calibrant.rows import fields
+from calibrant.rows.space import ScoreType
+from calibrant.schemas.base import Classes, ModelId, Name, Options, ScoreRange, Text, VersionNumber
 
 Bins = Annotated[int, Field(ge=1, le=limits.BINS)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -139,34 +132,25 @@ class PageOptions(Options):
     """The `next_cursor` of the page before."""
 
 
-class TableOptions(Options):
+def _column_option(field: fields.Field) -> tuple[object, object]:
+    name = Name if field.kind in ("score", "label") else Text  # these cannot be switched off
+    kind = list[name] if field.has_several_columns else name  # type: ignore[valid-type]
+    return kind | None, Field(None, description=field.column_meaning)
+
+
+_COLUMNS: dict[str, Any] = {f.option: _column_option(f) for f in fields.FILE_FIELDS.values()}
+if TYPE_CHECKING:
+    _ColumnOptions = Options
+else:
+    _ColumnOptions = create_model("ColumnOptions", __base__=Options, **_COLUMNS)
+
+
+class TableOptions(_ColumnOptions):
     """How to read a table. A column is a header's name, or a position from 1.
 
     An empty name means none, for a file whose `weight` or `id` column means something else.
     """
 
-    score_column: list[Name] | None = None
-    """The score's column; repeat it for one column a class."""
-    label_column: list[Name] | None = None
-    """The label's column; repeat it for one-hot or multi-label ones."""
-    weight_column: Text | None = None
-    """The weight's column."""
-    id_column: Text | None = None
-    """The ID's column."""
-    segment_column: list[Text] | None = None
-    """The segment's column; repeat it for several named ones. A fit reads it only where named."""
-    timestamp_column: Text | None = None
-    """The timestamp's column."""
-    group_column: Text | None = None
-    """The column of groups. It is read only where it is named."""
-    censored_column: Text | None = None
-    """The column that marks censored rows. It is read only where it is named."""
-    count_column: Text | None = None
-    """How many predictions each row stands for. It is read only where it is named."""
-    positives_column: Text | None = None
-    """How many of them came true, in place of a label. It is read only where it is named."""
-    prediction_column: Text | None = None
-    """The predicted class of a top-label file. The label is then whether it was right."""
     sheet: Name | None = None
     """The sheet to read, where a workbook has several."""
     header: bool | None = None

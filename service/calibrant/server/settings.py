@@ -71,17 +71,9 @@ class Webhook(_ForModels):
     secret: Annotated[SecretStr, AfterValidator(_base64)] | None = None
 
     @property
-    def target(self) -> str | None:
+    def target(self) -> str:
         """Its name in the outbox. The address itself may hold a secret."""
         return hashlib.sha256(str(self.url).encode()).hexdigest()[:12]
-
-
-class _SingleWebhook(Webhook):
-    """That of CALIBRANT_WEBHOOK_URL. Its receivers expect no resolutions."""
-
-    @property
-    def target(self) -> None:
-        return None
 
 
 class Settings(BaseSettings):
@@ -135,7 +127,9 @@ class Settings(BaseSettings):
     @property
     def every_webhook(self) -> list[Webhook]:
         url, secret = self.webhook_url, self.webhook_secret
-        return [*self.webhooks, *([_SingleWebhook(url=url, secret=secret)] if url else [])]
+        single = [Webhook(url=url, secret=secret)] if url else []
+        # A URL that is given both ways is one webhook, for every model.
+        return [*single, *(webhook for webhook in self.webhooks if webhook.url != url)]
 
     @classmethod
     def from_environment(cls) -> Self:

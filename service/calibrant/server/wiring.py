@@ -22,7 +22,7 @@ from calibrant.server.registry.catalog import Catalog
 from calibrant.server.registry.idempotency import Claims
 from calibrant.server.registry.sessions import Sessions
 from calibrant.server.registry.versions import Registry
-from calibrant.server.settings import Settings
+from calibrant.server.settings import Settings, Webhook
 from calibrant.server.store import Database, alerts
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend
@@ -64,6 +64,8 @@ def assemble(settings: Settings, database: Database) -> Backend:
 def running(settings: Settings, database: Database, backend: Backend) -> Iterator[None]:
     database.migrate()
     with database.write("/outbox") as connection:
+        if settings.webhook_url:
+            alerts.address_unnamed(connection, Webhook(url=settings.webhook_url).target)
         alerts.drop_abandoned(connection, [webhook.target for webhook in settings.every_webhook])
     backend.cache.sync()
     pauses: dict[Callable[[], bool | None], float] = {

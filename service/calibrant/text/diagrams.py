@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from calibrant.schemas.diagrams import Diagram, Diagrams, Side, title_of_the_whole
+from calibrant.rows.space import Space
+from calibrant.schemas.diagrams import Diagram, Diagrams, Side
 from calibrant.schemas.models import Version
 from calibrant.schemas.reports import ReliabilityBin, Summary
+from calibrant.text.sentences import title_of_the_whole
 
 
 def as_data(diagrams: Iterable[Diagram]) -> list[dict[str, Any]]:
@@ -33,7 +35,7 @@ def from_figures(version: Version) -> Diagrams:
             else None
         )
 
-    title, held_out = title_of_the_whole(version.classes, version.multilabel), version.evaluation
+    title, held_out = title_of_the_whole(Space.of(version)), version.evaluation
     raw, calibrated = (held_out.raw, held_out.calibrated) if held_out else (None, None)
     return Diagrams(views=[Diagram(title=title, raw=side(raw), calibrated=side(calibrated))])
 

@@ -1,27 +1,16 @@
-"""The API's messages, in the words of the forms."""
+"""A message in the words of its door: a flag on the command line, and a field's label on a page."""
 
-import re
+import shlex
+from collections.abc import Callable
 
-_PHRASES = {
-    r"switch it off with an empty weight_column: .*": "set that column to Ignore.",
-    r"Choose (one|with)[^.]*_column[^.]*\.": "Mark the column above.",
-    r'(fit with |are )score_type "logit" or "raw"': "set “The scores are” to logits or raw",
-    r'fit with score_type "logit"': "set “The scores are” to logits",
-    r'are score_type "raw"': "need “The scores are” set to raw",
-    r"with multilabel\.": "choose them under More options.",
-    r"For other names, give classes.*": "Say above which class is which.",
-    r"a label_delay_seconds": "a label delay",
-    r"give groups": "mark their column as Group",
-    r"Set header to true or false": "Set Header under More options",
-    r'Set decimal to "point" or "comma"': "Set the decimal mark under More options",
-    r"(set|Choose one with) (encoding|sheet)": r"\1 the \2 under More options",
-    r"POST /models/\S+ creates it\.": "Check the model ID, or clear it to use the scores alone.",
-    r"Activate one with PUT .*": "Promote one on the model's overview.",
-    r"an? (earlier|later) since": r"a start date that is \1",
-}
-_FIELDS = {
+from calibrant.errors import Hint, Message, Option
+
+_LABELS = {
     "base_rate": "the base rate",
+    "classes": "the list of classes",
     "cost_false_negative": "the cost of a miss",
+    "decimal": "the decimal mark, under More options,",
+    "encoding": "the encoding",
     "label_delay_seconds": "the label delay",
     "min_precision": "the precision goal",
     "min_recall": "the recall goal",
@@ -30,22 +19,46 @@ _FIELDS = {
     "multilabel": "independent labels",
     "retention_days": "the retention",
     "score_range": "the model's score range",
-    "score_type": "the kind of scores",
+    "score_type": "“The scores are”",
     "set_coverage": "the coverage goal",
+    "since": "start date",
     "stale_after_seconds": "the time until labels are stale",
 }
-_QUOTED_OR_FIELD = re.compile(rf'"(?:[^"\\]|\\.)*"|\b({"|".join(_FIELDS)}|\w+_column)\b')
+_CHOICES = {"logit": "logits"}
 
 
-def in_form_words(text: str) -> str:
-    for phrase, words in _PHRASES.items():
-        text = re.sub(phrase, words, text)
-    text = _QUOTED_OR_FIELD.sub(_field, text)
+def on_the_command_line(text: str) -> str:
+    return _spelled(text, _flag, lambda hint: hint.command)
+
+
+def on_a_page(text: str) -> str:
+    text = _spelled(text, _label, lambda hint: hint.page)
     return text[:1].upper() + text[1:]
 
 
-def _field(match: re.Match[str]) -> str:
-    """What stands in quotes is the user's, and stays as it is."""
-    if match[1] is None:
-        return match[0]
-    return _FIELDS.get(match[1]) or f"the {match[1].replace('_', ' ')}"
+def _spelled(
+    part: str | Option | Hint, option: Callable[[Option], str], hint: Callable[[Hint], str | None]
+) -> str:
+    if isinstance(part, Option):
+        return option(part)
+    if isinstance(part, Hint):
+        own = hint(part)
+        return _spelled(part.text if own is None else own, option, hint)
+    if isinstance(part, Message):
+        return "".join(_spelled(inner, option, hint) for inner in part.parts)
+    return part
+
+
+def _flag(option: Option) -> str:
+    flag, value = f"--{option.name.replace('_', '-')}", option.value
+    if value is None:
+        return flag
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return f"{flag} {shlex.quote(text)}"
+
+
+def _label(option: Option) -> str:
+    label = _LABELS.get(option.name) or f"the {option.name.replace('_', ' ')}"
+    if option.value is None:
+        return label
+    return f"{label} to {_CHOICES.get(str(option.value), option.value)}"

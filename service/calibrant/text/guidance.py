@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 
+from calibrant.maps.export import Export
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Event, HeldBack, Version
 from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings, Recent
+from calibrant.stats.selection.findings import doubt_in
 from calibrant.text import sentences
 
 
@@ -56,7 +58,7 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Mes
     if state.status == "drift":
         return Message("bad", raised.get("calibration_drift") or sentences.calibration(state), True)
     if _is_off(state.status, state.recent):
-        return Message("warning", sentences.calibration(state).removesuffix(" Refit it."), True)
+        return Message("warning", sentences.calibration(state, with_remedy=False), True)
     for kind in ("labels_stale", "score_shift"):
         if kind in raised:
             return Message("warning", raised[kind])
@@ -84,10 +86,9 @@ def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:
     return None if moved_on else version.held_back
 
 
-def current_warnings(version: Version) -> list[Notice]:
-    """Without what a page says apart: that it was held back, and why."""
-    said = not version.active and version.held_back and version.held_back.detail
-    return [n for n in version.warnings if n.code != "not_activated" and n.detail != said]
+def doubt_behind(held: HeldBack | None, version: Version | Export) -> Notice | None:
+    """The warning that held a refit back, if one did."""
+    return doubt_in(version.warnings) if held and held.reason == "doubtful_rows" else None
 
 
 def event_title(event: Event) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.rows import Batch
 from calibrant.text import plotting
 from calibrant.text.plotting import Figure, axis, figure_of, line_of
 
@@ -58,7 +57,7 @@ def maps(exports: dict[str, Export]) -> Figure:
             line("Median class", middle),
             *plotting.band("9 in 10 classes", scale.places.tolist(), *edges),
         ]
-    if first.score_type == "probability" or not (first.space.task.binary or first.multilabel):
+    if first.score_type == "probability" or not first.space.task.cell_task.binary:
         dotted = {"line": {"color": plotting.GUIDE, "dash": "dot", "width": 1.5}}
         traces.append(line("Unchanged", scale.scores) | dotted)
     return figure_of(traces, xaxis=scale.x, yaxis=scale.y)
@@ -66,7 +65,7 @@ def maps(exports: dict[str, Export]) -> Figure:
 
 def _scale(export: Export) -> _Scale:
     answer = axis("Calibrated probability", rangemode="tozero")
-    if not (export.space.task.binary or export.multilabel):
+    if not export.space.task.cell_task.binary:
         claims = np.linspace(0.005, 0.995, 50)
         return _Scale(claims, claims, axis("A class's raw probability, others equal"), answer)
     (low, high), reference = export.fitted_range, export.drift_reference
@@ -105,19 +104,13 @@ def _where_it_rises(export: Export, marks: Floats) -> Floats:
 
 
 def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:
-    def answers(rows: Floats) -> Floats:
-        return export.apply(Batch(export.space, len(rows), rows))
+    task = export.space.task
 
-    k = len(export.classes)
-    if export.space.task.binary:
-        return {1: answers(scores)}
-    if export.multilabel:
-        return dict(zip(export.classes, answers(scores[:, None].repeat(k, axis=1)).T, strict=True))
-    curves = {}
-    for column in np.unique(np.linspace(0, k - 1, _SAMPLED_CLASSES).round().astype(int)):
-        rows = np.repeat((1 - scores[:, None]) / (k - 1), k, axis=1)
-        rows[:, column] = scores
-        curves[export.classes[column]] = answers(
-            np.log(rows) if export.score_type == "logit" else rows
-        )[:, column]
-    return curves
+    def answers(rows: Floats) -> Floats:
+        # A class's curve runs over its raw probability, whatever the scores are.
+        as_logits = export.score_type == "logit" and not task.cell_task.binary
+        return export.map.apply(np.log(rows) if as_logits else rows)
+
+    drawn = np.unique(np.linspace(0, task.width - 1, _SAMPLED_CLASSES).round().astype(int))
+    names = export.classes[-task.width :]
+    return {names[k]: task.answers_alone(answers, scores, k) for k in drawn}

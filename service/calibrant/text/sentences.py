@@ -1,7 +1,10 @@
 """The sentences and table cells that the command line and the dashboard share."""
 
+from typing import NamedTuple
+
 from calibrant.errors import listed, quote
 from calibrant.rows.segments import key_of
+from calibrant.rows.space import Space
 from calibrant.schemas.decisions import BacktestAlarm, Losses
 from calibrant.schemas.diagrams import Diagram
 from calibrant.schemas.models import Candidate, Event, SegmentEffect
@@ -14,17 +17,15 @@ from calibrant.schemas.monitoring import (
     Window,
 )
 from calibrant.schemas.reports import (
-    Evaluation,
     Figures,
     NoiseFloor,
     ReliabilityBin,
-    Report,
     SegmentReport,
     Summary,
     ranked,
 )
-from calibrant.stats.drift.diagnosis import headline
 from calibrant.stats.drift.shift import MIN_SCORES
+from calibrant.text.alarms import headline
 from calibrant.text.rates import percents
 
 _ROWS = {
@@ -46,7 +47,34 @@ _ROWS = {
 EXPECTED = "What the probabilities imply, labeled or not. It holds only while calibration does."
 POLICIES = {"raw": "Raw scores", "first_fit": "First fit", "refit_on_alarm": "Refit on alarm"}
 _NONE = "–"
-_VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
+
+
+class TaskWords(NamedTuple):
+    classes: str
+    output: str
+    whole: str
+    whole_title: str
+
+
+TASK_WORDS = {
+    "binary": TaskWords(
+        "positive class {positive}, negative class {first}", "", "", "Positive class: {positive}"
+    ),
+    "multiclass": TaskWords("classes {every}", "class", "the top label", "The top label"),
+    "multilabel": TaskWords(
+        "independent labels {every}", "label", "all together", "All labels together"
+    ),
+}
+
+
+def classes(space: Space) -> str:
+    first, positive, *_ = space.classes
+    words = TASK_WORDS[space.task.name].classes
+    return words.format(first=first, positive=positive, every=listed(space.classes, 6))
+
+
+def title_of_the_whole(space: Space) -> str:
+    return TASK_WORDS[space.task.name].whole_title.format(positive=space.classes[1])
 
 
 def number(value: float | None) -> str:
@@ -150,47 +178,19 @@ def blend(candidates: list[Candidate]) -> str:
     return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
 
 
-def conclusion(result: Report | Evaluation) -> str:
-    notices = (notice.detail for notice in getattr(result, "warnings", ()))
-    if flaw := next(
-        (text for text in (result.advice, *notices) if text and text.startswith("Check ")), None
-    ):
-        return flaw  # whatever the verdict, the scores are not what they were taken for
-    if result.advice:
-        by_part = result.advice.startswith("Fit ")  # the verdict on the whole would mislead
-        return _VERDICTS.get(result.verdict or "", "") * (not by_part) + result.advice
-    if result.raw.ece is None:
-        return "Raw scores are not probabilities: fit a calibrator to turn them into some."
-    if not isinstance(result.raw, Figures):
-        return "A summary cannot tell a gap from noise: the full detail does."
-    if result.raw.status == "miscalibrated":
-        return "These scores are miscalibrated, beyond chance: fit a calibrator."
-    return (
-        "These scores are consistent with being calibrated: no gap that matters stands "
-        "out from chance."
-    )
-
-
-def tone(result: Report | Evaluation) -> str:
-    """The color of the conclusion: green only where nothing is left to do."""
-    said = conclusion(result)
-    if said.startswith(("Check ", "Fit ")) or "fit again" in said:
-        return "warning"
-    if result.calibrated is None:
-        return getattr(result.raw, "status", None) or ""
-    return "helps" if "Use the calibrator" in said else result.verdict or ""
-
-
 def status(calibration: str, recent: Recent) -> str:
     """The status in a few words. A bare `ok` is kept for rows that are enough, and calibrated."""
+    standing = standing_of(calibration, recent)
+    return "unchanged, but miscalibrated" if standing == "off" else standing.replace("_", " ")
+
+
+def standing_of(calibration: str, recent: Recent) -> str:
     if calibration == "ok" and recent.too_few:
-        return "too few rows"
-    if calibration == "ok" and recent.status == "miscalibrated":
-        return "unchanged, but miscalibrated"
-    return calibration.replace("_", " ")
+        return "too_few_rows"
+    return "off" if calibration == "ok" and recent.status == "miscalibrated" else calibration
 
 
-def calibration(state: CalibrationState) -> str:
+def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
     recent = state.recent
     rates = "it predicted {} and {} came true".format(
         *percents(recent.mean_predicted or 0, recent.observed_rate or 0)
@@ -206,7 +206,7 @@ def calibration(state: CalibrationState) -> str:
     if state.status == "ok" and recent.status == "miscalibrated":
         return (
             f"Unchanged since the fit, but miscalibrated on the newest {recent.n:,} rows, where "
-            f"{rates}. Refit it."
+            f"{rates}.{' Refit it.' if with_remedy else ''}"
         )
     if state.status == "ok":
         return (

@@ -13,7 +13,7 @@ def _example(export: Export) -> dict[str, Any]:
     if export.space.task.binary:
         rows: dict[str, Any] = {"scores": [score]}
     else:
-        even = export.score_type == "probability" and not export.multilabel
+        even = export.score_type == "probability" and not export.space.task.cell_task.binary
         rows = {"scores": [[float(f"{1 / k:.4g}") if even else score] * k]}
     values = {effect.column: effect.value for effect in reversed(export.segment_effects)}
     segments = {name: [values.get(name)] for name in export.segment_columns}

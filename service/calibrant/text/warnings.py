@@ -6,13 +6,18 @@ from unicodedata import normalize
 import numpy as np
 
 from calibrant.errors import listed, quote
-from calibrant.numerics.arrays import Floats, run_starts, run_sums
-from calibrant.numerics.sample import Sample
+from calibrant.maps.base import Map
+from calibrant.numerics.arrays import run_starts, run_sums
+from calibrant.rows.container import Rows
+from calibrant.rows.reading.column_names import ClassNames
 from calibrant.rows.segments import Segments
-from calibrant.schemas.base import ClassNames, Interval, Notice
+from calibrant.rows.source import Source
+from calibrant.schemas.base import Interval, Notice
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
+from calibrant.stats.evidence import class_counts, effective_rows
 from calibrant.stats.metrics.column_order import likely_order
 from calibrant.stats.metrics.repeats import plain_repeats
+from calibrant.text.notices import advised
 
 _FEW_ROWS = 200
 _FEW_OF_A_CLASS = 50
@@ -22,28 +27,29 @@ _TIED_PAIRS = 0.05
 _TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for chance
 
 
-def few_rows(sample: Sample) -> Notice | None:
-    if (effective := sample.effective_size) >= _FEW_ROWS - 1e-6:
+def few_rows(sample: Rows) -> Notice | None:
+    if (effective := effective_rows(sample)) >= _FEW_ROWS - 1e-6:
         return None
-    cause = "weights" if sample.groups is None else "groups"
-    worth = f", which their {cause} make worth {effective:.0f}" * (effective < 0.9 * sample.n)
+    cause = "weights" if sample.group_codes is None else "groups"
+    worth = (
+        f", which their {cause} make worth {effective:.0f}" if effective < 0.9 * sample.n else ""
+    )
     detail = f"There are only {sample.n:,} rows{worth}. Below {_FEW_ROWS}, every figure is noisy."
     return Notice(code="few_rows", detail=detail)
 
 
-def repeated_rows(sample: Sample) -> Notice | None:
+def repeated_rows(sample: Rows) -> Notice | None:
     """The sample must be in its canonical order, in which equal scores are adjacent."""
-    declared = sample.groups is not None or sample.counts is not None
+    declared = sample.group_codes is not None or sample.counts is not None
     firsts = None if declared else plain_repeats(sample.scores, sample.labels)
     if firsts is None:
         return None
     detail = (
         f"The {sample.n:,} rows hold only {len(firsts):,} distinct scores, and a score's rows "
-        "share their label. If they repeat one customer or case, give groups. Without that, the "
-        "status, the verdict and every interval take each repeat for new evidence, and cannot be "
-        "trusted."
+        "share their label. The status, the verdict and every interval take each repeat for new "
+        "evidence, and cannot be trusted."
     )
-    return Notice(code="repeated_rows", detail=detail)
+    return advised("repeated_rows", detail)
 
 
 def similar_segments(segments: Segments | None) -> Notice | None:
@@ -70,20 +76,20 @@ def no_evaluation() -> Notice:
     return Notice(code="no_evaluation", detail=detail)
 
 
-def few_positives(sample: Sample, classes: ClassNames) -> Notice | None:
-    counts = sample.class_counts()
+def few_positives(sample: Rows, classes: ClassNames) -> Notice | None:
+    counts = class_counts(sample)
     enough = _FEW_OF_A_CLASS if sample.task.binary else _FEW_OF_ONE_AMONG_MANY
     scarce = np.flatnonzero((counts > 0) & (counts < enough))
     if not len(scarce):
         return None
     names = listed(f"class {quote(classes[k])} has {counts[k]}" for k in scarce)
-    unit = "rows" if sample.groups is None else "groups"
+    unit = "rows" if sample.group_codes is None else "groups"
     detail = f"A class needs about {enough} {unit} for its probabilities to be sure, but {names}."
     return Notice(code="few_positives", detail=detail)
 
 
-def class_without_labels(sample: Sample, classes: ClassNames) -> Notice | None:
-    missing = np.flatnonzero(sample.class_counts() == 0)
+def class_without_labels(sample: Rows, classes: ClassNames) -> Notice | None:
+    missing = np.flatnonzero(class_counts(sample) == 0)
     if not len(missing):
         return None
     names = listed(quote(classes[k]) for k in missing)
@@ -91,13 +97,13 @@ def class_without_labels(sample: Sample, classes: ClassNames) -> Notice | None:
     return Notice(code="class_without_labels", detail=detail)
 
 
-def _auc_by_chance(sample: Sample) -> float:
+def _auc_by_chance(sample: Rows) -> float:
     """How far from 0.5 the AUC of scores that know nothing stays, 99 times in 100."""
-    counts = sample.class_counts()
+    counts = class_counts(sample)
     return 2.58 * float(np.sqrt((1 / counts[counts > 0]).mean() / 6))
 
 
-def _no_signal(sample: Sample, auc: float | None) -> Notice | None:
+def _no_signal(sample: Rows, auc: float | None) -> Notice | None:
     reach = _auc_by_chance(sample)
     if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
         return None
@@ -108,7 +114,7 @@ def _no_signal(sample: Sample, auc: float | None) -> Notice | None:
     return Notice(code="no_signal", detail=detail)
 
 
-def flaw(sample: Sample, auc: float | None, classes: ClassNames) -> Notice | None:
+def flaw(sample: Rows, auc: float | None, classes: ClassNames) -> Notice | None:
     """What makes the scores useless as they stand. It comes before any other finding."""
     if not sample.task.binary and (order := likely_order(sample)):
         names = listed((quote(classes[k]) for k in order), 12)
@@ -123,8 +129,9 @@ def flaw(sample: Sample, auc: float | None, classes: ClassNames) -> Notice | Non
     ):
         detail = (
             f"Check the order of the classes: the scores fall as the label rises (AUC {auc:.3f}), "
-            'so they may be the negative class\'s. Scores meant to fall are score_type "raw".'
+            "so they may be the negative class's."
         )
+        return advised("scores_fall_with_label", detail)
     else:
         return _no_signal(sample, auc)
     return Notice(code="scores_fall_with_label", detail=detail)
@@ -137,15 +144,22 @@ def weights_used(columns: Mapping[str, list[str]]) -> Notice | None:
     ]
     if not names:
         return None
+    detail = f"The column {quote(names[0])} was used to weigh the rows, in every figure."
+    return advised("weights_used", detail)
+
+
+def weights_ignored(source: Source) -> Notice | None:
+    if source.unread_weights is None:
+        return None
     detail = (
-        f"The column {quote(names[0])} was used to weigh the rows, in every figure. If it means "
-        "something else, switch it off with an empty weight_column: --weight-column ''."
+        f"The column {quote(source.unread_weights)} was not read: the monitor counts each row "
+        "once. If the rows were sampled by their label, it will see drift that is not there."
     )
-    return Notice(code="weights_used", detail=detail)
+    return Notice(code="weights_ignored", detail=detail)
 
 
-def separated_scores(sample: Sample, auc: float) -> Notice | None:
-    if sample.n < 20 or (auc if sample.rising else 1 - auc) < _SEPARATED_AUC:
+def separated_scores(sample: Rows, auc: float) -> Notice | None:
+    if sample.n < 20 or (auc if sample.space.rising else 1 - auc) < _SEPARATED_AUC:
         return None
     if not sample.task.binary and (sample.scores.argmax(axis=1) == sample.labels).mean() < 0.99:
         return None
@@ -156,12 +170,13 @@ def separated_scores(sample: Sample, auc: float) -> Notice | None:
     return Notice(code="possible_training_rows", detail=detail)
 
 
-def ranking_lost(sample: Sample, probabilities: Floats, method: str) -> Notice | None:
-    if not sample.task.binary or method not in ("isotonic", "histogram"):
+def ranking_lost(sample: Rows, fitted: Map, method: str) -> Notice | None:
+    """For binary cells."""
+    if method not in ("isotonic", "histogram"):
         return None
     before, after = (
-        np.square(run_sums(sample.weights, run_starts(values)) / sample.total_weight).sum()
-        for values in (sample.scores, probabilities)
+        np.square(run_sums(sample.masses, run_starts(values)) / sample.total_weight).sum()
+        for values in (sample.scores, fitted.apply(sample.scores))
     )
     if after - before < _TIED_PAIRS:
         return None
@@ -172,7 +187,7 @@ def ranking_lost(sample: Sample, probabilities: Floats, method: str) -> Notice |
     return Notice(code="ranking_lost", detail=detail)
 
 
-def outside_range(sample: Sample, fitted_range: Interval) -> Notice | None:
+def outside_range(sample: Rows, fitted_range: Interval) -> Notice | None:
     low, high = fitted_range
     slack = (high - low) / 10
     outside = (sample.scores < low - slack) | (sample.scores > high + slack)
@@ -197,7 +212,7 @@ def same_rows() -> Notice:
 
 
 def undefined_figures(
-    sample: Sample, whole: Summary, segments: Mapping[str, SegmentReport]
+    sample: Rows, whole: Summary, segments: Mapping[str, SegmentReport]
 ) -> Notice | None:
     lacking = [quote(name) for name, segment in segments.items() if segment.raw.auc is None]
     has_line = sample.task.binary and sample.score_type != "raw" and isinstance(whole, Figures)

@@ -11,7 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from calibrant import clock, limits
 from calibrant.errors import ConflictError
-from calibrant.rows import parts, read_observations
+from calibrant.rows import parts
+from calibrant.rows.checking import read_observations
 from calibrant.schemas.records import Erasure, RecordOptions
 from calibrant.server.monitor.arrivals import Arrival
 from calibrant.server.monitor.posts import Posting

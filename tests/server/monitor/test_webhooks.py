@@ -89,7 +89,7 @@ def test_a_webhook_heeds_its_receiver_and_gives_up_in_the_end(
 
 
 def test_each_webhook_gets_its_models_alerts_and_then_their_resolutions(database_url):
-    with receiver([500, 204, 204]) as (ads, for_ads), receiver([204] * 2) as (old, for_old):
+    with receiver([500, 204, 204]) as (ads, for_ads), receiver([204] * 4) as (old, for_old):
         webhooks = json.dumps([{"url": ads, "secret": SECRET, "models": ["ads-*"]}])
         settings = {"webhooks": webhooks, "webhook_url": old, "webhook_secret": SECRET}
         with Server(database_url, **settings) as server:
@@ -107,7 +107,8 @@ def test_each_webhook_gets_its_models_alerts_and_then_their_resolutions(database
     assert len({headers["webhook-id"] for _, headers, _ in for_ads}) == 2
     assert alert.resolution == "Version 1 was activated."
     assert events[-1]["text"].endswith(alert.resolution)
-    assert [json.loads(body)["type"] for *_, body in for_old] == ["alert.calibration_drift"] * 2
+    kinds = sorted(json.loads(body)["type"] for *_, body in for_old)
+    assert kinds == ["alert.calibration_drift"] * 2 + ["alert.resolved"] * 2
 
 
 def test_a_segments_name_cannot_mention_anyone_or_become_a_link():

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 from calibrant.maps.knots import Grid, KnotMap
-from calibrant.numerics.sample import Sample
-from calibrant.rows.tasks import BINARY
+from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
 from calibrant.stats.calibrators import METHODS
 from calibrant.stats.calibrators.blend import blend
 from harness.data import binary
@@ -47,14 +47,8 @@ def test_a_compiled_blend_keeps_absolute_and_relative_precision(score_type, mean
     to_scores = {"probability": expit, "logit": lambda z: z, "raw": lambda z: 600 - 40 * z}[
         score_type
     ]
-    sample = Sample(
-        BINARY,
-        to_scores(logit(probabilities)),
-        labels,
-        np.ones(5_000),
-        score_type,
-        score_type != "raw",
-    )
+    space = Space(score_type, (0, 1), rising=score_type != "raw")
+    sample = Rows(space, to_scores(logit(probabilities)), labels).as_cells()
     names = (
         ["platt", "beta"]
         if smooth_only

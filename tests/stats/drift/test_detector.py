@@ -4,11 +4,12 @@ import pytest
 import calibrant
 from calibrant import clock
 from calibrant.maps.export import read_export
-from calibrant.rows import Space
+from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.diagnosis import describe, summarize
-from calibrant.stats.drift.stream import Stream
+from calibrant.stats.drift.diagnosis import describe
+from calibrant.text.alarms import summarize
 from harness import streams
 from harness.data import Scores, multiclass
 from harness.streams import BEFORE, RARE
@@ -25,7 +26,9 @@ def watch(export, live, batch=10**6):
     for start in range(0, len(live), batch):
         rows = live[start : start + batch]
         times = np.arange(start, start + len(rows))
-        detector = detector.advance(export, Stream.of(rows.scores, rows.labels, times), 0.1)
+        detector = detector.advance(
+            export, Rows(export.space, rows.scores, rows.labels, timestamps=times), 0.1
+        )
         detector = Detector.model_validate_json(detector.model_dump_json())
     return detector
 

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import calibrant
-from calibrant.library.samples import ordered_sample
-from calibrant.rows import Space, read_batch
+from calibrant.library.cells import ordered_cells
+from calibrant.rows.checking import read_rows
+from calibrant.rows.space import Space
 from calibrant.stats.selection.folds import Splitter
 from harness.data import binary, multiclass
 from tests.support import codes, typed
@@ -57,9 +58,9 @@ def test_a_fit_on_sound_entities_claims_no_gain():
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 1), st.integers(0, 30)), min_size=5))
 def test_folds_keep_a_group_together(rows):
     columns = dict(zip(("scores", "labels", "groups"), zip(*rows, strict=True), strict=True))
-    sample, _ = ordered_sample(read_batch(columns, Space()), None)
+    sample = ordered_cells(read_rows(columns, Space()), None)
     folds = list(Splitter(sample))
-    assert all(not set(fold.train.groups) & set(fold.test.groups) for fold in folds)
+    assert all(not set(fold.train.group_codes) & set(fold.test.group_codes) for fold in folds)
     assert sum(len(fold.rows) for fold in folds) == len(rows)
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibrant.numerics.arrays import sort_rows
-from calibrant.numerics.sample import Sample
-from calibrant.rows.tasks import BINARY
+from calibrant.rows.container import Rows
+from calibrant.rows.space import YES_OR_NO
 from calibrant.schemas.options import ReportRecipe
 from calibrant.stats.metrics.measurement import Measurement
 from harness.data import binary
@@ -37,7 +37,7 @@ def test_the_order_of_tied_rows_changes_no_figure(grades):
 
     def figures(rows):
         # A report would put tied rows in one canonical order first, so measure them directly.
-        measurement = Measurement(Sample(BINARY, scores[rows], labels[rows], np.ones(len(rows))))
+        measurement = Measurement(Rows(YES_OR_NO, scores[rows], labels[rows]).as_cells())
         return measurement.outcomes.happened, measurement.full(ReportRecipe(), 0.05).model_dump()
 
     (order, one), (other_order, other) = (

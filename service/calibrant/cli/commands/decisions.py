@@ -20,7 +20,7 @@ from calibrant.cli.flags import (
 
 
 @command
-@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
+@with_flags("thresholds")
 def thresholds(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
@@ -49,7 +49,7 @@ def thresholds(
 
 
 @command
-@with_flags("score", "label", "prediction", "timestamp", "segment", "count", "positives")
+@with_flags("backtest")
 def backtest(
     file: File,
     fit_until: Annotated[str, Option(help="Fit on the rows before this date; replay the others.")],
@@ -70,7 +70,7 @@ def backtest(
     writing.require_writable(html, file)
     result = labeled.backtest(file, options, flags)
     if html:
-        from calibrant.server.web.rendering import standalone
+        from calibrant.text.html import standalone
 
         with writing.destination(html) as stream:
             stream.write(standalone("backtest.html", file.name, backtest=result))

@@ -25,7 +25,7 @@ GATE_FAILED = 1
 
 
 @command
-@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
+@with_flags("fit")
 def fit(
     model: Model,
     file: File,
@@ -52,7 +52,7 @@ def fit(
 
 
 @command
-@with_flags("score", "id", "segment", "timestamp")
+@with_flags("calibrate")
 def calibrate(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="FILE may be - for standard input.")
@@ -89,7 +89,7 @@ def calibrate(
 
 
 @command
-@with_flags("score", "label", "prediction", "weight", "segment", "group", "count", "positives")
+@with_flags("report")
 def report(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
@@ -121,7 +121,7 @@ def report(
     options["model_id"], file = model_and_file(arguments)
     writing.require_writable(html, file)
     if html:
-        from calibrant.server.web.rendering import standalone
+        from calibrant.text.html import standalone
 
         result, facts = labeled.drawn_report(file, options, flags)
         page = "validation.html" if result.model_id else "report.html"
@@ -136,9 +136,7 @@ def report(
 
 
 @command
-@with_flags(
-    "score", "label", "prediction", "id", "segment", "timestamp", "censored", "count", "positives"
-)
+@with_flags("observe")
 def observe(
     model: Model, file: File, classifier: Classifier = None, json: Json = False, **flags: Any
 ) -> None:

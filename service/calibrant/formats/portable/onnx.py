@@ -13,7 +13,7 @@ from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.reading.scores import SUM_TOLERANCE
+from calibrant.rows.reading.probabilities import SUM_TOLERANCE
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -31,14 +31,14 @@ def model_bytes(export: Export) -> bytes:
     if clash := {_INPUT, _OUTPUT} & set(export.segment_columns):
         raise InvalidInputError(f"A segment column named {quote(clash.pop())} cannot go into ONNX.")
     graph, task = _Graph(), export.space.task
-    width, (low, high) = 1 if task.binary else task.n_classes, formulas.valid_range(export)
+    width, (low, high) = task.width, formulas.valid_range(export)
     rows = graph.node("Unsqueeze", _INPUT, [1]) if task.binary else _INPUT
     scores = Value(graph, rows, width)
     valid = graph.between(scores, low, high)
     if formulas.sums_to_one(export):
         total = graph.between(graph.across("Add", scores), 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE)
         valid = graph.node("And", valid, total)
-    if not export.multilabel:
+    if not task.cell_task.binary:  # one bad score spoils the other classes' too
         marks = graph.node("Cast", valid, to=TensorProto.DOUBLE)
         valid = graph.between(graph.across("Add", Value(graph, marks, width)), width, width)
     safe = Value(graph, graph.node("Where", valid, rows, (low + high) / 2), width)

@@ -16,7 +16,7 @@ from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.reading.scores import SUM_TOLERANCE
+from calibrant.rows.reading.probabilities import SUM_TOLERANCE
 from calibrant.rows.tasks import Multiclass
 
 # Where an engine has functions on lists, a list of one row names values faster than a subquery.
@@ -43,7 +43,7 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
     if task.binary and len(columns) == 2:
         (positive,) = expressions(export, columns[1:], dialect)
         return [f"1 - {positive}", positive]
-    if len(columns) != (width := 1 if task.binary else task.n_classes):
+    if len(columns) != (width := task.width):
         wanted = "the positive class's" if task.binary else f"{width}, in the order of the classes"
         raise InvalidInputError(f"{len(columns)} score columns are named, but it takes {wanted}.")
     named = isinstance(task, Multiclass) or export.segment_map is not None

@@ -6,7 +6,7 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.formats.portable.dialects import Spelling, number
 from calibrant.numerics.links import FLOOR
-from calibrant.schemas.base import ScoreType
+from calibrant.rows.space import ScoreType
 from calibrant.schemas.options import ScoreOptions
 
 _BINS_A_LOGIT = 50
@@ -25,6 +25,20 @@ def summary_sql(
     """A query for rows of ``score``, ``count``, ``positives`` and the segments.
 
     Rows with a null or invalid score or label are counted under a null ``score``.
+
+    Args:
+        table: The table's name, such as ``db.events``.
+        score_column: The score's column.
+        label_column: The label's column.
+        dialect: The engine, such as ``postgres``, ``duckdb`` or ``spark``.
+        segment_columns: Columns to keep apart in the counts.
+        score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
+
+    Returns:
+        A query whose rows ``fit`` and ``report`` take as ``counts`` and ``positives``.
+
+    >>> "GROUP BY" in summary_sql("db.events", dialect="duckdb")
+    True
     """
     ScoreOptions.read({"score_type": score_type})
     spelling = Spelling(dialect)

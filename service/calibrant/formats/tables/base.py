@@ -11,13 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from calibrant import limits
-from calibrant.errors import InvalidRowError, quote
+from calibrant.errors import InvalidRowError
 from calibrant.formats.payload import Origin, Payload
-from calibrant.formats.tables.columns import Selection, fold, select
+from calibrant.formats.tables.columns import Selection, chosen_columns, fold, select
 from calibrant.formats.tables.top_label import were_right
 from calibrant.rows.reading.columns import Column
 from calibrant.rows.reading.labels import LabelColumns, read_marks
-from calibrant.schemas.base import Notice
 from calibrant.schemas.options import TableOptions
 
 Record = Sequence[Any]
@@ -99,7 +98,7 @@ class Table(ABC):
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]: ...
 
     def _convert(self, field: str, columns: list[Column]) -> object:
-        """One field's columns, as ``read_batch`` takes them."""
+        """One field's columns, as ``read_rows`` takes them."""
         if len(columns) == 1:
             return columns[0]
         if all(isinstance(column, np.ndarray) for column in columns):
@@ -109,9 +108,9 @@ class Table(ABC):
     def _chunks(self, selection: Selection) -> Iterator[Chunk]:
         size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.header)))
         names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
-        notices = self._notices(selection)
+        unread = self._unread_weights(selection)
         for block in self._blocks(size, selection):
-            origin = Origin(self.unit, block.numbers, names, notices)
+            origin = Origin(self.unit, block.numbers, names, unread)
             rows: dict[str, object] = {}
             try:
                 for field, indices in selection.items():
@@ -130,17 +129,12 @@ class Table(ABC):
                 raise origin.locate(error) from None
             yield Chunk(Payload(rows, origin), block)
 
-    def _notices(self, selection: Selection) -> tuple[Notice, ...]:
+    def _unread_weights(self, selection: Selection) -> str | None:
         chosen = {index for indices in selection.values() for index in indices}
         unread = [name for i, name in enumerate(self.header) if i not in chosen]
         weights = [name for name in unread if fold(name) in ("weight", "weights")]
-        if not weights or "labels" not in selection or self.options.weight_column is not None:
-            return ()
-        detail = (
-            f"The column {quote(weights[0])} was not read: the monitor counts each row once. If "
-            "the rows were sampled by their label, it will see drift that is not there."
-        )
-        return (Notice(code="weights_ignored", detail=detail),)
+        unasked = "labels" in selection and chosen_columns(self.options, "weights") is None
+        return weights[0] if weights and unasked else None
 
 
 def _join(parts: list[Any]) -> object:

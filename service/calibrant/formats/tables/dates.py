@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from dateutil import parser
 
-from calibrant.errors import InvalidRowError
+from calibrant.errors import InvalidRowError, Option, say
 from calibrant.rows.reading.metadata import unix_time
 
 _SPLIT = re.compile(r"(?P<day>.+?)(?:(?:[T_ ]|,? at |, )\s*(?P<clock>\d{1,2}:\d\d.*))?")
@@ -49,9 +49,10 @@ class DateReader:
                 rule = "it must be a whole date, such as 2026-01-05 or 5 Jan 2026 09:30 +01:00."
                 raise InvalidRowError(_FIELD, (row,), cell, rule)
             if self._order is None and len(set(days.values())) > 1:
-                rule = (
-                    "either the day or the month could come first. Set date_order to "
-                    '"dmy" or "mdy".'
+                rule = say(
+                    "either the day or the month could come first. Set ",
+                    Option("date_order"),
+                    ' to "dmy" or "mdy".',
                 )
                 raise InvalidRowError(_FIELD, (row,), cell, rule)
             if (day := days.get(self._order or "dmy")) is None:

@@ -8,7 +8,15 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
 
-from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
+from calibrant.errors import (
+    Hint,
+    InvalidInputError,
+    Option,
+    TooLargeError,
+    UnreadableError,
+    quote,
+    say,
+)
 from calibrant.formats.signatures import refuse_other_than_text
 from calibrant.formats.tables import layout
 from calibrant.formats.tables.base import Block, Record, Records, Table
@@ -17,8 +25,8 @@ from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.plain import PlainLines
-from calibrant.rows import Cells
-from calibrant.rows.reading.columns import Column
+from calibrant.rows.fields import FIELDS
+from calibrant.rows.reading.columns import Cells, Column
 from calibrant.schemas.options import TableOptions
 
 _HEAD_LINES = 100
@@ -48,14 +56,13 @@ class DelimitedTable(Table):
         semicolons, decimal = self.delimiter == ";", self.options.decimal
         self._scores = NumberReader("scores", decimal, semicolons=semicolons)
         self._readers: dict[str, NumberReader | DateReader | IdReader] = {
-            "scores": self._scores,
-            **{
-                field: NumberReader(field, decimal, semicolons=semicolons)
-                for field in ("weights", "counts", "positives")
-            },
-            "timestamps": DateReader(self.options.date_order),
-            "ids": IdReader(),
+            name: self._scores
+            if name == "scores"
+            else NumberReader(name, decimal, semicolons=semicolons)
+            for name, field in FIELDS.items()
+            if field.is_numeric
         }
+        self._readers |= {"timestamps": DateReader(self.options.date_order), "ids": IdReader()}
 
     @property
     def decimal_comma(self) -> bool:
@@ -82,8 +89,12 @@ class DelimitedTable(Table):
                 line = self._text.readline(_LONGEST_LINE)
         except UnicodeError:
             raise UnreadableError(
-                f"The file is not {self._text.encoding} text throughout. "
-                "Save it as uncompressed CSV in UTF-8, or set encoding."
+                say(
+                    f"The file is not {self._text.encoding} text throughout. Save it as "
+                    "uncompressed CSV in UTF-8, or set ",
+                    Option("encoding"),
+                    Hint(".", page=" under More options."),
+                )
             ) from None
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
@@ -169,7 +180,9 @@ class DelimitedTable(Table):
         cells = list(map(str.strip, cells))
         if reader:
             return reader.read(cells)
-        return Cells(cells) if field in ("labels", "censored") else cells
+        return (
+            Cells(cells) if field in FIELDS and FIELDS[field].kind in ("label", "mark") else cells
+        )
 
 
 def _cells(columns: list[Any]) -> list[str]:

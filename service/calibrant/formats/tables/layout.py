@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from calibrant.errors import InvalidInputError, quote
-from calibrant.formats.tables.columns import BY_DEFAULT, fold, is_position, references
+from calibrant.errors import Hint, InvalidInputError, quote, say
+from calibrant.formats.tables.columns import chosen_columns, fold, is_position
 from calibrant.formats.tables.numbers import is_number
+from calibrant.rows.fields import FIELDS
 from calibrant.schemas.options import TableOptions
 
 _DELIMITERS = ";\t|, "  # among equals the first wins: commas and spaces also occur inside cells
@@ -33,8 +34,8 @@ def find_layout(head: list[str], options: TableOptions, fields: Sequence[str]) -
     splits = {delimiter: rows for delimiter in delimiters if (rows := _split(head, delimiter))}
     if not splits:
         raise InvalidInputError("The file has no rows that can be read as CSV.", "empty_file")
-    named = None if options.header is False else _by_names(splits, options, fields)
-    found = named or _by_shape(splits, options.header)
+    by_names = None if options.header is False else _by_names(splits, options, fields)
+    found = by_names or _by_shape(splits, options.header)
     below = splits[found.delimiter][found.start :]
     # R's write.table gives its quoted row names no heading.
     one_more = below and all(len(row) == len(found.header) + 1 == width(row) for row in below[:3])
@@ -72,10 +73,10 @@ def _split(lines: list[str], delimiter: str) -> list[list[str]]:
 def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> Layout | None:
     """The header is the first record that holds the most wanted columns."""
     wanted = [
-        {fold(name) for name in references(options, field) if not is_position(name)}
-        or {field, field[:-1], f"{field[:-1]}_0"}
-        for field in fields
-        if field in BY_DEFAULT or references(options, field)
+        {fold(name) for name in chosen_columns(options, field.name) or () if not is_position(name)}
+        or {field.name, field.column, f"{field.column}_0"}
+        for field in map(FIELDS.__getitem__, fields)
+        if field.by_default or chosen_columns(options, field.name)
     ]
     best, most = None, (0, False, 0)
     for delimiter, records in splits.items():
@@ -132,8 +133,14 @@ def _is_header(first: list[str], below: list[list[str]]) -> bool:
     if any(name and not is_number(name) and is_number(cell) for name, cell in pairs):
         return True
     raise InvalidInputError(
-        f"The first line, {quote(', '.join(first))}, could be a header or a row. "
-        "Set header to true or false.",
+        say(
+            f"The first line, {quote(', '.join(first))}, could be a header or a row. ",
+            Hint(
+                "Set header to true or false.",
+                command="Give --header or --no-header.",
+                page="Set Header under More options.",
+            ),
+        ),
         "ambiguous_header",
     )
 

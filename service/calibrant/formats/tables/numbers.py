@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from calibrant.errors import InvalidRowError
+from calibrant.errors import Hint, InvalidRowError, say
 from calibrant.numerics.arrays import Floats
 
 _TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": "'"})
@@ -55,9 +55,13 @@ class NumberReader:
     def _read_one(self, cell: str, index: tuple[int, int]) -> float:
         text = cell.translate(_TIDY).strip()
         if not self.mark and _EITHER.fullmatch(text) and set(text) & set(self._doubtful_marks):
-            rule = (
-                "its mark could be a decimal one or group thousands. Set decimal to "
-                '"point" or "comma".'
+            rule: str = say(
+                "its mark could be a decimal one or group thousands. ",
+                Hint(
+                    'Set decimal to "point" or "comma".',
+                    command="Give --decimal point or --decimal comma.",
+                    page="Set the decimal mark under More options.",
+                ),
             )
             raise InvalidRowError(self._field, index, cell, rule)
         match = _SPELLINGS[self.mark or "."].fullmatch(text)

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.tables.base import Block, Record, Records, Table
-from calibrant.formats.tables.columns import Selection
+from calibrant.formats.tables.columns import Selection, chosen_columns
 from calibrant.numerics.arrays import chunks
 from calibrant.rows.reading.columns import Column
 from calibrant.schemas.base import plain
@@ -84,7 +84,7 @@ class ColumnTable(Table):
         named = values.get("segments")
         if isinstance(named, dict) and all(np.ndim(column) for column in named.values()):
             values = {name: column for name, column in values.items() if name != "segments"} | named
-            if options.segment_column is None:
+            if chosen_columns(options, "segments") is None:
                 options = options.model_copy(update={"segment_column": list(named)})
         self._columns = {
             name: list(column.values()) if isinstance(column, dict) else column  # pandas' to_json

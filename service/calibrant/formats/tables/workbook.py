@@ -11,7 +11,7 @@ from xml.parsers.expat import ExpatError
 from python_calamine import CalamineError, CalamineWorkbook
 
 from calibrant import limits
-from calibrant.errors import InvalidInputError, UnreadableError, listed, quote
+from calibrant.errors import Hint, InvalidInputError, Option, UnreadableError, listed, quote, say
 from calibrant.formats.arrays import unpacked_size
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.extent import extent_of
@@ -39,7 +39,13 @@ def read_workbook(
     filled = [name for name, sheet in sheets.items() if sheet.height > 1]
     if options.sheet not in sheets and (options.sheet or len(filled) > 1):
         raise InvalidInputError(
-            f"The sheets with data are {listed(map(quote, filled), 20)}. Choose one with sheet.",
+            say(
+                f"The sheets with data are {listed(map(quote, filled), 20)}. ",
+                Hint(
+                    say("Choose one with ", Option("sheet"), "."),
+                    page="Choose the sheet under More options.",
+                ),
+            ),
             "ambiguous_sheet",
         )
     text = io.StringIO()

@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
+import numpy as np
+
 from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
-from calibrant.schemas.base import ClassNames, plain
+
+ClassNames = tuple[int | str, ...]
 
 Names = dict[str, list[str]]
 """For each field, the columns that it was read from."""
@@ -37,7 +40,8 @@ def read_column_names(rows: Mapping[str, object]) -> Names:
     if not isinstance(given, dict):
         raise InvalidInputError(rule)
     found = {}
-    for field, values in plain(**given).items():
+    for field, names in given.items():
+        values = np.asarray(names).tolist() if isinstance(names, tuple | np.ndarray) else names
         if not isinstance(values, list) or set(map(type, values)) - {str}:
             raise InvalidInputError(rule)
         limits.require(len(values), limits.CLASSES, "column names")

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.errors import InvalidInputError, InvalidRowError, quote
+from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, quote, say
 from calibrant.numerics.arrays import Integers
-from calibrant.rows.reading.column_names import label_order
+from calibrant.rows.reading.column_names import ClassNames, label_order
 from calibrant.rows.reading.columns import Cells, Column, as_column, as_list, refuse_first
-from calibrant.schemas.base import ClassNames
 
 NO_LABEL = -1
 CENSORED = -2
@@ -116,12 +115,13 @@ def of_rows(labels: Integers) -> Integers:
     return labels if labels.ndim == 1 else labels.max(axis=1)
 
 
-def read_censored(values: object) -> Integers:
+def read_flags(field: str, values: object) -> Integers:
+    """1, 0, or NO_LABEL where a row does not say."""
     try:
-        return read_labels(values, (0, 1), allow_blank=True, field="censored")
+        return read_labels(values, (0, 1), allow_blank=True, field=field)
     except InvalidRowError as error:
-        rule = "censored is true or false."
-        raise InvalidRowError("censored", error.index, error.value, rule) from None
+        rule = f"{field} is true or false."
+        raise InvalidRowError(field, error.index, error.value, rule) from None
 
 
 def _refuse_booleans(column: Column, classes: ClassNames) -> None:
@@ -178,11 +178,13 @@ def _rule(classes: ClassNames, column: Column, row: int) -> str:
     else:
         return f"labels must be among the classes {quote(list(classes))}."
     found = sorted({quote(label).strip('"') for label in as_list(column[:10_000])}, key=naturally)
-    if len(found) != len(classes):
-        return f"{rule} For other names, give classes."
-    order = "the negative one first" if len(classes) == 2 else "in the order of the score columns"
-    return (
-        f"{rule} For other names, give classes, {order}, such as --classes {','.join(found)[:200]}."
+    how = say("give ", Option("classes"), ".")
+    if len(found) == len(classes):
+        order = "the negative one first" if len(found) == 2 else "in the order of the score columns"
+        example = Option("classes", found[:20])
+        how = say("give ", Option("classes"), f", {order}, such as ", example, ".")
+    return say(
+        f"{rule} ", Hint(say("For other names, ", how), page="Say above which class is which.")
     )
 
 

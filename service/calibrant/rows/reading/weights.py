@@ -3,20 +3,21 @@
 import numpy as np
 
 from calibrant import limits
-from calibrant.errors import InvalidInputError, quote
+from calibrant.errors import InvalidInputError, Option, quote, say
 from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.reading.column_names import ClassNames
 from calibrant.rows.reading.columns import read_numbers, refuse_first
-from calibrant.schemas.base import ClassNames
 
+_BASE_RATE = Option("base_rate")
 _LIGHTEST = 1e-30  # as a share of the heaviest weight, so that no power of one underflows
 
 
-def read_weights(values: object) -> Floats:
-    weights = read_numbers("weights", values)
+def read_weights(field: str, values: object) -> Floats:
+    weights = read_numbers(field, values)
     usable = np.isfinite(weights) & (weights >= 0)
-    refuse_first("weights", weights, ~usable, "weights must be finite and not negative.")
+    refuse_first(field, weights, ~usable, f"{field} must be finite and not negative.")
     if len(weights) and not weights.any():
-        raise InvalidInputError("weights are all 0, but at least one must be positive.")
+        raise InvalidInputError(f"{field} are all 0, but at least one must be positive.")
     return weights
 
 
@@ -39,8 +40,11 @@ def relative_weights(
         totals = np.bincount(labels, weights * sizes, minlength=len(classes))
         if not totals.all():
             raise InvalidInputError(
-                f"base_rate gives class {quote(classes[totals.argmin()])} a share, but no row has "
-                "that label and a positive weight."
+                say(
+                    _BASE_RATE,
+                    f" gives class {quote(classes[totals.argmin()])} a share, but no row has that "
+                    "label and a positive weight.",
+                )
             )
         weights = _bounded(weights * (shares / totals)[labels])
     weights = weights * sizes
@@ -55,10 +59,15 @@ def _shares(base_rate: float | list[float], n_classes: int) -> Floats:
     shares = np.array(base_rate if isinstance(base_rate, list) else [1 - base_rate, base_rate])
     if len(shares) != n_classes:
         raise InvalidInputError(
-            f"base_rate is {quote(base_rate)}, but {n_classes} classes need {n_classes} shares."
+            say(
+                _BASE_RATE,
+                f" is {quote(base_rate)}, but {n_classes} classes need {n_classes} shares.",
+            )
         )
     if abs(shares.sum() - 1) > 0.05:
-        raise InvalidInputError(f"base_rate sums to {shares.sum():.4g}, but shares must sum to 1.")
+        raise InvalidInputError(
+            say(_BASE_RATE, f" sums to {shares.sum():.4g}, but shares must sum to 1.")
+        )
     return shares
 
 

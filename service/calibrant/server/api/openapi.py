@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import JSON
-
 from calibrant import limits
 from calibrant.formats import forms
-from calibrant.formats.bodies import CSV, Form
-from calibrant.formats.tables.columns import column_option
+from calibrant.formats.bodies import CSV, JSON, Form
+from calibrant.rows.fields import FIELDS, Kind
 from calibrant.schemas.base import Options
 from calibrant.schemas.inference import InferenceRequest
 from calibrant.schemas.models import Problem, Version
@@ -47,34 +45,24 @@ _NAME = {
     ]
 }
 _SEGMENT = _column({"type": ["string", "number", "boolean", "null"]}, "")
-_COUNT = {"type": "integer", "minimum": 0}
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
-_FIELDS: dict[str, Schema] = {
-    "scores": {
-        "anyOf": [_NUMBERS, _list_of(_NUMBERS)],
-        "description": "The positive class's score, or one row of scores, for each prediction.",
-    },
-    "labels": _column(
-        {"type": ["number", "boolean", "string", "null"]},
-        "0/1, false/true, -1/1, 0..K-1, or members of `classes`. Null only beside an ID "
-        "and a score. With `multilabel`, a row of 0, 1 or null.",
-        rows=True,
-    ),
-    "weights": _column({"type": "number", "minimum": 0}, "Only their ratios matter."),
-    "ids": _column(_NAME, "Joins a prediction to its label, and makes repeats count once."),
-    "segments": {
-        "anyOf": [_SEGMENT, {"type": "object", "additionalProperties": _SEGMENT}],
-        "description": "The segment of each row, or named columns of them. A value may be null.",
-    },
-    "counts": _column(_COUNT, "How many predictions each row stands for."),
-    "positives": _column(_COUNT, "How many of them came true, in place of binary `labels`."),
-    "groups": _column(_NAME, "Rows that are not independent share a value: one customer's."),
-    "censored": _column(
-        {"type": ["boolean", "null"]}, "True where the outcome will never be known."
-    ),
-    "timestamps": _column(
-        {"type": ["string", "number"]}, "When each prediction was made: ISO 8601, or Unix time."
-    ),
+_CELLS: dict[Kind, Schema] = {
+    "label": {"type": ["number", "boolean", "string", "null"]},
+    "weight": {"type": "number", "minimum": 0},
+    "count": {"type": "integer", "minimum": 0},
+    "name": _NAME,
+    "time": {"type": ["string", "number"]},
+    "mark": {"type": ["boolean", "null"]},
+}
+_SHAPES: dict[Kind, list[Schema]] = {
+    "score": [_NUMBERS, _list_of(_NUMBERS)],
+    "segment": [_SEGMENT, {"type": "object", "additionalProperties": _SEGMENT}],
+}
+_FIELDS = {
+    name: {"anyOf": _SHAPES[field.kind], "description": field.meaning}
+    if field.kind in _SHAPES
+    else _column(_CELLS[field.kind], field.meaning, rows=field.kind == "label")
+    for name, field in FIELDS.items()
 }
 _COLUMNS = {
     "type": ["object", "null"],
@@ -107,7 +95,7 @@ def documented(
         if takes.fields or takes is forms.IMPORT:
             extra["parameters"] += _query(takes.options)
         if CSV in takes.media_types:
-            unused = {column_option(field) for field in _FIELDS.keys() - set(takes.fields)}
+            unused = {field.option for name, field in FIELDS.items() if name not in takes.fields}
             extra["parameters"] += [p for p in _query(TableOptions) if p["name"] not in unused]
         if takes is forms.IMPORT:
             responses[200] = {"model": Version, "description": "The model has this version."}

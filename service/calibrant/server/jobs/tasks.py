@@ -5,11 +5,13 @@ from calibrant.formats import forms
 from calibrant.formats.bodies import Upload
 from calibrant.formats.payload import Payload
 from calibrant.library.cutoffs import thresholds_of
-from calibrant.library.fitting import fit_batch
-from calibrant.library.reporting import report_batch, report_with_diagrams
+from calibrant.library.fitting import fit_rows
+from calibrant.library.reporting import report_rows, report_with_diagrams
 from calibrant.maps.export import Export
-from calibrant.rows import Batch, Space, read_batch, read_observations
+from calibrant.rows.checking import read_observations, read_rows
+from calibrant.rows.container import Rows
 from calibrant.rows.parts import Parts, in_parts
+from calibrant.rows.space import Space
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions
@@ -19,42 +21,40 @@ from calibrant.schemas.reports import Report
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
     """The fitted calibrator, and the caller's choice of `activate`."""
     options, payload = upload.read()
-    space = Space.for_fit(options, known)
+    space = Space.resolve(options, known)
     try:
-        batch = payload.validate(read_batch, space, *forms.FIT.required)
+        batch = payload.validate(read_rows, space, *forms.FIT.required)
     except InvalidInputError as error:
         if known and error.code == "width_mismatch":
             raise ConflictError(
                 f"{error} Other classes need a new model ID.", "classes_mismatch"
             ) from None
         raise
-    return fit_batch(batch, options, drawn=True), options.activate
+    return fit_rows(batch, options, drawn=True), options.activate
 
 
 def report(
     options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> Report:
     space = Space.resolve(options, known)
-    return report_batch(
-        payload.validate(read_batch, space, *forms.REPORT.required), options, export
-    )
+    return report_rows(payload.validate(read_rows, space, *forms.REPORT.required), options, export)
 
 
 def drawn_report(
     options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> tuple[Report, Diagrams]:
-    batch = payload.validate(read_batch, Space.resolve(options, known), *forms.REPORT.required)
+    batch = payload.validate(read_rows, Space.resolve(options, known), *forms.REPORT.required)
     return report_with_diagrams(batch, options, export)
 
 
 def thresholds(
     options: ThresholdOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> Thresholds:
-    batch = payload.validate(read_batch, Space.resolve(options, known), *forms.THRESHOLDS.required)
+    batch = payload.validate(read_rows, Space.resolve(options, known), *forms.THRESHOLDS.required)
     return thresholds_of(batch, options, export)
 
 
-def read_observed(upload: Upload[ObserveOptions], known: Space) -> tuple[Batch | Parts, str | None]:
+def read_observed(upload: Upload[ObserveOptions], known: Space) -> tuple[Rows | Parts, str | None]:
     """The rows, and the tag of their classifier."""
     options, payload = upload.read()
     batch = payload.validate(read_observations, Space.resolve(options, known))

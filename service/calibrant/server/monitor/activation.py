@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibrant.library.activation import Change, Production, check_fit
-from calibrant.library.review import DOUBTS, usable
+from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Integers
@@ -12,6 +12,7 @@ from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.cache import Cache
 from calibrant.server.store import Connection
 from calibrant.stats.drift.shift import MIN_SCORES, Buckets
+from calibrant.stats.selection.findings import doubt_in
 
 _ROWS, _SCORES = 5_000, 200_000  # they are read while the model's writers wait
 
@@ -24,7 +25,7 @@ def check_activation(
         return None
     rows = monitor.own(monitor.read_newest(min(_ROWS, _SCORES // len(active.classes))))
     found = usable(rows, active, monitor.guess)
-    doubted = any(notice.code in DOUBTS for notice in found.warnings)
+    doubted = doubt_in(found.warnings)
     episode = monitor.state.episode
     buckets = episode.score_counts if episode.activation == monitor.model.activation else []
     production = Production(None if doubted else found.rows, _latest(buckets))

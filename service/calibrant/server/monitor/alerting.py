@@ -48,9 +48,9 @@ class Alerting:
 
     def _announce(self, alert: Alert) -> None:
         for target in (w.target for w in self.webhooks if w.reach.covers(alert.model_id)):
-            first = f"{alert.id}-{target}" if target else alert.id
+            first = f"{alert.id}-{target}"
             row = self.connection, self.model.key, target, payload_of(alert)
             if not alert.resolved_at:
                 alerts.enqueue(*row, first)
-            elif target:
+            else:
                 alerts.enqueue(*row, f"{first}-resolved", follows=first)

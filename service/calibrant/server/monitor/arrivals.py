@@ -10,14 +10,14 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import CalibrantError, ConflictError, TooLargeError, quote
 from calibrant.numerics.arrays import Integers
-from calibrant.rows import Batch
-from calibrant.rows.reshaping import columns_of, concatenate
+from calibrant.rows.container import Rows
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.server.monitor.ingest import Progress, ingest
 from calibrant.server.monitor.late_labels import OTHER_SCORE, OUTCOMES
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store.database import clock_offset
+from calibrant.text.warnings import weights_ignored
 
 _NO_ANSWER = Ingested()
 
@@ -33,7 +33,7 @@ class ModelReplacedError(ConflictError):
 
 @dataclass(slots=True)
 class Arrival:
-    rows: Batch
+    rows: Rows
     model_key: int
     """Of the model that the rows were checked against. A model that takes its ID has another."""
     at: int
@@ -66,7 +66,7 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
             if first := caller and caller.first_reply(monitor.connection, Ingested):
                 answers[index] = first
             else:
-                alike[admit(monitor, arrival), *columns_of(arrival.rows)][index] = arrival
+                alike[admit(monitor, arrival), *arrival.rows.columns()][index] = arrival
         except CalibrantError as error:
             answers[index] = error
     write()
@@ -102,24 +102,25 @@ def _admit_segment_columns(monitor: ModelMonitor, names: list[str], version: int
 
 
 def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) -> list[Ingested]:
-    merged = concatenate([member.rows for member in members])
-    times = np.repeat([member.at for member in members], [member.rows.n for member in members])
+    merged = Rows.concatenate([member.rows for member in members])
+    times = np.repeat([member.at for member in members], [len(member.rows) for member in members])
     times += clock_offset(monitor.connection)
     outcomes = ingest(monitor, merged, version, times, Progress(arrived_at=monitor.now))
     answers, start = [], 0
     for member in members:
         batch, answer = member.rows, _NO_ANSWER
         if member.caller:
-            answer = counted(first_answer(batch), outcomes[start : start + batch.n])
+            answer = counted(first_answer(batch), outcomes[start : start + len(batch)])
             member.caller.remember(monitor.connection, answer)
         answers.append(answer)
-        start += batch.n
+        start += len(batch)
     return answers
 
 
-def first_answer(batch: Batch) -> Ingested:
+def first_answer(batch: Rows) -> Ingested:
     """The answer before any row is counted."""
-    return Ingested(columns=batch.columns or None, warnings=list(batch.notices))
+    ignored = weights_ignored(batch.source)
+    return Ingested(columns=batch.source.columns or None, warnings=[ignored] if ignored else [])
 
 
 def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:

@@ -1,8 +1,16 @@
 """Changing a monitor's settings. Each change is in the history, and none erases rows by a slip."""
 
-from calibrant.errors import ConflictError, InvalidInputError, InvalidRowError, quote
+from calibrant.errors import (
+    ConflictError,
+    Hint,
+    InvalidInputError,
+    InvalidRowError,
+    Option,
+    quote,
+    say,
+)
+from calibrant.rows.reading.column_names import ClassNames
 from calibrant.rows.reading.labels import read_labels
-from calibrant.schemas.base import ClassNames
 from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.idempotency import Caller
@@ -48,18 +56,26 @@ def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
     delay, retention = settings.label_delay_seconds, settings.retention_days
     if retention is not None and retention * 86_400 < delay:
         raise InvalidInputError(
-            f"retention_days is {retention:g}, but it cannot be below label_delay_seconds, "
-            f"which is {delay / 86_400:.4g} days: rows would go before they mature."
+            say(
+                Option("retention_days"),
+                f" is {retention:g}, but it cannot be below ",
+                Option("label_delay_seconds"),
+                f", which is {delay / 86_400:.4g} days: rows would go before they mature.",
+            )
         )
     if settings.missing_label is None:
         return settings
     if not delay:
         raise InvalidInputError(
-            "missing_label needs a label_delay_seconds above 0, or every row would be read as "
-            "that class before its label could arrive."
+            say(
+                Option("missing_label"),
+                " needs ",
+                Hint("a label_delay_seconds", page="a label delay"),
+                " above 0, or every row would be read as that class before its label could arrive.",
+            )
         )
     try:
         (index,) = read_labels([settings.missing_label], classes, allow_blank=False)
     except InvalidRowError as error:
-        raise InvalidInputError(f"missing_label {error.complaint}") from None
+        raise InvalidInputError(say(Option("missing_label"), " ", error.complaint)) from None
     return settings.model_copy(update={"missing_label": classes[index]})

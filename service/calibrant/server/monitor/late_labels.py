@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from calibrant.numerics.arrays import Integers
-from calibrant.rows import CENSORED, NO_LABEL, Batch
-from calibrant.rows.reading.labels import of_rows
-from calibrant.rows.reshaping import take
+from calibrant.rows.container import Rows
+from calibrant.rows.reading.labels import CENSORED, NO_LABEL, of_rows
 from calibrant.rows.segments import Segments
-from calibrant.server.store.observations import Known, Stage
+from calibrant.server.store.observations import Known, Stage, packed_cells
 
 OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
 STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
@@ -25,7 +24,7 @@ OTHER_SCORE = 32
 class Join:
     """What a batch changes."""
 
-    new: Batch
+    new: Rows
     """The rows to insert, after the later rows of this batch and the earlier requests."""
     outcomes: list[int]
     """For each row of the batch, the flags of what it did."""
@@ -41,12 +40,12 @@ class Join:
     brought_labels: bool = False
 
 
-def join(batch: Batch, known: dict[str, Known], requested_at: Integers, now: int) -> Join:
+def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int) -> Join:
     """Requests may be stored in another order than they came in. The later arrival wins."""
     scored, labels = len(batch.scores) > 0, batch.labels_or_blanks
     arrival, result = STORED if scored else UNMATCHED, Join(batch, [])
-    if batch.ids is None or (not known and len(set(batch.ids)) == batch.n):
-        result.outcomes, result.brought_labels = [arrival] * batch.n, bool((labels >= 0).any())
+    if batch.ids is None or (not known and len(set(batch.ids)) == len(batch)):
+        result.outcomes, result.brought_labels = [arrival] * len(batch), bool((labels >= 0).any())
         if batch.ids and (len(batch.labels) or batch.censored is not None):
             result.outcome_times = _outcome_times(batch, requested_at)
         return result
@@ -68,7 +67,7 @@ def join(batch: Batch, known: dict[str, Known], requested_at: Integers, now: int
             outcome = changes & ~STORED if changes & CORRECTED else changes or DUPLICATE
         result.outcomes.append(outcome)
     entries = [known[name] for name in new]
-    result.new = as_known(take(batch, np.fromiter(new.values(), np.int64)), entries)
+    result.new = as_known(batch[np.fromiter(new.values(), np.int64)], entries)
     result.outcome_times = [entry.outcome_at for entry in entries]
     return result
 
@@ -96,7 +95,7 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
     return changes
 
 
-def _outcome_times(batch: Batch, requested_at: Integers) -> list[int | None]:
+def _outcome_times(batch: Rows, requested_at: Integers) -> list[int | None]:
     """None for a row that says nothing of its outcome."""
     speaks = of_rows(batch.labels_or_blanks) != NO_LABEL
     if batch.censored is not None:
@@ -105,7 +104,7 @@ def _outcome_times(batch: Batch, requested_at: Integers) -> list[int | None]:
     return times
 
 
-def _rows(batch: Batch, requested_at: Integers) -> Iterator[Known]:
+def _rows(batch: Rows, requested_at: Integers) -> Iterator[Known]:
     labels, nothing = batch.labels_or_blanks, repeat(None)
     return map(
         Known,
@@ -113,7 +112,7 @@ def _rows(batch: Batch, requested_at: Integers) -> Iterator[Known]:
         repeat(Stage.UNMATCHED),
         batch.scores.tolist() or nothing,
         of_rows(labels).tolist(),
-        map(np.ndarray.tobytes, labels.astype(np.int8)) if batch.space.multilabel else nothing,
+        packed_cells(labels) or nothing,
         nothing if batch.counts is None else batch.counts.tolist(),
         nothing if batch.positives is None else batch.positives.tolist(),
         batch.segments.rows() if batch.segments else nothing,
@@ -164,13 +163,14 @@ def _take_segments(entry: Known, given: dict[str, str]) -> int:
     return STORED * (entry.segments != before) | CONFLICT * (entry.segments != before | given)
 
 
-def as_known(new: Batch, entries: list[Known]) -> Batch:
+def as_known(new: Rows, entries: list[Known]) -> Rows:
     new.labels = np.array([entry.label for entry in entries], np.int64)
-    if new.space.multilabel:
-        blank = np.full(len(new.space.classes), NO_LABEL, np.int8).tobytes()
+    if shape := new.task.label_shape:
+        blank = np.full(shape, NO_LABEL, np.int8).tobytes()
         cells = np.frombuffer(b"".join(entry.labels or blank for entry in entries), np.int8)
-        new.labels = cells.reshape(-1, len(blank)).astype(np.int64)
-    new.segments = Segments.of_rows([entry.segments for entry in entries])
+        new.labels = cells.reshape(-1, *shape).astype(np.int64)
+    segments = Segments.of_rows([entry.segments for entry in entries])
+    new.segments = segments if segments.columns else None
     if any(entry.count is not None for entry in entries):
         new.counts = np.array([entry.size for entry in entries])
         new.positives = np.array([-1 if e.positives is None else e.positives for e in entries])

@@ -7,7 +7,9 @@ from typing import Any
 from calibrant import clock, limits
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Integers
+from calibrant.rows.container import Rows
 from calibrant.rows.reading.labels import read_labels
+from calibrant.rows.timeline import merged
 from calibrant.schemas.monitoring import Health, MonitorSettings, ScoreState
 from calibrant.server.monitor.alerting import Alerting
 from calibrant.server.monitor.state import Episode, Expiry, Review, State
@@ -20,8 +22,8 @@ from calibrant.server.store import Connection, history, monitors, observations
 from calibrant.server.store.observations import Stage
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.diagnosis import describe, summarize
-from calibrant.stats.drift.stream import Stream
+from calibrant.stats.drift.diagnosis import describe
+from calibrant.text.alarms import summarize
 
 _STEP_ROWS = 10_000  # a transaction's share of a backlog, so that other writers get their turn
 _MOST_UNLABELED = 100_000
@@ -52,7 +54,7 @@ class ModelMonitor:
     def export_of(self, version: int) -> Export:
         return self._cache.load(self.connection, self.model, version).export
 
-    def own(self, rows: Stream) -> Stream:
+    def own(self, rows: Rows) -> Rows:
         """The rows of the active version's classifier. No others say anything about its map."""
         if (rows.versions == self.model.active_version).all():
             return rows
@@ -119,7 +121,7 @@ class ModelMonitor:
         until: int | None = None,
         mature: bool = True,
         **where: Any,
-    ) -> Stream:
+    ) -> Rows:
         through = self.mature_through if mature else self.now + 2 * clock.DAY
         through = through if until is None else min(through, until - 1)
         return observations.read(
@@ -133,15 +135,15 @@ class ModelMonitor:
             **where,
         )
 
-    def read_newest(self, limit: int, since: int | None = None) -> Stream:
+    def read_newest(self, limit: int, since: int | None = None) -> Rows:
         """The newest mature rows that have an outcome, and those beside them that have none."""
         stages = self.readable_stages
         rows = self.read(stages, limit=limit, since=since, newest=True)
         if not len(rows):
             return rows
         others = [stage for stage in Stage if stage not in (Stage.UNMATCHED, *stages)]
-        limit, since = min(limit, _MOST_UNLABELED), int(rows.times[0])
-        return rows.merged(self.read(others, limit=limit, since=since, newest=True))
+        limit, since = min(limit, _MOST_UNLABELED), int(rows.timestamps[0])
+        return merged(rows, self.read(others, limit=limit, since=since, newest=True))
 
     @property
     def readable_stages(self) -> list[Stage]:
@@ -153,7 +155,7 @@ class ModelMonitor:
         oldest = self._oldest_waiting()
         return oldest is not None and oldest <= self.mature_through
 
-    def take(self, rows: Stream) -> None:
+    def take(self, rows: Rows) -> None:
         """Feed mature, labeled rows to the detector."""
         if self.export is None or not len(rows := self.own(rows)):
             return
@@ -161,11 +163,8 @@ class ModelMonitor:
         episode.review.changes += rows.n
         detector = episode.detector or Detector.start(reference)
         episode.detector = detector.advance(self.export, rows, self.settings.tolerance)
-        episode.recent = episode.recent.advance(
-            rows.sample(self.model.space, self.export.apply(rows))
-        )
-        newest = int(rows.times[-1])
-        episode.evaluated_through = max(episode.evaluated_through or newest, newest)
+        last = int(rows.timestamps[-1])
+        episode.evaluated_through = max(episode.evaluated_through or last, last)
         if alarm := episode.detector.alarm:
             change = describe(alarm, self.model.space)
             self.alerts.begin("calibration_drift", summarize(change, alarm), **dict(change))
@@ -204,7 +203,6 @@ class ModelMonitor:
             scores=scores.status,
             evidence=detector.evidence if detector else 0.0,
             psi=scores.psi,
-            recent_ece=self.state.episode.recent.ece,
             recent=self.state.episode.review.recent,
             labeled=self.state.labeled,
             pending=self.state.pending,

@@ -13,6 +13,7 @@ import numpy as np
 
 from calibrant import clock
 from calibrant.rows.parts import Parts, unpack
+from calibrant.rows.source import Source
 from calibrant.schemas.monitoring import Ingested
 from calibrant.server.monitor.arrivals import Arrival, admit, counted, first_answer
 from calibrant.server.monitor.ingest import Progress, ingest
@@ -156,12 +157,12 @@ def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
     progress = _Progress.model_validate_json(post.progress)
     packed = posts.pop_part(monitor.connection, post.id, post.stored)
     batch, places = unpack(packed, monitor.model.space)
-    batch.columns = progress.answer.columns or {}
+    batch.source = Source(columns=progress.answer.columns or {})
     if monitor.export:
         monitor.export.name_segments(batch)
     post.stored += 1
     progress.more_follow = not post.finished
-    times = np.full(batch.n, progress.requested_at)
+    times = np.full(len(batch), progress.requested_at)
     outcomes = ingest(monitor, batch, progress.version, times, progress)
     progress.answer = counted(progress.answer, outcomes, places)
     post.progress = progress.model_dump_json()

@@ -1,6 +1,6 @@
 """The production rows since the last change, and versions compared on those same rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -9,14 +9,14 @@ from calibrant.library.period import in_fair_order, since_last_change
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import mean
-from calibrant.rows import Batch
+from calibrant.rows.container import Rows
 from calibrant.rows.reading.scores import within
+from calibrant.rows.timeline import newest
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.reports import Status, Verdict
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.store import models
-from calibrant.stats.drift.stream import Stream
 from calibrant.stats.metrics.binning import default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
@@ -36,7 +36,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Present:
-    rows: Stream
+    rows: Rows
     active: Export
     fitted_on: bool
     """Whether the active version is a refit that saw some of them."""
@@ -48,28 +48,20 @@ class Present:
         return self._measured(self.active)
 
     def _measured(self, export: Export) -> Measurement:
-        return Measurement(self.rows.sample(export.space, export.apply(self.rows)))
+        return Measurement(self.rows.as_cells(export.apply(self.rows)))
 
     @cached_property
     def too_few(self) -> bool:
         sample = self._as_active.sample
         predicted = sample.task.event(sample.scores, sample.labels)[0]
-        return Recent(n=self.rows.n, mean_predicted=mean(predicted, sample.weights)).too_few
+        return Recent(n=self.rows.n, mean_predicted=mean(predicted, sample.masses)).too_few
 
     @property
     def since(self) -> datetime:
-        return clock.to_datetime(self.rows.times[0])
+        return clock.to_datetime(self.rows.timestamps[0])
 
-    def batch(self) -> Batch:
-        rows = self.rows
-        return Batch(
-            self.active.space,
-            len(rows),
-            rows.scores,
-            rows.labels,
-            segments=rows.segments,
-            counts=rows.counts,
-        )
+    def batch(self) -> Rows:
+        return replace(self.rows, space=self.active.space)
 
     def standing(self, version: Version, export: Export) -> Standing | None:
         """None for another classifier's version, about which these rows say nothing."""
@@ -78,7 +70,7 @@ class Present:
         own = self._as_active if export is self.active else self._measured(export)
         bins = default_bins(own.outcomes)
         return Standing(
-            mean(own.log_losses, own.sample.weights),
+            mean(own.log_losses, own.sample.masses),
             bins.ece(),
             bins.noise_floor().p95,
             own.status(self.tolerance),
@@ -100,12 +92,12 @@ def read_present(monitor: ModelMonitor) -> Present | None:
     version = models.get_version(monitor.connection, monitor.model, active.version)
     rows = usable(in_fair_order(own, active), active, guess).rows
     if version.comparison:  # a refit has left the rows before its own behind
-        rows = rows.newest(version.n + (detector.rows if detector else 0))
+        rows = newest(rows, version.n + (detector.rows if detector else 0))
     if not len(rows):
         return None
     rows = since_last_change(rows, active, None, tolerance)
     return Present(rows, active, _saw(version, rows), tolerance, bool(alarm))
 
 
-def _saw(version: Version, rows: Stream) -> bool:
-    return bool(version.comparison and clock.from_datetime(version.created_at) > rows.times[0])
+def _saw(version: Version, rows: Rows) -> bool:
+    return bool(version.comparison and clock.from_datetime(version.created_at) > rows.timestamps[0])

@@ -2,6 +2,7 @@
 
 from calibrant.library.review import review
 from calibrant.maps.reference import ALL
+from calibrant.rows.timeline import newest
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.state import Review
 
@@ -18,9 +19,9 @@ def review_newest(monitor: ModelMonitor) -> Review:
     limit = int(min(max(wanted, _LEAST_ROWS), _MOST_ROWS, monitor.most_rows // 10))
     rows, guess = monitor.own(monitor.read_newest(limit)), monitor.guess
     # Older rows belong to the time before the activation, which a refit may have left behind.
-    taken = rows[rows.has_outcome(guess)].newest(detector.rows)
+    taken = newest(rows[rows.has_outcome(guess)], detector.rows)
     if len(taken):
-        later = (rows.times == taken.times[0]) & (rows.turns >= taken.turns[0])
-        rows = rows[later | (rows.times > taken.times[0])]
+        later = (rows.timestamps == taken.timestamps[0]) & (rows.turns >= taken.turns[0])
+        rows = rows[later | (rows.timestamps > taken.timestamps[0])]
     recent, warnings = review(rows, active, guess, monitor.settings.tolerance)
     return Review(at=monitor.now, recent=recent, warnings=warnings)

@@ -8,7 +8,6 @@ from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import AlertKind, Recent
 from calibrant.server.store.observations import Stage
 from calibrant.stats.drift.detector import Detector
-from calibrant.stats.drift.recent import RunningEce
 from calibrant.stats.drift.shift import Buckets
 
 
@@ -27,7 +26,6 @@ class Episode(BaseModel):
 
     activation: int | None = None
     detector: Detector | None = None
-    recent: RunningEce = RunningEce()
     evaluated_through: int | None = None
     review: Review = Review()
     score_counts: Buckets = []

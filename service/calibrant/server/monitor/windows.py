@@ -9,14 +9,13 @@ from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers, run_starts
-from calibrant.numerics.sample import Sample
-from calibrant.rows import Space
+from calibrant.rows.container import Rows
+from calibrant.rows.space import YES_OR_NO
 from calibrant.schemas.monitoring import DriftOptions, Expected, Window, WindowSize
 from calibrant.schemas.options import ReportRecipe
 from calibrant.server.monitor.expected import implied
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.store.observations import Stage
-from calibrant.stats.drift.stream import Stream
 from calibrant.stats.metrics.binning import default_bins
 from calibrant.stats.metrics.measurement import Measurement
 
@@ -59,7 +58,7 @@ def read(monitor: ModelMonitor, options: DriftOptions, lens: Lens = PLAIN) -> Wi
     if since is None and not lens.as_served:
         limit = min(limit, DEFAULT_ROWS)
 
-    def newest(stages: list[Stage], *, mature: bool) -> tuple[Stream, bool]:
+    def newest(stages: list[Stage], *, mature: bool) -> tuple[Rows, bool]:
         where: dict[str, Any] = {"since": since, "until": until, "newest": True, "mature": mature}
         rows = monitor.read(stages, limit=limit + 1, segment=options.segment, **where)
         kept = rows[-limit:] if rows.counts is None else rows
@@ -75,30 +74,28 @@ def read(monitor: ModelMonitor, options: DriftOptions, lens: Lens = PLAIN) -> Wi
     labeled, every = labeled.with_outcomes(monitor.guess), every[every.sizes > 0]
     if not (sized_by := labeled or every):
         return Windows([], [], False)
-    size, space = options.window or _useful_size(sized_by.times, sized_by.n), monitor.model.space
+    size, space = (
+        options.window or _useful_size(sized_by.timestamps, sized_by.n),
+        monitor.model.space,
+    )
 
     def periods(
-        rows: Stream, *, measuring: bool = False
-    ) -> list[tuple[Stream, Floats, dict[str, Any]]]:
+        rows: Rows, *, measuring: bool = False
+    ) -> list[tuple[Rows, Floats, dict[str, Any]]]:
         if not len(rows):
             return []
         p = shadow.apply(rows) if shadow else _answers(monitor, rows, lens.as_served)
         if (k := lens.only_class) is not None:
-            labels = (
-                rows.labels[:, k] if rows.labels.ndim > 1 else (rows.labels == k).astype(np.int64)
-            )
+            labels = rows.task.labels_of(rows.labels, k)
             known = (labels >= 0) | (not measuring)
-            rows, p = replace(rows, labels=labels)[known], p[known, k]
+            rows, p = replace(rows, space=YES_OR_NO, labels=labels)[known], p[known, k]
         return _split(rows, p, size) if len(rows) else []
 
     if lens.only_class is not None:
-        space = Space.of("probability", [0, 1])
+        space = YES_OR_NO
     measured = periods(labeled, measuring=True)
     return Windows(
-        [
-            _measured(rows.sample(space, p), period)
-            for rows, p, period in measured[-limits.WINDOWS :]
-        ],
+        [_measured(rows.as_cells(p), period) for rows, p, period in measured[-limits.WINDOWS :]],
         [
             Expected(**period, **implied(p, rows.sizes.astype(np.float64), space.task))
             for rows, p, period in periods(every)[-limits.WINDOWS :]
@@ -107,7 +104,7 @@ def read(monitor: ModelMonitor, options: DriftOptions, lens: Lens = PLAIN) -> Wi
     )
 
 
-def _shadowed(monitor: ModelMonitor, rows: Stream, shadow: Export) -> Stream:
+def _shadowed(monitor: ModelMonitor, rows: Rows, shadow: Export) -> Rows:
     """The rows of that version's classifier.
 
     Without tags, the caller vouches for the active one.
@@ -125,7 +122,7 @@ def _shadowed(monitor: ModelMonitor, rows: Stream, shadow: Export) -> Stream:
     return kept
 
 
-def _answers(monitor: ModelMonitor, rows: Stream, as_served: bool) -> Floats:
+def _answers(monitor: ModelMonitor, rows: Rows, as_served: bool) -> Floats:
     probabilities = np.empty(rows.scores.shape)
     classifiers = monitor.classifiers
     keys = classifiers.known(rows.versions) if as_served else classifiers.lineages(rows.versions)
@@ -136,10 +133,10 @@ def _answers(monitor: ModelMonitor, rows: Stream, as_served: bool) -> Floats:
 
 
 def _split(
-    rows: Stream, probabilities: Floats, size: WindowSize
-) -> list[tuple[Stream, Floats, dict[str, Any]]]:
+    rows: Rows, probabilities: Floats, size: WindowSize
+) -> list[tuple[Rows, Floats, dict[str, Any]]]:
     """The newest windows, and one more where there are more than an answer may hold."""
-    starts, ends = _bounds(rows.times, size)
+    starts, ends = _bounds(rows.timestamps, size)
     firsts = run_starts(starts)[-limits.WINDOWS - 1 :]
     return [
         (
@@ -155,7 +152,7 @@ def _split(
     ]
 
 
-def _measured(sample: Sample, period: dict[str, Any]) -> Window:
+def _measured(sample: Rows, period: dict[str, Any]) -> Window:
     measurement = Measurement(sample)
     noise = default_bins(measurement.outcomes).noise_floor()
     return Window(**dict(measurement.summary(ReportRecipe())), **period, ece_noise_floor=noise)

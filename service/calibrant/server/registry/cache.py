@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from calibrant.errors import ConflictError, NotFoundError, UnavailableError
+from calibrant.errors import ConflictError, Hint, NotFoundError, UnavailableError, say
 from calibrant.maps.export import Export
-from calibrant.rows import Space
+from calibrant.rows.space import Space
 from calibrant.server.registry.classifiers import last_active
 from calibrant.server.store import Connection, Database, history, models
 from calibrant.server.store.models import StoredModel
@@ -90,9 +90,13 @@ class Cache:
         """A version, by default the active one, of a model just read on ``connection``."""
         version = version or model.active_version
         if version is None:
+            remedy = Hint(
+                f"Activate one with PUT /models/{model.model_id}/active or, to calibrate or "
+                "report, name a version.",
+                page="Promote one on the model's overview.",
+            )
             raise ConflictError(
-                f'Model "{model.model_id}" has no active version. Activate one with '
-                f"PUT /models/{model.model_id}/active or, to calibrate or report, name a version.",
+                say(f'Model "{model.model_id}" has no active version. ', remedy),
                 "no_active_version",
             )
         if served := self._versions.get((model.key, version)):

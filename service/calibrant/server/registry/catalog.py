@@ -1,7 +1,7 @@
 """Reading the registry."""
 
 from calibrant.maps.export import Export
-from calibrant.rows import Space
+from calibrant.rows.space import Space
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import EventPage, Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions

@@ -39,7 +39,7 @@ class Registry:
                 return first
             model = models.find(connection, model_id)
             model = model or models.create(connection, model_id, export.space)
-            model.space.confirm(export.score_type, export.classes, export.multilabel)
+            model.space.confirm(export)
             if version := kind == "import" and self._stored_already(connection, model, export):
                 if activate and not version.active:
                     _activate(connection, model, version, caller, "Activated by an import.")

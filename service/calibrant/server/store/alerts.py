@@ -48,7 +48,7 @@ def _alert(row: Any) -> Alert:
 def enqueue(
     connection: Connection,
     key: int,
-    target: str | None,
+    target: str,
     payload: str,
     message_id: str,
     follows: str | None = None,
@@ -57,7 +57,7 @@ def enqueue(
     connection.execute(insert(outbox), row | {"due_at": clock.now(), "follows": follows})
 
 
-def next_message(connection: Connection, target: str | None) -> Message | None:
+def next_message(connection: Connection, target: str) -> Message | None:
     earlier = outbox.alias()
     query = select(outbox.c.id, outbox.c.payload, outbox.c.attempts).where(
         outbox.c.due_at <= clock.now(),
@@ -68,9 +68,14 @@ def next_message(connection: Connection, target: str | None) -> Message | None:
     return Message(*row) if row else None
 
 
-def drop_abandoned(connection: Connection, targets: list[str | None]) -> None:
+def address_unnamed(connection: Connection, target: str) -> None:
+    """Formats 1 and 2 stored the messages for CALIBRANT_WEBHOOK_URL without a target."""
+    connection.execute(update(outbox).where(outbox.c.target.is_(None)), {"target": target})
+
+
+def drop_abandoned(connection: Connection, targets: list[str]) -> None:
     """Messages for webhooks that no replica has had in its settings for days."""
-    unknown = func.coalesce(outbox.c.target, "").not_in([target or "" for target in targets])
+    unknown = func.coalesce(outbox.c.target, "").not_in(targets)
     connection.execute(delete(outbox).where(unknown, outbox.c.due_at < clock.now() - 3 * clock.DAY))
 
 

@@ -9,10 +9,9 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, true, update
 
 from calibrant import clock
-from calibrant.errors import NotFoundError
+from calibrant.errors import Hint, NotFoundError, say
 from calibrant.maps.export import Export
-from calibrant.rows import Space
-from calibrant.schemas.base import ScoreType
+from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Model, Version
 from calibrant.schemas.options import PageOptions
@@ -42,9 +41,7 @@ class StoredModel:
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(
-            self.score_type, self.classes, self.score_range, self.score_columns, self.multilabel
-        )
+        return Space.of(self)
 
     def public(self) -> Model:
         return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})
@@ -60,7 +57,11 @@ class Descent(NamedTuple):
 
 
 def no_such_model(model_id: str) -> NotFoundError:
-    detail = f'There is no model "{model_id}". POST /models/{model_id}/fit creates it.'
+    remedy = Hint(
+        f"POST /models/{model_id}/fit creates it.",
+        page="Check the model ID, or clear it to use the scores alone.",
+    )
+    detail = say(f'There is no model "{model_id}". ', remedy)
     return NotFoundError(detail, "model_not_found")
 
 
@@ -92,7 +93,11 @@ def page(
 
 
 def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
-    fields = asdict(space) | {"model_id": model_id, "latest_version": 0, "created_at": clock.now()}
+    fields = {name: value for name, value in asdict(space).items() if name in models.c} | {
+        "model_id": model_id,
+        "latest_version": 0,
+        "created_at": clock.now(),
+    }
     row = connection.execute(insert(models).returning(models), fields).one()
     connection.execute(insert(monitors), {"model_key": row.key, "refit_due": False})
     return StoredModel(**row._asdict())

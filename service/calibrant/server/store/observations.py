@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
 from calibrant import limits
 from calibrant.numerics.arrays import Integers
-from calibrant.rows import NO_LABEL, Batch
-from calibrant.rows.reading.labels import of_rows
+from calibrant.rows.container import Rows
+from calibrant.rows.fields import FIELDS
+from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.rows.segments import FLAT, Categories, Segments
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.tables import observations
-from calibrant.stats.drift.stream import Stream
 
 _C = observations.c
 _FETCH_ROWS = 1_000
@@ -134,22 +135,19 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
 def insert(
     connection: Connection,
     key: int,
-    new: Batch,
+    new: Rows,
     stages: Integers,
-    times: Integers,
-    turns: Integers,
-    version: int | None,
     outcome_times: Sequence[int | None] | None,
 ) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
-    if not new.n:
+    if not len(new):
         return
     given = {
         "model_key": repeat(key),
         "stage": stages.tolist(),
-        "predicted_at": times.tolist(),
-        "turn": turns.tolist(),
-        "version": repeat(version) if version else None,
+        "predicted_at": new.timestamps.tolist(),
+        "turn": new.turns.tolist(),
+        "version": new.versions.tolist() or None,
         "outcome_at": outcome_times,
         **_values(new),
     }
@@ -162,7 +160,7 @@ def insert(
             while values := list(chain.from_iterable(islice(rows, _ROWS_A_STATEMENT))):
                 places = [f"({','.join('?' * len(columns))})"] * (len(values) // len(columns))
                 cursor.execute(f"INSERT INTO {into} VALUES {','.join(places)}", values)
-        elif new.n == 1:  # COPY takes two round trips
+        elif len(new) == 1:  # COPY takes two round trips
             cursor.execute(
                 f"INSERT INTO {into} VALUES ({','.join(['%s'] * len(columns))})", next(rows)
             )
@@ -172,26 +170,29 @@ def insert(
                     copy.write_row(row)
 
 
-def _values(new: Batch) -> dict[str, Any]:
-    labels = new.labels_or_blanks
-    found: dict[str, Any] = {"id": new.ids}
+def _values(new: Rows) -> dict[str, Any]:
+    found: dict[str, Any] = {"label": _or_nulls(new.row_labels), "labels": packed_cells(new.labels)}
+    for field in FIELDS.values():
+        if field.stored and (column := getattr(new, field.name)) is not None:
+            found[field.column] = column if isinstance(column, list) else _or_nulls(column)
     if len(new.scores) and new.space.task.binary:
         found["score"] = new.scores.tolist()
     elif len(new.scores):
         found["scores"] = map(np.ndarray.tobytes, new.scores.astype("<f8", copy=False))
-    if new.space.multilabel:
-        found["labels"] = map(np.ndarray.tobytes, labels.astype(np.int8))
-    for name, numbers in (
-        ("label", of_rows(labels)),
-        ("count", new.counts),
-        ("positives", new.positives),
-    ):
-        if numbers is not None and not (blank := numbers == NO_LABEL).all():
-            found[name] = np.where(blank, np.array(None), numbers).tolist()
     if new.segments and new.segments.columns:
         pairs = map(_segment_columns, new.segments.rows())
         found["segment"], found["segments"] = zip(*pairs, strict=True)
     return found
+
+
+def _or_nulls(numbers: NDArray[Any]) -> list[Any] | None:
+    blank = numbers == NO_LABEL
+    return None if blank.all() else np.where(blank, np.array(None), numbers).tolist()
+
+
+def packed_cells(labels: Integers) -> list[bytes] | None:
+    """Where a row has several labels, a signed byte for each."""
+    return list(map(np.ndarray.tobytes, labels.astype(np.int8))) if labels.ndim > 1 else None
 
 
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
@@ -235,18 +236,18 @@ def read(
     newest: bool = False,
     counted: bool = False,
     segmented: bool = False,
-) -> Stream:
+) -> Rows:
     """The oldest, or newest, rows in these stages and times, in the order of their times.
 
     Counts and segments are read only for a model that has any.
     """
-    task, multilabel = model.space.task, model.multilabel
+    task, cells = model.space.task, model.space.task.label_shape
     fields = {
         "turns": (_C.turn, "i8"),
         "times": (_C.predicted_at, "i8"),
         "scores": (_C.score, "f8") if task.binary else (_C.scores, f"V{8 * task.n_classes}"),
         "labels": (_C.labels, f"V{task.n_classes}")
-        if multilabel
+        if cells
         else (func.coalesce(_C.label, NO_LABEL), "i8"),
         "versions": (func.coalesce(_C.version, model.upgraded_version), "i8"),
     }
@@ -276,9 +277,9 @@ def read(
     turns, times, scores, labels, versions = (rows[name].copy() for name in list(fields)[:5])
     if not task.binary:
         scores = scores.view("<f8").reshape(len(rows), task.n_classes)
-    if multilabel:
+    if cells:
         labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
-    stream = Stream(turns, times, scores, labels, versions)
+    stream = Rows(model.space, scores, labels, timestamps=times, turns=turns, versions=versions)
     if segmented:
         combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
         distinct: list[Any] = combinations.values
@@ -286,8 +287,8 @@ def read(
         segments = segments[combinations.codes]
         stream = replace(stream, segments=segments if segments.columns else None)
     if counted and (rows["count"] >= 0).any():
-        stream = replace(stream, counts=np.abs(rows["count"])).with_positives(rows["positives"])
-    return stream
+        stream = replace(stream, counts=np.abs(rows["count"]), positives=rows["positives"])
+    return stream.with_positives_split()
 
 
 def _commonest_columns(rows: list[dict[str, str] | None]) -> Segments:
@@ -304,9 +305,9 @@ def count_between(connection: Connection, key: int, since: int, until: int) -> i
     return sum(connection.execute(query.where(_in(key, stage))).scalar_one() for stage in Stage)
 
 
-def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Stream) -> None:
+def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Rows) -> None:
     """Move on the waiting rows up to the last one of ``taken``."""
-    time, turn = int(taken.times[-1]), int(taken.turns[-1])
+    time, turn = int(taken.timestamps[-1]), int(taken.turns[-1])
     reached = (_C.predicted_at <= time) & ((_C.predicted_at < time) | (_C.turn <= turn))
     for stage in stages:
         after = Stage.TAKEN if stage is Stage.LABELED else Stage.GUESSED

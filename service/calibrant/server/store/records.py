@@ -9,7 +9,8 @@ from sqlalchemy import Connection, select, tuple_, union_all
 
 from calibrant import clock
 from calibrant.errors import InvalidInputError, quote
-from calibrant.rows import CENSORED
+from calibrant.rows.fields import FIELDS
+from calibrant.rows.reading.labels import CENSORED
 from calibrant.schemas.records import Observation, RecordOptions
 from calibrant.server.store import observations
 from calibrant.server.store.models import StoredModel
@@ -69,7 +70,6 @@ def _observation(row: Any, model: StoredModel) -> Observation:
         label = model.classes[row["label"]]
     scored = row["stage"] != Stage.UNMATCHED
     return Observation(
-        id=row["id"],
         score=row["score"]
         if row["scores"] is None
         else np.frombuffer(row["scores"], "<f8").tolist(),
@@ -78,6 +78,5 @@ def _observation(row: Any, model: StoredModel) -> Observation:
         segments=segments_from(row["segment"], row["segments"]),
         version=row["version"] or (model.upgraded_version if scored else None),
         censored=row["label"] == CENSORED,
-        count=row["count"],
-        positives=row["positives"],
+        **{field.column: row[field.column] for field in FIELDS.values() if field.stored},
     )

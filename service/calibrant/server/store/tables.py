@@ -167,7 +167,7 @@ outbox = Table(
     Column("payload", Text, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("due_at", BigInteger, nullable=False, index=True),
-    Column("target", Text),  # null for CALIBRANT_WEBHOOK_URL
+    Column("target", Text),
     Column("follows", Text),  # a message that must go first
 )
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from calibrant import clock, limits
 from calibrant.formats.payload import Payload
 from calibrant.numerics.arrays import Floats
-from calibrant.rows import Batch, Space, read_batch
+from calibrant.rows.checking import read_rows
+from calibrant.rows.container import Rows
 from calibrant.rows.parts import in_parts
+from calibrant.rows.space import Space
 from calibrant.schemas.options import CalibrateOptions
 from calibrant.server.monitor.arrivals import Arrival
 from calibrant.server.registry.cache import Served
@@ -21,7 +23,7 @@ _INLINE_CLASSES = 200
 
 class Answer(NamedTuple):
     served: Served
-    batch: Batch
+    batch: Rows
     probabilities: Floats
     missing_segments: list[str]
 
@@ -49,9 +51,11 @@ async def _calibrate(
 
     batch = answer.batch
     for column in answer.missing_segments:
-        telemetry.count_missing(served.model_id, column, batch.n)
+        telemetry.count_missing(served.model_id, column, len(batch))
     if batch.ids:
-        rows = batch if batch.n <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
+        rows = (
+            batch if len(batch) <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
+        )
         arrival = Arrival(head_of(rows), served.model_key, arrived_at, version=served.version)
         await store(backend, served.model_id, rows, arrival)
     else:
@@ -59,11 +63,11 @@ async def _calibrate(
         active = backend.cache.peek(served.model_id, None) if pinned else served
         if active and active.lineage == served.lineage:
             backend.monitors.traffic.add(active, batch.scores)
-    telemetry.rows("calibrate").inc(batch.n)
+    telemetry.rows("calibrate").inc(len(batch))
     return answer
 
 
 def _apply(served: Served, space: Space, payload: Payload) -> Answer:
-    batch = payload.validate(read_batch, space, "scores")
+    batch = payload.validate(read_rows, space, "scores")
     missing = served.export.match_segments(batch)
-    return Answer(served, batch, batch.shaped(served.export.apply(batch)), missing)
+    return Answer(served, batch, batch.source.shaped(served.export.apply(batch)), missing)

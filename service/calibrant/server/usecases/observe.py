@@ -7,8 +7,9 @@ from typing import TypeVar
 from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.formats.bodies import Upload
-from calibrant.rows import Batch, Space
+from calibrant.rows.container import Rows
 from calibrant.rows.parts import Parts
+from calibrant.rows.space import Space
 from calibrant.schemas.monitoring import Ingested
 from calibrant.schemas.options import ObserveOptions
 from calibrant.schemas.records import Erased, Erasure
@@ -45,7 +46,7 @@ async def observe(
             raise
         arrival = Arrival(head_of(rows), model.key, arrived_at, caller, classifier=tag)
         counts = await store(backend, model_id, rows, arrival)
-        telemetry.rows("observe").inc(rows.n)
+        telemetry.rows("observe").inc(len(rows))
         return counts
 
     return await for_the_current_model(backend, attempt)
@@ -53,7 +54,7 @@ async def observe(
 
 async def _read(
     backend: Backend, upload: Upload[ObserveOptions], space: Space
-) -> tuple[Batch | Parts, str | None]:
+) -> tuple[Rows | Parts, str | None]:
     if upload.is_under(_INLINE_BYTES):
         return tasks.read_observed(upload, space)
     if upload.is_under(_THREAD_BYTES):
@@ -83,14 +84,14 @@ async def erase(backend: Backend, model_id: str, asked: Erasure, caller: Caller)
     return done
 
 
-def head_of(rows: Batch | Parts) -> Batch:
-    return rows if isinstance(rows, Batch) else rows.head
+def head_of(rows: Rows | Parts) -> Rows:
+    return rows if isinstance(rows, Rows) else rows.head
 
 
-async def store(backend: Backend, model_id: str, rows: Batch | Parts, arrival: Arrival) -> Ingested:
+async def store(backend: Backend, model_id: str, rows: Rows | Parts, arrival: Arrival) -> Ingested:
     """Returns once all the rows are durable."""
-    if isinstance(rows, Batch):
-        return await backend.writes.submit(model_id, arrival, rows.n)
+    if isinstance(rows, Rows):
+        return await backend.writes.submit(model_id, arrival, len(rows))
     posting, left, run = Posting(model_id, arrival, rows), has_left.get(), backend.threads.run
     see_it_through()
     while True:

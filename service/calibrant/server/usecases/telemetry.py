@@ -149,7 +149,7 @@ class _Stored(Collector):
             for name, meaning in (
                 ("active_version", "The version that is served."),
                 ("drift_evidence", "From 0 to 1; the alarm is at 1."),
-                ("recent_ece", "ECE over the latest few thousand labeled rows."),
+                ("recent_ece", "ECE on the newest labeled rows."),
                 ("recent_miscalibrated", "1 while the newest labeled rows are miscalibrated."),
                 ("score_psi", "How far recent scores have moved from the fit's."),
                 ("score_shifted", "1 while the scores' status is shifted."),
@@ -160,7 +160,7 @@ class _Stored(Collector):
                 status.add_metric([model_id, name], int(name == health.calibration))
             shifted = health.scores == "shifted"
             off = health.recent.status and health.recent.status == "miscalibrated"
-            figures = version, health.evidence, health.recent_ece, off, health.psi, shifted
+            figures = version, health.evidence, health.recent.ece, off, health.psi, shifted
             for gauge, value in zip(gauges, figures, strict=True):
                 if value is not None:
                     gauge.add_metric([model_id], float(value))

@@ -11,6 +11,7 @@ from pydantic import Field
 from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError, quote
 from calibrant.formats.portable.formats import converted
+from calibrant.rows.space import Space
 from calibrant.schemas.base import Moment, Name, Options, VersionNumber
 from calibrant.schemas.models import Model
 from calibrant.schemas.monitoring import DriftOptions, WindowSize
@@ -45,7 +46,7 @@ class ModelView(Options):
         return self.since or recent or None
 
     def lens(self, model: Model) -> Lens:
-        names = list(map(str, model.classes)) if model.multilabel or model.classes[2:] else []
+        names = [] if Space.of(model).task.binary else list(map(str, model.classes))
         if self.only and self.only not in names:
             raise InvalidInputError(f"There is no class {quote(self.only)} to show alone.")
         return Lens(as_served=True, only_class=names.index(self.only) if self.only else None)

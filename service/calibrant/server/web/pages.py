@@ -1,5 +1,6 @@
 """The dashboard's routes, put together."""
 
+from pathlib import Path
 from urllib.parse import quote
 
 from fastapi import FastAPI, Response
@@ -10,9 +11,10 @@ from calibrant.errors import CalibrantError, UnauthorizedError
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import Public
 from calibrant.server.web import model, overview, repair, sign_in, upload
-from calibrant.server.web.rendering import PLOTLY, STATIC
 from calibrant.server.web.responses import page, page_router, redirect
+from calibrant.text.html import PLOTLY
 
+_STATIC = Path(__file__).with_name("static")
 router = page_router()
 
 
@@ -20,7 +22,9 @@ def install(app: FastAPI) -> None:
     for section in (overview, model, repair, upload, sign_in):
         app.include_router(section.router)
     app.include_router(router)
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount(
+        "/static", StaticFiles(directory=_STATIC, packages=[("calibrant.text.html", "static")])
+    )
 
 
 def error_page(request: Request, error: CalibrantError) -> Response:
@@ -38,7 +42,7 @@ def error_page(request: Request, error: CalibrantError) -> Response:
 @router.get("/favicon.ico")
 async def icon(_: Public) -> Response:
     """For the answers that are plain text, and so cannot name one."""
-    return FileResponse(STATIC / "icon.svg")
+    return FileResponse(_STATIC / "icon.svg")
 
 
 @router.get("/static/plotly.min.js")

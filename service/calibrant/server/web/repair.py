@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import Response
 
 from calibrant.errors import CalibrantError, ConflictError, InvalidInputError
+from calibrant.rows.space import Space
 from calibrant.schemas.base import Name, Options
 from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings, RefitOptions
 from calibrant.schemas.options import Promotion
@@ -125,4 +126,11 @@ async def _settings_page(
     request: Request, model_id: str, form: SettingsForm, error: CalibrantError | None
 ) -> Response:
     model = await request.run(request.backend.catalog.model, model_id)
-    return page(request, "settings.html", model=model, form=form, error=error)
+    return page(
+        request,
+        "settings.html",
+        model=model,
+        outcomes=Space.of(model).outcomes,
+        form=form,
+        error=error,
+    )

@@ -1,6 +1,7 @@
 """What every page's route needs: reading a form, and answering with a page."""
 
 import secrets
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,7 +14,9 @@ from calibrant.formats.bodies import Chosen
 from calibrant.formats.query import read_query
 from calibrant.server.api.request import Request
 from calibrant.server.registry.idempotency import Caller
-from calibrant.server.web.rendering import render
+from calibrant.text import html
+
+_templates = html.environment(Path(__file__).with_name("templates"))
 
 HEADERS = {
     # Plotly styles its figures inline. No script runs unless it comes from this server.
@@ -39,9 +42,10 @@ def page(request: Request, template: str, **values: object) -> Response:
         return "?" + urlencode({name: value for name, value in options.items() if value})
 
     frame = {"root": request.worker.settings.root_path, "key": request.key, "here": here}
-    return HTMLResponse(
-        render(template, once=secrets.token_hex(16), **frame, **values), headers=HEADERS
+    content = _templates.get_template(template).render(
+        once=secrets.token_hex(16), **frame, **values
     )
+    return HTMLResponse(content, headers=HEADERS)
 
 
 def redirect(request: Request, path: str) -> Response:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from calibrant.maps import Map
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.beta import fit_beta
 from calibrant.stats.calibrators.histogram import fit_histogram
 from calibrant.stats.calibrators.identity import fit_identity
@@ -19,7 +19,7 @@ from calibrant.stats.calibrators.venn_abers import fit_venn_abers
 
 @dataclass(frozen=True)
 class Method:
-    fit: Callable[[Sample], Map]
+    fit: Callable[[Rows], Map]
     classes: Literal["any", "two", "many"] = "any"
     takes_raw: bool = True
     in_auto: bool = True
@@ -28,7 +28,7 @@ class Method:
     quadratic: bool = False
     """Whether it has a parameter for each pair of classes."""
 
-    def suits(self, sample: Sample) -> bool:
+    def suits(self, sample: Rows) -> bool:
         return self.classes in ("any", "two" if sample.task.binary else "many") and (
             self.takes_raw or sample.score_type != "raw"
         )

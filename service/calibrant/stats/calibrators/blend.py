@@ -10,7 +10,7 @@ from calibrant.maps import KnotMap, Map, Mixture
 from calibrant.maps.multiclass import average
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import expit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 
 # Half of what is promised (1e-6, and 1e-4 of a tiny probability): the probes are only three.
 _ABSOLUTE_ERROR = 5e-7
@@ -18,22 +18,22 @@ _RELATIVE_ERROR = 5e-5
 _PROBES = np.array([[0.25], [0.5], [0.75]])
 
 
-def blend(maps: Sequence[Map], weights: Sequence[float], sample: Sample) -> Map:
+def blend(maps: Sequence[Map], weights: Sequence[float], sample: Rows) -> Map:
     if not sample.task.binary:
         return maps[0] if len(maps) == 1 else Mixture(maps=list(maps), weights=list(weights))
     return _compile(maps, weights, sample)
 
 
-def as_knots(binary_map: Map, sample: Sample) -> KnotMap:
+def as_knots(binary_map: Map, sample: Rows) -> KnotMap:
     return binary_map if isinstance(binary_map, KnotMap) else _compile([binary_map], [1], sample)
 
 
-def _compile(maps: Sequence[Map], weights: Sequence[float], sample: Sample) -> KnotMap:
+def _compile(maps: Sequence[Map], weights: Sequence[float], sample: Rows) -> KnotMap:
     seeds = np.concatenate([_ladder(sample), *(part.corners() for part in maps)])
-    return _trace(partial(average, maps, weights), np.unique(seeds), rising=sample.rising)
+    return _trace(partial(average, maps, weights), np.unique(seeds), rising=sample.space.rising)
 
 
-def _ladder(sample: Sample) -> Floats:
+def _ladder(sample: Rows) -> Floats:
     """Scores that span all that a caller may send, at every order of magnitude."""
     if sample.score_type == "probability":
         return np.append(expit(np.arange(-690.0, 38.0)), 0.0)

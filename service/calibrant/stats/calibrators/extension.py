@@ -5,7 +5,7 @@ import numpy as np
 from calibrant.maps import KnotMap, Map
 from calibrant.numerics.arrays import Floats, dot
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.blend import as_knots
 from calibrant.stats.calibrators.platt import fit_platt
 
@@ -14,12 +14,12 @@ _END_INFORMATION = 50.0  # fixes the guide's shift to within 0.15 logits
 _FLAT = 0.2  # logits
 
 
-def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
+def extend(fitted: Map, guide: Map, sample: Rows) -> KnotMap:
     """``fitted`` over the sample's scores, and beyond them ``guide``, shifted to meet it.
 
     The sample must be in the order of its scores.
     """
-    inset, running = min(_END_ROWS, sample.n // 50), np.cumsum(sample.weights)
+    inset, running = min(_END_ROWS, sample.n // 50), np.cumsum(sample.masses)
     low, high = sample.scores[running.searchsorted([inset + 1, sample.n - inset])]
     knots = as_knots(fitted, sample).scores
     scores = [np.append(knots[(low < knots) & (knots < high)], [low, high])]
@@ -30,7 +30,7 @@ def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
             beyond = _beyond(shape := fit_platt(sample), sample, edge, outward)
         at_edge, fitted_at_edge = (logit(m.apply(np.array([edge])))[0] for m in (shape, fitted))
         # The milder of two shifts: the one that meets the map, and the one that fits its last rows.
-        way = outward if sample.rising else -outward
+        way = outward if sample.space.rising else -outward
         shifts = fitted_at_edge - at_edge, _shift(shape, sample, outward)
         shifted = logit(shape.apply(beyond)) + way * min(way * shift for shift in shifts)
         scores.append(beyond)
@@ -40,7 +40,7 @@ def extend(fitted: Map, guide: Map, sample: Sample) -> KnotMap:
     return KnotMap.through(np.concatenate(scores), np.concatenate(answers))
 
 
-def _beyond(shape: Map, sample: Sample, edge: float, outward: int) -> Floats:
+def _beyond(shape: Map, sample: Rows, edge: float, outward: int) -> Floats:
     knots = as_knots(shape, sample).scores
     return knots[outward * knots > outward * edge]
 
@@ -49,14 +49,14 @@ def _is_flat(shape: Map, scores: Floats) -> bool:
     return bool(np.ptp(logit(shape.apply(scores))) <= _FLAT)
 
 
-def _shift(shape: Map, sample: Sample, outward: int) -> float:
+def _shift(shape: Map, sample: Rows, outward: int) -> float:
     """The logit shift of ``shape`` that gives the outermost rows their observed rate."""
-    rows = sample.take(slice(None, None, -outward))
+    rows = sample[slice(None, None, -outward)]
     logits = logit(shape.apply(rows.scores))
     enough = (
-        np.cumsum(rows.weights * expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
+        np.cumsum(rows.masses * expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
     )
-    logits, weights = logits[:enough], rows.weights[:enough]
+    logits, weights = logits[:enough], rows.masses[:enough]
     positives = dot(weights, rows.labels[:enough].astype(np.float64))
     shift = 0.0
     for _ in range(30):  # Newton's method, with a weak prior and bounded steps

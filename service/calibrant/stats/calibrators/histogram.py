@@ -6,17 +6,17 @@ import numpy as np
 
 from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import quantile_edges
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.stepwise import in_score_order, margin, per_class
 
 DEFAULT_BINS = 10
 
 
-def fit_histogram(sample: Sample, bins: int = DEFAULT_BINS) -> KnotMap | OneVsRest:
+def fit_histogram(sample: Rows, bins: int = DEFAULT_BINS) -> KnotMap | OneVsRest:
     return per_class(partial(_binned, bins=bins), sample)
 
 
-def _binned(sample: Sample, bins: int) -> KnotMap:
+def _binned(sample: Rows, bins: int) -> KnotMap:
     scores, weights, positives = in_score_order(sample)
     edges = quantile_edges(scores, np.cumsum(weights), bins)
     starts = scores.searchsorted(edges)

@@ -8,18 +8,18 @@ from scipy.optimize import isotonic_regression
 from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.stepwise import in_score_order, margin, per_class
 
 _RESOLUTION = 1e-15
 _END_TILT = 0.1  # logits: enough to keep the ranking, too little to cost log loss
 
 
-def fit_isotonic(sample: Sample) -> KnotMap | OneVsRest:
+def fit_isotonic(sample: Rows) -> KnotMap | OneVsRest:
     return per_class(_stepped, sample)
 
 
-def fit_centered_isotonic(sample: Sample) -> KnotMap | OneVsRest:
+def fit_centered_isotonic(sample: Rows) -> KnotMap | OneVsRest:
     """Oron and Flournoy (2017): each step shrinks to a point at its center of mass."""
     return per_class(_centered, sample)
 
@@ -39,12 +39,12 @@ class _Steps:
         return lasts
 
 
-def _pool(sample: Sample) -> _Steps:
+def _pool(sample: Rows) -> _Steps:
     scores, weights, positives = in_score_order(sample)
     ties = _tie_starts(scores) if sample.score_type == "probability" else run_starts(scores)
     weights = run_sums(weights, ties)
     pooled = isotonic_regression(
-        run_sums(positives, ties) / weights, weights=weights, increasing=sample.rising
+        run_sums(positives, ties) / weights, weights=weights, increasing=sample.space.rising
     )
     starts = pooled.blocks[:-1][run_starts(pooled.x[pooled.blocks[:-1]])]
     return _Steps(scores[ties], weights, starts, pooled.x[starts].clip(0, 1))
@@ -66,19 +66,19 @@ def _tie_starts(probabilities: Floats) -> Integers:
     return np.flatnonzero(begins)
 
 
-def _stepped(sample: Sample) -> KnotMap:
+def _stepped(sample: Rows) -> KnotMap:
     steps = _pool(sample)
     scores = steps.scores[np.column_stack([steps.starts, steps.lasts]).ravel()]
     rates = steps.rates.repeat(2)
     # Knots where the line meets the margins make this equal to clipping each answer.
     bounds = np.array([margin(sample), 1 - margin(sample)])
     crossed = bounds[(rates.min() < bounds) & (bounds < rates.max())]
-    way = 1 if sample.rising else -1
+    way = 1 if sample.space.rising else -1
     crossings = np.interp(crossed, rates[::way], scores[::way])
     return KnotMap.through(np.append(scores, crossings), np.append(rates, crossed).clip(*bounds))
 
 
-def _centered(sample: Sample) -> KnotMap:
+def _centered(sample: Rows) -> KnotMap:
     steps = _pool(sample)
     masses = np.add.reduceat(steps.weights, steps.starts)
     centers = np.add.reduceat(steps.weights * steps.scores, steps.starts) / masses
@@ -88,7 +88,7 @@ def _centered(sample: Sample) -> KnotMap:
 
     # A step without a positive, or without a negative, says that the rate is tiny up to its inner
     # edge. It stands there, with half a row of the missing class, and short of its neighbor.
-    way = 1 if sample.rising else -1
+    way = 1 if sample.space.rising else -1
     centers, rates, masses = centers[::way], steps.rates[::way].copy(), masses[::way]
     lower_ends, upper_ends = (
         steps.scores[ends][::way] for ends in (steps.starts, steps.lasts)[::way]

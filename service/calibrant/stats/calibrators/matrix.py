@@ -11,7 +11,7 @@ import numpy as np
 from calibrant.maps.curve import Bend, Curve
 from calibrant.maps.multiclass import SoftmaxMap
 from calibrant.numerics.arrays import Floats
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.blocks import in_blocks, of_two_classes
 from calibrant.stats.calibrators.softmax_regression import Form, correct
 from calibrant.stats.calibrators.temperature import (
@@ -21,15 +21,15 @@ from calibrant.stats.calibrators.temperature import (
 )
 
 
-def fit_vector(sample: Sample) -> Curve | SoftmaxMap:
+def fit_vector(sample: Rows) -> Curve | SoftmaxMap:
     return _fit(sample, "diagonal")
 
 
-def fit_matrix(sample: Sample) -> Curve | SoftmaxMap:
+def fit_matrix(sample: Rows) -> Curve | SoftmaxMap:
     return _fit(sample, "full")
 
 
-def fit_biased_matrix(sample: Sample) -> SoftmaxMap:
+def fit_biased_matrix(sample: Rows) -> SoftmaxMap:
     """Regularized towards softmax(z / T + b) instead.
 
     Under a strong bias the best lone T flattens everything, and the penalty keeps it flat.
@@ -38,14 +38,14 @@ def fit_biased_matrix(sample: Sample) -> SoftmaxMap:
     return _refine(biased.model_copy(update={"offset": biased.bias, "bias": None}), sample, "full")
 
 
-def _smoothing(sample: Sample) -> float:
+def _smoothing(sample: Rows) -> float:
     return 1 / (
         max(sample.total_weight, 1) + 1
     )  # a fold without the heaviest rows can weigh next to nothing
 
 
 def _correct(
-    features: Callable[[Floats], Floats], sample: Sample, form: Form
+    features: Callable[[Floats], Floats], sample: Rows, form: Form
 ) -> tuple[Floats, Floats]:
     k = float(sample.task.n_classes)
     return correct(
@@ -57,20 +57,20 @@ def _correct(
     )
 
 
-def _fit(sample: Sample, form: Form) -> Curve | SoftmaxMap:
+def _fit(sample: Rows, form: Form) -> Curve | SoftmaxMap:
     if sample.task.binary:
         return _fit_binary(sample, form)
     return _refine(tempered_softmax(sample), sample, form)
 
 
-def _refine(start: SoftmaxMap, sample: Sample, form: Form) -> SoftmaxMap:
+def _refine(start: SoftmaxMap, sample: Rows, form: Form) -> SoftmaxMap:
     smoothed = start.model_copy(update={"smoothing": _smoothing(sample)})
     change, bias = _correct(smoothed.features, sample, form)
     linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
     return smoothed.model_copy(update={"bias": bias, **linear})
 
 
-def _fit_binary(sample: Sample, form: Form) -> Curve:
+def _fit_binary(sample: Rows, form: Form) -> Curve:
     """With two classes only differences of logits matter, which leaves a bent curve."""
     tempered, smoothing = tempered_curve(sample), _smoothing(sample)
     features = SoftmaxMap(smoothing=smoothing).features

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from calibrant.maps import Curve, KnotMap, Map, OneVsRest
 from calibrant.numerics.arrays import Floats, dot, run_sums
 from calibrant.numerics.links import expit, inside_unit_interval, log_expit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.blend import as_knots
 from calibrant.stats.calibrators.platt import fit_platt
 from calibrant.stats.calibrators.stepwise import in_score_order, per_class
@@ -36,11 +36,11 @@ class _Spline(Map):
         return self.line.corners()
 
 
-def fit_spline(sample: Sample) -> KnotMap | OneVsRest:
+def fit_spline(sample: Rows) -> KnotMap | OneVsRest:
     return per_class(_fit, sample)
 
 
-def _fit(sample: Sample) -> KnotMap:
+def _fit(sample: Rows) -> KnotMap:
     line = fit_platt(sample)
     scores, weights, positives = in_score_order(sample)
     starts = np.arange(0, len(scores), len(scores) // _POINTS + 1)

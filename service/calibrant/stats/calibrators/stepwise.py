@@ -6,23 +6,23 @@ import numpy as np
 
 from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import Floats, chunks, sort_rows
-from calibrant.numerics.sample import Sample
-from calibrant.rows.tasks import BINARY
+from calibrant.rows.container import Rows
+from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.calibrators.blocks import in_blocks
 
 
-def margin(sample: Sample) -> float:
+def margin(sample: Rows) -> float:
     """How near to 0 or 1 a rate may come: n rows cannot show anything rarer."""
     return 1 / (2 * (sample.total_weight + 1))
 
 
-def in_score_order(sample: Sample) -> tuple[Floats, Floats, Floats]:
+def in_score_order(sample: Rows) -> tuple[Floats, Floats, Floats]:
     """The scores in rising order, with their weights and their weights as positives."""
-    scores, labels, weights = sort_rows(sample.scores, sample.labels, sample.weights)
+    scores, labels, weights = sort_rows(sample.scores, sample.labels, sample.masses)
     return scores, weights, weights * labels
 
 
-def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | OneVsRest:
+def per_class(fit: Callable[[Rows], KnotMap], sample: Rows) -> KnotMap | OneVsRest:
     """Fit a binary sample as it is, and any other one class against the rest."""
     if sample.task.binary:
         return fit(sample)
@@ -33,7 +33,7 @@ def per_class(fit: Callable[[Sample], KnotMap], sample: Sample) -> KnotMap | One
         for column in np.hstack([block.values[classes] for block in blocks])
     )
     maps = [
-        fit(Sample(BINARY, column, (sample.labels == k).astype(np.int64), sample.weights))
+        fit(Rows(YES_OR_NO, column, sample.task.labels_of(sample.labels, k), masses=sample.masses))
         for k, column in enumerate(columns)
     ]
     return OneVsRest(score_type=sample.score_type, maps=maps)

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from calibrant.maps.curve import Curve, neutral_curve
 from calibrant.maps.multiclass import SoftmaxMap, neutral_softmax
 from calibrant.numerics.arrays import chunks, dot
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.blocks import Block, in_blocks, of_two_classes
 from calibrant.stats.calibrators.softmax_regression import correct
 
@@ -16,23 +16,23 @@ _LOG_RANGE = 12.0  # how far log T may stray from the size of a typical margin
 _LARGEST_OFFSET = 1e6  # a class that is masked in most rows has no typical logit
 
 
-def fit_temperature(sample: Sample) -> Curve | SoftmaxMap:
+def fit_temperature(sample: Rows) -> Curve | SoftmaxMap:
     return tempered_curve(sample) if sample.task.binary else tempered_softmax(sample)
 
 
-def tempered_curve(sample: Sample) -> Curve:
+def tempered_curve(sample: Rows) -> Curve:
     neutral = neutral_curve(sample)
     blocks = in_blocks(lambda scores: of_two_classes(neutral.logits(scores)), sample)
     return Curve(clip=neutral.clip, slope=1 / _best_temperature(blocks))
 
 
-def tempered_softmax(sample: Sample) -> SoftmaxMap:
+def tempered_softmax(sample: Rows) -> SoftmaxMap:
     neutral = neutral_softmax(sample)
     temperature = _best_temperature(in_blocks(neutral.features, sample))
     return SoftmaxMap(floor=neutral.floor, temperature=temperature)
 
 
-def fit_biased_temperature(sample: Sample) -> SoftmaxMap:
+def fit_biased_temperature(sample: Rows) -> SoftmaxMap:
     """softmax(z / T + b): K + 1 parameters that mend a bias towards some classes."""
     # Under a strong bias the best lone T flattens everything, which is too far off to start from.
     start = min(tempered_softmax(sample), _centered(sample), key=partial(_loss, sample))
@@ -48,7 +48,7 @@ def fit_biased_temperature(sample: Sample) -> SoftmaxMap:
     return SoftmaxMap(floor=start.floor, temperature=temperature, bias=bias)
 
 
-def _centered(sample: Sample) -> SoftmaxMap:
+def _centered(sample: Rows) -> SoftmaxMap:
     """Temperature scaling, once every class's typical logit has been made the same."""
     neutral = neutral_softmax(sample)
     blocks = _from_the_top(in_blocks(neutral.features, sample))
@@ -65,7 +65,7 @@ def _centered(sample: Sample) -> SoftmaxMap:
     return SoftmaxMap(floor=neutral.floor, temperature=temperature, offset=offset)
 
 
-def _loss(sample: Sample, candidate: SoftmaxMap) -> float:
+def _loss(sample: Rows, candidate: SoftmaxMap) -> float:
     blocks = in_blocks(candidate.apply, sample)
     return -sum(dot(weights, np.log(answers[labels])) for answers, labels, weights in blocks)
 

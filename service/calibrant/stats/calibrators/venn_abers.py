@@ -6,17 +6,17 @@ from scipy.optimize import isotonic_regression
 from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import run_starts, run_sums
 from calibrant.numerics.links import inside_unit_interval
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.stepwise import in_score_order, per_class
 
 _POINTS = 500
 
 
-def fit_venn_abers(sample: Sample) -> KnotMap | OneVsRest:
+def fit_venn_abers(sample: Rows) -> KnotMap | OneVsRest:
     return per_class(_fit, sample)
 
 
-def _fit(sample: Sample) -> KnotMap:
+def _fit(sample: Rows) -> KnotMap:
     """At each score, fit isotonic regression with one more row there: negative, then positive.
 
     That is exact up to 500 distinct scores. More are pooled into that many bins.
@@ -30,9 +30,11 @@ def _fit(sample: Sample) -> KnotMap:
     for place, added in enumerate(np.eye(len(starts))):
         for label in (0, 1):
             rates = (positives + label * added) / (weights + added)
-            fitted = isotonic_regression(rates, weights=weights + added, increasing=sample.rising)
+            fitted = isotonic_regression(
+                rates, weights=weights + added, increasing=sample.space.rising
+            )
             bounds[label, place] = fitted.x[place]
     merged = inside_unit_interval(bounds[1] / (1 - bounds[0] + bounds[1]))
     return KnotMap.through(
-        middles, (np.maximum if sample.rising else np.minimum).accumulate(merged)
+        middles, (np.maximum if sample.space.rising else np.minimum).accumulate(merged)
     )

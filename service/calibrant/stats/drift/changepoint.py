@@ -4,19 +4,19 @@ import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.links import logit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 
 _SIGNIFICANT = 4.5  # standard errors; the best of all cuts passes it about 1 time in 500 by chance
 _LEAST_INFORMATION = 5.0  # on each side of a cut, or a normal curve would not describe its gap
 
 
-def last_change(calibrated: Sample, cuts: Integers, tolerance: float, least_rows: int) -> int:
+def last_change(calibrated: Rows, cuts: Integers, tolerance: float, least_rows: int) -> int:
     """The first row of the newest stretch that is all alike, among ``cuts``.
 
     The stretch holds at least ``least_rows`` predictions.
     """
     predicted, happened = calibrated.task.event(calibrated.scores, calibrated.labels)
-    sizes, start = calibrated.weights, 0
+    sizes, start = calibrated.masses, 0
     cuts = cuts[np.cumsum(sizes[::-1])[::-1][cuts] >= least_rows]
     while cut := _best_cut(
         predicted[start:], happened[start:], sizes[start:], cuts[cuts > start] - start, tolerance

@@ -16,7 +16,9 @@ from scipy.special import logsumexp
 from calibrant.maps.export import Export
 from calibrant.maps.reference import ALL, DECILE_VIEWS, TILT, Reference
 from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
+from calibrant.rows.timeline import cuts_of
 from calibrant.stats.drift.bets import (
     BETS,
     BLOCK,
@@ -28,7 +30,6 @@ from calibrant.stats.drift.bets import (
     evidence_of,
 )
 from calibrant.stats.drift.by_segment import BySegment, Events
-from calibrant.stats.drift.stream import Stream
 
 _REFIT_ROWS = 500
 _TIME, _DECILE, _LABEL, _PROBABILITIES = 0, 1, 2, slice(3, None)
@@ -86,7 +87,7 @@ class Detector(Parameters):
         since = self.rows - self.alarm.rows + self.alarm.n if self.alarm else 0
         return self.rows + max(since // 2, _REFIT_ROWS)
 
-    def advance(self, export: Export, new: Stream, tolerance: float) -> Self:
+    def advance(self, export: Export, new: Rows, tolerance: float) -> Self:
         """The detector after these rows, in this order. An alarm stays as it came."""
         reference, probabilities = export.drift_reference, export.apply(new)
         band = max(
@@ -107,10 +108,10 @@ class Detector(Parameters):
         return after.model_copy(update={"rows": self.rows + new.n, "alarm": first})
 
     def _overall(
-        self, reference: Reference, new: Stream, probabilities: Floats, tolerance: float
+        self, reference: Reference, new: Rows, probabilities: Floats, tolerance: float
     ) -> Self:
         rows = np.column_stack(
-            [new.times, reference.deciles(new.scores), new.labels, probabilities]
+            [new.timestamps, reference.deciles(new.scores), new.labels, probabilities]
         )
         waiting, taken = self.waiting.reshape(-1, rows.shape[1]), self.rows
         blocks: Iterable[tuple[Floats, Any]]
@@ -122,7 +123,7 @@ class Detector(Parameters):
                 rows[whole:],
             )
         else:  # the order within one time is unknown, so its counts are one block
-            blocks = zip(*(np.split(a, new.cuts()[1:]) for a in (rows, new.counts)), strict=True)
+            blocks = zip(*(np.split(a, cuts_of(new)[1:]) for a in (rows, new.counts)), strict=True)
 
         log_r, cusum, run_start = self.log_r, self.cusum, self.run_start
         residuals, information, edges = self.residuals, self.information, self.edges
@@ -169,7 +170,7 @@ class Detector(Parameters):
         )
 
 
-def _one_cell_a_row(new: Stream, probabilities: Floats, taken: int) -> tuple[Stream, Floats]:
+def _one_cell_a_row(new: Rows, probabilities: Floats, taken: int) -> tuple[Rows, Floats]:
     """A row's labels may depend on each other, so the overall views take one of them, in turn."""
     known = new.labels >= 0
     turn = (taken + np.arange(len(new))) % known.sum(axis=1)
@@ -178,7 +179,7 @@ def _one_cell_a_row(new: Stream, probabilities: Floats, taken: int) -> tuple[Str
 
 
 def _by_segment(
-    state: BySegment, export: Export, new: Stream, probabilities: Floats, taken: int, band: float
+    state: BySegment, export: Export, new: Rows, probabilities: Floats, taken: int, band: float
 ) -> tuple[BySegment, list[Alarm]]:
     """Each label of a multi-label model is watched as a segment too."""
     if new.segments is None and not export.multilabel:
@@ -206,7 +207,7 @@ def _by_segment(
         Events(
             key,
             places[m],
-            new.times[m],
+            new.timestamps[m],
             p[m],
             y[m],
             None if new.counts is None else sizes[m],

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts
-from calibrant.stats.drift.stream import Stream
+from calibrant.rows.container import Rows
+from calibrant.rows.timeline import newest
 
 _COST_OF_A_LABEL = math.log(100)  # the test is for a hundredth of the labels that were due
 # Log likelihood ratios. Few ranges reach the highest score, and many lie below it.
@@ -24,11 +25,11 @@ class Silence:
     sure: bool
 
 
-def silent_range(rows: Stream, ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
+def silent_range(rows: Rows, ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
     """Rows come oldest first. A policy may be new, so the newest rows are also tested alone."""
     found = [
         silence
-        for n in {len(rows.newest(rows.n // share)) for share in (1, 4, 16)}
+        for n in {len(newest(rows, rows.n // share)) for share in (1, 4, 16)}
         if (silence := _silence(ranks[-n:], due[-n:], reported[-n:], rows.sizes[-n:]))
     ]
     return max(found, key=lambda silence: (silence.sure, silence.due), default=None)

@@ -3,21 +3,21 @@
 import numpy as np
 
 from calibrant.maps.reference import DECILES, Reference, rank_scores, view_weights
-from calibrant.numerics.arrays import Floats, Integers, dot, is_sorted, run_starts, run_sums
-from calibrant.numerics.sample import Sample
+from calibrant.numerics.arrays import Floats, dot, is_sorted, run_starts, run_sums
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
-from calibrant.schemas.base import ClassNames
+from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.variance import residual_variances
 
 _NEVER = 1e200  # the edge of a decile that ties left empty at the top
 
 
-def build_reference(sample: Sample, probabilities: Floats, design_effect: float = 1) -> Reference:
+def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 1) -> Reference:
     if sample.task.binary:
-        ranked_by = "score" if sample.rising else "falling_score"
+        ranked_by = "score" if sample.space.rising else "falling_score"
     else:
         ranked_by = "top_softmax" if sample.score_type == "logit" else "top_probability"
-    ranks, weights = rank_scores(sample.scores, ranked_by), sample.weights
+    ranks, weights = rank_scores(sample.scores, ranked_by), sample.masses
     edges = _decile_edges(ranks, weights)
     deciles = edges.searchsorted(ranks, "right")
     predicted, happened = sample.task.event(probabilities, sample.labels)
@@ -45,17 +45,17 @@ def build_reference(sample: Sample, probabilities: Floats, design_effect: float 
         ranked_by=ranked_by,
         edges=edges,
         shares=masses / masses.sum(),
-        rows=min(max(sample.effective_size, 1), 1e12),
+        rows=min(max(effective_rows(sample), 1), 1e12),
         tilt=tilt,
         sizes=np.maximum(sizes, 1),
         residuals=worth * residuals,
         information=np.maximum(worth * information + np.minimum(sizes, 1), 1),
-        class_shares=sample.class_shares().tolist(),
+        class_shares=class_shares(sample).tolist(),
     )
 
 
-def _terms(predicted: Floats, happened: Floats, sample: Sample) -> list[Floats]:
-    weights = sample.weights
+def _terms(predicted: Floats, happened: Floats, sample: Rows) -> list[Floats]:
+    weights = sample.masses
     return [
         weights,
         weights * (happened - predicted),
@@ -76,12 +76,13 @@ def _decile_edges(ranks: Floats, weights: Floats) -> Floats:
     return np.where(firsts == 0, -_NEVER, edges)
 
 
-def label_bands(
-    cells: Sample, probabilities: Floats, label: Integers, names: ClassNames
-) -> dict[str, float]:
+def label_bands(cells: Rows, probabilities: Floats) -> dict[str, float]:
     """Three standard errors of each label's level, beyond what the fit itself left."""
+    if cells.outputs is None:
+        return {}
+    names = cells.outputs.values
     _, residuals, information, _ = (
-        np.bincount(label, terms, len(names))
+        np.bincount(cells.outputs.codes, terms, len(names))
         for terms in _terms(probabilities, cells.labels.astype(np.float64), cells)
     )
     bands = (np.abs(residuals) + 3 * np.sqrt(information + 1)) / (information + 1)

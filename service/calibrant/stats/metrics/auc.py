@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Booleans, Floats, dot
 from calibrant.numerics.links import expit, logit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -42,10 +42,10 @@ def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Int
 
 
 def macro_auc(
-    probabilities: Floats, sample: Sample, *, interval: bool
+    probabilities: Floats, sample: Rows, *, interval: bool
 ) -> tuple[float | None, Interval | None]:
     """The mean of one-vs-rest AUCs, over the classes that have labels."""
-    labels, weights = sample.labels, sample.weights
+    labels, weights = sample.labels, sample.masses
     aucs, influence, present = [], np.zeros(len(sample)), np.unique(labels)
     if not interval and len(present) > 1 and weights.min() == weights.max():
         return float(
@@ -61,7 +61,7 @@ def macro_auc(
         if interval:
             influence[order] += ranking.influence()
     auc = float(np.mean(aucs))
-    variance = Dependence(sample.groups, sample.counts).observed(influence / len(aucs))
+    variance = Dependence(sample.group_codes, sample.counts).observed(influence / len(aucs))
     return auc, _interval(auc, variance[0]) if interval else None
 
 

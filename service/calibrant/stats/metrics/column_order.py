@@ -5,12 +5,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
 from calibrant import limits
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 
 _LEAST_ROWS = 5  # of a class that is to change its column
 
 
-def likely_order(sample: Sample) -> list[int] | None:
+def likely_order(sample: Rows) -> list[int] | None:
     """The class of each column, where another order fits the labels beyond doubt."""
     k, counts = sample.task.n_classes, np.bincount(sample.labels, minlength=sample.task.n_classes)
     if k > limits.MATRIX_CLASSES or sample.counts is not None:

@@ -7,7 +7,7 @@ rows: the level, and the tilt along the logit. The others are local: a tenth, or
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, dot
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.metrics.binning import Bins
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -44,14 +44,14 @@ def has_gap(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) 
     return bool((gaps - chance > tolerance * tenths.sum(information)).any())
 
 
-def has_class_gap(probabilities: Floats, sample: Sample, tolerance: float, alpha: float) -> bool:
+def has_class_gap(probabilities: Floats, sample: Rows, tolerance: float, alpha: float) -> bool:
     """Whether some class comes true more or less often than its probabilities say."""
-    weights, alpha = sample.weights, alpha * _CLASSES / sample.task.n_classes
+    weights, alpha = sample.masses, alpha * _CLASSES / sample.task.n_classes
     for k, predicted in enumerate(probabilities.T):
         happened = (sample.labels == k).astype(np.float64)
         residuals = weights * (happened - predicted)
         variances = residual_variances(predicted, happened, weights, sample.counts)
-        dependence = Dependence.estimate(sample.groups, sample.counts, residuals, variances)
+        dependence = Dependence.estimate(sample.group_codes, sample.counts, residuals, variances)
         error = _error(dependence.expected(variances), dependence.observed(residuals))
         beyond_chance = abs(residuals.sum()) - dependence.critical_value(alpha) * error
         if beyond_chance > tolerance * dot(weights, predicted * (1 - predicted)):

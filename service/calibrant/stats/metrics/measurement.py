@@ -1,6 +1,5 @@
 """The figures of one set of probabilities, at each level of detail."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import get_args
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.numerics.links import logit, logit_bounds
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval
 from calibrant.schemas.options import ReportRecipe, Strategy
 from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Status, Summary
@@ -27,7 +26,7 @@ _BIN_COUNTS = (5, 10, 20, 50)
 class Measurement:
     """Measures a sample's scores as they stand. Raw scores have an AUC and nothing else."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Rows) -> None:
         self.sample = sample
         self._statuses: dict[tuple[float, float], bool] = {}
 
@@ -45,7 +44,7 @@ class Measurement:
         return Outcomes.sort(*sample.task.event(self.probabilities, sample.labels), sample)
 
     def take(self, rows: Integers) -> "Measurement":
-        return Measurement(self.sample.take(rows))
+        return Measurement(self.sample[rows])
 
     def status(self, tolerance: float, alpha: float = ALPHA) -> Status | None:
         """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
@@ -81,7 +80,7 @@ class Measurement:
             parts = decompose_brier(outcomes, summary["brier"])
             particular = {"slope": slope, "intercept": intercept, "brier_decomposition": parts}
         else:
-            rows = (self.probabilities, sample.labels, sample.weights)
+            rows = (self.probabilities, sample.labels, sample.masses)
             particular = {
                 "classwise_ece": classwise_ece(*rows, options.bins),
                 "accuracy": summary["observed_rate"],
@@ -114,8 +113,8 @@ class Measurement:
     def _summary(self, bins: Bins) -> dict[str, float]:
         return {
             "ece": bins.ece(),
-            "brier": mean(self.brier_losses, self.sample.weights),
-            "log_loss": mean(self.log_losses, self.sample.weights),
+            "brier": mean(self.brier_losses, self.sample.masses),
+            "log_loss": mean(self.log_losses, self.sample.masses),
             "mce": bins.mce(),
             "mean_predicted": float(self.outcomes.expected.sum()) / self.outcomes.total,
             "observed_rate": float(self.outcomes.positives.sum()) / self.outcomes.total,
@@ -143,6 +142,6 @@ class Measurement:
         return interval and (max(interval[0], 0.0), interval[1])
 
 
-def measure(probabilities: Floats, sample: Sample) -> Measurement:
+def measure(probabilities: Floats, sample: Rows) -> Measurement:
     """Measure ``probabilities`` against the sample's labels."""
-    return Measurement(replace(sample, scores=probabilities, score_type="probability"))
+    return Measurement(sample.with_probabilities(probabilities))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums, sort_rows
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.variance import residual_variances
 
@@ -24,13 +24,13 @@ class Outcomes:
     counts: Integers | None = None
 
     @classmethod
-    def sort(cls, predicted: Floats, happened: NDArray[Any], sample: Sample) -> Self:
-        groups, counts = sample.groups, sample.counts
+    def sort(cls, predicted: Floats, happened: NDArray[Any], sample: Rows) -> Self:
+        groups, counts = sample.group_codes, sample.counts
         if groups is None and counts is None:
-            return cls(*sort_rows(predicted, happened, sample.weights))
+            return cls(*sort_rows(predicted, happened, sample.masses))
         order = np.argsort(predicted)
         groups, counts = (None if column is None else column[order] for column in (groups, counts))
-        return cls(predicted[order], happened[order] * 1.0, sample.weights[order], groups, counts)
+        return cls(predicted[order], happened[order] * 1.0, sample.masses[order], groups, counts)
 
     @property
     def n(self) -> int:

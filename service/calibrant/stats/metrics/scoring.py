@@ -5,13 +5,14 @@ from scipy.special import stdtrit
 
 from calibrant.numerics.arrays import Floats, mean
 from calibrant.numerics.links import inside_unit_interval
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
+from calibrant.stats.evidence import effective_rows
 from calibrant.stats.metrics.dependence import Dependence
 
 Z_95 = 1.959963984540054
 
 
-def brier_losses(probabilities: Floats, sample: Sample) -> Floats:
+def brier_losses(probabilities: Floats, sample: Rows) -> Floats:
     if sample.task.binary:
         return np.square(probabilities - sample.labels)
     given = sample.task.of_label(probabilities, sample.labels)
@@ -19,17 +20,19 @@ def brier_losses(probabilities: Floats, sample: Sample) -> Floats:
     return losses.clip(0)
 
 
-def log_losses(probabilities: Floats, sample: Sample) -> Floats:
+def log_losses(probabilities: Floats, sample: Rows) -> Floats:
     return -np.log(inside_unit_interval(sample.task.of_label(probabilities, sample.labels)))
 
 
-def mean_interval(values: Floats, sample: Sample) -> tuple[float, float] | None:
+def mean_interval(values: Floats, sample: Rows) -> tuple[float, float] | None:
     """The 95% interval of a weighted mean. One effective row, or group, has none."""
-    n = sample.effective_size
+    n = effective_rows(sample)
     if n < 1.5:
         return None
-    center = mean(values, sample.weights)
-    variance = Dependence(sample.groups, sample.counts).observed(sample.weights * (values - center))
+    center = mean(values, sample.masses)
+    variance = Dependence(sample.group_codes, sample.counts).observed(
+        sample.masses * (values - center)
+    )
     error = np.sqrt(variance[0] * n / (n - 1)) / sample.total_weight
     reach = float(stdtrit(n - 1, 0.975) * error)
     return center - reach, center + reach

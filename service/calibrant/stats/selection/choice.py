@@ -12,11 +12,12 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.maps import Map
 from calibrant.maps.multiclass import average
 from calibrant.numerics.arrays import Floats, Integers, dot
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.schemas.models import Candidate
 from calibrant.stats.calibrators import METHODS
 from calibrant.stats.calibrators.blend import blend
 from calibrant.stats.calibrators.histogram import fit_histogram
+from calibrant.stats.evidence import effective_rows, worth_of_a_weight
 from calibrant.stats.metrics.measurement import measure
 from calibrant.stats.metrics.scoring import log_losses, mean_interval
 from calibrant.stats.selection.folds import FOLDS, Splitter, can_hold_out
@@ -28,7 +29,7 @@ _RACED_SCORES = 1_000_000
 _ROWS_TO_TRUST_SCORES = 300  # by the rule of three, what it takes to rule out 1% of such mistakes
 _ROWS_A_PARAMETER = 10  # the usual rule of thumb for a logistic regression
 
-Fitter = Callable[[Sample], Map]
+Fitter = Callable[[Rows], Map]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Choice:
     candidates: list[Candidate] | None = None
 
 
-def choose(sample: Sample, method: str, bins: int | None = None) -> Choice:
+def choose(sample: Rows, method: str, bins: int | None = None) -> Choice:
     """Binary rows must come in the order of their scores."""
     _check_method(sample, method, bins)
     if method == "auto":
@@ -53,7 +54,7 @@ def choose(sample: Sample, method: str, bins: int | None = None) -> Choice:
     return Choice(fit(sample), held_out)
 
 
-def _check_method(sample: Sample, method: str, bins: int | None) -> None:
+def _check_method(sample: Rows, method: str, bins: int | None) -> None:
     suitable = ["auto", *(name for name, entry in METHODS.items() if entry.suits(sample))]
     if method not in suitable:
         kind = f"{'binary' if sample.task.binary else 'multiclass'} {sample.score_type} scores"
@@ -66,7 +67,7 @@ def _check_method(sample: Sample, method: str, bins: int | None) -> None:
         limits.require(sample.task.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
 
 
-def _auto(sample: Sample) -> Choice:
+def _auto(sample: Rows) -> Choice:
     """Average the candidates, each weighed by exp(-½ × its total held-out log loss)."""
     splitter = Splitter(sample)
     whole = splitter.whole()
@@ -74,7 +75,7 @@ def _auto(sample: Sample) -> Choice:
     if sample.task.n_classes > _AUTO_MATRIX_CLASSES:
         names = [name for name in names if not METHODS[name].quadratic]
     fitters = [METHODS[name].fit for name in names]
-    worth, handicaps = sample.worth_of_a_weight(), _handicaps(names, sample)
+    worth, handicaps = worth_of_a_weight(sample), _handicaps(names, sample)
 
     held_out, losses = None, np.zeros((0, len(names)))
     if can_hold_out(sample):
@@ -111,9 +112,7 @@ class _Trial:
     losses: Floats
 
 
-def _race(
-    fitters: list[Fitter], splitter: Splitter, sample: Sample, priors: Floats
-) -> list[_Trial]:
+def _race(fitters: list[Fitter], splitter: Splitter, sample: Rows, priors: Floats) -> list[_Trial]:
     """Each fold's fits. In a large job, a candidate that is hopeless on the first tries no other.
 
     Its losses there are then taken to be as far behind the leader's as on the first.
@@ -126,7 +125,7 @@ def _race(
         del fold  # as below: its rows would stay in memory beside the next fold's
         by_row = {index: log_losses(m.apply(test.scores), test) for index, m in maps.items()}
         losses = np.zeros(len(fitters))
-        losses[running] = [dot(test.weights, by_row[index]) for index in running]
+        losses[running] = [dot(test.masses, by_row[index]) for index in running]
         if not trials and not sample.task.binary and sample.scores.size >= _RACED_SCORES:
             priors = priors / sample.total_weight
             leader = int((losses / test.total_weight + priors).argmin())
@@ -142,13 +141,13 @@ def _race(
     return trials
 
 
-def _is_hopeless(extra_losses: Floats, test: Sample) -> bool:
+def _is_hopeless(extra_losses: Floats, test: Rows) -> bool:
     """Whether it would have no weight even if chance had cost it four standard errors."""
     low, high = mean_interval(extra_losses, test) or (0, 0)
-    return (low - (high - low) / 2) * test.effective_size * FOLDS > -2 * math.log(_LEAST_WEIGHT)
+    return (low - (high - low) / 2) * effective_rows(test) * FOLDS > -2 * math.log(_LEAST_WEIGHT)
 
 
-def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Sample) -> tuple[list[Map], Floats]:
+def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Rows) -> tuple[list[Map], Floats]:
     """Every candidate's weight, and the maps of those with any. The others are never fitted."""
     weights, maps = np.zeros(len(losses)), {}
     best = None
@@ -163,14 +162,14 @@ def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Sample) -> tuple[
     return [maps[index] for index in sorted(maps)], weights / weights.sum()
 
 
-def _runs_the_right_way(candidate: Map, sample: Sample) -> bool:
+def _runs_the_right_way(candidate: Map, sample: Rows) -> bool:
     if not sample.task.binary:
         return True
     low, high = candidate.apply(sample.scores[[0, -1]])
-    return bool(low <= high if sample.rising else low >= high)
+    return bool(low <= high if sample.space.rising else low >= high)
 
 
-def _handicaps(names: list[str], sample: Sample) -> Floats:
+def _handicaps(names: list[str], sample: Rows) -> Floats:
     """Priors for more than two classes, as log losses, which fade as rows add up.
 
     With ten rows a class, a method with parameters for each often wins the folds by chance, and
@@ -183,12 +182,12 @@ def _handicaps(names: list[str], sample: Sample) -> Floats:
         else _ROWS_A_PARAMETER * k * k * METHODS[name].per_class
         for name in names
     ]
-    return np.array([0 if sample.task.binary else cost / sample.effective_size for cost in rows])
+    return np.array([0 if sample.task.binary else cost / effective_rows(sample) for cost in rows])
 
 
-def _design_effect(trials: list[_Trial], sample: Sample) -> float:
+def _design_effect(trials: list[_Trial], sample: Rows) -> float:
     """From the held-out residuals of the best candidate."""
-    if sample.groups is None:
+    if sample.group_codes is None:
         return 1.0
     best = min(trials[0].maps, key=lambda index: sum(trial.losses[index] for trial in trials))
     held_out = np.empty(sample.scores.shape)

@@ -6,12 +6,13 @@ import numpy as np
 
 from calibrant.maps import Map, PerLabel
 from calibrant.maps.segments import adjust
-from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories
 from calibrant.stats.calibrators.blend import as_knots, blend
 from calibrant.stats.calibrators.pooling import Factor, pool
+from calibrant.stats.evidence import class_counts
 from calibrant.stats.metrics.scoring import log_losses
 from calibrant.stats.selection.choice import Choice, choose
 from calibrant.stats.selection.folds import FOLDS, can_hold_out, deal
@@ -37,27 +38,26 @@ class _Borrowed(Map):
         return self.shared.corners()
 
 
-def choose_for_labels(
-    cells: Sample, label: Integers, k: int, method: str, bins: int | None
-) -> Choice:
-    """``label`` says which label each cell belongs to."""
+def choose_for_labels(cells: Rows, outputs: Categories, method: str, bins: int | None) -> Choice:
+    """``outputs`` says which label each cell belongs to."""
+    label, k = outputs.codes, len(outputs.values)
     shared = choose(cells, method, bins)
     if shared.held_out is None or method == "identity":
         return replace(shared, map=PerLabel(maps=[shared.map] * k))
     # The other methods' answers may be too rough to build on.
     base = shared if method == "auto" else choose(cells, "platt")
     base_held_out, folds = np.asarray(base.held_out), deal(cells)
-    weights = evidence_weights(replace(cells, groups=None), base_held_out)
+    weights = evidence_weights(replace(cells, group_codes=None), base_held_out)
     pooled = pool(
         logit(base_held_out), cells.labels.astype(np.float64), weights, folds, [Factor(label, k)]
     )
     held_out = inside_unit_interval(expit(pooled.held_out))
     maps: list[Map] = []
-    for rows, effect in zip(Categories([""] * k, label).members(), pooled.effects[0], strict=True):
+    for rows, effect in zip(outputs.members(), pooled.effects[0], strict=True):
         borrowed = _Borrowed(shared=base.map, center=pooled.center, effect=effect.tolist())
-        own = replace(cells.take(rows), folds=folds[rows], segments=None)
+        own = replace(cells[rows], folds=folds[rows], segments=None)
         enough = _OWN_MAP_ROWS if method == "auto" else 2
-        if not len(rows) or own.class_counts().min() < enough or not can_hold_out(own):
+        if not len(rows) or class_counts(own).min() < enough or not can_hold_out(own):
             maps.append(as_knots(borrowed, cells))
             continue
         alone = choose(own, method, bins)

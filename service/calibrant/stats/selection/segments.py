@@ -10,10 +10,11 @@ from calibrant import limits
 from calibrant.maps.segments import Effect, SegmentMap
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.numerics.sample import Sample
+from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments, key_of
 from calibrant.schemas.models import SegmentEffect
 from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, pool
+from calibrant.stats.evidence import worth_of_a_weight
 from calibrant.stats.metrics.measurement import measure
 from calibrant.stats.metrics.scoring import Z_95
 
@@ -31,28 +32,27 @@ class Segmented:
     bands: dict[str, float]
 
 
-def evidence_weights(sample: Sample, held_out: Floats) -> Floats:
-    design_effect = 1 if sample.groups is None else measure(held_out, sample).outcomes.design_effect
-    return sample.weights * (sample.worth_of_a_weight() / design_effect)
+def evidence_weights(sample: Rows, held_out: Floats) -> Floats:
+    design_effect = (
+        1 if sample.group_codes is None else measure(held_out, sample).outcomes.design_effect
+    )
+    return sample.masses * (worth_of_a_weight(sample) / design_effect)
 
 
 def fit_segments(
-    sample: Sample,
+    sample: Rows,
     segments: Segments,
     held_out: Floats,
     folds: NDArray[np.int8],
-    labels: tuple[Integers, int] | None = None,
 ) -> Segmented:
-    """For multi-label cells, ``labels`` holds each cell's label and the number of labels.
-
-    A multiclass row is taken as one cell for each class.
-    """
+    """A multiclass row is taken as one cell for each class."""
     weights, happened, rows = (
         evidence_weights(sample, held_out),
         sample.labels,
         np.arange(len(sample)),
     )
-    outputs, k = labels or (np.zeros(len(sample), np.int64), 1)
+    labels = sample.outputs or Categories([""], np.zeros(len(sample), np.int64))
+    outputs, k = labels.codes, len(labels.values)
     if multiclass := not sample.task.binary:
         k = sample.task.n_classes
         rows, outputs = rows.repeat(k), np.tile(np.arange(k), len(sample))

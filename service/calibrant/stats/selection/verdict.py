@@ -9,6 +9,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import mean
 from calibrant.schemas.reports import Comparison, Verdict
+from calibrant.stats.evidence import worth_of_a_weight
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.metrics.scoring import mean_interval
 
@@ -31,11 +32,11 @@ def compare(before: Measurement, after: Measurement) -> Comparison:
     # probability to be a hundredth of its own share of the sample.
     cap = math.log(100 * sample.total_weight / float(sample.unit_weights.min()))
     gains = np.minimum(before.log_losses, cap) - np.minimum(after.log_losses, cap)
-    gain, interval = mean(gains, sample.weights), mean_interval(gains, sample)
+    gain, interval = mean(gains, sample.masses), mean_interval(gains, sample)
 
     # A t-test is overconfident where a rare class is almost absent, because the other rows all
     # gain alike. The total gain is a log likelihood ratio, and holds at any count.
-    rows = sample.total_weight * sample.worth_of_a_weight() / after.outcomes.design_effect
+    rows = sample.total_weight * worth_of_a_weight(sample) / after.outcomes.design_effect
     verdict: Verdict = "no_clear_gain"
     if interval and abs(gain) > max(material_gain(after), _LEAST_EVIDENCE / rows):
         verdict = "helps" if interval[0] > 0 else "hurts" if interval[1] < 0 else verdict
@@ -45,6 +46,6 @@ def compare(before: Measurement, after: Measurement) -> Comparison:
         verdict=verdict,
         log_loss_gain=gain,
         log_loss_gain_interval=interval,
-        brier_gain=mean(brier_gains, sample.weights),
+        brier_gain=mean(brier_gains, sample.masses),
         brier_gain_interval=mean_interval(brier_gains, sample),
     )

@@ -48,7 +48,7 @@ def _json(answer: calibrating.Answer) -> bytes:
     result = {
         "model_id": served.model_id,
         "version": served.version,
-        "classes": batch.classes_as_given,
+        "classes": batch.source.classes_as_given(batch.space.classes),
         "probabilities": probabilities,
     }
     if served.export.segment_columns:

@@ -1,0 +1,76 @@
+"""Checked rows as weighted cells in one canonical order, for a fit or a report."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.errors import InvalidInputError
+from calibrant.numerics.arrays import Floats, Integers, chunks, run_starts
+from calibrant.rows.container import Rows
+from calibrant.rows.reading.weights import relative_weights
+from calibrant.rows.segments import Categories
+
+
+def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
+    """The cells of positive weight.
+
+    The order depends on the rows alone, so shuffled rows give the same folds and the same version.
+    Binary cells come in the order of their scores, which spares every later sort.
+    """
+    if base_rate is not None:
+        rows.task.require("base_rate")
+    if not rows.n:
+        what = "scores is empty" if rows.counts is None else "counts are all 0"
+        raise InvalidInputError(f"{what}, but at least one labeled row is needed.")
+    groups = None if rows.groups is None else Categories.of(rows.groups).compact().codes
+    segments = rows.segments and rows.segments.compact()
+    cells = rows.task.cells(replace(rows, groups=None, group_codes=groups, segments=segments))
+    cells = cells[_canonical_order(cells)]
+    if not len(cells):
+        raise InvalidInputError("No labeled row has both a positive weight and a positive count.")
+    cells.masses = relative_weights(
+        cells.weights, cells.labels, cells.space.classes, base_rate, cells.counts
+    )
+    if cells.group_codes is not None:  # numbered again, since a group may have no weight
+        cells.group_codes = np.unique(cells.group_codes, return_inverse=True)[1]
+    return replace(cells, weights=None)
+
+
+def _canonical_order(cells: Rows) -> Integers:
+    keys = cells.scores
+    if not cells.task.binary:
+        keys = np.vecdot(keys, np.sqrt(np.arange(2.0, keys.shape[1] + 2)))
+    order = np.argsort(keys)
+    starts = run_starts(keys[order])
+    if len(starts) < len(keys):
+        order = _break_ties(order, starts, cells)
+    for amounts in (cells.weights, cells.counts):
+        if amounts is not None:
+            order = order[amounts[order] > 0]
+    return order
+
+
+def _break_ties(order: Integers, starts: Integers, cells: Rows) -> Integers:
+    lengths = np.diff(starts, append=len(order))
+    tied = np.flatnonzero((lengths > 1).repeat(lengths))
+    rows = order[tied]
+    runs = np.arange(len(starts)).repeat(lengths)[tied]
+    ranks = runs * len(cells.space.classes) + cells.labels[rows]
+    segments = cells.segments.columns.values() if cells.segments else ()
+    keys: list[Floats | Integers | None] = [column.codes for column in segments]
+    keys += [cells.group_codes, cells.counts, cells.weights]
+    lesser = [key[rows] for key in keys if key is not None]
+    order[tied] = rows[np.lexsort((*lesser, ranks)) if lesser else np.argsort(ranks)]
+    return order
+
+
+def fingerprint(cells: Rows) -> str:
+    """The SHA-256 of ordered cells' scores and labels."""
+    digest, scores = hashlib.sha256(), cells.scores.ravel()
+    for part in chunks(len(scores)):
+        digest.update((scores[part] + 0.0).astype("<f8", copy=False).data)  # -0.0 is 0.0
+    digest.update(cells.labels.astype("<u2").data)
+    if cells.counts is not None:
+        digest.update(cells.counts.astype("<i8").data)
+    return digest.hexdigest()

@@ -1,0 +1,135 @@
+"""From unchecked columns to `Rows`. Bodies, files and library calls all pass through here, once."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from calibrant.errors import InvalidInputError, InvalidRowError
+from calibrant.rows.container import Rows
+from calibrant.rows.fields import FIELDS, Kind
+from calibrant.rows.reading.column_names import (
+    names_the_negative,
+    negative_column_error,
+    read_column_names,
+)
+from calibrant.rows.reading.columns import refuse_first
+from calibrant.rows.reading.labels import CENSORED, NO_LABEL, LabelColumns, read_flags
+from calibrant.rows.reading.metadata import read_names, read_timestamps
+from calibrant.rows.reading.scores import read_scores
+from calibrant.rows.reading.segments import read_segments
+from calibrant.rows.reading.weights import read_counts, read_weights
+from calibrant.rows.source import Source
+from calibrant.rows.space import Space
+
+Unchecked = Mapping[str, object]
+"""Columns by field name: lists, arrays or anything array-like."""
+
+
+# Scores and labels are checked against the model's space.
+_CHECKS: dict[Kind, Callable[[str, Any], object]] = {
+    "weight": read_weights,
+    "count": read_counts,
+    "name": read_names,
+    "segment": lambda _, values: read_segments(values),
+    "time": lambda _, values: read_timestamps(values),
+    "mark": read_flags,
+}
+
+
+def read_rows(columns: Unchecked, space: Space, *required: str) -> Rows:
+    """Check every column against ``space``, and refuse them all at the first bad row.
+
+    Where the space has no classes yet, the rows' space takes them from the scores' width.
+    """
+    if len(columns) == 1 and required == ("scores",) and type(columns.get("scores")) is np.ndarray:
+        # Most calls to /calibrate. Looking for the other fields would take a tenth of their time.
+        scores, space, source = read_scores(columns["scores"], space, {})
+        return Rows(space, scores, source=source)
+    given = {name: columns[name] for name in FIELDS if columns.get(name) is not None}
+    for name in required:
+        if name not in given and not (name == "labels" and "positives" in given):
+            raise InvalidInputError(f"{name} is required.", "missing_field")
+
+    names = read_column_names(columns)
+    rows = Rows(space, source=Source(columns=names))
+    if "scores" in given:
+        rows.scores, rows.space, rows.source = read_scores(given["scores"], space, names)
+    if "labels" in given:
+        may_wait = ("ids" in given and "scores" in given) or "censored" in given
+        labels, classes = _by_class(given["labels"], rows), rows.space.classes
+        rows.labels = rows.task.read_labels(labels, classes, allow_blank=may_wait)
+    for name, values in given.items():
+        if check := _CHECKS.get(FIELDS[name].kind):
+            setattr(rows, name, check(name, values))
+
+    _require_one_length({name: len(getattr(rows, name)) for name in given})
+    _check_positives(rows)
+    _refuse_the_negative_column(rows)
+    return rows
+
+
+def read_observations(columns: Unchecked, space: Space) -> Rows:
+    given = {name for name, values in columns.items() if values is not None}
+    has_outcomes = bool(given & {"labels", "positives", "censored"})
+    if len(given & {"ids", "scores"}) + has_outcomes < 2:
+        raise InvalidInputError(
+            "Observations need scores with labels, or ids with either or both.", "missing_field"
+        )
+    rows = read_rows(columns, space)
+    if rows.counts is not None:
+        rows.task.require("counts")
+    if rows.censored is not None:
+        rows.labels = rows.labels_or_blanks.copy()
+        rows.labels[rows.censored == 1] = CENSORED
+        if rows.ids is None and (blank := rows.row_labels == NO_LABEL).any():
+            rule = "a row without an ID needs a label, unless it is censored."
+            raise InvalidRowError("censored", (int(blank.argmax()),), False, rule)
+    return rows
+
+
+def _by_class(labels: object, rows: Rows) -> object:
+    """Named label columns in the order of the classes, and their names too: rows may be resent."""
+    classes, source = rows.space.classes, rows.source
+    labels = rows.task.label_columns(labels, classes, source.columns.get("labels", []))
+    if not isinstance(labels, LabelColumns):
+        return labels
+    labels = labels.by_class(classes, source.score_columns or rows.space.score_columns or ())
+    source.columns["labels"] = labels.names
+    return labels
+
+
+def _require_one_length(lengths: dict[str, int]) -> None:
+    first, n = next(iter(lengths.items()), ("", 0))
+    for name, length in lengths.items():
+        if length != n:
+            raise InvalidInputError(
+                f"{name} has length {length:,} and {first} has length {n:,}, but each row needs "
+                f"one of each. The first row without both is row {min(length, n)}.",
+                "length_mismatch",
+            )
+
+
+def _check_positives(rows: Rows) -> None:
+    if (positives := rows.positives) is None:
+        return
+    rows.task.require("positives")
+    if rows.counts is None or len(rows.labels):
+        raise InvalidInputError("positives goes with counts, in place of binary labels.")
+    rule = "it cannot exceed the row's count."
+    refuse_first("positives", positives, positives > rows.counts, rule)
+    rows.labels = (positives > 0).astype(np.int64)
+
+
+def _refuse_the_negative_column(rows: Rows) -> None:
+    """Where there are labels, they must bear out what a lone column's name suggests."""
+    names, space = rows.source.columns.get("scores", ()), rows.space
+    if len(names) != 1 or not space.task.binary or space.score_type == "raw":
+        return
+    named = names_the_negative(names[0], space.classes, space.score_columns or ())
+    if named is not False and len(rows.labels) and rows.positives is None:
+        negatives, positives = (rows.scores[rows.labels == label] for label in (0, 1))
+        if len(negatives) and len(positives):
+            named = bool(positives.mean() < negatives.mean())
+    if named:
+        raise negative_column_error(names[0], space.classes)

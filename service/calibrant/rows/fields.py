@@ -1,0 +1,154 @@
+"""The fields of a row, each declared once.
+
+The readers of bodies and files, the command's flags, the clients' encoding, OpenAPI, the upload
+page and the store's plain columns are all derived from this table. It imports no NumPy, so that
+`calibrant --help` stays fast.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Call = Literal["fit", "calibrate", "report", "thresholds", "backtest", "observe"]
+Kind = Literal["score", "label", "weight", "count", "name", "segment", "time", "mark"]
+"""What a cell holds. Each kind has one check, and one form at each door."""
+
+_MEASURING: tuple[Call, ...] = ("fit", "report", "thresholds")
+_LABELED: tuple[Call, ...] = (*_MEASURING, "backtest", "observe")
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    """In bodies and in Python."""
+    column: str
+    """In a file. The option that names another is this with `_column`."""
+    kind: Kind
+    calls: tuple[Call, ...]
+    meaning: str
+    column_meaning: str
+    by_default: bool = False
+    """Whether a file's column of this name is read unasked."""
+    stored: bool = False
+    """Whether an observation keeps it as it is, in the database column named ``column``."""
+
+    @property
+    def option(self) -> str:
+        return f"{self.column}_column"
+
+    @property
+    def has_several_columns(self) -> bool:
+        return self.name in ("scores", "labels", "segments")
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("score", "weight", "count")
+
+
+_TABLE = (
+    Field(
+        "scores",
+        "score",
+        "score",
+        (*_LABELED, "calibrate"),
+        "The positive class's score, or one row of scores, for each prediction.",
+        "The score's column; repeat it for one column a class.",
+        by_default=True,
+    ),
+    Field(
+        "labels",
+        "label",
+        "label",
+        _LABELED,
+        "0/1, false/true, -1/1, 0..K-1, or members of `classes`. Null only beside an ID and a "
+        "score. With `multilabel`, a row of 0, 1 or null.",
+        "The label's column; repeat it for one-hot or multi-label ones.",
+        by_default=True,
+    ),
+    Field(
+        "weights",
+        "weight",
+        "weight",
+        _MEASURING,
+        "Only their ratios matter.",
+        "The weight's column.",
+        by_default=True,
+    ),
+    Field(
+        "ids",
+        "id",
+        "name",
+        ("calibrate", "observe"),
+        "Joins a prediction to its label, and makes repeats count once.",
+        "The ID's column.",
+        by_default=True,
+        stored=True,
+    ),
+    Field(
+        "segments",
+        "segment",
+        "segment",
+        (*_LABELED, "calibrate"),
+        "The segment of each row, or named columns of them. A value may be null.",
+        "The segment's column; repeat it for several named ones. A fit reads it only where named.",
+        by_default=True,
+    ),
+    Field(
+        "timestamps",
+        "timestamp",
+        "time",
+        ("calibrate", "backtest", "observe"),
+        "When each prediction was made: ISO 8601, or Unix time.",
+        "The timestamp's column.",
+        by_default=True,
+    ),
+    Field(
+        "groups",
+        "group",
+        "name",
+        _MEASURING,
+        "Rows that are not independent share a value: one customer's.",
+        "The column of groups. It is read only where it is named.",
+    ),
+    Field(
+        "censored",
+        "censored",
+        "mark",
+        ("observe",),
+        "True where the outcome will never be known.",
+        "The column that marks censored rows. It is read only where it is named.",
+    ),
+    Field(
+        "counts",
+        "count",
+        "count",
+        _LABELED,
+        "How many predictions each row stands for.",
+        "How many predictions each row stands for. It is read only where it is named.",
+        stored=True,
+    ),
+    Field(
+        "positives",
+        "positives",
+        "count",
+        _LABELED,
+        "How many of them came true, in place of binary `labels`.",
+        "How many of them came true, in place of a label. It is read only where it is named.",
+        stored=True,
+    ),
+)
+FIELDS = {field.name: field for field in _TABLE}
+
+_PREDICTIONS = Field(
+    "predictions",
+    "prediction",
+    "label",
+    _LABELED,
+    "",
+    "The predicted class of a top-label file. The label is then whether it was right.",
+)
+FILE_FIELDS = FIELDS | {_PREDICTIONS.name: _PREDICTIONS}
+"""A file may also have a column that only serves to work out its labels."""
+
+
+def fields_of(call: Call) -> tuple[str, ...]:
+    return tuple(name for name, field in FIELDS.items() if call in field.calls)

@@ -1,0 +1,29 @@
+"""Rows of probabilities for classes that exclude each other."""
+
+import numpy as np
+
+from calibrant.errors import Hint, InvalidRowError, Option, say
+from calibrant.numerics.arrays import Floats
+
+SUM_TOLERANCE = 0.05 + 1e-9
+
+
+def renormalized(scores: Floats) -> Floats:
+    totals = scores.sum(axis=1)
+    gaps = np.abs(totals - 1)
+    if gaps.max() > SUM_TOLERANCE:
+        row = int((gaps > SUM_TOLERANCE).argmax())
+        rule = say(
+            "a row of probabilities must sum to within 0.05 of 1, and this one sums to "
+            f"{totals[row]:.4g}. For logits, ",
+            Hint("fit with ", page="set "),
+            Option("score_type", "logit"),
+            "; for independent labels, ",
+            Hint(say("with ", Option("multilabel")), page="choose them under More options"),
+            ".",
+        )
+        raise InvalidRowError("scores", (row,), scores[row], rule)
+    # Rows that are right but for rounding stay as they are: a 0.3 must not slip into the next bin.
+    totals[gaps < 1e-12] = 1
+    rescaled: Floats = scores / totals[:, None]
+    return rescaled

@@ -1,0 +1,38 @@
+"""How a caller's rows came, so that the answer can go back in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from calibrant.numerics.arrays import Floats
+from calibrant.rows.reading.column_names import ClassNames, Names
+
+
+@dataclass(slots=True, eq=False)
+class Source:
+    scores: Floats | None = None
+    """As they were given."""
+    order: list[int] | None = None
+    """The class of each score column, where that is not its position."""
+    columns: Names = field(default_factory=dict)
+    unread_weights: str | None = None
+    """A file's column of weights that this call does not take."""
+
+    def shaped(self, probabilities: Floats, *, by_class: bool = False) -> Floats:
+        """Probabilities in the shape of the scores and, unless ``by_class``, in their order."""
+        if self.scores is not None and self.scores.ndim > probabilities.ndim:
+            both = [1 - probabilities] if self.scores.shape[1] == 2 else []
+            probabilities = np.column_stack([*both, probabilities])
+        if self.order and not by_class:
+            return probabilities.take(self.order, axis=1)
+        return probabilities
+
+    def classes_as_given(self, classes: ClassNames) -> Sequence[int | str]:
+        return [classes[k] for k in self.order] if self.order else classes
+
+    @property
+    def score_columns(self) -> list[str] | None:
+        """Their names, in the order of the classes."""
+        names = self.columns.get("scores")
+        return [names[i] for i in np.argsort(self.order)] if names and self.order else names

@@ -1,0 +1,91 @@
+"""What a model's scores mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, Self
+
+from calibrant.errors import ConflictError, Option, quote, say
+from calibrant.rows.reading.column_names import ClassNames
+from calibrant.rows.tasks import Task, task_for
+
+ScoreType = Literal["probability", "logit", "raw"]
+
+
+class Declared(Protocol):
+    """What a call's options, an export or a stored model say about scores. None is no claim."""
+
+    @property
+    def score_type(self) -> ScoreType | None: ...
+    @property
+    def classes(self) -> Sequence[int | str] | None: ...
+    @property
+    def multilabel(self) -> bool | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    score_type: ScoreType = "probability"
+    classes: ClassNames = ()
+    """Empty until the first scores show how many there are."""
+    score_range: tuple[float, ...] | None = None
+    score_columns: tuple[str, ...] | None = None
+    """The names that the first fit's score columns had, in the order of the classes."""
+    multilabel: bool = False
+    rising: bool = True
+    """Whether a binary fit's probabilities rise with the score. Only raw scores may fall."""
+
+    @property
+    def task(self) -> Task:
+        return task_for(len(self.classes), self.multilabel)
+
+    @property
+    def outcomes(self) -> ClassNames:
+        """What one label can be."""
+        return self.task.outcomes(self.classes)
+
+    @classmethod
+    def of(cls, declared: Declared, score_columns: Sequence[str] | None = None) -> Self:
+        columns = score_columns or getattr(declared, "score_columns", None)
+        return cls(
+            declared.score_type or "probability",
+            tuple(declared.classes or ()),
+            tuple(getattr(declared, "score_range", None) or ()) or None,
+            tuple(columns or ()) or None,
+            bool(declared.multilabel),
+        )
+
+    @classmethod
+    def resolve(cls, options: Declared, known: Self | None) -> Self:
+        """The space of a call: the model's, which options may repeat, or the options' own.
+
+        A fit may also set a score range. Otherwise it keeps the model's.
+        """
+        if known is None:
+            return cls.of(options)
+        known.confirm(options)
+        bounds = vars(options).get("score_range")
+        return replace(known, score_range=tuple(bounds)) if bounds else known
+
+    def confirm(self, declared: Declared) -> None:
+        if declared.multilabel not in (None, self.multilabel):
+            raise _mismatch("multilabel", declared.multilabel, self.multilabel)
+        if declared.score_type not in (None, self.score_type):
+            raise _mismatch("score_type", declared.score_type, self.score_type)
+        classes = declared.classes
+        if classes is not None and list(map(str, classes)) != list(map(str, self.classes)):
+            detail = (
+                f" is {quote(classes)}, but the model's first fit fixed them, in order, as "
+                f"{quote(list(self.classes))}. Other classes need a new model ID."
+            )
+            raise ConflictError(say(Option("classes"), detail), "classes_mismatch")
+
+
+def _mismatch(name: str, given: object, fixed: object) -> ConflictError:
+    detail = (
+        f" is {quote(given)}, but the model's first fit fixed it as {quote(fixed)}. Other scores "
+        "need a new model ID."
+    )
+    return ConflictError(say(Option(name), detail), f"{name}_mismatch")
+
+
+YES_OR_NO = Space(classes=(0, 1))

@@ -1,0 +1,29 @@
+"""An alarm, as a sentence."""
+
+from calibrant.errors import quote
+from calibrant.maps.reference import TILT
+from calibrant.schemas.monitoring import Change
+from calibrant.stats.drift.bets import Alarm
+from calibrant.text.rates import percents
+
+_WHAT = {"overconfident": "is overconfident", "underconfident": "is underconfident"}
+_WHERE = {"bottom": " in the lowest tenth of scores", "top": " in the highest tenth of scores"}
+
+
+def headline(change: Change) -> str:
+    """What changed, where and since when."""
+    what = _WHAT.get(change.direction or "", change.direction)
+    whose = "" if change.class_ is None else f" class {quote(change.class_)}"
+    since, where = f"{change.changed_at:%Y-%m-%d %H:%M} UTC", _WHERE.get(change.region or "", "")
+    where += "" if change.segment is None else f" for {quote(change.segment)}"
+    return f"Since about {since} the calibrator {what}{whose}{where}"
+
+
+def summarize(change: Change, alarm: Alarm) -> str:
+    size = "it predicted {} and {} came true".format(
+        *percents(alarm.mean_predicted, alarm.observed_rate)
+    )
+    if alarm.view == TILT:
+        fault = "mild" if alarm.too_low else "extreme"
+        size = f"its probabilities were about {abs(alarm.gap):.2f} logits too {fault} at both ends"
+    return f"{headline(change)}: over {change.n:,} rows {size}."
