@@ -11,7 +11,7 @@ from scipy.special import softmax
 import calibrant
 from calibrant.errors import InvalidInputError
 from calibrant.rows.reading.column_names import class_order
-from calibrant.text import sentences
+from calibrant.text import conclusions
 from harness.data import binary, multiclass
 from tests.support import assert_problem, codes, typed
 
@@ -102,7 +102,7 @@ def test_where_nothing_names_them_the_working_version_stays(
     server.client.fit(model_id, good, labels, method="temperature")
     useless = server.client.fit(model_id, bad, labels, method="vector")
     assert (useless.active, "not_activated" in codes(useless)) == (False, True)
-    assert sentences.conclusion(useless.evaluation).startswith(lead)
+    assert conclusions.of_fit(useless, str).text.startswith(lead)
 
 
 def test_a_default_weight_column_is_named_with_its_switch(command, server, model_id, tmp_path):

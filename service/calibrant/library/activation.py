@@ -109,7 +109,7 @@ def _useless_scores(change: Change) -> str | None:
     new, old = change.candidate, change.active
     if not (flaw := _flaw(new)) or _flaw(old):
         return None
-    by_chance = 2.58 * np.sqrt(1 / _events(new) + 1 / _events(old)) / np.sqrt(12)
+    by_chance = 2.58 * np.sqrt(_auc_variance(new) + _auc_variance(old))
     if new.space.task.binary and old.evaluation and _auc(old) - _auc(new) < by_chance:
         return None
     return f"{flaw}: their AUC is {_auc(new):.3f}, and was {_auc(old):.3f} for the active version."
@@ -156,6 +156,12 @@ def _events(export: Export) -> float:
     shares = _fitted_shares(export)
     share = 1 - shares.of_classes.max() if shares else 0.5
     return max(float(share * export.drift_reference.rows), 1)
+
+
+def _auc_variance(export: Export) -> float:
+    """Of the Mann-Whitney statistic, for an AUC near 0.5."""
+    events = _events(export)
+    return (1 / events + 1 / max(export.drift_reference.rows - events, 1)) / 12
 
 
 def _training_rows(change: Change) -> str | None:

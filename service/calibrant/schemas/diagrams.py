@@ -1,6 +1,7 @@
 """Reliability diagrams for the pages, with bins chosen from the data."""
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from calibrant.schemas.base import Result
 from calibrant.schemas.reports import NoiseFloor, ReliabilityBin, Status
@@ -11,7 +12,7 @@ class Side(Result):
     by_width: list[ReliabilityBin]
     noise: NoiseFloor | None = None
     """Of the ECE on ``by_width``."""
-    status: Status | None = None
+    status: SkipJsonSchema[Status | None] = None
 
 
 class Diagram(Result):

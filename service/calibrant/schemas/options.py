@@ -133,7 +133,7 @@ class PageOptions(Options):
 
 
 def _column_option(field: fields.Field) -> tuple[object, object]:
-    name = Name if field.kind in ("score", "label") else Text  # these cannot be switched off
+    name = Name if field.name in ("scores", "labels") else Text  # these cannot be switched off
     kind = list[name] if field.has_several_columns else name  # type: ignore[valid-type]
     return kind | None, Field(None, description=field.column_meaning)
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import calibrant
-from calibrant.text import sentences
+from calibrant.text import conclusions, sentences
 from calibrant.text.rates import percents
 from harness.data import at_rate, binary
 from tests.support import codes
@@ -53,9 +53,8 @@ def test_pure_noise_is_called_so(score_type):
     calibrator = calibrant.fit(scores, labels, score_type=score_type)
     assert codes(calibrator) == {"no_signal"}
     assert "no signal" in calibrator.evaluation.advice
-    assert "no signal" in sentences.conclusion(
-        calibrant.report(scores, labels, score_type=score_type)
-    )
+    report = calibrant.report(scores, labels, score_type=score_type)
+    assert "no signal" in conclusions.of_report(report, str).text
 
 
 def test_small_rates_are_told_apart():
