@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs, make_classification
@@ -10,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
@@ -108,3 +110,40 @@ def test_the_transformer_names_its_output():
     frame = transformer.set_output(transform="pandas").fit_transform([[0.3, 0.7]])
     assert list(frame) == ["probability_0", "probability_1"]
     assert list(pickle.loads(pickle.dumps(transformer)).transform([[0.7]])) == ["probability"]
+
+
+def routed_cases():
+    def plain():
+        return LogisticRegression()
+
+    weighted = make_pipeline(
+        StandardScaler().set_fit_request(sample_weight=True),
+        plain().set_fit_request(sample_weight=True),
+    )
+    return {
+        "declined": (plain().set_fit_request(sample_weight=False), "sample_weight", False),
+        "alias": (plain().set_fit_request(sample_weight="w"), "w", True),
+        "inner pipeline": (weighted, "sample_weight", True),
+    }
+
+
+@pytest.mark.parametrize("case", ["declined", "alias", "inner pipeline"])
+def test_weights_go_where_metadata_routing_sends_them(case):
+    X, y = make_classification(300, random_state=0)
+    with config_context(enable_metadata_routing=True):
+        estimator, name, is_weighted = routed_cases()[case]
+        fitted = CalibratedClassifier(estimator, method="platt").fit(X, y, **{name: 1 + 9.0 * y})
+        theirs = CalibratedClassifierCV(estimator, ensemble=False).fit(X, y, **{name: 1 + 9.0 * y})
+    margins = fitted.estimator_.decision_function(X)
+    np.testing.assert_allclose(
+        margins, theirs.calibrated_classifiers_[0].estimator.decision_function(X)
+    )
+    assert (margins.mean() > 1) == is_weighted
+
+
+def test_groups_reach_the_splitter_through_a_pipeline():
+    X, y = make_classification(300, random_state=0)
+    with config_context(enable_metadata_routing=True):
+        wrapper = CalibratedClassifier(LogisticRegression(), method="platt", cv=GroupKFold(3))
+        make_pipeline(StandardScaler(), wrapper).fit(X, y, groups=np.arange(300) // 5)
+    assert wrapper.calibrator_.export()["groups"] == 60

@@ -58,8 +58,8 @@ def distorted(rows: Scores, rng: np.random.Generator) -> Scores:
 
 
 def fitted(rows: Scores) -> calibrant.Calibrator:
-    # The blend takes seconds on many classes, and the check does not look at the method.
-    method = "temperature" if rows.scores.ndim == 2 else "auto"
+    # The blend is slow on many rows or classes. Only on few rows does the method sway the check.
+    method = "temperature" if rows.scores.ndim == 2 else "auto" if len(rows) < 1_000 else "beta"
     return calibrant.fit(rows.scores, rows.labels, score_type=rows.score_type, method=method)
 
 

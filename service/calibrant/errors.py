@@ -138,8 +138,9 @@ class UnavailableError(CalibrantError):
 
 def quote(value: object) -> str:
     """Spell a user's value for a message: as JSON would, and never at length."""
-    if getattr(value, "size", 0) > 100 or getattr(value, "ndim", 0) > 1:
-        return f"an array of shape {getattr(value, 'shape', '')}"
+    shape = tuple(getattr(value, "shape", ()))
+    if len(shape) > 1 or sum(shape) > 100:
+        return f"an array of shape {shape}"
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:

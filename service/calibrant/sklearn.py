@@ -2,16 +2,20 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import StratifiedGroupKFold, check_cv, cross_validate
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
+    _check_method_params,
     check_consistent_length,
     check_is_fitted,
     column_or_1d,
@@ -23,6 +27,7 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
+from calibrant.rows.reading.columns import frame_columns
 from calibrant.rows.reading.weights import read_weights
 
 __all__ = ["CalibratedClassifier", "CalibratorTransformer"]
@@ -39,6 +44,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     ``segments`` names the columns of X, or their positions, that are also segments.
     After ``fit``, ``calibrator_`` holds the calibrator with its evaluation and warnings.
     """
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": True, "groups": True}
 
     def __init__(
         self,
@@ -72,15 +79,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         try:
             check_is_fitted(self.estimator)
         except NotFittedError:
-            if sample_weight is not None and has_fit_parameter(self.estimator, "sample_weight"):
-                fit_params["sample_weight"] = sample_weight
-            elif sample_weight is not None:
-                warnings.warn(
-                    "The estimator takes no sample_weight, so only the calibration does.",
-                    stacklevel=2,
-                )
-            self._adopt(clone(self.estimator).fit(X, y, **fit_params), X)
-            scores, rows = self._out_of_fold(X, y, groups, fit_params)
+            for_fit, for_split = self._routed(sample_weight, groups, fit_params)
+            self._adopt(clone(self.estimator).fit(X, y, **for_fit), X)
+            scores, rows = self._out_of_fold(X, y, self._splitter(y, groups), for_split, for_fit)
         else:
             check_classification_targets(y)
             self._adopt(self.estimator, X)
@@ -125,6 +126,36 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         labels: NDArray[Any] = self.classes_[likeliest]
         return labels
 
+    def get_metadata_routing(self) -> Any:
+        calls = MetadataRouter(owner=self).add_self_request(self)
+        calls.add(
+            estimator=self.estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit")
+        )
+        return calls.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+
+    def _routed(
+        self, sample_weight: ArrayLike | None, groups: ArrayLike | None, fit_params: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters of the estimator's ``fit``, and of the splitter's ``split``."""
+        own = {"sample_weight": sample_weight, "groups": groups}
+        if get_config()["enable_metadata_routing"]:
+            given = {name: value for name, value in own.items() if value is not None}
+            routed = process_routing(self, "fit", **given, **fit_params)
+            return routed.estimator.fit, {"groups": groups} | routed.splitter.split
+        if sample_weight is not None and has_fit_parameter(self.estimator, "sample_weight"):
+            fit_params = fit_params | {"sample_weight": sample_weight}
+        elif sample_weight is not None:
+            message = "The estimator takes no sample_weight, so only the calibration does."
+            warnings.warn(message, stacklevel=3)
+        return fit_params, {"groups": groups}
+
+    def _splitter(self, y: Any, groups: ArrayLike | None) -> Any:
+        if groups is not None and isinstance(self.cv, int):
+            return StratifiedGroupKFold(self.cv)
+        return check_cv(self.cv, y, classifier=True)
+
     def _segments(self, X: Any, rows: Any = slice(None)) -> dict[str, Any] | None:
         names = getattr(self, "segments", None)  # an older pickle lacks it
         columns = {str(name): np.asarray(_safe_indexing(X, name, axis=1)) for name in names or ()}
@@ -165,30 +196,17 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return whole
 
     def _out_of_fold(
-        self, X: Any, y: Any, groups: ArrayLike | None, fit_params: dict[str, Any]
+        self, X: Any, y: Any, splitter: Any, for_split: dict[str, Any], for_fit: dict[str, Any]
     ) -> tuple[Floats, NDArray[Any]]:
         """The scores, and their rows. A splitter may leave rows out, or test them twice."""
-        by_groups = groups is not None and isinstance(self.cv, int)
-        splitter = (
-            StratifiedGroupKFold(self.cv) if by_groups else check_cv(self.cv, y, classifier=True)
-        )
-        splits, scores = list(splitter.split(X, y, groups)), []
-
-        def keep(estimator: Any, X_test: Any, _y: Any) -> float:
-            scores.append(self._scores(estimator, X_test))
-            return 0
-
-        # cross_validate knows how to cut X, precomputed kernels included, and the parameters.
-        cross_validate(
-            self.estimator,
-            X,
-            y,
-            cv=splits,
-            scoring=keep,
-            params=fit_params,
-            n_jobs=1,
-            error_score="raise",
-        )
+        (X,) = indexable(X)
+        splits, scores = list(splitter.split(X, y, **for_split)), []
+        for train, test in splits:
+            # These cut precomputed kernels, and parameters that have one value a row.
+            X_train, y_train = _safe_split(self.estimator, X, y, train)
+            params = _check_method_params(X, for_fit, indices=train)
+            fitted = clone(self.estimator).fit(X_train, y_train, **params)
+            scores.append(self._scores(fitted, _safe_split(self.estimator, X, y, test, train)[0]))
         rows = np.concatenate([test for _, test in splits])
         # A row whose class its fold never saw says nothing about the final estimator.
         fair = np.concatenate([np.isin(y[test], y[train]) for train, test in splits])
@@ -231,9 +249,11 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
         """A data frame may hold the version's segment columns beside the scores."""
         if getattr(self, "_loaded_from", None) is not self.export:
             self._export, self._loaded_from = read_export(self.export), self.export
-        names = [name for name in self._export.segment_columns if name in getattr(X, "columns", ())]
-        scores = X[[name for name in X.columns if name not in names]] if names else X
-        rows = {"scores": scores, "segments": X[names] if names else None}
+        columns = frame_columns(X) or []
+        names = [name for name in self._export.segment_columns if name in columns]
+        others = [name for name in columns if name not in names]
+        scores = X if not names else X.select(others) if hasattr(X, "select") else X[others]
+        rows = {"scores": scores, "segments": {name: X[name] for name in names} or None}
         batch = read_rows(rows, self._export.space, "scores")
         probabilities = batch.source.shaped(self._export.apply(batch), by_class=True)
         self._width = probabilities.shape[1] if probabilities.ndim == 2 else 1

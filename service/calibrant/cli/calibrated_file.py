@@ -16,15 +16,14 @@ from calibrant.errors import InvalidInputError
 from calibrant.formats.tables.arrow import ArrowBlock, pyarrow
 from calibrant.formats.tables.base import Block, Records, Table
 from calibrant.formats.tables.columns import fold
-from calibrant.formats.tables.numbers import is_number
 from calibrant.formats.tables.plain import PlainLines
+from calibrant.formats.tables.text import FORMULA_STARTS, inert, undecodable
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 
 Answers = Iterator[tuple[Block, Floats]]
 """Rows, and their probabilities: flat, or in the order of the classes."""
 Writer = Callable[[IO[bytes], Table, Export, Answers], None]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _FORMAT_ENDINGS = {".csv", ".json", ".jsonl", ".gz", ".zip", ".parquet", ".npy", ".npz", ".xlsx"}
 
 
@@ -68,7 +67,10 @@ def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Ans
             else:
                 cells = list(zip(*block.records(), strict=True)) or [()] * len(table.header)
                 texts = ([None if cell is None else str(cell) for cell in own] for own in cells)
-                columns = [arrow.array(own, arrow.string()) for own in texts]
+                try:
+                    columns = [arrow.array(own, arrow.string()) for own in texts]
+                except UnicodeError:
+                    raise undecodable("A column for the Parquet file") from None
             added = map(arrow.array, probabilities.reshape(-1, len(names)).T)
             yield arrow.table([*columns, *added], names=[*table.header, *names])
 
@@ -102,7 +104,7 @@ def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers
             parts = [delimiter, delimiter, delimiter, "\r\n"] * len(block.numbers)
             parts[::4] = block.text[:-1].split("\n")
             parts[2::4] = text.replace(" ", delimiter).split("\n")
-            stream.write("".join(parts).encode())
+            stream.write("".join(parts).encode(errors="surrogateescape"))
         else:
             pairs = zip(block.records(), text.split("\n"), strict=True)
             write_rows(stream, delimiter, ([*map(inert, r), *line.split()] for r, line in pairs))
@@ -115,7 +117,7 @@ def _can_be_copied(text: str, table: Table) -> bool:
     edge = f"[\n{re.escape(table.delimiter)}]"
     if len(table.header) == 1 and not table.decimal_comma and "," in text:
         return False
-    risky = [c for c in _FORMULA_STARTS[:-1] if c != table.delimiter and c in text]
+    risky = [c for c in FORMULA_STARTS[:-1] if c != table.delimiter and c in text]
     number = rf"(?<=-)\d+(?:[.,]\d+)?(?:[eE][+-]?\d{{1,4}})?{edge}"
     return not any(
         re.search(rf"{re.escape(c)}(?<={edge}.)(?!{number})", f"\n{text}") for c in risky
@@ -125,11 +127,4 @@ def _can_be_copied(text: str, table: Table) -> bool:
 def write_rows(stream: IO[bytes], delimiter: str, rows: Iterable[Iterable[Any]]) -> None:
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows(rows)
-    stream.write(text.getvalue().encode())
-
-
-def inert(cell: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula. An apostrophe keeps it text."""
-    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not is_number(cell):
-        return f"'{cell}"
-    return cell
+    stream.write(text.getvalue().encode(errors="surrogateescape"))  # unread bytes pass through

@@ -36,6 +36,7 @@ def version(fitted: Version) -> None:
     name = f"{fitted.model_id} version {fitted.version}"
     _say(f"{name}: {fitted.method} on {fitted.n:,} rows, {state}", "bold")
     _say(sentences.columns(fitted.columns))
+    _say(sentences.skipped(fitted.skipped))
     if fitted.candidates:
         _say(f"Blend: {sentences.blend(fitted.candidates)}")
     if evaluation := fitted.evaluation:
@@ -60,6 +61,7 @@ def report(result: Report) -> None:
     subject = f", against {result.model_id} version {result.version}" if result.model_id else ""
     _say(f"{result.n:,} rows{subject}", "bold")
     _say(sentences.columns(result.columns))
+    _say(sentences.skipped(result.skipped))
     sides = [side for side in (result.raw, result.calibrated) if side]
     _table(["", "Raw", "Calibrated"][: len(sides) + 1], sentences.figure_rows(*sides))
     if reliability := sides[-1].reliability:
@@ -77,6 +79,7 @@ def report(result: Report) -> None:
 
 def thresholds(result: Thresholds) -> None:
     _say(sentences.columns(result.columns))
+    _say(sentences.skipped(result.skipped))
     # Cutoffs are printed in full: a rounded one could flag other rows.
     figures = [
         [name.replace("_", " ").capitalize(), value if "threshold" in name else f"{value:.4g}"]
@@ -91,6 +94,7 @@ def thresholds(result: Thresholds) -> None:
 
 def backtest(result: Backtest) -> None:
     _say(f"{result.n:,} rows replayed, after a fit on {result.n_fit:,}", "bold")
+    _say(sentences.skipped(result.skipped))
     for alarm in result.alarms:
         _say(sentences.replayed_alarm(alarm))
     _table(["", "Log loss"], sentences.loss_rows(result.log_loss))

@@ -25,6 +25,9 @@ Classes = Annotated[
 ]
 Classifier = Annotated[str | None, Option(help="The tag of the classifier that made the scores.")]
 Multilabel = Annotated[bool | None, Option(help="Each score column is an independent label.")]
+SkipMissing = Annotated[
+    bool | None, Option("--skip-missing", help="Leave out rows with a blank score or label.")
+]
 BaseRate = Annotated[list[str] | None, Option(help="Production's positive share, or class shares.")]
 
 
@@ -50,7 +53,7 @@ SPELLING = {
     ),
     "decimal": _flag(Literal["point", "comma"], "The decimal mark, if in doubt."),
     "date_order": _flag(Literal["dmy", "mdy"], "Day or month first, if in doubt."),
-    "encoding": _flag(str, "The text encoding, if not Unicode or Western European."),
+    "encoding": _flag(str, "Such as cp1252, if the file is not Unicode."),
 }
 SERVICE = {
     "url": _flag(

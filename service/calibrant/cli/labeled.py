@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from calibrant.library.reporting import (
     report_with_diagrams,
 )
 from calibrant.maps.export import read_export
-from calibrant.rows.checking import read_rows
 from calibrant.rows.container import Rows
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Options
@@ -35,8 +35,9 @@ def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
         payload = table.read_all(FIT.fields, FIT.required)
         with suppress(NotFoundError):
             known = Space.of(client.model(model_id))
-        batch = _require_rows(payload.validate(read_rows, Space.resolve(options, known)))
-        return client.fit(model_id, **columns_of(batch), **options.model_dump(exclude_unset=True))
+        batch = _require_rows(payload.labeled(Space.resolve(options, known), options))
+        version: Version = _sent(partial(Client.fit, model_id=model_id))(client, batch, options)
+        return version
 
 
 def report(file: Path, given: Flags, flags: Flags) -> Report:
@@ -84,25 +85,33 @@ def _measure(
         options = options_of(form.options, given, table)
         payload = table.read_all(form.fields, form.required)
         if options.model_id is None:
-            batch = _require_rows(payload.validate(read_rows, Space.resolve(options, None)))
+            batch = _require_rows(payload.labeled(Space.of(options), options))
             return here(batch, options, None)
         with connect(flags) as client:
             space = Space.resolve(options, Space.of(client.model(options.model_id)))
-            batch = _require_rows(payload.validate(read_rows, space))
+            batch = _require_rows(payload.labeled(space, options))
             return in_service(client, batch, options)
 
 
 def _sent(call: Callable[..., Any]) -> Callable[[Client, Rows, Options], Any]:
-    return lambda client, batch, options: call(
-        client, **columns_of(batch), **options.model_dump(exclude_unset=True)
-    )
+    def send(client: Client, batch: Rows, options: Options) -> Any:
+        result = call(client, **_arguments(batch, options))
+        return result.model_copy(update={"skipped": batch.source.skipped})
+
+    return send
+
+
+def _arguments(rows: Rows, options: Options) -> dict[str, Any]:
+    """The classes go too, since the file may have named them."""
+    chosen = options.model_dump(exclude_unset=True)
+    return columns_of(rows) | chosen | {"classes": rows.space.classes}
 
 
 def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
     with table_of(file, flags, BACKTEST) as table, working("Replaying"):
         options = options_of(BacktestOptions, given, table)
         payload = table.read_all(BACKTEST.fields, BACKTEST.required)
-        batch = _require_rows(payload.validate(read_rows, Space.resolve(options, None)))
+        batch = _require_rows(payload.labeled(Space.of(options), options))
         return backtest_of(batch, options)
 
 

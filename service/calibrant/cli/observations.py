@@ -8,14 +8,14 @@ from typing import IO, Any
 
 import orjson
 
-from calibrant.cli.calibrated_file import inert, write_rows
+from calibrant.cli.calibrated_file import write_rows
 from calibrant.cli.sources import Flags, connect
 from calibrant.cli.writing import destination, require_writable
 from calibrant.client import Client
 from calibrant.errors import InvalidInputError
+from calibrant.formats.tables.exported import OWN, heading
+from calibrant.formats.tables.text import escaped, inert
 from calibrant.schemas.records import Observation
-
-_OWN = ("id", "timestamp", "score", "label", "version", "censored", "count", "positives")
 
 
 def export(
@@ -49,25 +49,31 @@ def _every(client: Client, model_id: str, wanted: Flags) -> Iterator[Observation
 
 def _cells(row: Observation) -> dict[str, Any]:
     cells: dict[str, Any] = {}
-    for name in _OWN:
+    for name in OWN:
         value = row.timestamp.isoformat() if name == "timestamp" else getattr(row, name)
         if isinstance(value, list):
             cells |= {f"{name}_{k}": cell for k, cell in enumerate(value)}
         elif value is not None:
             cells[name] = value
     for name, value in (row.segments or {}).items():
-        cells[f"segment_{name}" if name.split("_")[0].lower() in _OWN else name] = value
+        cells[heading(name)] = value
     return cells
 
 
 def _write_csv(stream: IO[bytes], rows: Iterator[dict[str, Any]]) -> None:
     """The columns are known only after the last row, so the rows wait in a temporary file."""
-    names = dict.fromkeys(_OWN[:2])
+    names = dict.fromkeys(OWN[:2])
     with tempfile.TemporaryFile() as spool:
         for cells in rows:
             names |= dict.fromkeys(cells)
             spool.write(orjson.dumps(cells, option=orjson.OPT_APPEND_NEWLINE))
+        # By these, a reader knows the file for an export, and its counts for counts.
+        names |= dict.fromkeys(
+            ["version", "censored", *(["positives"] if "count" in names else [])]
+        )
         spool.seek(0)
         write_rows(stream, ",", [map(inert, names)])
         while part := list(map(orjson.loads, islice(spool, 1_000))):
-            write_rows(stream, ",", ([inert(cells.get(name)) for name in names] for cells in part))
+            write_rows(
+                stream, ",", ([escaped(cells.get(name)) for name in names] for cells in part)
+            )

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from calibrant.cli import writing
 from calibrant.cli.calibrated_file import Answers, writer_for
+from calibrant.cli.flags import printable
 from calibrant.cli.sources import Flags, columns_of, connect, counted, on_disk, options_of, table_of
 from calibrant.client import Client
 from calibrant.errors import ConflictError, InvalidInputError, listed, quote
 from calibrant.formats.forms import CALIBRATE, OBSERVE
+from calibrant.formats.kinds import by_kind
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
 from calibrant.rows.checking import read_observations, read_rows
@@ -23,7 +25,7 @@ from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
-from calibrant.text.warnings import weights_ignored
+from calibrant.text.warnings import unseen_segments, weights_ignored
 
 
 def calibrate(
@@ -52,13 +54,14 @@ def calibrate(
         if record:
             checked = counted(table.chunks(fields, required), "Checking")
             deque((chunk.payload.validate(read_rows, space) for chunk in checked), maxlen=0)
-        chunks = table.chunks(fields, required)
+        chunks, unseen = table.chunks(fields, required), Counter[str]()
 
         def answers() -> Answers:
             for index, chunk in enumerate(counted(chunks, "Calibrating")):
                 batch = chunk.payload.validate(read_rows, space)
                 # Applied here: a call to /calibrate would count an old file's scores as traffic.
-                if (missing := export.match_segments(batch)) and not index:
+                unseen.update(export.unseen_segments(batch))
+                if (missing := export.missing_segments(batch)) and not index:
                     names = listed(map(quote, missing))
                     print(
                         f"Warning: the version's segments {names} were not given: see "
@@ -72,6 +75,8 @@ def calibrate(
 
         with writing.destination(output) as stream:
             write(stream, table, export, answers())
+    if notice := unseen_segments(unseen):
+        print(f"Warning: {printable(notice.detail)}", file=sys.stderr)
 
 
 def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
@@ -86,6 +91,7 @@ def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
         )
     export, known = read_export(client.export(model.model_id, number)), Space.of(model)
     known = replace(known, score_range=export.space.score_range or known.score_range)
+    known = replace(known, later_columns=export.space.score_columns)
     return export, Space.resolve(options, known)
 
 
@@ -99,25 +105,28 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         options = options_of(ObserveOptions, given, table)
         space = Space.resolve(options, known)
 
-        def batches(doing: str) -> Iterator[Rows]:
-            for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
-                yield chunk.payload.validate(read_observations, space)
-
-        deque(batches("Checking"), maxlen=0)  # a bad line anywhere stores nothing
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+        def batches(doing: str) -> Iterator[Rows]:
+            start = 0
+            for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
+                for payload, places in by_kind(chunk.payload):
+                    batch = payload.validate(read_observations, space)
+                    # Named after the file's contents, so that a second run repeats them.
+                    batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in start + places]
+                    yield batch
+                start += len(chunk)
+
+        deque(batches("Checking"), maxlen=0)  # a bad line anywhere stores nothing
         totals: Counter[str] = Counter()
         notices: dict[str, Notice] = {}
         sent, columns = 0, None
         for batch in _ahead(batches("Sending")):
-            # Rows without IDs are named after the file's contents, so a second run repeats them.
-            batch.ids = batch.ids or [
-                f"{digest}-{row:09d}" for row in range(sent, sent + len(batch))
-            ]
             counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
             totals.update(counts.model_dump(exclude={"warnings", "columns"}))
             for notice in filter(None, [weights_ignored(batch.source), *counts.warnings]):
-                if notice.code == "conflicting_ids" and notice.row is not None:
+                if notice.code == "conflicting_ids" and notice.row is not None and batch.ids:
                     notice = conflicting_ids(sent + notice.row, batch.ids[notice.row])
                 notices.setdefault(notice.code, notice)
             sent, columns = sent + len(batch), batch.source.columns

@@ -54,6 +54,7 @@ def fit(
     positives: ArrayLike | None = None,
     multilabel: bool | None = None,
     classifier: str | None = None,
+    skip_missing: bool | None = None,
     columns: Names | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
@@ -79,6 +80,7 @@ def fit(
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
         classifier: A tag for the classifier that made the scores.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
         columns: The names of the columns behind each field. A data frame supplies them.
         idempotency_key: A repeat with the same key gets the first answer. By default, a new one.
 
@@ -155,6 +157,7 @@ def report(
     positives: ArrayLike | None = None,
     multilabel: bool | None = None,
     classifier: str | None = None,
+    skip_missing: bool | None = None,
     columns: Names | None = None,
 ) -> Flow[Report]:
     """Measure labeled scores as they are and, with a model, after its calibrator.
@@ -179,6 +182,7 @@ def report(
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
         classifier: A tag for the classifier that made the scores.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
         columns: The names of the columns behind each field. A data frame supplies them.
 
     Returns:
@@ -213,6 +217,7 @@ def thresholds(
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
     multilabel: bool | None = None,
+    skip_missing: bool | None = None,
     columns: Names | None = None,
 ) -> Flow[Thresholds]:
     """The cutoff for one goal, on labeled scores as they are or after a model's calibrator.
@@ -239,6 +244,7 @@ def thresholds(
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
         columns: The names of the columns behind each field. A data frame supplies them.
 
     Returns:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from calibrant.formats.arrays import write_npz
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.reading.column_names import read_column_names
-from calibrant.rows.reading.columns import as_column, read_numbers
+from calibrant.rows.reading.columns import as_column, is_null, read_numbers
 from calibrant.rows.reading.metadata import read_names, read_timestamps
 from calibrant.rows.reading.segments import read_segments
 from calibrant.rows.segments import FLAT
@@ -52,7 +52,9 @@ def _column(field: str, values: object) -> Any:
     if kind in ("label", "mark"):
         column = as_column(field, values, nested=True)
         return (
-            column.tolist() if isinstance(column, np.ndarray) and column.dtype == object else column
+            [None if is_null(cell) else cell for cell in column.tolist()]
+            if isinstance(column, np.ndarray) and column.dtype == object
+            else column
         )
     if kind == "time":
         return read_timestamps(values).astype("M8[us]")

@@ -14,6 +14,8 @@ from calibrant.formats.json_body import read_json
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_lines
+from calibrant.formats.tables.arrow import parquet_body
+from calibrant.formats.tables.base import Table
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.workbook import read_workbook
 from calibrant.rows.fields import FIELDS
@@ -22,6 +24,7 @@ from calibrant.schemas.options import TableOptions
 
 JSON, NPY, NPZ, CSV = "application/json", "application/x-npy", "application/x-npz", "text/csv"
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+PARQUET = "application/vnd.apache.parquet"
 Chosen = TypeVar("Chosen", bound=Options)
 
 
@@ -61,9 +64,14 @@ class Form(Generic[Chosen]):
     def read(self, body: Body) -> tuple[Chosen, Payload]:
         self.require_type(body)
         query = read_query(body.query, self.options, TableOptions) if body.query else {}
-        if body.media_type in (CSV, XLSX):
+        if body.media_type in (CSV, XLSX, PARQUET):
             layout = {name: query.pop(name) for name in TableOptions.model_fields if name in query}
-            table = body.table(self.table_options(layout))
+            options = self.table_options(layout)
+            table: Table
+            if body.media_type == PARQUET:
+                table = parquet_body(body.content, options, body.most_unpacked)
+            else:
+                table = body.table(options)
             return self._options(query), table.read_all(self.fields, self.required)
 
         values: dict[str, Any]
@@ -103,7 +111,7 @@ class Upload(Generic[Chosen]):
 
     def is_under(self, size: int) -> bool:
         content, packed = self.body.content, self.body.media_type == NPZ
-        if self.body.media_type == XLSX:  # a sparse sheet can take any amount of memory
+        if self.body.media_type in (XLSX, PARQUET):  # a small file can hold many cells
             return False
         return len(content) < size and not (packed and unpacked_size(open_npz(content)) >= size)
 

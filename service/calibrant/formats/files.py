@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from calibrant.errors import InvalidInputError, UnreadableError
+from calibrant.errors import InvalidInputError, UnreadableError, UnsupportedTypeError
 from calibrant.formats.arrays import read_npy, read_npz
 from calibrant.formats.signatures import kind_of
 from calibrant.formats.tables.arrow import arrow_table, parquet_table
@@ -22,6 +22,14 @@ from calibrant.formats.tables.workbook import read_workbook
 from calibrant.schemas.options import TableOptions
 
 _UNPACKERS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+
+
+_LOGS = {
+    "_delta_log": "a Delta Lake table",
+    "metadata/*.metadata.json": "an Iceberg table",
+    ".hoodie": "a Hudi table",
+    "_spark_metadata": "the output of a Spark stream",
+}
 
 
 @contextmanager
@@ -62,6 +70,7 @@ def _table(stream: IO[bytes], options: TableOptions) -> Table:
 
 def _parts(folder: Path) -> list[Path]:
     """The Parquet files of a folder as Spark writes it, without its markers and checksums."""
+    _refuse_a_table_with_a_log(folder)
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     parts = sorted(folder / f for f in files if not any(part[0] in "._" for part in f.parts))
     for part in parts:
@@ -74,3 +83,16 @@ def _parts(folder: Path) -> list[Path]:
     if not parts:
         raise InvalidInputError(f"{folder} is a folder without Parquet files.", "empty_file")
     return parts
+
+
+def _refuse_a_table_with_a_log(folder: Path) -> None:
+    """Its folder keeps parts that the log has removed. A partition's log is in a folder above."""
+    root = folder.resolve()
+    while "=" in root.name or (root.name == "data" and (root.parent / "metadata").is_dir()):
+        root = root.parent
+    for pattern, kind in _LOGS.items():
+        if any(root.glob(pattern)):
+            raise UnsupportedTypeError(
+                f"{folder} is {kind}, whose log says which of its parts still count. Read it with "
+                "Spark or DuckDB, write the rows to a new folder as plain Parquet, and name that."
+            )

@@ -1,6 +1,6 @@
 """What each call that carries rows takes."""
 
-from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, XLSX, Body, Form, merge_options
+from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, PARQUET, XLSX, Body, Form, merge_options
 from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.query import read_query
 from calibrant.formats.size_checks import require_few_values
@@ -16,16 +16,18 @@ from calibrant.schemas.options import (
 )
 
 _LABELED = ("scores", "labels")
-_TABLES = (JSON, NPZ, CSV, XLSX)
+_TABLES = (JSON, NPZ, CSV, PARQUET, XLSX)
 
 FIT = Form(FitOptions, fields_of("fit"), _LABELED, _TABLES, named_only=("segments",))
-CALIBRATE = Form(CalibrateOptions, fields_of("calibrate"), ("scores",), (JSON, NPY, NPZ, CSV))
+CALIBRATE = Form(
+    CalibrateOptions, fields_of("calibrate"), ("scores",), (JSON, NPY, NPZ, CSV, PARQUET)
+)
 REPORT = Form(ReportOptions, fields_of("report"), _LABELED, _TABLES)
 THRESHOLDS = Form(ThresholdOptions, fields_of("thresholds"), _LABELED, _TABLES)
 BACKTEST = Form(
     BacktestOptions, fields_of("backtest"), (*_LABELED, "timestamps"), named_only=("segments",)
 )
-OBSERVE = Form(ObserveOptions, fields_of("observe"), (), (JSON, NPZ, CSV))
+OBSERVE = Form(ObserveOptions, fields_of("observe"), (), (JSON, NPZ, CSV, PARQUET))
 IMPORT = Form(ImportOptions)
 """Its body is an export, which may hold `activate` too."""
 

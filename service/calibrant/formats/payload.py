@@ -5,13 +5,19 @@ from dataclasses import dataclass
 
 from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote, say
 from calibrant.numerics.arrays import Integers
+from calibrant.rows.checking import read_labeled
 from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
+from calibrant.schemas.options import LabeledOptions
 
 
 @dataclass(slots=True)
 class Payload:
     rows: dict[str, object]
     origin: "Origin | None" = None
+
+    def labeled(self, space: Space, options: LabeledOptions) -> Rows:
+        return self.validate(read_labeled, space, options.skip_missing)
 
     def validate(self, read: Callable[..., Rows], *arguments: object) -> Rows:
         """``read(rows, *arguments)``, with a bad row named as its file would name it."""
@@ -24,6 +30,11 @@ class Payload:
             if self.origin is None:
                 raise
             raise self.origin.locate(error) from None
+        except InvalidInputError as error:
+            if self.origin is None or error.code != "missing_field":
+                raise
+            place = f"{self.origin.unit} {self.origin.numbers[0]}: "
+            raise InvalidInputError(say(place, error.detail), error.code) from None
         if self.origin:
             batch.source.unread_weights = self.origin.unread_weights
         return batch

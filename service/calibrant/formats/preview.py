@@ -11,10 +11,17 @@ from calibrant.formats.bodies import Body
 from calibrant.formats.tables.base import Record
 from calibrant.formats.tables.columns import select
 from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.formats.tables.numbers import is_number
 from calibrant.rows.fields import FIELDS, FILE_FIELDS
-from calibrant.rows.reading.column_names import ClassNames, class_order, label_order
+from calibrant.rows.identity import identity
+from calibrant.rows.reading.column_names import (
+    ClassNames,
+    class_order,
+    classes_named_by,
+    label_order,
+)
 from calibrant.rows.reading.columns import Cells
-from calibrant.rows.reading.labels import BLANKS, naturally, read_labels
+from calibrant.rows.reading.labels import BLANKS, naturally, read_labels, text_counts
 from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 
@@ -41,48 +48,54 @@ class Pairing:
     values: list[str]
     """The labels at the head of the file."""
     positive: str = ""
-    in_order: list[str] | None = None
-    """The classes for the form to send, where neither a model nor the labels give them."""
 
 
 def head(body: Body, options: TableOptions) -> Head:
     table, roles = _opened(body, options), dict[int, str]()
-    for field in forms.REPORT.fields:
+    for fields in (*([field] for field in forms.REPORT.fields), ["counts", "positives"]):
         with suppress(InvalidInputError):  # no default column, so the user chooses
-            found = select(table.header, TableOptions(), [field], ())[field]
-            roles |= dict.fromkeys(found, FIELDS[field].column)
+            for field, found in select(table.header, TableOptions(), fields, ()).items():
+                roles |= dict.fromkeys(found, FIELDS[field].column)
     choices = [field.column for field in FILE_FIELDS.values() if "fit" in field.calls]
-    return Head(list(table.header), table.head(_SHOWN_ROWS), choices, roles)
+    header, *rows = (
+        [_shown(cell) for cell in row] for row in (table.header, *table.head(_SHOWN_ROWS))
+    )
+    return Head(header, list(rows), choices, roles)
 
 
 def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing | None:
     """Which column is which class, as a fit would read them. None where no labels name classes."""
     table = _opened(body, options)
     chosen = select(table.header, options, forms.REPORT.fields, ["scores"])
-    names, labels = [table.header[i] for i in chosen["scores"]], chosen.get("labels", [])
+    names, labels = [_shown(table.header[i]) for i in chosen["scores"]], chosen.get("labels", [])
     if not labels or "predictions" in chosen:
         return None
     if labels[1:]:
-        given = [table.header[i] for i in labels]
+        given = [_shown(table.header[i]) for i in labels]
         twins = label_order(given, tuple(range(len(names))), names)
         return Pairing(
             names, [name for _, name in sorted(zip(twins, given, strict=True))], "labels", []
         )
-    cells = (str(row[labels[0]]).strip() for row in table.head(_MOST_CELLS // len(table.header)))
-    values = sorted(set(cells) - set(BLANKS), key=naturally)[: limits.CLASSES]
+    cells = text_counts(
+        [_shown(r[labels[0]]) for r in table.head(_MOST_CELLS // len(table.header))]
+    )
+    # "None" is more often a class than a blank, where the other labels are words.
+    blanks = set(BLANKS) - (set() if any(map(is_number, cells)) else {"None"})
+    spellings = {identity(label): label for label, _ in reversed(cells.most_common())}
+    values = sorted(set(spellings.values()) - blanks, key=naturally)[: limits.CLASSES]
     classes: ClassNames = known.classes if known else tuple(range(max(len(names), 2)))
     by: Literal["names", "order", "model", "nothing"] = "model" if known else "order"
     if not known and not _are_among(values, classes):
-        classes, by = tuple(values), "nothing"
+        named = classes_named_by(names, cells) if len(names) > 1 else None
+        classes, by = (named, "names") if named else (tuple(values), "nothing")
     positive = str(classes[-1]) if classes else ""
-    in_order = values if by == "nothing" else None
-    fitted = (known and known.score_columns) or ()
-    # Against the reversed classes too, because a match in the same order is reported as none.
-    if order := class_order(names, classes, fitted):
+    if order := class_order(names, classes, known.score_columns if known else None):
         classes, by = tuple(classes[k] for k in order), "names"
-    elif by == "nothing" and class_order(names, classes[::-1]):
-        by = "names"
-    return Pairing(names, list(map(str, classes)), by, values, positive, in_order)
+    return Pairing(names, list(map(str, classes)), by, values, positive)
+
+
+def _shown(cell: str) -> str:
+    return cell.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _opened(body: Body, options: TableOptions) -> DelimitedTable:

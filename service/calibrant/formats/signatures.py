@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from calibrant.errors import UnsupportedTypeError
+from calibrant.errors import Hint, UnsupportedTypeError, say
 
 _SIGNATURES = {
     b"\x1f\x8b": "gzip",
@@ -35,5 +35,10 @@ def kind_of(stream: IO[bytes]) -> str:
 
 
 def refuse_other_than_text(stream: IO[bytes]) -> None:
-    if (kind := kind_of(stream)) != "text":
+    if (kind := kind_of(stream)) == "Parquet":
+        how = Hint(
+            "Send it with Content-Type: application/vnd.apache.parquet.", page="Save it as CSV."
+        )
+        raise UnsupportedTypeError(say("The file is Parquet, not CSV. ", how))
+    if kind != "text":
         raise UnsupportedTypeError(f"The file is {kind}, not CSV. Save it as plain CSV.")

@@ -14,8 +14,9 @@ from calibrant.rows.fields import fields_of
 from calibrant.schemas.inference import InferenceRequest, InputTensor
 
 OUTPUT = "probabilities"
+_OUTPUTS = (OUTPUT, "predict_proba")  # the second is MLServer's name for scikit-learn's
 _FIELDS = [name for name in fields_of("calibrate") if name != "segments"]
-_NUMBERS = {"FP32": "<f4", "FP64": "<f8", "INT32": "<i4", "INT64": "<i8"}
+_NUMBERS = {"FP32": "<f4", "FP64": "<f8", "INT32": "<i4", "INT64": "<i8", "BOOL": "?"}
 
 
 def read_request(
@@ -33,6 +34,8 @@ def read_request(
         raise UnreadableError("Inference-Header-Content-Length is not a length within the body.")
     request, rest = InferenceRequest.read(read_inference(content[:end])), memoryview(content)[end:]
     columns: dict[str, object] = {}
+    if len(request.inputs) == 1 and request.inputs[0].name not in _FIELDS:
+        request.inputs[0] = request.inputs[0].model_copy(update={"name": "scores"})
     for tensor in request.inputs:
         size = (tensor.parameters or {}).get("binary_data_size")
         if size is not None and not (type(size) is int and 0 <= size <= len(rest)):
@@ -46,7 +49,7 @@ def read_request(
     if "scores" not in columns:
         raise InvalidInputError('An input must be named "scores".', "missing_field")
     for output in request.outputs or ():
-        if output.name != OUTPUT:
+        if output.name not in _OUTPUTS:
             raise InvalidInputError(f'There is no output {quote(output.name)}, only "{OUTPUT}".')
     rows = {field: columns.pop(field) for field in _FIELDS if field in columns}
     return request, rows | {"segments": columns} if columns else rows
@@ -54,7 +57,9 @@ def read_request(
 
 def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
     name, kind, shape = tensor.name, tensor.datatype, tensor.shape
-    allowed = ("FP32", "FP64") if name == "scores" else ("BYTES", "INT32", "INT64")
+    allowed: tuple[str, ...] = ("FP32", "FP64") if name == "scores" else ("BYTES", "INT32", "INT64")
+    if name not in _FIELDS:
+        allowed = (*allowed, "BOOL", "FP32", "FP64")
     if kind not in allowed:
         raise InvalidInputError(
             f"The datatype of {quote(name)} is {quote(kind)}, not {' or '.join(allowed)}."
@@ -100,7 +105,8 @@ def write_response(
     binary = (request.parameters or {}).get("binary_data_output", False)
     for wanted in request.outputs or ():
         binary = (wanted.parameters or {}).get("binary_data", binary)
-    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": probabilities.shape}
+    name = request.outputs[0].name if request.outputs else OUTPUT
+    output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": probabilities.shape}
     head["outputs"] = [output]
     if request.id is not None:
         head["id"] = request.id

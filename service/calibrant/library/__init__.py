@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from calibrant.errors import UnreadableError
 from calibrant.library.calibrator import Calibrator
 from calibrant.maps.export import read_export
-from calibrant.rows.checking import read_rows
+from calibrant.rows.checking import read_labeled
 from calibrant.rows.reading.segments import SegmentsLike
 from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.base import split_arguments
@@ -45,6 +45,7 @@ def fit(
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
     multilabel: bool = False,
+    skip_missing: bool = False,
 ) -> Calibrator:
     """Fit a calibrator on labeled scores that the classifier was not trained on.
 
@@ -66,6 +67,7 @@ def fit(
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 
     Returns:
         The calibrator, with its held-out ``evaluation`` and its ``warnings``.
@@ -78,7 +80,7 @@ def fit(
     from calibrant.library.fitting import fit_rows
 
     recipe = FitRecipe.read(options)
-    batch = read_rows(rows, Space.resolve(recipe, None), "scores", "labels")
+    batch = read_labeled(rows, Space.of(recipe), skip_missing)
     return Calibrator(fit_rows(batch, recipe))
 
 
@@ -100,6 +102,7 @@ def report(
     positives: ArrayLike | None = None,
     multilabel: bool | None = None,
     groups: ArrayLike | None = None,
+    skip_missing: bool = False,
 ) -> Report:
     """Measure labeled scores as they are and, given a calibrator, after it.
 
@@ -121,6 +124,7 @@ def report(
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
         groups: Rows that are not independent, such as one customer's, share a value.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 
     Returns:
         The figures of the scores in ``raw`` and, with a calibrator, in ``calibrated``.
@@ -134,7 +138,7 @@ def report(
     recipe = ReportRecipe.read(options)
     export = calibrator._export if calibrator else None
     space = Space.resolve(recipe, export.space if export else None)
-    return report_rows(read_rows(rows, space, "scores", "labels"), recipe, export)
+    return report_rows(read_labeled(rows, space, skip_missing), recipe, export)
 
 
 def thresholds(
@@ -157,6 +161,7 @@ def thresholds(
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
     multilabel: bool | None = None,
+    skip_missing: bool = False,
 ) -> Thresholds:
     """The cutoff for one goal: the two costs, a precision, a recall, or a set's coverage.
 
@@ -180,6 +185,7 @@ def thresholds(
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 
     Returns:
         The cutoff, what it flags on these rows, and in ``bound`` what is promised.
@@ -193,7 +199,7 @@ def thresholds(
 
     goal, export = ThresholdOptions.read(options), calibrator._export if calibrator else None
     space = Space.resolve(goal, export.space if export else None)
-    return thresholds_of(read_rows(rows, space, "scores", "labels"), goal, export)
+    return thresholds_of(read_labeled(rows, space, skip_missing), goal, export)
 
 
 def backtest(
@@ -211,6 +217,7 @@ def backtest(
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
     multilabel: bool = False,
+    skip_missing: bool = False,
 ) -> Backtest:
     """Fit on the rows before ``fit_until``, and replay the others with alarms and refits.
 
@@ -229,6 +236,7 @@ def backtest(
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
+        skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 
     Returns:
         The alarms that would have come, and the log loss under each policy.
@@ -242,7 +250,7 @@ def backtest(
     from calibrant.library.replay import backtest_of
 
     plan = BacktestOptions.read(options)
-    batch = read_rows(rows, Space.resolve(plan, None), "scores", "labels", "timestamps")
+    batch = read_labeled(rows, Space.of(plan), skip_missing, "timestamps")
     return backtest_of(batch, plan)
 
 

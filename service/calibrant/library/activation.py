@@ -16,6 +16,7 @@ from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.container import Rows
+from calibrant.rows.identity import identity
 from calibrant.schemas.base import Interval
 from calibrant.schemas.models import Contest, HeldBack, HoldReason
 from calibrant.stats.drift import shift
@@ -281,8 +282,9 @@ def _values_that_matter(export: Export) -> dict[str, set[str]]:
 
 def _segments_lost(change: Change) -> str | None:
     new, old = change.candidate, change.active
-    dropped = [name for name in old.segment_columns if name not in new.segment_columns]
-    added = [name for name in new.segment_columns if name not in old.segment_columns]
+    names = new.names_for(old.segment_columns)
+    dropped = [name for name in old.segment_columns if name not in names]
+    added = [name for name in new.segment_columns if name not in names.values()]
     if dropped and added:
         return (
             f"It has the segment column {listed(map(quote, added))} in place of "
@@ -292,7 +294,8 @@ def _segments_lost(change: Change) -> str | None:
     for name, values in before.items():
         if name in dropped:
             return f"It lacks the segment column {quote(name)}, which earned its place."
-        if name in now and not values & now[name]:
+        known = now.get(names[name], values)
+        if set(map(identity, values)).isdisjoint(map(identity, known)):
             return (
                 f"It knows none of the active version's values of the segment column {quote(name)}"
                 f", such as {quote(min(values))}, so callers who send them would lose their effect."

@@ -39,7 +39,7 @@ class Calibrator:
         array([0.75])
         """
         batch = read_rows({"scores": scores, "segments": segments}, self._export.space, "scores")
-        self._export.match_segments(batch)
+        self._export.missing_segments(batch)
         return batch.source.shaped(self._export.apply(batch))
 
     def export(self) -> dict[str, Any]:
@@ -134,6 +134,11 @@ class Calibrator:
     @property
     def n(self) -> int:
         return self._export.n
+
+    @property
+    def skipped(self) -> int:
+        """How many rows ``skip_missing`` left out."""
+        return self._export.skipped
 
     @property
     def evaluation(self) -> Evaluation | None:

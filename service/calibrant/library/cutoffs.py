@@ -123,7 +123,7 @@ def thresholds_of(
         curve = [point.model_copy(update={"threshold": -point.threshold}) for point in curve]
     notices = [
         warnings.same_rows() if sides.same_rows else None,
-        warnings.weights_used(batch.source.columns),
+        warnings.flaw(sample, sides.raw.summary(ReportRecipe()).auc, batch.space.outcomes),
         warnings.repeated_rows(sample),
         *rows.sides.notices,
     ]
@@ -131,6 +131,7 @@ def thresholds_of(
         reachable=threshold is not None,
         curve=curve,
         advice=advice,
+        skipped=batch.source.skipped,
         columns=batch.source.columns,
         warnings=list(filter(None, notices)),
         **figures,

@@ -13,7 +13,9 @@ from calibrant.maps.reference import Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.container import Rows
+from calibrant.rows.identity import identity
 from calibrant.rows.reading.segments import require_categories
+from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
@@ -49,6 +51,7 @@ class _Fitted:
 
 def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
     """A version that is ``drawn`` comes with the diagrams for its page."""
+    rows = _with_named_segments(rows)
     with one_blas_thread():
         whole = ordered_cells(rows, recipe.base_rate)
         _require_fittable(rows, whole)
@@ -82,6 +85,8 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         fitted_range=(whole.scores.min(), whole.scores.max()),
         data_sha256=fingerprint(whole),
         calibrant_version=__version__,
+        skipped=source.skipped,
+        score_columns=source.score_columns,
         columns=source.columns | ({"scores": source.score_columns} if source.score_columns else {}),
         segment_columns=list(rows.segments.columns) if rows.segments else [],
         segment_effects=fitted.segmented.effects if fitted.segmented else [],
@@ -90,6 +95,15 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         segment_map=fitted.segment_map,
         drift_reference=reference,
     )
+
+
+def _with_named_segments(rows: Rows) -> Rows:
+    """A file's one segment column comes flat, and keeps its name in the version."""
+    if rows.segments is None:
+        return rows
+    name, *others = rows.source.columns.get("segments") or [FLAT]
+    unnamed = others or identity(name) in ("", FLAT, "segments") or name.isdecimal()
+    return replace(rows, segments=rows.segments.unified().renamed({} if unnamed else {FLAT: name}))
 
 
 def _require_fittable(rows: Rows, cells: Rows) -> None:
@@ -137,9 +151,7 @@ def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
     if candidates and candidates[0].weight > 0.99:
         method = candidates[0].method
     return [
-        warnings.weights_used(rows.source.columns),
         warnings.repeated_rows(cells),
-        warnings.similar_segments(rows.segments),
         warnings.few_rows(cells),
         warnings.no_evaluation() if fitted.choice.held_out is None else None,
         warnings.few_positives(cells, cells.space.classes),

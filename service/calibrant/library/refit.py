@@ -85,7 +85,7 @@ def segment_columns(
         or (
             chosen is None
             and (
-                name in active.segment_columns
+                name in active.column_names(rows)
                 or alarmed & {key_of(name, value) for value in column.values}
             )
         )
@@ -161,8 +161,9 @@ def _fit(rows: Rows, active: Export, plan: Plan, *, drawn: bool = False) -> Expo
     space = Space.resolve(plan.recipe, active.space)
     batch = Rows(space, rows.scores, rows.labels, counts=rows.counts)
     if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
-        batch.segments = chosen
+        batch.segments = chosen.renamed(active.column_names(rows))
     export = fit_rows(batch, plan.recipe, drawn=drawn)
+    export = export.model_copy(update={"score_columns": active.score_columns})
     ranked_by = export.drift_reference.ranked_by
     if (
         not space.task.binary

@@ -69,6 +69,7 @@ def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
     sides = [Measurement(rows.as_cells(p)) for p in (None, unchanged, served)]
     edges = np.linspace(0, len(rows), min(_PERIODS, len(rows) // _LEAST_PERIOD + 1) + 1).astype(int)
     return Backtest(
+        skipped=batch.source.skipped,
         n_fit=first.n,
         n=rows.n,
         alarms=alarms,

@@ -1,9 +1,8 @@
 """A report, from validated rows and perhaps a calibrator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from calibrant import limits
-from calibrant.errors import listed, quote
 from calibrant.library.cells import fingerprint, ordered_cells
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.maps.export import Export
@@ -28,6 +27,7 @@ Part = tuple[str, int, Integers]
 class Sides:
     """The same rows as they are and, given a calibrator, after it."""
 
+    rows: Rows
     raw: Measurement
     calibrated: Measurement | None
     same_rows: bool
@@ -40,7 +40,12 @@ class Sides:
 def measure_sides(
     batch: Rows, base_rate: float | list[float] | None, export: Export | None
 ) -> Sides:
-    missing = export.match_segments(batch) if export else []
+    missing = export.missing_segments(batch) if export else []
+    unseen = export.unseen_segments(batch) if export else {}
+    if export:
+        batch = export.with_own_spellings(batch)
+    elif batch.segments:
+        batch = replace(batch, segments=batch.segments.unified())
     sample = ordered_cells(batch, base_rate)
     # Counting first spares nearly every other report the hash.
     same_rows = bool(export and export.n == batch.n and export.data_sha256 == fingerprint(sample))
@@ -48,11 +53,10 @@ def measure_sides(
     if export:
         served = batch.task.answers(export.apply, batch, sample)
         calibrated = measure(served, sample)
-    detail = (
-        f"The segment columns {listed(map(quote, missing))} were not given, so they had no effect."
+    notices = list(
+        filter(None, [warnings.missing_segments(missing), warnings.unseen_segments(unseen)])
     )
-    notices = [Notice(code="missing_segments", detail=detail)] if missing else []
-    return Sides(Measurement(sample), calibrated, same_rows, notices, served)
+    return Sides(batch, Measurement(sample), calibrated, same_rows, notices, served)
 
 
 def report_rows(batch: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
@@ -88,15 +92,13 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
         members = zip(outputs.values, sizes, outputs.members(), strict=True)
         labels = _parts(sides, list(members), recipe)[0]
     if batch.segments and sample.segments:
-        found, unlisted = _segments(batch, sample.segments, recipe, export)
+        found, unlisted = _segments(sides.rows, sample.segments, recipe, export)
         segments, off = _parts(sides, found, recipe)
 
     notices = [
         warnings.same_rows() if sides.same_rows else None,
         flaw,
-        warnings.weights_used(batch.source.columns),
         warnings.repeated_rows(sample),
-        warnings.similar_segments(batch.segments),
         unlisted,
         warnings.few_rows(sample),
         warnings.few_positives(sample, classes),
@@ -114,6 +116,7 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
         segments=segments,
         miscalibrated_segments=off if recipe.detail == "full" else None,
         labels=labels,
+        skipped=batch.source.skipped,
         columns=batch.source.columns,
         warnings=list(filter(None, notices)),
         **dict(comparison),

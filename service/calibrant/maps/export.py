@@ -1,6 +1,7 @@
 """The export: a fitted calibrator as one self-contained JSON document."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -14,6 +15,7 @@ from calibrant.maps.reference import Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.container import Rows
+from calibrant.rows.identity import Vocabulary
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
@@ -55,32 +57,67 @@ class Export(Fit):
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(self, (self.columns or {}).get("scores"))
+        return Space.of(self)
 
     def apply(self, rows: Rows) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
+        if self.segment_map and rows.segments:
+            rows = replace(rows, segments=self.own_segments(rows))
         return apply_maps(self.map, self.segment_map, rows)
 
-    def name_segments(self, batch: Rows) -> None:
-        """A file's one segment column is flat, unless this version has a column of its name."""
-        name, given = (batch.source.columns.get("segments") or [FLAT])[0], batch.segments
-        if given and list(given.columns) == [FLAT] and name in self.segment_columns:
-            batch.segments = Segments({name: given.columns[FLAT]}, len(batch))
+    def column_names(self, rows: Rows) -> dict[str, str]:
+        given = list(rows.segments.columns) if rows.segments else []
+        return self.names_for(given, *rows.source.columns.get("segments", [])[:1])
 
-    def match_segments(self, batch: Rows) -> list[str]:
-        """Refuse what looks like a misnamed column, and return the columns that are missing."""
-        if not self.segment_columns or batch.segments is None:
+    def names_for(self, given: list[str], in_file: str = FLAT) -> dict[str, str]:
+        """This version's name for each of these segment columns that it has.
+
+        A flat column is the version's only one, or the one that has its name ``in_file``.
+        """
+        own = self._column_vocabulary
+        names = {name: own.spelled(name) for name in given}
+        if FLAT in given and names[FLAT] is None:
+            names[FLAT] = own.values[0] if len(own.values) == 1 else own.spelled(in_file)
+        elif own.values == [FLAT] and len(given) == 1:  # format 2 renamed a file's column so
+            names[given[0]] = FLAT
+        return {name: found for name, found in names.items() if found}
+
+    @cached_property
+    def _column_vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.segment_columns)
+
+    def own_segments(self, rows: Rows) -> Segments | None:
+        return rows.segments and rows.segments.renamed(self.column_names(rows))
+
+    def missing_segments(self, rows: Rows) -> list[str]:
+        """The columns that the rows lack. Refuses what looks like a misnamed one."""
+        if not self.segment_columns or rows.segments is None:
             return self.segment_columns
-        self.name_segments(batch)
-        given = batch.segments.columns
-        missing = [name for name in self.segment_columns if name not in given]
-        if missing and (unknown := [name for name in given if name not in self.segment_columns]):
+        names = self.column_names(rows)
+        missing = [name for name in self.segment_columns if name not in names.values()]
+        if missing and (unknown := [name for name in rows.segments.columns if name not in names]):
             raise InvalidInputError(
                 f"The version knows no segment column {quote(unknown[0])}, and needs "
                 f"{listed(map(quote, missing))}. Is one misspelled?",
                 "unknown_segment_column",
             )
         return missing
+
+    def unseen_segments(self, rows: Rows) -> dict[str, int]:
+        segments = self.segment_map and self.own_segments(rows)
+        return self.segment_map.unseen(segments) if self.segment_map and segments else {}
+
+    def with_own_spellings(self, rows: Rows) -> Rows:
+        """With one spelling for each segment: this version's, where it knows the value."""
+        if rows.segments is None:
+            return rows
+        vocabularies = self.segment_map.vocabularies if self.segment_map else {}
+        known = {
+            n: vocabularies[own]
+            for n, own in self.column_names(rows).items()
+            if own in vocabularies
+        }
+        return replace(rows, segments=rows.segments.unified(known))
 
     def to_json(self) -> str:
         return self.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()

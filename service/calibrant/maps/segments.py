@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
 from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.rows.identity import Vocabulary
 from calibrant.rows.segments import Segments
 from calibrant.rows.tasks import Multiclass, Task
 from calibrant.schemas.base import Name
@@ -48,20 +49,20 @@ class Effect(Parameters):
         ).T.copy()
 
     @cached_property
-    def _places(self) -> dict[str, dict[str, int]]:
-        return {name: {v: i for i, v in enumerate(values)} for name, values in self.values.items()}
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return {name: Vocabulary(values) for name, values in self.values.items()}
 
     def rows(self, segments: Segments) -> Integers:
         """Each row's place in the table. An unseen, null or missing value has no effect."""
         found = None
-        for name, places in self._places.items():
+        for name, known in self.vocabularies.items():
             if (column := segments.columns.get(name)) is None:
                 return np.full(len(segments), -1)
-            own = np.array([*(places.get(value, -1) for value in column.values), -1])[column.codes]
+            own = np.array([*map(known.place, column.values), -1])[column.codes]
             found = (
                 own
                 if found is None
-                else np.where((found < 0) | (own < 0), -1, found * len(places) + own)
+                else np.where((found < 0) | (own < 0), -1, found * len(known.values) + own)
             )
         return np.asarray(found)
 
@@ -75,6 +76,19 @@ class SegmentMap(Parameters):
 
     center: Annotated[float, Field(ge=-50, le=50)]
     effects: Annotated[list[Effect], Field(min_length=1, max_length=64)]
+
+    @cached_property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return {name: known for e in self.effects for name, known in e.vocabularies.items()}
+
+    def unseen(self, segments: Segments) -> dict[str, int]:
+        """For each column that has an effect, how many rows have a value that the fit had not."""
+        found = {}
+        for name, known in self.vocabularies.items():
+            column = segments.columns.get(name)
+            if column and (new := [i for i, v in enumerate(column.values) if known.place(v) < 0]):
+                found[name] = int(column.sizes()[new].sum())
+        return {name: rows for name, rows in found.items() if rows}
 
     def accepts(self, task: Task, columns: list[str]) -> bool:
         return all(

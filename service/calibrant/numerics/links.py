@@ -46,3 +46,17 @@ def zero_bound(probabilities: Floats) -> float:
 def logit_bounds(probabilities: Floats) -> tuple[float, float]:
     """``zero_bound`` for both ends of binary probabilities."""
     return zero_bound(probabilities), 1 - max(zero_bound(1 - probabilities), 2.0**-53)
+
+
+def one_vs_rest_logits(logits: Floats) -> Floats:
+    """The logit of each class's softmax probability, exact however near to 0 or 1 that is."""
+    top = np.arange(len(logits)), logits.argmax(axis=1)
+    found: Floats = logits - logits[top][:, None]
+    found[top] = -np.inf
+    second = found.max(axis=1, keepdims=True)
+    # Sorted, so that rows which hold the same logits in another order tie exactly.
+    others = second + np.log(np.sort(np.exp(found - second)).sum(axis=1, keepdims=True))
+    found -= np.logaddexp(0, others)
+    found -= np.log1p(-np.exp(found))
+    found[top] = -others[:, 0]
+    return found

@@ -1,20 +1,25 @@
 """From unchecked columns to `Rows`. Bodies, files and library calls all pass through here, once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from calibrant.errors import InvalidInputError, InvalidRowError
+from calibrant.errors import Hint, InvalidInputError, InvalidRowError, say
+from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS, Kind
 from calibrant.rows.reading.column_names import (
+    Names,
+    classes_named_by,
     names_the_negative,
     negative_column_error,
     read_column_names,
 )
-from calibrant.rows.reading.columns import refuse_first
-from calibrant.rows.reading.labels import CENSORED, NO_LABEL, LabelColumns, read_flags
+from calibrant.rows.reading.columns import read_numbers, refuse_first
+from calibrant.rows.reading.labels import CENSORED, NO_LABEL, LabelColumns, read_flags, text_counts
 from calibrant.rows.reading.metadata import read_names, read_timestamps
 from calibrant.rows.reading.scores import read_scores
 from calibrant.rows.reading.segments import read_segments
@@ -44,19 +49,54 @@ def read_rows(columns: Unchecked, space: Space, *required: str) -> Rows:
     """
     if len(columns) == 1 and required == ("scores",) and type(columns.get("scores")) is np.ndarray:
         # Most calls to /calibrate. Looking for the other fields would take a tenth of their time.
-        scores, space, source = read_scores(columns["scores"], space, {})
+        scores, space, source = read_scores(_numbers(columns["scores"]), space, {})
         return Rows(space, scores, source=source)
+    given = _given(columns, required)
+    may_wait = ("ids" in given and "scores" in given) or "censored" in given
+    return _read(given, read_column_names(columns), space, may_wait)
+
+
+def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required: str) -> Rows:
+    """For a fit or a measurement, where every row needs its score and its label."""
+    given = _given(columns, ("scores", "labels", *required))
+    scores = _numbers(given["scores"])
+    unscored = np.asarray(np.isnan(scores).any(axis=tuple(range(1, scores.ndim))))
+    given["scores"] = scores
+    if unscored.any() and not unscored.all():  # a complete row stands in while the rest is checked
+        given["scores"] = scores[np.where(unscored, unscored.argmin(), np.arange(len(scores)))]
+    try:
+        rows = _read(given, read_column_names(columns), space, may_wait=True)
+    except InvalidRowError as error:
+        raise _swapped(scores, given.get("labels")) or error from None
+    # Null is an ordinary value among several labels, but no row's only label.
+    blank = unscored | (rows.labels.ndim == 1 and rows.labels == NO_LABEL)
+    if not blank.any():
+        return rows
+    if not skip_missing:
+        raise _blank_rows(blank, unscored)
+    kept = rows[~blank]
+    kept.source = replace(rows.source, scores=scores[~blank], skipped=int(blank.sum()))
+    return kept
+
+
+def _numbers(scores: object) -> Floats:
+    return read_numbers("scores", scores, nested=True)
+
+
+def _given(columns: Unchecked, required: Sequence[str]) -> dict[str, Any]:
     given = {name: columns[name] for name in FIELDS if columns.get(name) is not None}
     for name in required:
         if name not in given and not (name == "labels" and "positives" in given):
             raise InvalidInputError(f"{name} is required.", "missing_field")
+    return given
 
-    names = read_column_names(columns)
+
+def _read(given: dict[str, Any], names: Names, space: Space, may_wait: bool) -> Rows:
     rows = Rows(space, source=Source(columns=names))
     if "scores" in given:
-        rows.scores, rows.space, rows.source = read_scores(given["scores"], space, names)
+        space = _with_named_classes(space, names.get("scores", []), given.get("labels"))
+        rows.scores, rows.space, rows.source = read_scores(_numbers(given["scores"]), space, names)
     if "labels" in given:
-        may_wait = ("ids" in given and "scores" in given) or "censored" in given
         labels, classes = _by_class(given["labels"], rows), rows.space.classes
         rows.labels = rows.task.read_labels(labels, classes, allow_blank=may_wait)
     for name, values in given.items():
@@ -67,6 +107,45 @@ def read_rows(columns: Unchecked, space: Space, *required: str) -> Rows:
     _check_positives(rows)
     _refuse_the_negative_column(rows)
     return rows
+
+
+def _with_named_classes(space: Space, names: list[str], labels: object) -> Space:
+    """Where the labels are no class numbers but the columns' names, those are the classes."""
+    if space.classes or len(names) < 2 or labels is None or isinstance(labels, LabelColumns):
+        return space
+    with suppress(InvalidInputError):
+        numbered = replace(space, classes=tuple(range(len(names))))
+        numbered.task.read_labels(labels, numbered.classes, allow_blank=True)
+        return space
+    return replace(space, classes=classes_named_by(names, text_counts(labels)) or ())
+
+
+def _blank_rows(blank: Booleans, unscored: Booleans) -> InvalidRowError:
+    row, count = int(blank.argmax()), int(blank.sum())
+    rule = say(
+        f"every row needs a score and a label. {count:,} of the {len(blank):,} rows "
+        f"{'lacks' if count == 1 else 'lack'} one. To leave them out, ",
+        Hint(
+            "set skip_missing to true.",
+            command="give --skip-missing.",
+            page="choose that under More options.",
+        ),
+    )
+    return InvalidRowError("scores" if unscored[row] else "labels", (row,), "", rule)
+
+
+def _swapped(scores: Floats, labels: object) -> InvalidInputError | None:
+    """scikit-learn's metrics take the labels first."""
+    with suppress(InvalidInputError):
+        shares = read_numbers("labels", labels, nested=True)
+        fractions = ((shares > 0) & (shares < 1)).mean() > 0.5
+        if fractions and scores.ndim == 1 and (scores == scores.round()).all():
+            return InvalidInputError(
+                "The scores are whole numbers and the labels are fractions, so they seem to be "
+                "swapped. The scores come first, and then the labels.",
+                "swapped_arguments",
+            )
+    return None
 
 
 def read_observations(columns: Unchecked, space: Space) -> Rows:

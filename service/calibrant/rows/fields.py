@@ -21,13 +21,15 @@ class Field:
     name: str
     """In bodies and in Python."""
     column: str
-    """In a file. The option that names another is this with `_column`."""
+    """In a file. The option that names its column is this with `_column`."""
     kind: Kind
     calls: tuple[Call, ...]
     meaning: str
     column_meaning: str
     by_default: bool = False
     """Whether a file's column of this name is read unasked."""
+    alias: str | None = None
+    """The name that is read unasked, where ``column`` often means something else."""
     stored: bool = False
     """Whether an observation keeps it as it is, in the database column named ``column``."""
 
@@ -70,8 +72,9 @@ _TABLE = (
         "weight",
         _MEASURING,
         "Only their ratios matter.",
-        "The weight's column.",
+        "The weight's column. By default `sample_weight`; one named `weight` needs a decision.",
         by_default=True,
+        alias="sample_weight",
     ),
     Field(
         "ids",
@@ -115,7 +118,8 @@ _TABLE = (
         "mark",
         ("observe",),
         "True where the outcome will never be known.",
-        "The column that marks censored rows. It is read only where it is named.",
+        "The column that marks censored rows.",
+        by_default=True,
     ),
     Field(
         "counts",
@@ -123,7 +127,8 @@ _TABLE = (
         "count",
         _LABELED,
         "How many predictions each row stands for.",
-        "How many predictions each row stands for. It is read only where it is named.",
+        "How many predictions each row stands for. By default `count`, beside `positives`.",
+        by_default=True,
         stored=True,
     ),
     Field(
@@ -132,7 +137,8 @@ _TABLE = (
         "count",
         _LABELED,
         "How many of them came true, in place of binary `labels`.",
-        "How many of them came true, in place of a label. It is read only where it is named.",
+        "How many of them came true, in place of a label. By default `positives`, beside `count`.",
+        by_default=True,
         stored=True,
     ),
 )

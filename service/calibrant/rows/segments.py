@@ -1,7 +1,7 @@
 """The segments of rows: named columns, each as its distinct values and a code for every row."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from operator import itemgetter
@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from calibrant.numerics.arrays import Booleans, Integers
+from calibrant.rows.identity import Vocabulary, identity, tidy
 
 FLAT = "segment"
 """The name of a column that came without one."""
@@ -38,6 +39,16 @@ class Categories:
         """With a new name, or null, for each value. Values that get one name merge."""
         new = type(self).of(names)
         return type(self)(new.values, np.append(new.codes, -1)[self.codes])
+
+    def unified(self, known: Vocabulary | None = None) -> Self:
+        """One spelling for each value: the ``known`` one, or else the commonest."""
+        sizes, chosen = Counter[str](), dict[str, str]()
+        for value, size in zip(self.values, self.sizes().tolist(), strict=True):
+            sizes[tidy(value)] += size
+        for value in sorted(sizes, key=lambda value: (-sizes[value], value)):
+            chosen.setdefault(identity(value), value)
+        names = [(known and known.spelled(v)) or chosen[identity(v)] for v in self.values]
+        return self if names == self.values else self.renamed(names)
 
     def compact(self) -> Self:
         """Only the values that occur, sorted, so that the order of rows leaves no trace."""
@@ -98,6 +109,25 @@ class Segments:
     def compact(self) -> Self:
         return type(self)({name: c.compact() for name, c in self.columns.items()}, self.n)
 
+    def unified(self, known: Mapping[str, Vocabulary] | None = None) -> Self:
+        known = known or {}
+        columns = {name: column.unified(known.get(name)) for name, column in self.columns.items()}
+        return type(self)(columns, self.n)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """With new names for some columns. Where two get one name, the first that is set counts."""
+        if all(names.get(name, name) == name for name in self.columns):
+            return self
+        columns: dict[str, Categories] = {}
+        for old, column in self.columns.items():
+            if first := columns.get(name := names.get(old, old)):
+                values = first.values + column.values
+                others = np.where(column.codes < 0, -1, column.codes + len(first.values))
+                codes = np.where(first.codes < 0, others, first.codes)
+                column = Categories(values, codes).renamed(values)
+            columns[name] = column
+        return type(self)(columns, self.n)
+
     def only(self, names: Sequence[str]) -> Self:
         return type(self)({n: self.columns[n] for n in names if n in self.columns}, self.n)
 
@@ -111,7 +141,11 @@ class Segments:
     def having(self, key: str) -> Booleans:
         found = np.zeros(self.n, bool)
         for name, column in self.columns.items():
-            codes = [code for code, value in enumerate(column.values) if key_of(name, value) == key]
+            codes = [
+                code
+                for code, value in enumerate(column.values)
+                if identity_of(name, value) in identities_in(key)
+            ]
             found |= np.isin(column.codes, codes)
         return found
 
@@ -119,3 +153,14 @@ class Segments:
 def key_of(column: str, value: str) -> str:
     """`BR` for the flat form, and `country=BR` for a named column."""
     return value if column == FLAT else f"{column}={value}"
+
+
+def identity_of(column: str, value: str) -> str:
+    """A key that is the same for every spelling."""
+    return key_of(identity(column), identity(value))
+
+
+def identities_in(key: str) -> set[str]:
+    """What a key can mean: a flat value may hold an equals sign too."""
+    column, _, value = key.partition("=")
+    return {identity(key), identity_of(column, value)} if value else {identity(key)}

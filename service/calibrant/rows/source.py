@@ -16,6 +16,8 @@ class Source:
     order: list[int] | None = None
     """The class of each score column, where that is not its position."""
     columns: Names = field(default_factory=dict)
+    skipped: int = 0
+    """How many rows were left out for a blank score or label."""
     unread_weights: str | None = None
     """A file's column of weights that this call does not take."""
 

@@ -31,6 +31,8 @@ class Space:
     score_columns: tuple[str, ...] | None = None
     """The names that the first fit's score columns had, in the order of the classes."""
     multilabel: bool = False
+    later_columns: tuple[str, ...] | None = None
+    """The same for the version in use, where they differ."""
     rising: bool = True
     """Whether a binary fit's probabilities rise with the score. Only raw scores may fall."""
 
@@ -44,13 +46,12 @@ class Space:
         return self.task.outcomes(self.classes)
 
     @classmethod
-    def of(cls, declared: Declared, score_columns: Sequence[str] | None = None) -> Self:
-        columns = score_columns or getattr(declared, "score_columns", None)
+    def of(cls, declared: Declared) -> Self:
         return cls(
             declared.score_type or "probability",
             tuple(declared.classes or ()),
             tuple(getattr(declared, "score_range", None) or ()) or None,
-            tuple(columns or ()) or None,
+            tuple(getattr(declared, "score_columns", None) or ()) or None,
             bool(declared.multilabel),
         )
 

@@ -78,6 +78,10 @@ Columns = Annotated[
         exclude_if=lambda names: not names,
     ),
 ]
+Skipped = Annotated[
+    int,
+    Field(ge=0, description="How many rows `skip_missing` left out for a blank score or label."),
+]
 Interval = tuple[float, float]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from calibrant.schemas.base import Columns, Moment, Notice, Options, Result
+from calibrant.schemas.base import Columns, Moment, Notice, Options, Result, Skipped
 from calibrant.schemas.monitoring import Change, Delay
 from calibrant.schemas.options import FitRecipe, ReportOptions, Share, Tolerance
 
@@ -67,6 +67,7 @@ class Thresholds(Result):
     """About how many labeled rows, in all, would reach the goal."""
     curve: list[OperatingPoint]
     advice: str
+    skipped: Skipped = 0
     columns: Columns = None
     warnings: list[Notice]
 
@@ -100,6 +101,7 @@ class BacktestPeriod(Losses):
 
 
 class Backtest(Result):
+    skipped: Skipped = 0
     n_fit: int
     n: int
     alarms: list[BacktestAlarm]

@@ -16,6 +16,7 @@ from calibrant.schemas.base import (
     Notice,
     Result,
     ScoreRange,
+    Skipped,
     Text,
 )
 from calibrant.schemas.options import BaseRate, Bins
@@ -82,6 +83,9 @@ class Fit(Result):
     groups: Annotated[int, Field(ge=1, le=2**53)] | None = None
     """How many groups the rows came in, where `groups` was given."""
     multilabel: bool = False
+    skipped: Skipped = 0
+    score_columns: list[str] | None = None
+    """The names that the fit's score columns had, in the order of the classes."""
     segment_columns: list[Name] = Field(default_factory=list)
     segment_effects: list[SegmentEffect] = Field(default_factory=list)
     """The largest thousand, largest first."""
@@ -152,6 +156,8 @@ class Calibrated(Result):
     """In the shape of the request's scores."""
     missing_segments: list[str] = Field(default_factory=list)
     """The version's segment columns that were not sent. Left out for a version without any."""
+    unseen_segments: dict[str, int] = Field(default_factory=dict)
+    """By column, how many rows have a value that the version has not seen. Left out if none."""
 
 
 class Page(Result):

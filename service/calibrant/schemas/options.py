@@ -28,7 +28,12 @@ class ScoreOptions(Options):
     """Whether each column is an independent label. By default the model's own, or false."""
 
 
-class FitRecipe(ScoreOptions):
+class LabeledOptions(ScoreOptions):
+    skip_missing: bool = False
+    """Leave out rows with a blank score or label. The answer's `skipped` counts them."""
+
+
+class FitRecipe(LabeledOptions):
     """The options that shape a calibrator. A version records them."""
 
     method: Name = "auto"
@@ -73,7 +78,7 @@ class CalibrateOptions(ScoreOptions):
     """Uses the version that was last active for this tag."""
 
 
-class ReportRecipe(ScoreOptions):
+class ReportRecipe(LabeledOptions):
     base_rate: BaseRate | None = None
     """Production's positive share, or class shares, where the rows were resampled."""
     bins: Bins = 10
@@ -160,4 +165,4 @@ class TableOptions(_ColumnOptions):
     date_order: Literal["dmy", "mdy"] | None = None
     """Day or month first, where dates such as 01/02/2026 leave a doubt."""
     encoding: Name | None = None
-    """The text encoding, such as `cp1250`, where it is not UTF-8, UTF-16 or Windows-1252."""
+    """The text encoding, such as `cp1252`, where it is not UTF-8 or UTF-16."""

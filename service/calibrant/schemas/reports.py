@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from calibrant.schemas.base import Columns, Growing, Interval, Notice, Result
+from calibrant.schemas.base import Columns, Growing, Interval, Notice, Result, Skipped
 from calibrant.schemas.options import Strategy
 
 Verdict = Literal["helps", "no_clear_gain", "hurts"]
@@ -126,6 +126,7 @@ class Report(Comparison, SegmentReport):
     """Worst first, for the calibrated side if there is one."""
     labels: dict[str, SegmentReport] | None = None
     """For multi-label scores, whose other figures are over all known cells."""
+    skipped: Skipped = 0
     columns: Columns = None
     warnings: list[Notice]
 

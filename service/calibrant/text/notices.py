@@ -17,15 +17,6 @@ _REMEDIES = {
         Option("score_type", "raw"),
         ".",
     ),
-    "weights_used": say(
-        "If it means something else, ",
-        Hint(
-            "switch it off with an empty weight_column",
-            command="switch it off with --weight-column ''",
-            page="set that column to Ignore",
-        ),
-        ".",
-    ),
     "labels_selective": say(
         "If one class is reported sooner, set ",
         Option("label_delay_seconds"),

@@ -174,6 +174,12 @@ def columns(names: dict[str, list[str]] | None) -> str:
     return f"Read {'; '.join(parts)}." if names else ""
 
 
+def skipped(count: int) -> str:
+    if not count:
+        return ""
+    return f"Left out {count:,} {'row' if count == 1 else 'rows'} with a blank score or label."
+
+
 def blend(candidates: list[Candidate]) -> str:
     return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
 

@@ -1,7 +1,6 @@
 """The warnings that an expert would give. Each function returns one, or None."""
 
 from collections.abc import Mapping
-from unicodedata import normalize
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from calibrant.maps.base import Map
 from calibrant.numerics.arrays import run_starts, run_sums
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.column_names import ClassNames
-from calibrant.rows.segments import Segments
 from calibrant.rows.source import Source
 from calibrant.schemas.base import Interval, Notice
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
@@ -52,20 +50,20 @@ def repeated_rows(sample: Rows) -> Notice | None:
     return advised("repeated_rows", detail)
 
 
-def similar_segments(segments: Segments | None) -> Notice | None:
-    pairs = []
-    for column in segments.columns.values() if segments else ():
-        seen: dict[str, str] = {}
-        for value in column.values:
-            first = seen.setdefault(" ".join(normalize("NFKC", value).casefold().split()), value)
-            pairs += [f"{quote(first)} and {quote(value)}"] * (first != value)
-    if not pairs:
+def missing_segments(columns: list[str]) -> Notice | None:
+    if not columns:
         return None
-    detail = (
-        f"The segments {listed(pairs, 3)} differ only in case, padding or Unicode form, but count "
-        "as different segments. If they are one, spell them alike."
-    )
-    return Notice(code="similar_segments", detail=detail)
+    names = listed(map(quote, columns))
+    detail = f"The segment columns {names} were not given, so they had no effect."
+    return Notice(code="missing_segments", detail=detail)
+
+
+def unseen_segments(rows_by_column: Mapping[str, int]) -> Notice | None:
+    if not rows_by_column:
+        return None
+    where = listed(f"{rows:,} in {quote(name)}" for name, rows in rows_by_column.items())
+    detail = f"Some rows have a segment that the version has not seen, and get no effect: {where}."
+    return Notice(code="unseen_segments", detail=detail)
 
 
 def no_evaluation() -> Notice:
@@ -135,17 +133,6 @@ def flaw(sample: Rows, auc: float | None, classes: ClassNames) -> Notice | None:
     else:
         return _no_signal(sample, auc)
     return Notice(code="scores_fall_with_label", detail=detail)
-
-
-def weights_used(columns: Mapping[str, list[str]]) -> Notice | None:
-    """A column with the default name may hold body weights, or a parcel's."""
-    names = [
-        n for n in columns.get("weights", ()) if n.strip("# ").casefold() in ("weight", "weights")
-    ]
-    if not names:
-        return None
-    detail = f"The column {quote(names[0])} was used to weigh the rows, in every figure."
-    return advised("weights_used", detail)
 
 
 def weights_ignored(source: Source) -> Notice | None:

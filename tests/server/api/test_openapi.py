@@ -54,7 +54,7 @@ def test_schemathesis_finds_no_failure(tmp_path):
             "-m",
             "schemathesis.cli",
             "--config-file",
-            ROOT / "tests" / "api" / "schemathesis.toml",
+            ROOT / "tests" / "server" / "api" / "schemathesis.toml",
         ]
         command += [
             "run",

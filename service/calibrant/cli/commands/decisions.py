@@ -14,6 +14,7 @@ from calibrant.cli.flags import (
     Json,
     Multilabel,
     ScoreType,
+    SkipMissing,
     Version,
     with_flags,
 )
@@ -37,6 +38,7 @@ def thresholds(
     classes: Classes = None,
     base_rate: BaseRate = None,
     multilabel: Multilabel = None,
+    skip_missing: SkipMissing = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -59,6 +61,7 @@ def backtest(
     score_type: ScoreType = None,
     classes: Classes = None,
     multilabel: Multilabel = None,
+    skip_missing: SkipMissing = None,
     html: Annotated[Path | None, Option(help="Also write a page that draws it.")] = None,
     json: Json = False,
     **flags: Any,

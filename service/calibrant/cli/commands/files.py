@@ -17,6 +17,7 @@ from calibrant.cli.flags import (
     Model,
     Multilabel,
     ScoreType,
+    SkipMissing,
     Version,
     with_flags,
 )
@@ -34,6 +35,7 @@ def fit(
     classes: Classes = None,
     base_rate: BaseRate = None,
     multilabel: Multilabel = None,
+    skip_missing: SkipMissing = None,
     bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
     score_range: Annotated[
         list[str] | None, Option(help="LOW,HIGH: refuse scores outside.")
@@ -100,6 +102,7 @@ def report(
     classes: Classes = None,
     base_rate: BaseRate = None,
     multilabel: Multilabel = None,
+    skip_missing: SkipMissing = None,
     bins: Annotated[int | None, Option(help="10 by default.")] = None,
     strategy: Annotated[Literal["uniform", "quantile"] | None, Option(help="Of the bins.")] = None,
     detail: Annotated[Literal["full", "summary"] | None, Option(help="full by default.")] = None,

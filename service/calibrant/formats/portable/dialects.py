@@ -5,6 +5,7 @@ from typing import get_args
 from sqlglot import exp
 
 from calibrant.errors import InvalidInputError, listed, quote
+from calibrant.rows.identity import Vocabulary, identity, spellings
 from calibrant.schemas.options import Dialect
 
 
@@ -40,6 +41,35 @@ class Spelling:
 
     def as_text(self, expression: str) -> str:
         return f"CAST({expression} AS {self.text})"
+
+    def by_segment(self, column: str, known: Vocabulary, answers: list[str], otherwise: str) -> str:
+        """The answer for the column's value, however it is spelled.
+
+        Engines fold case differently beyond ASCII, and few can normalize Unicode. So the column is
+        only trimmed and lowered, and compared with each spelling that this can leave.
+        """
+        text = self.as_text(self.name(column))
+        folded = f"LOWER(TRIM(REPLACE({text}, {self.string(chr(0xA0))}, ' ')))"
+        places = {
+            lowered: known.place(identity(value))
+            for value in known.values
+            for form in spellings(value)
+            for lowered in (form.lower(), form.encode().lower().decode())  # or only its ASCII
+        }
+        if self.dialect == "sqlite":  # it has no booleans
+            places = {
+                n: places[b] for n, b in (("1", "true"), ("0", "false")) if b in places
+            } | places
+        result = self._case(folded, {form: answers[k] for form, k in places.items()}, otherwise)
+        if len(set(map(identity, known.values))) == len(known.values):
+            return result
+        return self._case(text, dict(zip(known.values, answers, strict=True)), result)
+
+    def _case(self, subject: str, answers: dict[str, str], otherwise: str) -> str:
+        whens = " ".join(
+            f"WHEN {self.string(key)} THEN {answer}" for key, answer in answers.items()
+        )
+        return f"CASE {subject} {whens} ELSE {otherwise} END"
 
     def within(self, column: str, low: float, high: float) -> str:
         """Not true for null and NaN. SQLite would cast text that is no number to 0."""

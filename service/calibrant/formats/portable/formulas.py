@@ -14,6 +14,7 @@ from calibrant.maps.multilabel import PerLabel
 from calibrant.maps.segments import LEAST_SLOPE, SegmentMap
 from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.links import FLOOR
+from calibrant.rows.reading.probabilities import ROUNDING
 from calibrant.rows.tasks import Multiclass
 
 _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflows
@@ -22,7 +23,9 @@ _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflo
 def valid_range(export: Export) -> tuple[float, float]:
     """The scores that the library accepts. A target answers null or NaN to the others."""
     low, high = export.score_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
-    return (max(low, 0), min(high, 1)) if export.score_type == "probability" else (low, high)
+    if export.score_type != "probability":
+        return low, high
+    return low if low > 0 else -ROUNDING, high if high < 1 else 1 + ROUNDING
 
 
 def sums_to_one(export: Export) -> bool:
@@ -30,6 +33,8 @@ def sums_to_one(export: Export) -> bool:
 
 
 def probabilities(export: Export, scores: Value) -> Value:
+    if sums_to_one(export):  # a binary map is constant beyond 0 and 1
+        scores = scores.clip(0, 1)
     if isinstance(export.space.task, Multiclass):
         scores = (_normalized(scores) if sums_to_one(export) else scores).kept()
     overall = _mapped(export.map, scores)

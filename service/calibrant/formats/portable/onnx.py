@@ -13,13 +13,14 @@ from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.identity import PADDING, Vocabulary, spellings
 from calibrant.rows.reading.probabilities import SUM_TOLERANCE
 
 try:
     from onnx import TensorProto, helper, numpy_helper
 except ImportError:
     raise InvalidInputError(
-        'An ONNX export needs the onnx extra: pip install "calibrant[onnx]".', "missing_extra"
+        'An ONNX export needs the onnx extra: pip install ".[onnx]".', "missing_extra"
     ) from None
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
@@ -117,12 +118,13 @@ class _Graph(Algebra):
         sizes, place = [len(values) for values in effect.values.values()], self._constant(0)
         padded = np.pad(table.reshape(*sizes, -1), [(0, 1)] * len(sizes) + [(0, 0)])
         for name, values in effect.values.items():
+            keys = _spelled_out(effect.vocabularies[name])
             own = self.node(
                 "LabelEncoder",
                 name,
                 domain="ai.onnx.ml",
-                keys_strings=values,
-                values_int64s=list(range(len(values))),
+                keys_strings=list(keys),
+                values_int64s=list(keys.values()),
                 default_int64=len(values),
             )
             place = self.node("Add", self.node("Mul", place, len(values) + 1), own)
@@ -133,3 +135,14 @@ class _Graph(Algebra):
         name = f"calibrant/constant/{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
+
+
+def _spelled_out(known: Vocabulary) -> dict[str, int]:
+    """ONNX cannot trim or fold text, so each usual spelling is a key."""
+    forms = [form for value in known.values for form in spellings(value)]
+    padded = [text for form in forms for pad in PADDING for text in (form + pad, pad + form)]
+    return {
+        text: known.place(text)
+        for text in (*known.values, *forms, *padded)
+        if known.place(text) >= 0
+    }

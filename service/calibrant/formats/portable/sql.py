@@ -123,12 +123,9 @@ class _Sql(Algebra):
         def cases(names: list[str], numbers: Floats) -> str:
             if not names or not numbers.any():
                 return number(numbers[0])
-            values = effect.values[names[0]]
-            whens = " ".join(
-                f"WHEN {spelling.string(value)} THEN {cases(names[1:], own)}"
-                for value, own in zip(values, numbers.reshape(len(values), -1), strict=True)
-            )
-            return f"CASE {spelling.as_text(spelling.name(names[0]))} {whens} ELSE 0e0 END"
+            known = effect.vocabularies[names[0]]
+            answers = [cases(names[1:], own) for own in numbers.reshape(len(known.values), -1)]
+            return spelling.by_segment(names[0], known, answers, otherwise="0e0")
 
         return self._value(_Term(cases(list(effect.values), numbers)) for numbers in table.T)
 

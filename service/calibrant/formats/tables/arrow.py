@@ -1,5 +1,6 @@
 """Parquet and Arrow files. A column is converted only if it is needed."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
+from uuid import UUID
 
+from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError
 from calibrant.formats.tables.base import Block, Record, Table
 from calibrant.formats.tables.columns import Selection
@@ -36,6 +39,8 @@ class ArrowBlock:
         array, types = self.batch.column(index), pyarrow().types
         if types.is_timestamp(array.type):
             return array.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+        if types.is_fixed_size_binary(array.type) and array.type.byte_width == 16:
+            return [cell and UUID(bytes=cell) for cell in array.to_pylist()]
         if not array.null_count and (types.is_floating(array.type) or types.is_integer(array.type)):
             return array.to_numpy()  # type: ignore[no-any-return]
         return list(map(dense, _values(array)))
@@ -89,6 +94,18 @@ def parquet_table(parts: Sequence[Path | IO[bytes]], options: TableOptions) -> A
         file, keys = opened(parts[0])
         header = [*file.schema_arrow.names, *keys]
     return ArrowTable(batches, header, options)
+
+
+def parquet_body(content: bytes, options: TableOptions, most_bytes: int) -> ArrowTable:
+    """A few kilobytes can hold millions of equal cells, so the sizes are checked first."""
+    with _damage():
+        facts = pyarrow("parquet").read_metadata(io.BytesIO(content))
+    limits.require(facts.num_rows, limits.ROWS, "rows")
+    groups = list(map(facts.row_group, range(facts.num_row_groups)))
+    cells = sum(g.column(k).num_values for g in groups for k in range(facts.num_columns))
+    limits.require(cells, 2 * limits.SCORES, "cells")
+    limits.require(sum(group.total_byte_size for group in groups), most_bytes, "bytes unpacked")
+    return parquet_table([io.BytesIO(content)], options)
 
 
 def arrow_table(stream: IO[bytes], options: TableOptions) -> ArrowTable:

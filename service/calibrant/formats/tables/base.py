@@ -14,8 +14,12 @@ from calibrant import limits
 from calibrant.errors import InvalidRowError
 from calibrant.formats.payload import Origin, Payload
 from calibrant.formats.tables.columns import Selection, chosen_columns, fold, select
+from calibrant.formats.tables.exported import is_export, segment_column
+from calibrant.formats.tables.numbers import NumberReader
+from calibrant.formats.tables.text import is_undecodable, undecodable
 from calibrant.formats.tables.top_label import were_right
-from calibrant.rows.reading.columns import Column
+from calibrant.rows.fields import FIELDS
+from calibrant.rows.reading.columns import Cells, Column
 from calibrant.rows.reading.labels import LabelColumns, read_marks
 from calibrant.schemas.options import TableOptions
 
@@ -99,6 +103,7 @@ class Table(ABC):
 
     def _convert(self, field: str, columns: list[Column]) -> object:
         """One field's columns, as ``read_rows`` takes them."""
+        columns = [_from_text(field, column) for column in columns]
         if len(columns) == 1:
             return columns[0]
         if all(isinstance(column, np.ndarray) for column in columns):
@@ -109,6 +114,8 @@ class Table(ABC):
         size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.header)))
         names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
         unread = self._unread_weights(selection)
+        if any(map(is_undecodable, names.get("segments", ()))):
+            raise undecodable("The header")
         for block in self._blocks(size, selection):
             origin = Origin(self.unit, block.numbers, names, unread)
             rows: dict[str, object] = {}
@@ -118,9 +125,9 @@ class Table(ABC):
                     if field == "labels" and len(columns) > 1:
                         marks = read_marks([self._convert(field, [c]) for c in columns])
                         rows[field] = LabelColumns(marks, names[field])
-                    elif field == "segments" and len(columns) > 1:
+                    elif field == "segments" and (named := self._segment_names(names[field])):
                         cells = (self._convert(field, [column]) for column in columns)
-                        rows[field] = dict(zip(names[field], cells, strict=True))
+                        rows[field] = dict(zip(named, cells, strict=True))
                     else:
                         rows[field] = self._convert(field, columns)
                 if "predictions" in rows:
@@ -128,6 +135,12 @@ class Table(ABC):
             except InvalidRowError as error:
                 raise origin.locate(error) from None
             yield Chunk(Payload(rows, origin), block)
+
+    def _segment_names(self, headings: list[str]) -> list[str] | None:
+        """None for one column that comes flat."""
+        if is_export(self.header):
+            return [segment_column(heading.removeprefix("segments.")) for heading in headings]
+        return headings if len(headings) > 1 else None
 
     def _unread_weights(self, selection: Selection) -> str | None:
         chosen = {index for indices in selection.values() for index in indices}
@@ -137,6 +150,23 @@ class Table(ABC):
         return weights[0] if weights and unasked else None
 
 
+def _from_text(field: str, column: Column) -> Column:
+    """In a typed file, a number or a label that was saved as text is read as in a CSV file."""
+    if field not in FIELDS or not isinstance(column, list) or str not in map(type, column):
+        return column
+    if FIELDS[field].kind in ("label", "mark"):
+        return Cells(column)
+    if not FIELDS[field].is_numeric:
+        return column
+    rows = [row for row, cell in enumerate(column) if isinstance(cell, str)]
+    try:
+        numbers = NumberReader(field, None, semicolons=False).read([column[row] for row in rows], 1)
+    except InvalidRowError as error:
+        raise InvalidRowError(field, (rows[error.index[0]],), error.value, error.rule) from None
+    read = dict(zip(rows, numbers.tolist(), strict=True))
+    return [read.get(row, cell) for row, cell in enumerate(column)]
+
+
 def _join(parts: list[Any]) -> object:
     if isinstance(parts[0], dict):
         return {name: _join([part[name] for part in parts]) for name in parts[0]}
@@ -144,4 +174,5 @@ def _join(parts: list[Any]) -> object:
         return replace(parts[0], marks=np.concatenate([part.marks for part in parts]))
     if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return np.concatenate(parts)
-    return (type(parts[0]) if isinstance(parts[0], list) else list)(chain.from_iterable(parts))
+    spelled = any(isinstance(part, Cells) for part in parts)
+    return (Cells if spelled else list)(chain.from_iterable(parts))

@@ -1,11 +1,14 @@
 """Which columns of a table hold which field."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 from calibrant.errors import Hint, InvalidInputError, Option, listed, quote, say
-from calibrant.rows.fields import FILE_FIELDS
+from calibrant.formats.tables.exported import exported_segments
+from calibrant.formats.tables.text import is_undecodable, undecodable
+from calibrant.rows.fields import FILE_FIELDS, Field
 from calibrant.schemas.options import TableOptions
 
 Selection = dict[str, list[int]]
@@ -43,13 +46,21 @@ def select(
         field: [_find(name, field, header, folded) for name in chosen_columns(options, field) or ()]
         for field in fields
     }
-    claimed = [index for indices in selection.values() for index in indices]
+    if chosen_columns(options, "segments") is None and "censored" in fields:
+        selection["segments"] = exported_segments(header)
+    claimed = {index for indices in selection.values() for index in indices}
     for field in fields:
-        if chosen_columns(options, field) is None and _is_wanted_unasked(field, selection):
-            found = _by_default(field, header, folded)
+        if chosen_columns(options, field) is None and not selection[field]:
+            found = _unasked(field, selection, options, header, folded, claimed)
             selection[field] = [i for i in found if i not in claimed or field in required]
-        replaced = field == "labels" and selection.get("positives")
-        if field in required and not selection[field] and not replaced:
+    if (
+        "labels" in required
+        and selection.get("positives")
+        and not chosen_columns(options, "labels")
+    ):
+        selection["labels"] = []
+    for field in required:
+        if not selection[field] and not (field == "labels" and selection.get("positives")):
             raise missing(FILE_FIELDS[field].column, field, header)
     _check(selection, header)
     return {field: indices for field, indices in selection.items() if indices}
@@ -63,11 +74,45 @@ def _refuse_other_fields(options: TableOptions, fields: Sequence[str]) -> None:
             )
 
 
-def _is_wanted_unasked(field: str, so_far: Selection) -> bool:
-    """A column without a use is never read, so it is never an error."""
-    if field == "timestamps":  # only stored scores have a use for them
-        return bool(so_far.get("scores") and (so_far.get("ids") or "labels" in so_far))
-    return FILE_FIELDS[field].by_default and not (field == "labels" and so_far.get("positives"))
+def _unasked(
+    field: str,
+    so_far: Selection,
+    options: TableOptions,
+    header: Sequence[str],
+    folded: list[str],
+    claimed: set[int],
+) -> list[int]:
+    """The columns that are read by their names. One without a use is never read, nor an error."""
+    spec = FILE_FIELDS[field]
+    stores_scores = so_far.get("scores") and (so_far.get("ids") or "labels" in so_far)
+    if not spec.by_default or (field == "timestamps" and not stores_scores):
+        return []
+    if field == "labels" and chosen_columns(options, "positives"):
+        return []
+    if spec.alias in folded:
+        return _only([i for i, name in enumerate(folded) if name == spec.alias], field, header)
+    found = _by_default(field, header, folded)
+    if field == "positives":
+        return found if so_far.get("counts") else []
+    beside_positives = so_far.get("positives") or (
+        chosen_columns(options, "positives") is None and "positives" in folded
+    )
+    doubtful = spec.alias or (field == "counts" and not beside_positives)
+    if doubtful and found and found[0] not in claimed:
+        raise _needs_a_decision(spec, header[found[0]])
+    return found
+
+
+def _needs_a_decision(field: Field, name: str) -> InvalidInputError:
+    """A patient's weight is no sample weight, and a count of words is no count of predictions."""
+    meaning = "weigh the rows" if field.kind == "weight" else "count each row that many times"
+    flag = f"--{field.column}-column"
+    choice = Hint(
+        f"Give {field.option}={name[:60]} to {meaning}, or an empty {field.option}= to ignore it.",
+        command=f"Give {flag} {shlex.quote(name[:60])} to {meaning}, or {flag} '' to ignore it.",
+    )
+    detail = f"The column {quote(name)} may hold {field.name}, or mean something else. "
+    return InvalidInputError(say(detail, choice), "ambiguous_column")
 
 
 def _check(selection: Selection, header: Sequence[str]) -> None:
@@ -88,6 +133,8 @@ def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
     found = f"The columns are {listed(map(quote, header), 40)}."
     if list(header) == [str(n + 1) for n in range(len(header))]:
         found = f"The file has no header, and {len(header)} columns."
+    if any(map(is_undecodable, header)):
+        return undecodable("The header")
     how = say("Choose one with ", column_option(field), ", by its name or its position from 1.")
     return InvalidInputError(
         say(f"There is no column {quote(name)}. {found} ", Hint(how, page=_MARK_IT)),

@@ -9,9 +9,8 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from calibrant.errors import (
-    Hint,
     InvalidInputError,
-    Option,
+    InvalidRowError,
     TooLargeError,
     UnreadableError,
     quote,
@@ -25,12 +24,12 @@ from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.plain import PlainLines
+from calibrant.formats.tables.text import NEEDS_ENCODING, is_undecodable, undecodable, unescaped
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.reading.columns import Cells, Column
 from calibrant.schemas.options import TableOptions
 
 _HEAD_LINES = 100
-_BLOCK = 1 << 18
 _LONGEST_LINE = 1 << 20
 _PLAIN_CHARACTERS = _LONGEST_LINE // 2 - 1
 
@@ -42,7 +41,9 @@ class DelimitedTable(Table):
         self.options = options
         refuse_other_than_text(stream)
         try:
-            self._text = io.TextIOWrapper(stream, options.encoding or _encoding(stream), newline="")
+            # UTF-8, unless the first bytes show another form of Unicode.
+            encoding = options.encoding or json.detect_encoding(stream.read(4))
+            self._text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
         except (LookupError, ValueError):
             raise InvalidInputError(
                 f"encoding is {quote(options.encoding)}, which is unknown."
@@ -88,14 +89,7 @@ class DelimitedTable(Table):
                 yield "\n" if line.isspace() else line
                 line = self._text.readline(_LONGEST_LINE)
         except UnicodeError:
-            raise UnreadableError(
-                say(
-                    f"The file is not {self._text.encoding} text throughout. Save it as "
-                    "uncompressed CSV in UTF-8, or set ",
-                    Option("encoding"),
-                    Hint(".", page=" under More options."),
-                )
-            ) from None
+            raise undecodable(f"The file, read as {self._text.encoding},") from None
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         """How a column is spelled is one decision for the file, however late its evidence comes."""
@@ -175,14 +169,18 @@ class DelimitedTable(Table):
 
     def _convert(self, field: str, columns: list[Column]) -> object:
         cells, reader = _cells(columns), self._readers.get(field)
+        if is_undecodable(text := "".join(cells)):
+            index = next(i for i, cell in enumerate(cells) if is_undecodable(cell))
+            rule = say("some of its bytes do not decode. ", NEEDS_ENCODING)
+            raise InvalidRowError(field, divmod(index, len(columns)), cells[index], rule)
         if isinstance(reader, NumberReader):
             return reader.read(cells, len(columns))
-        cells = list(map(str.strip, cells))
-        if reader:
-            return reader.read(cells)
-        return (
-            Cells(cells) if field in FIELDS and FIELDS[field].kind in ("label", "mark") else cells
-        )
+        stripped = list(map(str.strip, cells))
+        values: list[Any] = reader.read(stripped) if reader else stripped
+        if "'" in text:
+            values = [unescaped(cell) or value for cell, value in zip(cells, values, strict=True)]
+        spelled = field in FIELDS and FIELDS[field].kind in ("label", "mark")
+        return Cells(values) if spelled else values
 
 
 def _cells(columns: list[Any]) -> list[str]:
@@ -190,13 +188,3 @@ def _cells(columns: list[Any]) -> list[str]:
     return (
         columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
     )
-
-
-def _encoding(stream: IO[bytes]) -> str:
-    """UTF-8, except for the UTF-16 and Windows-1252 files that have always been read unasked."""
-    if (unicode := json.detect_encoding(stream.read(4))) != "utf-8":
-        return unicode
-    stream.seek(0)
-    blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(_BLOCK), b"")
-    sample = next((block for block in blocks if not block.isascii()), b"")
-    return "utf-8" if sample.decode(errors="ignore").encode() == sample else "cp1252"

@@ -17,6 +17,7 @@ class Extent:
 
     cells: int = 0
     filled: int = 0
+    has_errors: bool = False
 
     def require_dense(self) -> None:
         if self.cells - self.filled > max(limits.EMPTY_CELLS, 9 * self.filled):
@@ -27,13 +28,17 @@ class Extent:
             )
 
 
+def is_sheet(member: str) -> bool:
+    return member == "content.xml" or ("worksheets/" in member and member.endswith(".xml"))
+
+
 def extent_of(archive: zipfile.ZipFile) -> Extent:
     """Of an .xlsx or .ods workbook."""
     if "xl/workbook.bin" in archive.namelist():
         raise UnsupportedTypeError("The file is a binary workbook. Save it as .xlsx or CSV.")
     extent = Extent()
     for name in archive.namelist():
-        if name == "content.xml" or ("worksheets/" in name and name.endswith(".xml")):
+        if is_sheet(name):
             walk, parser = _Walk(extent), expat.ParserCreate(namespace_separator=" ")
             parser.StartElementHandler = walk.ods if name == "content.xml" else walk.xlsx
             with archive.open(name) as member:
@@ -54,6 +59,7 @@ class _Walk:
 
     def xlsx(self, tag: str, attributes: dict[str, str]) -> None:
         name = _local(tag)
+        self.extent.has_errors |= attributes.get("t") == "e"
         if name == "c" and (place := attributes.get("r")):
             letters = place.rstrip(_DIGITS)
             self.row, self.column = int(place[len(letters) :]), _column_number(letters)
@@ -73,6 +79,7 @@ class _Walk:
         elif name in ("table-cell", "covered-table-cell"):
             self.column += int(given.get("number-columns-repeated", 1))
             if "value-type" in given:
+                self.extent.has_errors |= "error" in attributes.values()
                 self._fill()
 
     def _fill(self) -> None:

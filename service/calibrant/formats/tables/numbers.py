@@ -8,10 +8,11 @@ import numpy as np
 
 from calibrant.errors import Hint, InvalidRowError, say
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.reading.labels import BLANKS
 
 _TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": "'"})
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3} ?%?")  # 1,234: about one, or over a thousand
-_VECTOR = re.compile(r"(?:\[|\{|c\()([^_]*)[\]})]")
+_VECTOR = re.compile(r"(?:\[\s*\[?|\{|c\()([^_]*?)(?:]?\s*]|[})])")
 _SPELLINGS = {
     mark: re.compile(
         rf"(?P<whole>[+-]?(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d+|(?=[{mark}]\d)))"
@@ -33,11 +34,11 @@ class NumberReader:
     def settle(self, cells: list[str]) -> bool:
         """Take in the evidence of these cells, and say whether later ones no longer matter."""
         self.mark = self.mark or _mark_shown(cells)
-        return self.mark is not None or bool(_VECTOR.fullmatch(cells[0].strip()))
+        return self.mark is not None or _are_vectors(cells)
 
     def read(self, cells: list[str], width: int) -> Floats:
         """``cells`` holds the rows one after another, ``width`` to a row."""
-        if width == 1 and self._field == "scores" and _VECTOR.fullmatch(cells[0].strip()):
+        if width == 1 and self._field == "scores" and _are_vectors(cells):
             return _vectors(cells)
         numbers = self._read(cells, width)
         return numbers if width == 1 else numbers.reshape(-1, width)
@@ -54,6 +55,8 @@ class NumberReader:
 
     def _read_one(self, cell: str, index: tuple[int, int]) -> float:
         text = cell.translate(_TIDY).strip()
+        if text in BLANKS:
+            return np.nan
         if not self.mark and _EITHER.fullmatch(text) and set(text) & set(self._doubtful_marks):
             rule: str = say(
                 "its mark could be a decimal one or group thousands. ",
@@ -70,26 +73,33 @@ class NumberReader:
             rule = (
                 f'the column\'s decimal mark is "{self.mark}".' if other else "it must be a number."
             )
-            raise InvalidRowError(
-                self._field, index, cell, rule if text else "every row needs a number."
-            )
+            raise InvalidRowError(self._field, index, cell, rule)
         whole = re.sub(r"[.,' ]", "", match["whole"])
         number = Decimal(f"{whole}.{match['fraction'] or 0}{match['exponent'] or ''}")
         return float(number.scaleb(-2) if match["percent"] else number)
 
 
+def _are_vectors(cells: list[str]) -> bool:
+    first = next((cell.strip() for cell in cells if cell.strip() not in BLANKS), "")
+    return _VECTOR.fullmatch(first) is not None
+
+
 def _vectors(cells: list[str]) -> Floats:
     """A row of scores in each cell, in brackets, as programs write them: never in a locale."""
-    rows: list[list[float]] = []
+    rows: dict[int, list[float]] = {}
     for index, cell in enumerate(cells):
+        if cell.strip() in BLANKS:
+            continue
         vector, numbers = _VECTOR.fullmatch(cell.strip()), []
         with suppress(ValueError):
             numbers = list(map(float, vector[1].replace(",", " ").split())) if vector else []
-        if not numbers or len(numbers) != len(rows[0] if rows else numbers):
+        if not numbers or len(numbers) != len(next(iter(rows.values()), numbers)):
             rule = "each cell must hold one whole list of numbers, as long as the first."
             raise InvalidRowError("scores", (index,), cell, rule)
-        rows.append(numbers)
-    return np.array(rows)
+        rows[index] = numbers
+    found = np.full((len(cells), len(next(iter(rows.values())))), np.nan)
+    found[list(rows)] = list(rows.values())
+    return found
 
 
 def _mark_shown(cells: list[str]) -> str | None:

@@ -12,6 +12,7 @@ from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.tables.base import Block, Record, Records, Table
 from calibrant.formats.tables.columns import Selection, chosen_columns
 from calibrant.numerics.arrays import chunks
+from calibrant.rows.fields import FIELDS
 from calibrant.rows.reading.columns import Column
 from calibrant.schemas.base import plain
 from calibrant.schemas.options import TableOptions
@@ -33,6 +34,8 @@ def json_table(stream: IO[bytes], options: TableOptions) -> Table:
         return RecordTable(lines, options, "Line")
     stream.seek(0)
     document: Any = parse_plainly(stream.read(), "The file")
+    if isinstance(document, dict) and document.keys() == {"observations", "next_cursor"}:
+        document = document["observations"]
     if isinstance(document, dict) and isinstance(document.get("data"), list) and len(document) <= 3:
         names, rows = document.get("columns"), document["data"]  # as pandas splits a frame
         document = [dict(zip(names, row, strict=False)) for row in rows] if names else rows
@@ -49,6 +52,17 @@ def json_table(stream: IO[bytes], options: TableOptions) -> Table:
 def dense(cell: object) -> object:
     """Spark writes a vector as a struct, whose type is 1 where all its values are there."""
     return cell.get("values") if isinstance(cell, dict) and cell.get("type") == 1 else cell
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested field is a column such as `pred.score`."""
+    cells: dict[str, Any] = {}
+    for name, value in record.items():
+        if isinstance(cell := dense(value), dict):
+            cells |= _flattened(cell, f"{prefix}{name}.")
+        else:
+            cells[prefix + name] = cell
+    return cells
 
 
 class RecordTable(Table):
@@ -68,12 +82,12 @@ class RecordTable(Table):
                 raise InvalidInputError(
                     f"{self.unit} {number} is not a JSON object, one for each row."
                 )
-            yield number, record
+            yield number, _flattened(record) if dict in map(type, record.values()) else record
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         objects = self._objects()
         while run := list(islice(objects, size)):
-            rows: list[Record] = [[dense(row.get(name)) for name in self.header] for _, row in run]
+            rows: list[Record] = [list(map(row.get, self.header)) for _, row in run]
             yield Records([number for number, _ in run], rows)
 
 
@@ -101,6 +115,22 @@ class ColumnTable(Table):
         if len(set(lengths.values())) > 1:
             sizes = listed(f"{quote(name)} has {length:,}" for name, length in lengths.items())
             raise InvalidInputError(f"The columns need one length, but {sizes}.", "length_mismatch")
+
+    def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
+        """A column with a field's own name means what it means in a request's body."""
+        own = {
+            FIELDS[name].option: name
+            for name in fields
+            if name in self.header and not FIELDS[name].has_several_columns
+        }
+        self.options = self.options.model_copy(
+            update={
+                option: name
+                for option, name in own.items()
+                if getattr(self.options, option) is None
+            }
+        )
+        return super()._select(fields, required)
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         columns = list(self._columns.values())

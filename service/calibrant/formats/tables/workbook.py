@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import sys
 import zipfile
 import zlib
@@ -14,8 +15,11 @@ from calibrant import limits
 from calibrant.errors import Hint, InvalidInputError, Option, UnreadableError, listed, quote, say
 from calibrant.formats.arrays import unpacked_size
 from calibrant.formats.tables.delimited import DelimitedTable
-from calibrant.formats.tables.extent import extent_of
+from calibrant.formats.tables.extent import extent_of, is_sheet
 from calibrant.schemas.options import TableOptions
+
+_XLSX_ERROR = re.compile(rb"""(<(?:\w+:)?c\s[^<>]*?)\bt=["']e["']""")
+_ODS_ERROR = re.compile(rb'office:string-value=""(?=[^<>]*value-type="error")')
 
 
 def read_workbook(
@@ -25,7 +29,9 @@ def read_workbook(
         if zipfile.is_zipfile(stream):
             archive = zipfile.ZipFile(stream)
             limits.require(unpacked_size(archive), most_bytes, "bytes unpacked")
-            extent_of(archive).require_dense()
+            extent = extent_of(archive)
+            extent.require_dense()
+            stream = _with_errors_as_text(archive) if extent.has_errors else stream
         stream.seek(0)
         workbook = CalamineWorkbook.from_filelike(stream)
         sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
@@ -59,6 +65,17 @@ def read_workbook(
     )
     table.unit = "Row"
     return table
+
+
+def _with_errors_as_text(archive: zipfile.ZipFile) -> IO[bytes]:
+    """The reader would give #N/A and #DIV/0! as blanks. A CSV of the sheet holds their text."""
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            content = archive.read(name)
+            if is_sheet(name):
+                content = _ODS_ERROR.sub(b"", _XLSX_ERROR.sub(rb'\1t="str"', content))
+            copy.writestr(name, content)
+    return stream
 
 
 def _as_text(cell: object) -> object:

@@ -1,13 +1,16 @@
 """What the names of score columns say about the classes that they hold."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import product, takewhile
 
 import numpy as np
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
+from calibrant.rows.identity import identity, tidy
+from calibrant.rows.reading.columns import frame_columns
 
 ClassNames = tuple[int | str, ...]
 
@@ -28,13 +31,9 @@ _BINARY_WORDS = {
 def read_column_names(rows: Mapping[str, object]) -> Names:
     """From the field `columns`, or else from data frames of scores and labels."""
     if (given := rows.get("columns")) is None:
-        frames = {
-            field: list(getattr(rows.get(field), "columns", ())) for field in ("scores", "labels")
-        }
+        frames = {field: frame_columns(rows.get(field)) for field in ("scores", "labels")}
         return {
-            field: list(map(str, names))
-            for field, names in frames.items()
-            if names and all(isinstance(name, str | int) for name in names)  # Arrow's are arrays
+            field: [_printable(str(n)) for n in names] for field, names in frames.items() if names
         }
     rule = 'columns must name the columns of each field, as in {"scores": ["p"]}.'
     if not isinstance(given, dict):
@@ -54,12 +53,12 @@ def _printable(name: str) -> str:
 
 
 def class_order(
-    names: Sequence[str], classes: ClassNames, fitted: Sequence[str] = ()
+    names: Sequence[str], classes: ClassNames, *fitted: Sequence[str] | None
 ) -> list[int] | None:
     """The class that each column holds, where the names show an order other than the classes'.
 
     A name is a class's own, perhaps inside a prefix and a suffix that all the names share, as in
-    `.pred_yes` and `.pred_no`; or it is that of a column of the model's first fit.
+    `.pred_yes` and `.pred_no`; or it is that of a column of one of the ``fitted`` files.
     """
     names, k = list(map(_fold, names)), len(classes)
     numbered = any(
@@ -77,10 +76,31 @@ def class_order(
         for end in range(after + 1)
         if names[0][start : len(names[0]) - end] in known
     ]
-    by_fit = {_fold(name): index for index, name in enumerate(fitted)}
-    for order in (*candidates, [by_fit.get(name, -1) for name in names]):
+    for columns in filter(None, fitted):
+        places = {_fold(name): index for index, name in enumerate(columns)}
+        candidates.append([places.get(name, -1) for name in names])
+    for order in candidates:
         if sorted(order) == list(range(k)):
             return None if order == sorted(order) else order
+    return None
+
+
+def classes_named_by(names: Sequence[str], labels: Counter[str]) -> ClassNames | None:
+    """The classes, in the columns' order, if nearly all ``labels`` are these columns' names.
+
+    The names may share a prefix and a suffix. A class may have a column and no rows.
+    """
+    spelled = {_fold(label): tidy(label) for label, _ in reversed(labels.most_common())}
+    folded = [name.casefold() for name in names]
+    before, after = (_shared_length([name[::way] for name in folded]) for way in (1, -1))
+    for start, end in product(range(before + 1), range(after + 1)):
+        stems = [name[start : len(name) - end] for name in names]
+        known = set(map(_fold, stems))
+        named = sum(size for label, size in labels.items() if _fold(label) in known)
+        if len(known) == len(names) and all(stems) and named > 0.75 * labels.total():
+            classes = [spelled.get(_fold(stem), tidy(stem)) for stem in stems]
+            numbered = all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in classes)
+            return tuple(map(int, classes)) if numbered else tuple(classes)
     return None
 
 
@@ -140,4 +160,4 @@ def _spellings(classes: ClassNames) -> dict[str, int]:
 
 def _fold(name: str) -> str:
     """Tools change the letter case of a class's name, and its spaces into dots or underscores."""
-    return re.sub(r"[\s._]+", "_", name.strip().casefold())
+    return re.sub(r"[\s._]+", "_", identity(name))

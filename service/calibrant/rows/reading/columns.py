@@ -21,12 +21,27 @@ class Cells(list[str]):
     """Text from a table, where 1, 1.0, TRUE and yes are spellings of one label."""
 
 
+def frame_columns(values: object) -> list[Any] | None:
+    """The names of a data frame's columns, from pandas, polars or Arrow."""
+    names = getattr(values, "column_names", getattr(values, "columns", None))
+    return None if names is None else list(names)
+
+
+def _from_tensor(values: Any) -> Any:
+    """A torch tensor may have a gradient, or be bfloat16."""
+    tensor = values.detach().cpu()
+    return np.asarray(
+        tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
+    )
+
+
 def as_column(field: str, values: object, *, nested: bool = False) -> Column:
     """Unless ``nested``, a column of shape (n, 1) is the same as a flat one."""
     column: Column
-    if hasattr(values, "detach"):  # a torch tensor, which may have a gradient or be bfloat16
-        tensor = values.detach().cpu()
-        values = tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
+    if hasattr(values, "detach"):
+        values = _from_tensor(values)
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [_from_tensor(row).tolist() if hasattr(row, "detach") else row for row in values]
     if isinstance(values, list) or (type(values) is np.ndarray and values.ndim):
         column = values
     elif isinstance(values, tuple | range | np.ma.MaskedArray):
@@ -52,7 +67,7 @@ def as_list(column: Column) -> list[Any]:
 
 
 def read_numbers(field: str, values: object, *, nested: bool = False) -> Floats:
-    """A float64 array: flat or, where ``nested``, perhaps with rows of equal length."""
+    """A float64 array, with NaN for null. Where ``nested``, it may have rows of equal length."""
     column = as_column(field, values, nested=nested)
     if isinstance(column, list) or column.dtype.kind not in "fiu":
         column = _from_list(field, as_list(column), nested)
@@ -72,10 +87,13 @@ def refuse_first(field: str, values: NDArray[Any], bad: Booleans, rule: str) -> 
 
 
 def _from_list(field: str, values: list[Any], nested: bool) -> Floats:
-    has_rows = nested and bool(values) and isinstance(values[0], _ROW)
+    first = next((value for value in values if not is_null(value)), None)
+    if has_rows := nested and isinstance(first, _ROW):
+        blank = [math.nan] * len(_unwrapped(first))
+        values = [blank if is_null(row) else _unwrapped(row) for row in values]
     try:
         kinds = set(map(type, chain.from_iterable(values) if has_rows else values))
-        if all(issubclass(kind, _NUMBER) and kind is not bool for kind in kinds):
+        if all(issubclass(kind, _NUMBER | None) and kind is not bool for kind in kinds):
             return np.array(values, np.float64)
     except (TypeError, ValueError, OverflowError):
         pass  # the slow walk below finds the row to blame
@@ -89,11 +107,23 @@ def _from_list(field: str, values: list[Any], nested: bool) -> Floats:
         else:
             for position, number in enumerate(value):
                 _require_number(field, (row, position), number)
-    raise InvalidInputError(f"{field} must hold numbers.")
+    cells = np.array(values, object)  # only pandas' NA is left to stand in the way
+    return np.where(np.vectorize(is_null)(cells), np.nan, cells).astype(np.float64)
+
+
+def is_null(value: object) -> bool:
+    return value is None or type(value).__name__ == "NAType"
+
+
+def _unwrapped(row: Any) -> Any:
+    """`predict_proba` of one row gives [[0.1, 0.9]]."""
+    return row[0] if isinstance(row, _ROW) and len(row) == 1 and isinstance(row[0], _ROW) else row
 
 
 def _require_number(field: str, index: tuple[int, ...], value: object) -> None:
+    if is_null(value):
+        return
     if isinstance(value, bool) or not isinstance(value, _NUMBER):
         raise InvalidRowError(field, index, value, f"{field} must be numbers.")
-    if (isinstance(value, int) and value.bit_length() > 1000) or not math.isfinite(value):
+    if (isinstance(value, int) and value.bit_length() > 1000) or math.isinf(value):
         raise InvalidRowError(field, index, value, f"{field} must be finite.")

@@ -1,5 +1,6 @@
 """Labels, turned into class indices."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, quote, say
-from calibrant.numerics.arrays import Integers
+from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, listed, quote, say
+from calibrant.numerics.arrays import Booleans, Integers
+from calibrant.rows.identity import Vocabulary, identity, tidy
 from calibrant.rows.reading.column_names import ClassNames, label_order
-from calibrant.rows.reading.columns import Cells, Column, as_column, as_list, refuse_first
+from calibrant.rows.reading.columns import Cells, Column, as_column, as_list, is_null, refuse_first
 
 NO_LABEL = -1
 CENSORED = -2
@@ -22,6 +24,12 @@ _WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n":
 BLANKS = ("", "NA", "NaN", "nan", "null", "NULL", "None", "<NA>")
 """How R, pandas and SQL spell a missing value in a text file."""
 _BOOLEANS = {bool, np.bool_}
+_LOOKED_AT = 100_000
+_VOTES = Hint(
+    "For a share of votes, send counts and positives in place of labels.",
+    command="For a share of votes, give the columns count and positives in place of a label.",
+    page="For a share of votes, mark a Count and a Positives column in place of a label.",
+)
 
 
 @dataclass(frozen=True)
@@ -45,13 +53,14 @@ def read_labels(
 ) -> Integers:
     if isinstance(values, LabelColumns):
         marks = values.marks
-        if (wrong := (marks.sum(axis=1) != 1) | (marks.min(axis=1) < 0)).any():
+        blank = (marks.max(axis=1) < 0) & allow_blank
+        if (wrong := ((marks.sum(axis=1) != 1) | (marks.min(axis=1) < 0)) & ~blank).any():
             row, rule = (
                 int(wrong.argmax()),
                 "one-hot labels need exactly one 1, unless multilabel is set.",
             )
             raise InvalidRowError("labels", (row,), values.marks[row], rule)
-        return marks.argmax(axis=1)  # type: ignore[no-any-return]
+        return np.where(blank, NO_LABEL, marks.argmax(axis=1))
     column = as_column(field, values)
     if set(classes) != {0, 1}:
         _refuse_booleans(column, classes)
@@ -73,8 +82,7 @@ def read_labels(
             indices = np.fromiter(map(index_of, column), np.int64, len(column))
 
     if (indices == _UNKNOWN).any():
-        row = int((indices == _UNKNOWN).argmax())
-        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column, row))
+        raise _refusal(classes, column, indices == _UNKNOWN)
     minus_ones = indices == _MINUS_ONE
     if (indices == 0).any():
         rule = "other labels are 0. Binary labels are 0/1 or -1/1, never both."
@@ -129,26 +137,27 @@ def _refuse_booleans(column: Column, classes: ClassNames) -> None:
     if isinstance(column, np.ndarray) and column.dtype.kind not in "bO":
         return
     if _BOOLEANS & set(map(type, column)):
-        row = next(row for row, value in enumerate(column) if type(value) in _BOOLEANS)
-        raise InvalidRowError("labels", (row,), column[row], _rule(classes, column, row))
+        raise _refusal(classes, column, np.array([type(value) in _BOOLEANS for value in column]))
 
 
 def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callable[[Any], int]:
     table: dict[Hashable, int] = {name: index for index, name in enumerate(classes)}
     if classes == (0, 1):
         table[-1] = _MINUS_ONE
-    folded = {str(name).casefold(): index for index, name in enumerate(classes)}
-    if len(folded) < len(classes):
-        folded = {}  # classes that differ only in case must be spelled exactly
+    names = Vocabulary(list(map(str, classes)))
+    if len(set(map(identity, names.values))) < len(classes):
+        names = Vocabulary([])  # classes that differ only in case must be spelled exactly
 
     def index_of(value: Any) -> int:
         if not isinstance(value, Hashable):
             return _UNKNOWN
-        if spelled and isinstance(value, str) and value not in table:
-            if value.casefold() in folded:
-                return folded[value.casefold()]
-            value = _spelled_value(value, binary=set(classes) == {0, 1})
-        if value is None or (isinstance(value, float) and np.isnan(value)):
+        if isinstance(value, str) and value not in table:
+            place = names.place(value)
+            if place >= 0 and (spelled or isinstance(classes[place], str)):
+                return place
+            if spelled:
+                value = _spelled_value(value, binary=set(classes) == {0, 1})
+        if is_null(value) or (isinstance(value, float) and np.isnan(value)):
             return NO_LABEL if allow_blank else _UNKNOWN
         return table.get(value, _UNKNOWN)
 
@@ -166,26 +175,61 @@ def _spelled_value(cell: str, *, binary: bool) -> object:
     return cell
 
 
-def _rule(classes: ClassNames, column: Column, row: int) -> str:
-    if (value := column[row]) is None or (isinstance(value, str) and value in BLANKS):
-        return "a label may be missing only in an observation with an ID and a score."
-    if classes == (0, 1):
-        rule = "binary labels are 0/1, false/true or -1/1."
-        if str(value).replace(",", ".").rstrip("0") == "0.5":
-            return f"{rule} A tie is neither class: remove such rows, or count them as one class."
-    elif classes == tuple(range(len(classes))):
-        rule = f"labels for {len(classes)} classes are 0 to {len(classes) - 1}."
+def text_counts(values: object) -> Counter[str]:
+    """How often each label occurs, as text, among the first rows."""
+    head = as_list(as_column("labels", values)[:_LOOKED_AT])
+    return Counter(tidy(str(label)) for label in head if not is_null(label) and label != "")
+
+
+def _refusal(classes: ClassNames, column: Column, bad: Booleans) -> InvalidRowError:
+    row = int(bad.argmax())
+    value = column[row]
+    if is_null(value) or (isinstance(value, str) and value in BLANKS):
+        rule = "a label may be missing only in an observation with an ID and a score."
+    elif classes != tuple(range(len(classes))):
+        rule = f"labels must be among the classes {quote(list(classes))}."
     else:
-        return f"labels must be among the classes {quote(list(classes))}."
-    found = sorted({quote(label).strip('"') for label in as_list(column[:10_000])}, key=naturally)
+        row, rule = _why_no_number(len(classes), column, bad)
+    return InvalidRowError("labels", (row,), column[row], rule)
+
+
+def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
+    """The row to blame and the rule, where the classes are 0 to K-1."""
+    row, rule = int(bad.argmax()), f"labels for {k} classes are 0 to {k - 1}."
+    if k == 2:
+        rule = "binary labels are 0/1, false/true or -1/1."
+    value = _spelled_value(str(column[row]), binary=k == 2)
+    if isinstance(column[row], str) and value in range(k):
+        return row, f"{rule} This one is text: send it without the quotes."
+    with suppress(ValueError):
+        if (share := float(str(value).replace(",", "."))) == 0.5 and k == 2:
+            return row, say(f"{rule} A tie is neither class: remove such rows. ", _VOTES)
+        if 0 < share < 1:
+            return row, say(f"{rule} ", _VOTES)
+    if bad.mean() < 0.5:  # most labels are numbers, so these are no class names
+        return row, rule
+    return _among_other_names(k, column, row, rule)
+
+
+def _among_other_names(k: int, column: Column, row: int, rule: str) -> tuple[int, str]:
+    head = [tidy(str(label)) for label in as_list(column[:_LOOKED_AT])]
+    sizes = Counter(identity(label) for label in head if label not in BLANKS)
+    spelling = Vocabulary([label for label, _ in Counter(head).most_common()])
+    names = [spelling.spelled(label) or label for label, _ in sizes.most_common(k)]
+    strays = [(size, label) for label, size in sizes.most_common()[k:]]
+    if strays and 10 * sum(size for size, _ in strays) <= max(len(head), 20):
+        stray = next(i for i, label in enumerate(head) if identity(label) == strays[0][1])
+        return stray, f"the other labels are {listed(map(quote, sorted(names)))}. Is it mistyped?"
     how = say("give ", Option("classes"), ".")
-    if len(found) == len(classes):
-        order = "the negative one first" if len(found) == 2 else "in the order of the score columns"
-        example = Option("classes", found[:20])
+    if len(sizes) == k <= 20:
+        order = "the negative one first" if k == 2 else "in the order of the score columns"
+        names.sort(key=naturally)
+        numbered = all(name.removeprefix("-").isdecimal() for name in names)
+        as_numbers = numbered and not isinstance(column[row], str)
+        example = Option("classes", list(map(int, names)) if as_numbers else names)
         how = say("give ", Option("classes"), f", {order}, such as ", example, ".")
-    return say(
-        f"{rule} ", Hint(say("For other names, ", how), page="Say above which class is which.")
-    )
+    on_a_page = "Give the class names under More options."
+    return row, say(f"{rule} ", Hint(say("For other names, ", how), page=on_a_page))
 
 
 def naturally(name: str) -> tuple[int, str]:

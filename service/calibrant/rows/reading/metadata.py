@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def read_names(field: str, values: object) -> list[str]:
             return names
 
     for row, value in enumerate(column):
-        if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+        if isinstance(value, bool) or not isinstance(value, str | int | np.integer | UUID):
             but = ", not floats" if isinstance(value, float) else ""
             raise InvalidRowError(
                 field, (row,), value, f"{field} must be strings or integers{but}."

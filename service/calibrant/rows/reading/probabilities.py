@@ -1,4 +1,4 @@
-"""Rows of probabilities for classes that exclude each other."""
+"""How far probabilities may be off by rounding."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from calibrant.errors import Hint, InvalidRowError, Option, say
 from calibrant.numerics.arrays import Floats
 
 SUM_TOLERANCE = 0.05 + 1e-9
+ROUNDING = 1e-4
+"""A probability may lie this far outside [0, 1], and is then read as 0 or 1."""
 
 
 def renormalized(scores: Floats) -> Floats:

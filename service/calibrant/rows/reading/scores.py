@@ -8,14 +8,13 @@ from calibrant import limits
 from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, quote, say
 from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.rows.reading.column_names import Names, class_order
-from calibrant.rows.reading.columns import read_numbers, refuse_first
+from calibrant.rows.reading.probabilities import ROUNDING
 from calibrant.rows.source import Source
 from calibrant.rows.space import Space
 
 
-def read_scores(values: object, space: Space, names: Names) -> tuple[Floats, Space, Source]:
+def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Space, Source]:
     """The scores in the order of the classes, flat where there are two."""
-    scores = read_numbers("scores", values, nested=True)
     source = Source(scores, None, names)
     if scores.shape[1:] == (1,):
         scores = scores[:, 0]
@@ -27,12 +26,14 @@ def read_scores(values: object, space: Space, names: Names) -> tuple[Floats, Spa
         space.task.check_shape(scores, space.score_type)
     if scores.ndim == 2 or len(space.classes) != 2:
         space = _check_width(scores, width, space)
-    _check_values(scores, space)
+    scores = _within_bounds(scores, space)
     if scores.ndim == 1:
         return scores, space, source
     if space.score_type == "probability":
         scores = space.task.checked_probabilities(scores)
-    if order := class_order(names.get("scores", ()), space.classes, space.score_columns or ()):
+    if order := class_order(
+        names.get("scores", ()), space.classes, space.score_columns, space.later_columns
+    ):
         scores, source.order = scores.take(np.argsort(order), axis=1), order
     if not space.task.binary:
         return scores, space, source
@@ -67,7 +68,7 @@ def _check_width(scores: Floats, width: int, space: Space) -> Space:
     return space if space.classes else replace(space, classes=tuple(range(width)))
 
 
-def _check_values(scores: Floats, space: Space) -> None:
+def _within_bounds(scores: Floats, space: Space) -> Floats:
     probability = space.score_type == "probability"
     low, high = (0.0, 1.0) if probability else (-limits.MAGNITUDE, limits.MAGNITUDE)
     floor, ceiling = low, high
@@ -75,15 +76,18 @@ def _check_values(scores: Floats, space: Space) -> None:
         floor, ceiling = max(low, space.score_range[0]), min(high, space.score_range[1])
     # A NaN fails both comparisons. The ufuncs skip a microsecond of wrapping in min and max.
     if scores.size == 1 and floor <= scores.item() <= ceiling:
-        return
+        return scores
     if floor <= np.minimum.reduce(scores, None) and np.maximum.reduce(scores, None) <= ceiling:
-        return
-
-    bad = ~((scores >= floor) & (scores <= ceiling))
+        return scores
+    if probability:
+        rounded = (scores >= -ROUNDING) & (scores <= 1 + ROUNDING)
+        scores = np.where(rounded, scores.clip(0, 1), scores)
+    if not (bad := ~((scores >= floor) & (scores <= ceiling))).any():
+        return scores
     value = scores.flat[bad.argmax()]
     rule: str
     if not np.isfinite(value):
-        rule = "scores must be finite."
+        rule = "scores must be finite numbers."
     elif low <= value <= high:
         rule = say(Option("score_range"), f" is [{quote(floor)}, {quote(ceiling)}].")
     elif probability:
@@ -95,4 +99,5 @@ def _check_values(scores: Floats, space: Space) -> None:
         )
     else:
         rule = f"scores lie within ±{limits.MAGNITUDE:g}."
-    refuse_first("scores", scores, bad, rule)
+    index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+    raise InvalidRowError("scores", index, value, rule)

@@ -1,6 +1,8 @@
 """Segments: one value for each row, or several named columns of them."""
 
 from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, InvalidRowError, quote
-from calibrant.rows.reading.columns import as_column, as_list
+from calibrant.rows.identity import tidy
+from calibrant.rows.reading.columns import as_column, as_list, frame_columns
 from calibrant.rows.reading.metadata import read_names
 from calibrant.rows.segments import FLAT, Categories, Segments
 
@@ -19,7 +22,7 @@ def read_segments(values: Any) -> Segments:
     if isinstance(values, Segments):
         return values
     if not isinstance(values, Mapping):
-        names = getattr(values, "column_names", getattr(values, "columns", None))
+        names = frame_columns(values)
         values = {FLAT: values} if names is None else {name: values[name] for name in names}
     limits.require(len(values), limits.SEGMENT_COLUMNS, "segment columns")
     names = read_names("the names of segment columns", list(values))
@@ -38,8 +41,12 @@ def read_segments(values: Any) -> Segments:
 def _read_column(values: object, position: int | None) -> Categories:
     """Only the distinct values are checked, which is most of the speed of a segmented call."""
     column, rest = as_column("segments", values), () if position is None else (position,)
-    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufM":
         distinct, codes = np.unique(column, return_inverse=True)
+        if column.dtype.kind == "M":
+            distinct = distinct.astype("M8[us]")
+        elif column.dtype.kind == "f":  # a float32's shortest text, as a file would hold it
+            distinct = distinct.astype(str).astype(np.float64)
         found = Categories(distinct.tolist(), codes)
     else:
         try:
@@ -59,14 +66,17 @@ def _read_column(values: object, position: int | None) -> Categories:
 
 
 def _name(value: Any) -> Any:
-    """A column of integers with gaps comes from pandas as floats with NaN."""
+    """A value as a CSV file would spell it. Integers with gaps come from pandas as floats."""
     if isinstance(value, str):
-        return value or None
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if str(value) in ("nan", "<NA>", "NaT"):
+        return value if value.strip() else None
+    if value is None or str(value) in ("nan", "<NA>", "NaT"):
         return None
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    is_interval = hasattr(value, "left") and hasattr(value, "right")  # from pandas.cut
+    if is_interval or isinstance(value, bool | np.bool_ | float | Decimal | date):
+        return tidy(str(value))
+    return value
 
 
 def require_categories(segments: Segments) -> None:

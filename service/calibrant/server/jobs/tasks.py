@@ -1,14 +1,13 @@
 """What runs inside a job process. It imports neither the web framework nor the store."""
 
 from calibrant.errors import ConflictError, InvalidInputError
-from calibrant.formats import forms
 from calibrant.formats.bodies import Upload
 from calibrant.formats.payload import Payload
 from calibrant.library.cutoffs import thresholds_of
 from calibrant.library.fitting import fit_rows
 from calibrant.library.reporting import report_rows, report_with_diagrams
 from calibrant.maps.export import Export
-from calibrant.rows.checking import read_observations, read_rows
+from calibrant.rows.checking import read_observations
 from calibrant.rows.container import Rows
 from calibrant.rows.parts import Parts, in_parts
 from calibrant.rows.space import Space
@@ -23,7 +22,7 @@ def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool |
     options, payload = upload.read()
     space = Space.resolve(options, known)
     try:
-        batch = payload.validate(read_rows, space, *forms.FIT.required)
+        batch = payload.labeled(space, options)
     except InvalidInputError as error:
         if known and error.code == "width_mismatch":
             raise ConflictError(
@@ -37,20 +36,20 @@ def report(
     options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> Report:
     space = Space.resolve(options, known)
-    return report_rows(payload.validate(read_rows, space, *forms.REPORT.required), options, export)
+    return report_rows(payload.labeled(space, options), options, export)
 
 
 def drawn_report(
     options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> tuple[Report, Diagrams]:
-    batch = payload.validate(read_rows, Space.resolve(options, known), *forms.REPORT.required)
+    batch = payload.labeled(Space.resolve(options, known), options)
     return report_with_diagrams(batch, options, export)
 
 
 def thresholds(
     options: ThresholdOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> Thresholds:
-    batch = payload.validate(read_rows, Space.resolve(options, known), *forms.THRESHOLDS.required)
+    batch = payload.labeled(Space.resolve(options, known), options)
     return thresholds_of(batch, options, export)
 
 

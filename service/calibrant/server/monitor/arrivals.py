@@ -11,6 +11,8 @@ from calibrant import limits
 from calibrant.errors import CalibrantError, ConflictError, TooLargeError, quote
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
+from calibrant.rows.identity import Vocabulary
+from calibrant.rows.segments import FLAT
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.server.monitor.ingest import Progress, ingest
 from calibrant.server.monitor.late_labels import OTHER_SCORE, OUTCOMES
@@ -82,23 +84,37 @@ def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
     if arrival.classifier:
         version = monitor.classifiers.version_for(arrival.classifier)
     if batch.segments:
-        if monitor.export:
-            monitor.export.name_segments(batch)
-        _admit_segment_columns(monitor, list(batch.segments.columns), version)
+        name_segments(monitor, batch, version)
     return version
 
 
-def _admit_segment_columns(monitor: ModelMonitor, names: list[str], version: int) -> None:
-    """A version's own columns are always taken, so that stray names cannot shut them out."""
-    known, own = monitor.state.segment_columns, monitor.export_of(version).segment_columns
-    new = [name for name in names if name not in known and name not in own]
-    if len(known) + len(new) > limits.MODEL_SEGMENT_COLUMNS:
+def name_segments(monitor: ModelMonitor, rows: Rows, version: int) -> None:
+    """Give each column the name that the model's observations have for it, or admit a new one.
+
+    A version's own columns are always admitted, so that stray names cannot shut them out.
+    """
+    assert rows.segments
+    export, known = monitor.export_of(version), monitor.state.segment_columns
+    own, stored = export.column_names(rows), Vocabulary(known)
+    earlier = {theirs: name for name, theirs in export.names_for(known[::-1]).items()}
+    # A version's only column is stored flat if it first came so, because its keys are then bare.
+    flat = FLAT if len(export.segment_columns) < 2 else own.get(FLAT, FLAT)
+    names = {
+        name: earlier.get(own.get(name, ""))
+        or stored.spelled(name)
+        or (flat if name == FLAT else own.get(name, name))
+        for name in rows.segments.columns
+    }
+    new = [name for name in dict.fromkeys(names.values()) if name not in known]
+    strays = [name for name in new if name not in map(names.get, own)]
+    if strays and len(known) + len(new) > limits.MODEL_SEGMENT_COLUMNS:
         raise TooLargeError(
-            f"The segment column {quote(new[0])} is new, but a model's observations may have only "
-            f"{limits.MODEL_SEGMENT_COLUMNS}, and this one's have {len(known)}. Is a value being "
-            "sent as a column's name?"
+            f"The segment column {quote(strays[0])} is new, but a model's observations may have "
+            f"only {limits.MODEL_SEGMENT_COLUMNS}, and this one's have {len(known)}. Is a value "
+            "being sent as a column's name?"
         )
     known += new
+    rows.segments = rows.segments.renamed(names)
 
 
 def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) -> list[Ingested]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
+from calibrant.rows.identity import identity
 from calibrant.rows.reading.labels import CENSORED, NO_LABEL, of_rows
 from calibrant.rows.segments import Segments
 from calibrant.server.store.observations import Known, Stage, packed_cells
@@ -76,7 +77,8 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
     """Take a row's outcome and segments into what is known, and return the flags of the changes."""
     size, label = entry.size, entry.label
     # A time in the future was taken from a clock that has since been set back.
-    if given.outcome_at and given.outcome_at < (entry.outcome_at or 0) <= now:
+    # Rows of one request have one time, so they cannot correct each other.
+    if given.outcome_at and given.outcome_at <= (entry.outcome_at or 0) <= now:
         changes = _take_overtaken_outcome(entry, given)
     else:
         changes = _take_outcome(entry, given, withdraws)
@@ -143,7 +145,7 @@ def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
 
 
 def _take_overtaken_outcome(entry: Known, given: Known) -> int:
-    """An outcome that arrived before the stored one. It can only fill what that one left blank."""
+    """An outcome that arrived no later than the stored one can only fill what that left blank."""
     if entry.label == NO_LABEL and given.label >= 0:
         return _take_outcome(entry, given, uncensored=False)
     if entry.labels and given.labels and min(entry.label, given.label) >= 0:
@@ -160,7 +162,10 @@ def _take_segments(entry: Known, given: dict[str, str]) -> int:
     """Each column keeps its first value."""
     before = entry.segments or {}
     entry.segments = given | before
-    return STORED * (entry.segments != before) | CONFLICT * (entry.segments != before | given)
+    differs = any(
+        identity(value) != identity(entry.segments[name]) for name, value in given.items()
+    )
+    return STORED * (entry.segments != before) | CONFLICT * differs
 
 
 def as_known(new: Rows, entries: list[Known]) -> Rows:

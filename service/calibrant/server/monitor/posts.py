@@ -15,7 +15,7 @@ from calibrant import clock
 from calibrant.rows.parts import Parts, unpack
 from calibrant.rows.source import Source
 from calibrant.schemas.monitoring import Ingested
-from calibrant.server.monitor.arrivals import Arrival, admit, counted, first_answer
+from calibrant.server.monitor.arrivals import Arrival, admit, counted, first_answer, name_segments
 from calibrant.server.monitor.ingest import Progress, ingest
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.monitors import Monitors
@@ -158,8 +158,8 @@ def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
     packed = posts.pop_part(monitor.connection, post.id, post.stored)
     batch, places = unpack(packed, monitor.model.space)
     batch.source = Source(columns=progress.answer.columns or {})
-    if monitor.export:
-        monitor.export.name_segments(batch)
+    if batch.segments:
+        name_segments(monitor, batch, progress.version)
     post.stored += 1
     progress.more_follow = not post.finished
     times = np.full(len(batch), progress.requested_at)

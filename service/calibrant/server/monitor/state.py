@@ -51,7 +51,7 @@ class State(BaseModel):
     has_segments: bool = True
     """Whether it may have any. A state of format 1 does not say."""
     segment_columns: list[str] = []
-    """Those that observations have brought, beyond their versions' own."""
+    """Those that observations have brought, in the order in which they first came."""
     expiry: Expiry | None = None
     last_label_at: int | None = None
     work_due_at: int | None = 0

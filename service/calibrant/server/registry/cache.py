@@ -59,12 +59,12 @@ class Cache:
         model = self._models.get(served.model_id)
         if model is None or model.key != served.model_key:
             return served.export.space
-        own = served.export.space.score_range
-        return (
-            model.space
-            if own in (None, model.space.score_range)
-            else replace(model.space, score_range=own)
-        )
+        own, space = served.export.space, model.space
+        if own.score_range not in (None, space.score_range):
+            space = replace(space, score_range=own.score_range)
+        if own.score_columns not in (None, space.score_columns):
+            space = replace(space, later_columns=own.score_columns)
+        return space
 
     def peek_model(self, model_id: str) -> StoredModel | None:
         return self._models.get(model_id)

@@ -41,8 +41,11 @@ class Catalog:
 
     def export(self, model_id: str, version: int) -> str:
         with self._database.read() as connection:
-            stored = models.get_export(connection, models.get(connection, model_id), version)
-            return Export.model_validate_json(stored).to_json()
+            model = models.get(connection, model_id)
+            export = Export.model_validate_json(models.get_export(connection, model, version))
+        # The service matches columns by the first fit's names, so the export must be able to.
+        names = export.score_columns or model.score_columns
+        return export.model_copy(update={"score_columns": names}).to_json()
 
     def diagrams(self, model_id: str, version: int) -> Diagrams | None:
         with self._database.read() as connection:

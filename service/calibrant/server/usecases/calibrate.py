@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     batch: Rows
     probabilities: Floats
     missing_segments: list[str]
+    unseen_segments: dict[str, int]
 
 
 async def calibrate(
@@ -52,6 +53,8 @@ async def _calibrate(
     batch = answer.batch
     for column in answer.missing_segments:
         telemetry.count_missing(served.model_id, column, len(batch))
+    for column, unseen in answer.unseen_segments.items():
+        telemetry.count_unseen(served.model_id, column, unseen)
     if batch.ids:
         rows = (
             batch if len(batch) <= limits.ATOMIC_ROWS else await asyncio.to_thread(in_parts, batch)
@@ -69,5 +72,6 @@ async def _calibrate(
 
 def _apply(served: Served, space: Space, payload: Payload) -> Answer:
     batch = payload.validate(read_rows, space, "scores")
-    missing = served.export.match_segments(batch)
-    return Answer(served, batch, batch.source.shaped(served.export.apply(batch)), missing)
+    export = served.export
+    missing, unseen = export.missing_segments(batch), export.unseen_segments(batch)
+    return Answer(served, batch, batch.source.shaped(export.apply(batch)), missing, unseen)

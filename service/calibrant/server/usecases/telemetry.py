@@ -66,6 +66,12 @@ _MISSING = Counter(
     registry=_OWN,
 )
 
+_UNSEEN = Counter(
+    "calibrant_unseen_segment_rows",
+    "Rows calibrated with a segment value that their version has not seen.",
+    ["model_id", "column"],
+    registry=_OWN,
+)
 Healths = Iterable[tuple[str, int | None, Health]]
 
 
@@ -87,6 +93,10 @@ def rows(operation: str) -> Counter:
 
 def count_missing(model_id: str, column: str, n: int) -> None:
     _MISSING.labels(model_id, column).inc(n)
+
+
+def count_unseen(model_id: str, column: str, n: int) -> None:
+    _UNSEEN.labels(model_id, column).inc(n)
 
 
 def _open_files() -> None:

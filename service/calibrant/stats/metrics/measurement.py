@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, mean
-from calibrant.numerics.links import logit, logit_bounds
+from calibrant.numerics.links import logit, logit_bounds, one_vs_rest_logits
 from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval
 from calibrant.schemas.options import ReportRecipe, Strategy
@@ -123,7 +123,10 @@ class Measurement:
     def _auc(self, *, interval: bool) -> tuple[float | None, Interval | None]:
         sample = self.sample
         if not sample.task.binary:
-            return macro_auc(self.probabilities, sample, interval=interval)
+            # From the logits as given: a softmax rounds every margin above 37 to exactly 1.
+            logits = sample.score_type == "logit"
+            ranks = one_vs_rest_logits(sample.scores) if logits else self.probabilities
+            return macro_auc(ranks, sample, interval=interval)
         if sample.score_type == "probability":
             return binary_auc(self.outcomes, interval=interval)
         # From the scores as given: logits 40 and 50 are one and the same probability.

@@ -6,7 +6,7 @@ import orjson
 from fastapi import APIRouter
 
 from calibrant.formats.arrays import write_npy
-from calibrant.formats.bodies import CSV, NPY, NPZ
+from calibrant.formats.bodies import CSV, NPY, NPZ, PARQUET
 from calibrant.formats.forms import CALIBRATE
 from calibrant.schemas.models import Calibrated
 from calibrant.server.api.openapi import documented
@@ -16,7 +16,7 @@ from calibrant.server.usecases import calibrate as calibrating
 
 # Larger bodies would hold up other callers for milliseconds, and go to a thread. An archive may
 # unpack to any size.
-_INLINE_BYTES = {CSV: 1 << 16, NPZ: 0}
+_INLINE_BYTES = {CSV: 1 << 16, NPZ: 0, PARQUET: 0}
 _INLINE_DEFAULT = 1 << 22
 
 router = APIRouter(tags=["Calibrate"])
@@ -44,7 +44,7 @@ async def answer(request: Request) -> None:
 
 
 def _json(answer: calibrating.Answer) -> bytes:
-    served, batch, probabilities, missing = answer
+    served, batch, probabilities, missing, unseen = answer
     result = {
         "model_id": served.model_id,
         "version": served.version,
@@ -53,6 +53,8 @@ def _json(answer: calibrating.Answer) -> bytes:
     }
     if served.export.segment_columns:
         result["missing_segments"] = missing
+    if unseen:
+        result["unseen_segments"] = unseen
     return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

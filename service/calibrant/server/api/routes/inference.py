@@ -49,8 +49,12 @@ async def answer(request: Request, model_id: str, version: str | None) -> None:
     await asyncio.sleep(0)  # as in /calibrate
     result = await calibrating.calibrate(request.backend, options, Payload(rows), small=small)
     head: dict[str, Any] = {"model_name": model_id, "model_version": str(result.served.version)}
-    if result.missing_segments:
-        head["parameters"] = {"missing_segments": ",".join(result.missing_segments)}
+    notes = {
+        "missing_segments": ",".join(result.missing_segments),
+        "unseen_segments": ",".join(f"{c}={n}" for c, n in result.unseen_segments.items()),
+    }
+    if any(notes.values()):
+        head["parameters"] = {name: text for name, text in notes.items() if text}
     parts = asked, head, result.probabilities
     body, length = (
         tensors.write_response(*parts)

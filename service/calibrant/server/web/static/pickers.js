@@ -39,8 +39,9 @@ function addColumns(query) {
     if (numbered) marked.sort((a, b) => partsOf(a)[2] - partsOf(b)[2]);
     for (const picker of marked) query.append(`${role}_column`, `#${picker.dataset.position}`);
   }
-  for (const optional of ["weight_column", "segment_column"]) {
-    if (!query.has(optional)) query.set(optional, "");
+  // What is set to Ignore stays unread, whatever its name.
+  for (const { value } of pickers()[0]?.options ?? []) {
+    if (value && !["score", "label"].includes(value) && !query.has(`${value}_column`)) query.set(`${value}_column`, "");
   }
   return query.has("score_column") && (query.has("label_column") || query.has("positives_column"));
 }

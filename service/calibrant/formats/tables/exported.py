@@ -1,0 +1,37 @@
+"""The columns of `calibrant observations`. Any beyond its own are segments, under their names."""
+
+from collections.abc import Sequence
+
+OWN = ("id", "timestamp", "score", "label", "version", "censored", "count", "positives")
+_PREFIX = "segment_"
+
+
+def heading(segment_column: str) -> str:
+    return _PREFIX + segment_column if _clashes(segment_column) else segment_column
+
+
+def segment_column(heading: str) -> str:
+    name = heading.removeprefix(_PREFIX)
+    return name if _clashes(name) else heading
+
+
+def is_export(header: Sequence[str]) -> bool:
+    return tuple(header[:2]) == OWN[:2] and {"version", "censored"} <= set(header)
+
+
+def exported_segments(header: Sequence[str]) -> list[int]:
+    if not is_export(header):
+        return []
+    return [i for i, name in enumerate(header) if not _is_own(name) and name != "segments"]
+
+
+def _is_own(name: str) -> bool:
+    return name.split("_")[0].lower() in OWN or name.lower() in OWN
+
+
+def _clashes(name: str) -> bool:
+    return (
+        _is_own(name)
+        or name == "segments"
+        or (name.startswith(_PREFIX) and _clashes(name[len(_PREFIX) :]))
+    )

@@ -1,0 +1,50 @@
+"""Text in cells: bytes that did not decode, and the apostrophe that keeps a cell as it is."""
+
+import re
+
+from calibrant.errors import Hint, Option, UnreadableError, say
+from calibrant.formats.tables.numbers import is_number
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LIKE_A_FLOAT = re.compile(r"-?\d+([.,]0|([.,]\d+)?[eE]\+\d+)")
+
+
+def is_undecodable(text: str) -> bool:
+    """Files are decoded with `surrogateescape`, so that columns which are not read do no harm."""
+    return not text.isascii() and _UNDECODED.search(text) is not None
+
+
+NEEDS_ENCODING = say(
+    "Save the file as CSV in UTF-8, or set ",
+    Option("encoding"),
+    Hint(", such as cp1252.", page=" under More options, such as cp1252."),
+)
+
+
+def undecodable(where: str) -> UnreadableError:
+    return UnreadableError(say(f"{where} holds bytes that do not decode. ", NEEDS_ENCODING))
+
+
+def inert(cell: object) -> object:
+    """A spreadsheet would run a cell that begins like a formula. An apostrophe keeps it text."""
+    return f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell
+
+
+def escaped(cell: object) -> object:
+    """As ``inert``, and also for whatever would otherwise be read back as another text."""
+    return f"'{cell}" if isinstance(cell, str) and _needs_apostrophe(cell) else cell
+
+
+def unescaped(cell: str) -> str | None:
+    """None if the cell has no such apostrophe."""
+    return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell[1:]) else None
+
+
+def _is_formula(text: str) -> bool:
+    return text.startswith(FORMULA_STARTS) and not is_number(text)
+
+
+def _needs_apostrophe(text: str) -> bool:
+    text = text.lstrip("'")
+    return _is_formula(text) or text != text.strip() or bool(_LIKE_A_FLOAT.fullmatch(text))
