@@ -133,11 +133,10 @@ def test_weights_go_where_metadata_routing_sends_them(case):
     with config_context(enable_metadata_routing=True):
         estimator, name, is_weighted = routed_cases()[case]
         fitted = CalibratedClassifier(estimator, method="platt").fit(X, y, **{name: 1 + 9.0 * y})
-        theirs = CalibratedClassifierCV(estimator, ensemble=False).fit(X, y, **{name: 1 + 9.0 * y})
+        weights = {"sample_weight": 1 + 9.0 * y} if is_weighted else {}
+        alone = clone(estimator).fit(X, y, **weights)
     margins = fitted.estimator_.decision_function(X)
-    np.testing.assert_allclose(
-        margins, theirs.calibrated_classifiers_[0].estimator.decision_function(X)
-    )
+    np.testing.assert_allclose(margins, alone.decision_function(X))
     assert (margins.mean() > 1) == is_weighted
 
 

@@ -1,6 +1,7 @@
 """What `calibrant observations` writes, `calibrant observe` reads."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def contents(client, model_id):
         for row in client.observations(model_id)
     ]
     drift = client.drift(model_id).model_dump(exclude={"model_id", "last_label_received_at"})
-    return sorted(map(str, rows)), drift
+    return sorted(json.dumps(row, sort_keys=True, default=str) for row in rows), drift
 
 
 @pytest.mark.parametrize("task", MODELS)

@@ -47,7 +47,7 @@ SAVED = {
     "quoted decimal commas": re.sub(r"0\.(\d+)", r'"0,\1"', CLEAN),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", " | "),
-    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "Windows": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -76,11 +76,11 @@ def test_a_saved_file_gives_the_clean_rows(way):
     assert found(read(SAVED[way])) == ROWS
 
 
-def test_an_accent_far_down_the_file_still_settles_its_encoding():
+def test_a_code_page_is_never_guessed():
     text = "score,segment\n" + "0.5,plain\n" * 60_000 + "0.5,Zürich\n"
-    assert {
-        segments_of(read(text.encode(encoding)))[-1] for encoding in ("utf-8", "cp1252", "utf-16")
-    } == {"Zürich"}
+    assert segments_of(read(text))[-1] == segments_of(read(text.encode("utf-16")))[-1] == "Zürich"
+    with pytest.raises(InvalidInputError, match=r"Line 60002.*do not decode"):
+        read(text.encode("cp1252"))
 
 
 def test_another_code_page_can_be_named():
@@ -202,7 +202,7 @@ def test_another_row_or_an_option_settles_the_order_of_a_date(second, options):
         ("Title\n\nscore,label\n0.5,1\n\n,0\n", 'Line 6, column "score": the value is empty'),
         ("score,label\n0.5,0.5\n", 'Line 2, column "label": the value is "0.5"'),
         ("score,label\n0.5,\n", 'Line 2, column "label": the value is empty'),
-        ("score,label\n0.5,1\nNA,1\n", 'Line 3, column "score": the value is "NA"'),
+        ("score,label\n0.5,1\nNA,1\n", 'Line 3, column "score": the value is empty or NA'),
         ('score\n0.1\n""\n0.9\n', 'Line 3, column "score": the value is empty'),
         ("score,label\n0_1,1\n", "must be a number"),
         ("score,label\n85,1\n", 'Line 2, column "score": the value is 85, but probabilities'),

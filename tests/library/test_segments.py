@@ -12,7 +12,6 @@ from calibrant.errors import InvalidInputError, TooLargeError
 from calibrant.sklearn import CalibratedClassifier
 from harness.data import binary, draw_classes, multiclass
 from harness.segmented import generated, segment_columns
-from tests.support import codes
 
 SHIFTS = {"BR": 0.6, "DE": -0.9, "US": 0.0}
 
@@ -117,10 +116,9 @@ def test_a_report_ranks_and_names_the_segments_that_are_off():
 
 
 @pytest.mark.parametrize("pair", [("BR", "br"), ("BR", "BR "), ("S\xe3o", "Sa\u0303o")])
-def test_values_that_look_alike_get_a_warning(pair):
-    segments = np.resize(pair, 400)
-    assert "similar_segments" in codes(calibrant.report(*binary(400), segments=segments))
-    assert "similar_segments" in codes(calibrant.fit(*binary(400), segments=segments))
+def test_spellings_of_one_value_are_one_segment(pair):
+    (segment,) = calibrant.report(*binary(400), segments=np.resize(pair, 400)).segments.values()
+    assert segment.n == 400
 
 
 def test_ids_and_too_many_columns_are_refused():

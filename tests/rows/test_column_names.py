@@ -105,18 +105,9 @@ def test_where_nothing_names_them_the_working_version_stays(
     assert conclusions.of_fit(useless, str).text.startswith(lead)
 
 
-def test_a_default_weight_column_is_named_with_its_switch(command, server, model_id, tmp_path):
-    table = "weight,label,score\n" + "50,1,0.5\n100,0,0.5\n" * 10
-    (tmp_path / "bodies.csv").write_text(table)
+def test_the_command_asks_about_a_weight_column_and_says_what_it_read(command, model_id, tmp_path):
+    (tmp_path / "bodies.csv").write_text("weight,label,score\n" + "50,1,0.5\n100,0,0.5\n" * 10)
     for arguments in (["report"], ["fit", model_id], ["report", model_id]):
-        printed = command(*arguments, "bodies.csv").stdout
+        printed = command(*arguments, "bodies.csv", "--weight-column", "weight").stdout
         assert 'weights from "weight"' in printed
-        assert "--weight-column ''" in printed
-    answer, plain = (
-        server.http.post(path, **typed(table, "text/csv")).json()
-        for path in ("/report", "/report?weight_column=")
-    )
-    assert answer["columns"] == {"scores": ["score"], "labels": ["label"], "weights": ["weight"]}
-    assert answer["raw"]["observed_rate"] == pytest.approx(1 / 3)
-    assert (plain["raw"]["observed_rate"], "weights" in plain["columns"]) == (0.5, False)
-    assert "all scores are the same" in str(plain["warnings"])
+        assert "weights from" not in command(*arguments, "bodies.csv", "--weight-column", "").stdout

@@ -63,7 +63,7 @@ def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Ans
     def batches() -> Iterator[Any]:
         for block, probabilities in answers:
             if isinstance(block, ArrowBlock):
-                columns = block.batch.source.columns
+                columns = block.batch.columns
             else:
                 cells = list(zip(*block.records(), strict=True)) or [()] * len(table.header)
                 texts = ([None if cell is None else str(cell) for cell in own] for own in cells)

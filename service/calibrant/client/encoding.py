@@ -62,7 +62,7 @@ def _column(field: str, values: object) -> Any:
         return read_names(field, values)
     if kind == "score" and getattr(values, "dtype", None) == np.float32:
         return np.asarray(values)  # half the bytes, and the same values
-    return read_numbers(field, values, nested=kind == "score")
+    return read_numbers(field, values, nested=kind == "score", allow_null=True)
 
 
 def _array(values: Any) -> NDArray[Any] | None:

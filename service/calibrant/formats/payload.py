@@ -1,5 +1,6 @@
 """What a body or a file holds, whatever its format, before it is checked."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -56,4 +57,6 @@ class Origin:
             f"{self.unit} {self.numbers[row]}, column{'s' * (len(names) > 1)} "
             f"{listed(map(quote, names))}"
         )
-        return InvalidInputError(say(f"{place}: the value ", error.complaint), error.code)
+        is_blank = isinstance(error.value, float) and math.isnan(error.value)
+        complaint = say("is empty or NA, but ", error.rule) if is_blank else error.complaint
+        return InvalidInputError(say(f"{place}: the value ", complaint), error.code)

@@ -18,7 +18,7 @@ from calibrant.rows.reading.column_names import (
     negative_column_error,
     read_column_names,
 )
-from calibrant.rows.reading.columns import read_numbers, refuse_first
+from calibrant.rows.reading.columns import as_column, read_numbers, refuse_first
 from calibrant.rows.reading.labels import CENSORED, NO_LABEL, LabelColumns, read_flags, text_counts
 from calibrant.rows.reading.metadata import read_names, read_timestamps
 from calibrant.rows.reading.scores import read_scores
@@ -59,7 +59,7 @@ def read_rows(columns: Unchecked, space: Space, *required: str) -> Rows:
 def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required: str) -> Rows:
     """For a fit or a measurement, where every row needs its score and its label."""
     given = _given(columns, ("scores", "labels", *required))
-    scores = _numbers(given["scores"])
+    scores = read_numbers("scores", given["scores"], nested=True, allow_null=True)
     unscored = np.asarray(np.isnan(scores).any(axis=tuple(range(1, scores.ndim))))
     given["scores"] = scores
     if unscored.any() and not unscored.all():  # a complete row stands in while the rest is checked
@@ -73,7 +73,7 @@ def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required
     if not blank.any():
         return rows
     if not skip_missing:
-        raise _blank_rows(blank, unscored)
+        raise _blank_rows(blank, unscored, columns)
     kept = rows[~blank]
     kept.source = replace(rows.source, scores=scores[~blank], skipped=int(blank.sum()))
     return kept
@@ -120,7 +120,7 @@ def _with_named_classes(space: Space, names: list[str], labels: object) -> Space
     return replace(space, classes=classes_named_by(names, text_counts(labels)) or ())
 
 
-def _blank_rows(blank: Booleans, unscored: Booleans) -> InvalidRowError:
+def _blank_rows(blank: Booleans, unscored: Booleans, columns: Unchecked) -> InvalidRowError:
     row, count = int(blank.argmax()), int(blank.sum())
     rule = say(
         f"every row needs a score and a label. {count:,} of the {len(blank):,} rows "
@@ -131,7 +131,10 @@ def _blank_rows(blank: Booleans, unscored: Booleans) -> InvalidRowError:
             page="choose that under More options.",
         ),
     )
-    return InvalidRowError("scores" if unscored[row] else "labels", (row,), "", rule)
+    field = "scores" if unscored[row] else "labels"
+    values = columns[field]
+    value = "" if isinstance(values, LabelColumns) else as_column(field, values, nested=True)[row]
+    return InvalidRowError(field, (row,), value, rule)
 
 
 def _swapped(scores: Floats, labels: object) -> InvalidInputError | None:

@@ -142,7 +142,7 @@ def test_the_other_dialects_parse(dialect):
         texts = {
             node.this for node in sqlglot.parse_one(sql, dialect).find_all(sqlglot.exp.Literal)
         }
-        assert set(ODD) <= texts
+        assert {value.lower() for value in ODD} <= texts
     query = sqlglot.parse_one(calibrant.summary_sql("db.t", dialect=dialect), dialect)
     assert query.named_selects == ["score", "count", "positives"]
 

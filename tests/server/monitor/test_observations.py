@@ -76,10 +76,12 @@ def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched,
                 if kind in (name, "both") or name == "ids"
             }
         )
+        of_request = {}  # within one request, another label is a conflict
         for name, score, label in rows:
             if kind != "labels" and scores.setdefault(name, score) != score:
                 continue  # a row with another score may be another case
-            labels |= {} if kind == "scores" else {name: label}
+            of_request.setdefault(name, label)
+        labels |= {} if kind == "scores" else of_request
     with watched.monitors.current(watched.model_id) as monitor:
         stored = monitor.read(monitor.readable_stages, limit=99)
     joined = sorted((scores[name], labels[name]) for name in scores.keys() & labels.keys())

@@ -63,7 +63,8 @@ def test_a_webhook_is_signed_and_retried_across_a_restart_but_never_redirected(d
         (alert,) = server.http.get("/models/m/alerts").json()["alerts"]
     assert len(received) == 3
     for path, headers, body in received:
-        assert (path, headers["webhook-id"]) == ("/hook", alert["id"])
+        assert (path, headers["webhook-id"]) == ("/hook", received[0][1]["webhook-id"])
+        assert headers["webhook-id"].startswith(alert["id"])
         assert Webhook(SECRET).verify(body, headers)["data"] == alert
     assert (alert["direction"], alert["region"], alert["class"]) == ("overpredicts", "all", None)
 
@@ -75,10 +76,10 @@ def test_a_webhook_is_signed_and_retried_across_a_restart_but_never_redirected(d
 def test_a_webhook_heeds_its_receiver_and_gives_up_in_the_end(
     watched, status, tries, waits, caplog
 ):
-    with watched.database.write("m") as connection:
-        alerts.enqueue(connection, 1, None, "{}", "id")
     with receiver([status] * 100) as (url, received):
         (webhook,) = Settings(webhook_url=url, webhook_secret="c2hvcnQ").every_webhook
+        with watched.database.write("m") as connection:
+            alerts.enqueue(connection, 1, webhook.target, "{}", "id")
         courier = Courier(watched.database, webhook)
         for _ in range(1 if waits else 90):
             courier.deliver_next()

@@ -46,7 +46,7 @@ class ArrowBlock:
         return list(map(dense, _values(array)))
 
     def records(self) -> list[Record]:
-        return list(zip(*map(_values, self.batch.source.columns), strict=True))
+        return list(zip(*map(_values, self.batch.columns), strict=True))
 
 
 def _values(array: Any) -> Any:

@@ -66,11 +66,18 @@ def as_list(column: Column) -> list[Any]:
     return (column[:1] if column.ndim > 1 and column.dtype != object else column).tolist()  # type: ignore[no-any-return]
 
 
-def read_numbers(field: str, values: object, *, nested: bool = False) -> Floats:
+def read_numbers(
+    field: str, values: object, *, nested: bool = False, allow_null: bool = False
+) -> Floats:
     """A float64 array, with NaN for null. Where ``nested``, it may have rows of equal length."""
     column = as_column(field, values, nested=nested)
     if isinstance(column, list) or column.dtype.kind not in "fiu":
-        column = _from_list(field, as_list(column), nested)
+        given = as_list(column)
+        column = _from_list(field, given, nested)
+        if not allow_null and np.isnan(column).any():
+            row = int(np.argwhere(np.isnan(column))[0, 0])
+            if is_null(given[row]):
+                raise InvalidRowError(field, (row,), None, f"{field} must be numbers.")
     if column.ndim > 1 + nested:
         index = (0,) * (1 + nested)
         raise InvalidRowError(

@@ -199,7 +199,7 @@ def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
     if k == 2:
         rule = "binary labels are 0/1, false/true or -1/1."
     value = _spelled_value(str(column[row]), binary=k == 2)
-    if isinstance(column[row], str) and value in range(k):
+    if isinstance(column[row], str) and value in range(k) and _is_literal(column[row]):
         return row, f"{rule} This one is text: send it without the quotes."
     with suppress(ValueError):
         if (share := float(str(value).replace(",", "."))) == 0.5 and k == 2:
@@ -209,6 +209,11 @@ def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
     if bad.mean() < 0.5:  # most labels are numbers, so these are no class names
         return row, rule
     return _among_other_names(k, column, row, rule)
+
+
+def _is_literal(text: str) -> bool:
+    """Whether it would be a number or a boolean without its quotes."""
+    return not text.isalpha() or text.casefold() in ("true", "false")
 
 
 def _among_other_names(k: int, column: Column, row: int, rule: str) -> tuple[int, str]:
