@@ -55,7 +55,8 @@ def contents(client, model_id):
         row.model_dump(exclude={"id"} if row.score is not None else {"id", "timestamp"})
         for row in client.observations(model_id)
     ]
-    drift = client.drift(model_id).model_dump(exclude={"model_id", "last_label_received_at"})
+    text = client.drift(model_id).model_dump_json(exclude={"model_id", "last_label_received_at"})
+    drift = json.loads(text, parse_float=lambda number: round(float(number), 10))
     return sorted(json.dumps(row, sort_keys=True, default=str) for row in rows), drift
 
 

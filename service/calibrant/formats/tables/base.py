@@ -139,7 +139,7 @@ class Table(ABC):
     def _segment_names(self, headings: list[str]) -> list[str] | None:
         """None for one column that comes flat."""
         if is_export(self.header):
-            return [segment_column(heading.removeprefix("segments.")) for heading in headings]
+            return list(map(segment_column, headings))
         return headings if len(headings) > 1 else None
 
     def _unread_weights(self, selection: Selection) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 OWN = ("id", "timestamp", "score", "label", "version", "censored", "count", "positives")
 _PREFIX = "segment_"
+_NESTED = "segments."  # in the JSON form
 
 
 def heading(segment_column: str) -> str:
@@ -11,12 +12,15 @@ def heading(segment_column: str) -> str:
 
 
 def segment_column(heading: str) -> str:
+    if heading.startswith(_NESTED):
+        return heading.removeprefix(_NESTED)
     name = heading.removeprefix(_PREFIX)
     return name if _clashes(name) else heading
 
 
 def is_export(header: Sequence[str]) -> bool:
-    return tuple(header[:2]) == OWN[:2] and {"version", "censored"} <= set(header)
+    begins_so = tuple(header[:2]) == OWN[:2] or any(name.startswith(_NESTED) for name in header)
+    return begins_so and {"version", "censored"} <= set(header)
 
 
 def exported_segments(header: Sequence[str]) -> list[int]:
@@ -32,6 +36,6 @@ def _is_own(name: str) -> bool:
 def _clashes(name: str) -> bool:
     return (
         _is_own(name)
-        or name == "segments"
+        or name.partition(".")[0] == "segments"
         or (name.startswith(_PREFIX) and _clashes(name[len(_PREFIX) :]))
     )

@@ -110,7 +110,7 @@ class Monitors:
             )
             for key, view in by_segment.views.items()
         ]
-        segments.sort(key=lambda segment: (-segment.evidence, -segment.n))
+        segments.sort(key=lambda segment: (-segment.evidence, -segment.n, segment.segment))
         return Drift(
             model_id=model_id,
             version=monitor.model.active_version,
