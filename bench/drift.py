@@ -12,24 +12,23 @@ import numpy as np
 
 import calibrant
 from calibrant import clock
-from calibrant.library.refit import Plan, refit
-from calibrant.maps.export import Export, read_export
+from calibrant.maps.export import Export
 from calibrant.rows.container import Rows
 from calibrant.schemas.monitoring import Change
-from calibrant.schemas.options import FitRecipe
 from calibrant.stats.drift import shift
-from calibrant.stats.drift.detector import Detector
 from calibrant.stats.drift.diagnosis import describe
-from harness import hard_cases, streams
+from harness import disorder, hard_cases, periods, streams
 from harness.data import Array, Scores, binary, real_files
 from harness.monitored import Monitored, monitored
 from harness.parallel import spread
-from harness.printing import Targets, table
+from harness.printing import Targets, best_times, table
+from harness.replays import DEFAULTS, ROWS_A_DAY, evenly, exported, first_alarm
 from harness.streams import BEFORE, RARE, STEADY, Stream
 
 STREAMS, CHECK = 200, 500
 RULES = ("Calibrant", "ECE > 0.05", "Mean + 3 sd", "Oracle CUSUM")
 CUSUM_THRESHOLD = 11.0  # about as many false alarms as Calibrant is allowed
+SLOWER = 1.25  # than the delays of 18567d6, whose detector took rows to be independent
 
 
 @dataclass
@@ -38,15 +37,11 @@ class Run:
     """The row of each rule's first alarm."""
     change: Change = field(default_factory=Change)
     shifted: bool = False
-    repaired_ece: float = np.nan
 
 
 def fitted(stream: Stream) -> Export:
     fit = stream.fit
-    calibrator = calibrant.fit(
-        fit.scores, fit.labels, score_type=fit.score_type, base_rate=stream.base_rate
-    )
-    return read_export(calibrator.export() | {"version": 1})
+    return exported(fit.scores, fit.labels, score_type=fit.score_type, base_rate=stream.base_rate)
 
 
 def chunk_eces(export: Export, rows: Scores) -> Array:
@@ -69,32 +64,18 @@ def baselines(export: Export, stream: Stream) -> dict[str, float]:
     }
 
 
-def watch(make: Callable[[int], Stream], seed: int, *, repair: bool = False) -> Run:
+def watch(make: Callable[[int], Stream], seed: int, *, changes: bool = False) -> Run:
+    """A steady stream is looked at every 500 rows; another every 100, from its change on."""
     stream = make(seed)
     export, live = fitted(stream), stream.live
-    reference, detector = export.drift_reference, Detector.start(export.drift_reference)
-    run, buckets = Run({RULES[0]: np.inf} | baselines(export, stream)), []
-    live = Rows(export.space, live.scores, live.labels, timestamps=np.arange(len(live)))
-    for start in range(0, len(live), 5_000):
-        rows = live[start : start + 5_000]
-        detector = detector.advance(export, rows, 0.1)
-        buckets = shift.add_counts(buckets, reference.count(reference.ranks(rows.scores)))
-        run.shifted |= shift.stability_index(reference, buckets) > shift.shift_threshold(
-            reference, np.sum(buckets)
-        )
-    if alarm := detector.alarm:
-        run.alarms[RULES[0]], run.change = alarm.rows, describe(alarm, export.space)
-    if repair and alarm and alarm.rows > BEFORE:
-        since = live[alarm.changed_at : alarm.rows + 5_000]
-        result = refit(since, export, Plan(FitRecipe()))
-        serving = result.export if result.wins else export
-        truth = make.keywords["shift"]
-        scores, labels = binary(
-            50_000, [seed, 1], mean=streams.COMMON + truth, scale=1.4, shift=0.3 - 1.4 * truth
-        )
-        run.repaired_ece = calibrant.report(
-            serving.map.apply(scores), labels, detail="summary"
-        ).raw.ece
+    rows = Rows(export.space, live.scores, live.labels, timestamps=evenly(len(live)))
+    at, found = first_alarm(export, rows, *((100, BEFORE) if changes else (CHECK, 0)))
+    run, reference = Run({RULES[0]: at} | baselines(export, stream)), export.drift_reference
+    if found.alarm:
+        run.change = describe(found.alarm, export.space)
+    for start in range(0, len(live), shift.RECENT):
+        counts = reference.count(reference.ranks(live.scores[start : start + shift.RECENT]))
+        run.shifted |= shift.shift_in(reference, counts).severity >= 1
     return run
 
 
@@ -103,33 +84,37 @@ def through_store(send: Callable[[Monitored, Scores, int], None], mean: float, s
     export = fitted(stream)
     with monitored(calibrant.Calibrator(export)) as model:
         send(model, stream.live, seed)
-        detector = model.detector()
-    if detector.rows != STEADY:
-        raise RuntimeError(f"The detector took {detector.rows} rows, not {STEADY}.")
-    return Run(
-        {RULES[0]: detector.alarm.rows if detector.alarm else np.inf} | baselines(export, stream)
-    )
+        if (rows := model.assessment().rows) != STEADY:
+            raise RuntimeError(f"The monitor judged {rows} rows, not {STEADY}.")
+        alarmed = "calibration_drift" in dict(model.alerts())
+    return Run({RULES[0]: STEADY if alarmed else np.inf} | baselines(export, stream))
 
 
 def send_thrice(model: Monitored, live: Scores, _seed: int) -> None:
-    for start in np.arange(0, STEADY, 5_000).repeat(3):
-        rows = live[start : start + 5_000]
-        model.observe(scores=rows.scores, labels=rows.labels, ids=np.arange(start, start + 5_000))
+    times = evenly(STEADY).astype("M8[us]")
+    for rows in np.split(np.arange(STEADY), 20):
+        for _ in range(3):
+            model.observe(
+                scores=live.scores[rows], labels=live.labels[rows], ids=rows, timestamps=times[rows]
+            )
+        model.assessment()
 
 
 def send_fraud(model: Monitored, live: Scores, seed: int) -> None:
-    """On a simulated clock: 2,000 payments a day, chargebacks up to 30 days late, else silence."""
-    day_of = np.arange(STEADY) // 2_000
+    """On a simulated clock: chargebacks up to 30 days late, else silence."""
+    day_of = np.arange(STEADY) // ROWS_A_DAY
     reported = np.where(
         live.labels, day_of + np.random.default_rng(seed).integers(0, 30, STEADY), -1
     )
     model.configure(label_delay_seconds=30 * 86_400, missing_label=0)
-    start = clock.now() - 100 * clock.DAY
+    start = clock.now() - 200 * clock.DAY
     for day in range(day_of[-1] + 31):
         with mock.patch.object(clock, "now", return_value=start + day * clock.DAY):
             paid, disputed = np.flatnonzero(day_of == day), np.flatnonzero(reported == day)
             model.observe(ids=paid, scores=live.scores[paid])
             model.observe(ids=disputed, labels=live.labels[disputed])
+            if day % 7 == 0:
+                model.assessment()
 
 
 def line(run: Callable[[int], Run]) -> list[Run]:
@@ -147,18 +132,13 @@ def median_delay(runs: list[Run], rule: str = RULES[0]) -> float:
 
 
 def logistic(**change: float) -> list[Run]:
-    return line(
-        partial(
-            watch,
-            partial(streams.logistic, **change),
-            repair=abs(change.get("shift", 0)) == 0.5,
-        )
-    )
+    changes = bool(change.keys() & {"shift", "scale"})
+    return line(partial(watch, partial(streams.logistic, **change), changes=changes))
 
 
-def real(makers: list[Callable[[int], Stream]]) -> list[Run]:
+def real(makers: list[Callable[[int], Stream]], changes: bool = False) -> list[Run]:
     count = -(-STREAMS // len(makers)) * len(makers)
-    return spread(watch, cycle(makers), range(count))
+    return spread(partial(watch, changes=changes), cycle(makers), range(count))
 
 
 def false_alarms(files: dict[str, Scores], targets: Targets) -> None:
@@ -188,8 +168,11 @@ def false_alarms(files: dict[str, Scores], targets: Targets) -> None:
             for name, runs in (steady | {"The mean logit moves by 1": moved}).items()
         ),
     )
+    budget = DEFAULTS.false_alarms_per_year * STEADY / ROWS_A_DAY / 365
     for name, runs in steady.items():
-        targets.at_most(f"False alarms: {name}", np.isfinite(alarm_rows(runs)).mean(), 0.02, ".1%")
+        targets.at_most(
+            f"False alarms: {name}", np.isfinite(alarm_rows(runs)).mean(), budget, ".1%"
+        )
     targets.at_most(
         "Steady streams called `shifted`",
         np.mean([r.shifted for runs in list(steady.values())[:6] for r in runs]),
@@ -205,19 +188,19 @@ def false_alarms(files: dict[str, Scores], targets: Targets) -> None:
 def delays(files: dict[str, Scores], targets: Targets) -> None:
     cifar = files["cifar10_resnet20_logits"]
     changed = {
-        "Shift +0.5": (logistic(shift=0.5), 1_500, "underpredicts"),
-        "Shift −0.5": (logistic(shift=-0.5), 1_500, "overpredicts"),
-        "Shift ±0.3": (logistic(shift=0.3) + logistic(shift=-0.3), 4_500, None),
-        "Scale 1.5": (logistic(scale=1.5), 2_500, "underconfident"),
-        "Scale 1/1.5": (logistic(scale=1 / 1.5), 2_500, "overconfident"),
+        "Shift +0.5": (logistic(shift=0.5), 1_000, "underpredicts"),
+        "Shift −0.5": (logistic(shift=-0.5), 1_000, "overpredicts"),
+        "Shift ±0.3": (logistic(shift=0.3) + logistic(shift=-0.3), 3_400, None),
+        "Scale 1.5": (logistic(scale=1.5), 1_100, "underconfident"),
+        "Scale 1/1.5": (logistic(scale=1 / 1.5), 1_350, "overconfident"),
         "Shift +0.5 at 2%, fitted on balanced rows": (
-            line(partial(watch, partial(streams.balanced_fit, shift=0.5))),
-            None,
+            line(partial(watch, partial(streams.balanced_fit, shift=0.5), changes=True)),
+            5_650,
             None,
         ),
         "CIFAR-10, one class triples": (
-            real([partial(streams.resampled, data=cifar, tripled=k) for k in range(10)]),
-            None,
+            real([partial(streams.resampled, data=cifar, tripled=k) for k in range(10)], True),
+            1_500,
             None,
         ),
     }
@@ -232,8 +215,7 @@ def delays(files: dict[str, Scores], targets: Targets) -> None:
         ([name, *(cell(runs, rule) for rule in RULES)] for name, (runs, _, _) in changed.items()),
     )
     for name, (runs, limit, direction) in changed.items():
-        if limit:
-            targets.at_most(f"Median delay: {name}", median_delay(runs), limit, ",.0f")
+        targets.at_most(f"Median delay: {name}", median_delay(runs), SLOWER * limit, ",.0f")
         if direction:
             targets.at_least(
                 f"`{direction}`: {name}",
@@ -247,21 +229,37 @@ def delays(files: dict[str, Scores], targets: Targets) -> None:
         for s, run in enumerate(tripled)
     ]
     targets.at_least("The tripled class is named within 5,000 rows", np.mean(named), 0.9, ".1%")
-    shifted = [
-        run
-        for name in ("Shift +0.5", "Shift −0.5")
-        for run in changed[name][0]
-        if run.change.changed_at
-    ]
-    misses = [abs(clock.from_datetime(run.change.changed_at) - BEFORE) for run in shifted]
-    print(f"After a 0.5 shift, `changed_at` is off by a median of {np.median(misses):.0f} rows.\n")
-    eces = np.array([run.repaired_ece for run in shifted if not np.isnan(run.repaired_ece)])
-    targets.at_most(
-        f"Median ECE after a refit ({(eces < 0.025).mean():.1%} of streams under the target)",
-        np.median(eces),
-        0.025,
-        ".4f",
-    )
+
+
+def disorders(_files: dict[str, Scores], targets: Targets) -> None:
+    for name in disorder.CASES:
+        sound, shifted = (
+            np.array(line(partial(disorder.status_after, name=name, shift=size)))
+            for size in (0, 0.5)
+        )
+        targets.at_most(f"`drift` on a sound model: {name}", np.mean(sound == "drift"), 0.05, ".1%")
+        wanted = "inconclusive" if name == "unweighted log" else "drift"
+        targets.at_least(
+            f"`{wanted}` after a shift of 0.5: {name}", np.mean(shifted == wanted), 0.9, ".1%"
+        )
+
+
+def a_year(_files: dict[str, Scores], targets: Targets) -> None:
+    seconds = []
+    for n in (50_000, 5_000_000):
+        with monitored(calibrant.fit(*binary(4_000))) as model:
+            times = (clock.now() - 365 * clock.DAY + evenly(n, n / 365)).astype("M8[us]")
+            for part in np.split(times, 500):
+                scores, labels = binary(len(part), int(part[0].astype(np.int64)))
+                model.observe(scores=scores, labels=labels, timestamps=part)
+
+            def after_a_change(model: Monitored = model) -> None:
+                model.observe(scores=[0.5], labels=[1])
+                model.drift(window="day")
+
+            seconds += best_times(after_a_change)
+    what = "`/drift` over a year: 5,000,000 rows against 50,000 ({1:.2f} s, {0:.2f} s)"
+    targets.at_most(what.format(*seconds), seconds[1] / seconds[0], 2)
 
 
 def workflows(_files: dict[str, Scores], targets: Targets) -> None:
@@ -284,14 +282,15 @@ def workflows(_files: dict[str, Scores], targets: Targets) -> None:
 
 
 def main() -> None:
-    parts = {"false-alarms": false_alarms, "delays": delays, "workflows": workflows}
+    parts = {"false-alarms": false_alarms, "delays": delays, "disorder": disorders, "year": a_year}
+    parts["workflows"] = workflows
+    parts["periods"] = lambda _, targets: periods.measure(arguments.folder, STREAMS, targets)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     arguments, targets = parser.parse_args(), Targets()
-    for name, part in parts.items():
-        if arguments.only in (None, name):
-            part(real_files(arguments.folder), targets)
+    for name in arguments.only:
+        parts[name](real_files(arguments.folder), targets)
     targets.conclude()
 
 

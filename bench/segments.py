@@ -22,11 +22,11 @@ from calibrant.maps.export import read_export
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
 from calibrant.rows.space import YES_OR_NO
-from calibrant.stats.drift.detector import Detector
 from harness.data import Array, binary
 from harness.load import PINNED, Call
 from harness.parallel import spread
 from harness.printing import Targets, best_times, table
+from harness.replays import evenly, first_alarm
 from harness.segmented import generated, segment_columns, tables_in
 from harness.servers import Server
 
@@ -189,16 +189,12 @@ def alarm_in(change: str, segmented: bool, seed: int) -> tuple[str | None, float
     scores, codes = binary(n, (seed, 2))[0], rng.choice(50, n, p=[0.1] * 2 + [0.8 / 48] * 48)
     shifts = {"none": 0, "all": 0.5, "two": 0.5 * (codes == 0) - 0.5 * (codes == 1)}[change]
     labels = rng.binomial(1, expit(logit(scores) + shifts * (np.arange(n) >= before)))
-    stream = Rows(YES_OR_NO, scores, labels, timestamps=np.arange(n))
+    stream = Rows(YES_OR_NO, scores, labels, timestamps=evenly(n))
     if segmented:
         column = Categories([f"s{k}" for k in range(50)], codes)
         stream = replace(stream, segments=Segments({"segment": column}, n))
-    detector = Detector.start(export.drift_reference)
-    for start in range(0, n, 10_000):
-        detector = detector.advance(export, stream[start : start + 10_000], 0.1)
-        if alarm := detector.alarm:
-            return alarm.segment, alarm.rows - before
-    return None, np.inf
+    at, found = first_alarm(export, stream, 100 if change == "all" else 1_000, before)
+    return found.alarm and found.alarm.segment, at - before
 
 
 def alarms(targets: Targets, data: Path | None, runs: int) -> None:

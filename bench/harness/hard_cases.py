@@ -1,4 +1,4 @@
-"""Workflows that break the detector's assumptions, through the service's own code."""
+"""Workflows that strain the monitor and its refits, through the service's own code."""
 
 import numpy as np
 from scipy.special import expit, logit
@@ -10,9 +10,9 @@ from calibrant.library.refit import Plan, refit
 from calibrant.maps.export import read_export
 from calibrant.rows.container import Rows
 from calibrant.schemas.options import FitRecipe
-from calibrant.stats.drift.detector import Detector
 from harness.data import at_rate, binary
 from harness.monitored import monitored
+from harness.replays import evenly, looks
 from harness.streams import RARE
 
 
@@ -24,16 +24,15 @@ def rare_repair(seed: int, rate: float) -> tuple[float, float]:
     n = round(500 / rate)
     active = read_export(calibrant.fit(*at_rate(n, 1.5 * rate, seed)).export() | {"version": 1})
     scores, labels = at_rate(4 * n, rate, [seed, 1], over=1.5)
-    live = Rows(active.space, scores, labels, timestamps=np.arange(4 * n))
-    reference, next_try = active.drift_reference, 0
-    detector = Detector.start(reference)
-    for end in range(n // 10, 4 * n + 1, n // 10):
-        rows = live[end - n // 10 : end]
-        detector = detector.advance(active, rows, 0.1)
-        if detector.alarm and detector.rows >= next_try:
-            next_try = detector.next_refit_rows
+    live, next_try = Rows(active.space, scores, labels, timestamps=evenly(4 * n, n / 10)), 0
+    for end, found in looks(active, live, n // 10):
+        if found.alarm and found.rows >= next_try:
+            next_try, since = (
+                found.next_refit_rows,
+                live.timestamps.searchsorted(found.alarm.changed_at),
+            )
             try:
-                result = refit(live[detector.alarm.changed_at : end], active, Plan(FitRecipe()))
+                result = refit(live[since:end], active, Plan(FitRecipe()))
             except ConflictError:
                 continue
             if not result.held_back:

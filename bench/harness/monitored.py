@@ -22,16 +22,19 @@ from calibrant.schemas.monitoring import (
     RefitOptions,
 )
 from calibrant.schemas.options import PageOptions, Promotion
+from calibrant.schemas.records import Erasure
 from calibrant.server.monitor.activation import check_activation
 from calibrant.server.monitor.arrivals import Arrival
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.posts import Posting, Posts
+from calibrant.server.monitor.records import Erasing, Records
 from calibrant.server.monitor.refits import Refits
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import Registry
 from calibrant.server.store import Database
 from calibrant.server.usecases.observe import head_of
+from calibrant.stats.drift.assessment import Assessment
 
 
 class _AtOnce:
@@ -61,10 +64,12 @@ class Monitored:
     def activate(self, version: int) -> None:
         self.registry.activate(self.model_id, Promotion(version=version), Caller())
 
-    def observe(self, classifier: str | None = None, **rows: object) -> dict[str, int]:
+    def observe(
+        self, classifier: str | None = None, version: int | None = None, **rows: object
+    ) -> dict[str, int]:
         parts = in_parts(read_observations(rows, self.space))
         key = self.cache.fetch_model(self.model_id).key
-        arrival = Arrival(head_of(parts), key, clock.exact(), Caller(), None, classifier)
+        arrival = Arrival(head_of(parts), key, clock.exact(), Caller(), version, classifier)
         if isinstance(parts, Parts):
             posting = Posting(self.model_id, arrival, parts)
             counts = next(filter(None, map(self.posts.advance, repeat(posting))))
@@ -85,9 +90,14 @@ class Monitored:
         found = self.monitors.alerts(self.model_id, PageOptions()).alerts
         return [(alert.kind, alert.resolved_at is None) for alert in found]
 
-    def detector(self) -> Any:
+    def assessment(self) -> Assessment:
         with self.monitors.current(self.model_id) as monitor:
-            return monitor.state.episode.detector
+            return monitor.review.assessment
+
+    def erase(self, **which: Any) -> None:
+        job = Erasing(self.model_id, Erasure(**which), Caller())
+        while Records(self.database, self.monitors).erase_some(job) is None:
+            pass
 
     def refit(self, **options: Any) -> Version:
         chosen = RefitOptions(**options)
@@ -96,7 +106,7 @@ class Monitored:
 
     def serving(self) -> calibrant.Calibrator:
         """The active version, once `auto_refit` has had its turn."""
-        self.detector()
+        self.assessment()
         self.refits.run_automatic()
         return calibrant.Calibrator(self.cache.fetch(self.model_id, None).export)
 

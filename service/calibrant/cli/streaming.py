@@ -25,7 +25,7 @@ from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
-from calibrant.text.warnings import unseen_segments, weights_ignored
+from calibrant.text.warnings import unseen_segments
 
 
 def calibrate(
@@ -123,9 +123,14 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         notices: dict[str, Notice] = {}
         sent, columns = 0, None
         for batch in _ahead(batches("Sending")):
-            counts = client.observe(model_id, **columns_of(batch), classifier=options.classifier)
+            counts = client.observe(
+                model_id,
+                **columns_of(batch),
+                classifier=options.classifier,
+                version=options.version,
+            )
             totals.update(counts.model_dump(exclude={"warnings", "columns"}))
-            for notice in filter(None, [weights_ignored(batch.source), *counts.warnings]):
+            for notice in counts.warnings:
                 if notice.code == "conflicting_ids" and notice.row is not None and batch.ids:
                     notice = conflicting_ids(sent + notice.row, batch.ids[notice.row])
                 notices.setdefault(notice.code, notice)

@@ -50,6 +50,7 @@ def fit(
     activate: bool | None = None,
     segments: SegmentsLike | None = None,
     groups: ArrayLike | None = None,
+    timestamps: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
     multilabel: bool | None = None,
@@ -103,6 +104,7 @@ def calibrate(
     ids: ArrayLike | None = None,
     timestamps: ArrayLike | None = None,
     segments: SegmentsLike | None = None,
+    groups: ArrayLike | None = None,
     classifier: str | None = None,
     columns: Names | None = None,
 ) -> Flow[Floats]:

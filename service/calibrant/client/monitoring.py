@@ -27,6 +27,7 @@ from calibrant.schemas.records import Erased, Observation, ObservationPage
 
 class MonitorChanges(TypedDict, total=False):
     tolerance: float
+    false_alarms_per_year: float
     label_delay_seconds: float
     missing_label: int | str | None
     stale_after_seconds: float
@@ -46,7 +47,10 @@ def observe(
     censored: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     classifier: str | None = None,
+    version: int | None = None,
     columns: Names | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Ingested]:

@@ -18,7 +18,7 @@ from calibrant.schemas.options import (
 _LABELED = ("scores", "labels")
 _TABLES = (JSON, NPZ, CSV, PARQUET, XLSX)
 
-FIT = Form(FitOptions, fields_of("fit"), _LABELED, _TABLES, named_only=("segments",))
+FIT = Form(FitOptions, fields_of("fit"), _LABELED, _TABLES, named_only=("segments", "timestamps"))
 CALIBRATE = Form(
     CalibrateOptions, fields_of("calibrate"), ("scores",), (JSON, NPY, NPZ, CSV, PARQUET)
 )

@@ -36,8 +36,6 @@ class Payload:
                 raise
             place = f"{self.origin.unit} {self.origin.numbers[0]}: "
             raise InvalidInputError(say(place, error.detail), error.code) from None
-        if self.origin:
-            batch.source.unread_weights = self.origin.unread_weights
         return batch
 
 
@@ -48,7 +46,6 @@ class Origin:
     unit: str
     numbers: Sequence[int] | Integers
     columns: dict[str, list[str]]
-    unread_weights: str | None
 
     def locate(self, error: InvalidRowError) -> InvalidInputError:
         names, (row, *rest) = self.columns[error.field], error.index

@@ -323,9 +323,8 @@ def _worse_in_production(change: Change) -> str | None:
 
 def _spread_like_its_fit(rows: Rows, export: Export) -> bool:
     reference = export.drift_reference
-    counts = reference.count(reference.ranks(rows.scores), rows.counts)
-    index = shift.stability_index(reference, [counts.tolist()])
-    return index < shift.shift_threshold(reference, rows.n)
+    found = shift.shift_in(reference, shift.counts_of(rows, reference))
+    return found.psi < shift.psi_threshold(reference, rows.n)
 
 
 def _entropy(shares: Floats) -> float:

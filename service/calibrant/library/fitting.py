@@ -158,7 +158,6 @@ def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
         warnings.class_without_labels(cells, cells.space.classes),
         warnings.separated_scores(cells, 0.5 if auc is None else auc),
         warnings.ranking_lost(cells, fitted.choice.map, method) if rows.task.binary else None,
-        warnings.weights_ignored(rows.source),
     ]
 
 

@@ -10,9 +10,10 @@ from calibrant.library.fitting import fit_rows
 from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
+from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.container import Rows
-from calibrant.rows.segments import key_of
+from calibrant.rows.segments import identities_in, identity_of
 from calibrant.rows.space import Space
 from calibrant.rows.timeline import cuts_of, newest
 from calibrant.schemas.base import Notice
@@ -20,7 +21,8 @@ from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.stats.calibrators.extension import extend
-from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift import shift
+from calibrant.stats.drift.assessment import Assessment
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
 from calibrant.text.notices import advised
@@ -69,15 +71,12 @@ def recipe_after(
 
 
 def segment_columns(
-    rows: Rows, active: Export, detector: Detector | None, chosen: bool | None = None
+    rows: Rows, active: Export, assessment: Assessment, chosen: bool | None = None
 ) -> tuple[str, ...]:
     """All the stored ones or none, if chosen; else the version's and those with an alarm."""
     stored = rows.segments.columns if rows.segments else {}
-    alarmed = (
-        {key for key, view in detector.segments.views.items() if view.alarmed}
-        if detector
-        else set()
-    )
+    keys = (own.key for own in assessment.segments if own.evidence >= 1)
+    alarmed = {identity for key in keys for identity in identities_in(key)}
     return tuple(
         name
         for name, column in stored.items()
@@ -86,7 +85,7 @@ def segment_columns(
             chosen is None
             and (
                 name in active.column_names(rows)
-                or alarmed & {key_of(name, value) for value in column.values}
+                or alarmed & {identity_of(name, value) for value in column.values}
             )
         )
     )
@@ -139,8 +138,9 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     # Production scores are compared with all the scores of this period, declined ones included.
     reference = export.drift_reference
     if len(rows) < len(observed):
-        counts = reference.count(reference.ranks(observed.scores), observed.counts)
-        reference = reference.model_copy(update={"shares": counts / counts.sum()})
+        counts = shift.counts_of(observed, reference)
+        shares, tails = np.split(counts / counts[:DECILES].sum(), [DECILES])
+        reference = reference.model_copy(update={"shares": shares, "tail_shares": tails})
     still_off = _still_miscalibrated(rows, export, plan.tolerance)
     notices = [
         *found.warnings,

@@ -1,5 +1,7 @@
 """A backtest: dated rows, replayed through the service's detector and its rule for refits."""
 
+import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,9 +12,11 @@ from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.library.fitting import fit_rows
 from calibrant.library.refit import Plan, recipe_after, refit, segment_columns
 from calibrant.maps.export import Export
-from calibrant.numerics.arrays import Floats, mean
+from calibrant.maps.reference import Reference
+from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.container import Rows
-from calibrant.rows.timeline import scrambled
+from calibrant.rows.reading.weights import require_sampling_weights
+from calibrant.rows.timeline import steps_of
 from calibrant.schemas.decisions import (
     Backtest,
     BacktestAlarm,
@@ -20,14 +24,19 @@ from calibrant.schemas.decisions import (
     BacktestPeriod,
     Losses,
 )
-from calibrant.schemas.monitoring import RefitOptions
-from calibrant.stats.drift.detector import Detector
+from calibrant.schemas.monitoring import FALSE_ALARMS, RefitOptions
+from calibrant.stats.drift.assessment import Assessment, Stream, design_effect_of
+from calibrant.stats.drift.detector import CLEARED, Steps
 from calibrant.stats.drift.diagnosis import describe
+from calibrant.stats.drift.segment_sums import by_segment
+from calibrant.stats.drift.sums import Sums
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
 from calibrant.text.alarms import summarize
 
-_STEP_ROWS, _PERIODS, _LEAST_PERIOD = 20_000, 40, 250
+_PERIODS, _LEAST_PERIOD = 40, 250
+_LEAST_STEP, _STEPS, _MOST_LOOKS = 100, 200, 400
+_GROUPED_ROWS = 50_000
 
 
 def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
@@ -37,34 +46,24 @@ def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
             f"{'Every' if early.all() else 'No'} row is before fit_until, but a backtest needs "
             "rows on both sides of it."
         )
+    require_sampling_weights(batch.weights)
     first = fit_rows(batch[early], options)
     first = first.model_copy(update={"version": 1})
     delay = round(options.label_delay_seconds * clock.SECOND)
-    rows = _in_order(batch[~early], shuffled=delay > 0)
+    rows = _in_order(batch[~early])
     if not len(rows):
         raise InvalidInputError("The rows from fit_until on hold no predictions.")
 
     unchanged = first.apply(rows)
-    served, alarms, active, start = unchanged.copy(), [], first, 0
-    while found := _next_alarm(rows[start:], active, options.tolerance):
-        detector, taken = found
-        assert detector.alarm
-        change = describe(detector.alarm, active.space)
-        better, taken = _next_version(rows, start + taken, detector, active, options.tolerance)
+    served, alarms, active, start = unchanged.copy(), list[BacktestAlarm](), first, 0
+    while found := _until_a_refit(rows, start, active, options, alarms):
+        better, taken = found
         activated = int(rows.timestamps[taken - 1]) + delay
-        alarms.append(
-            BacktestAlarm(
-                **dict(change),
-                summary=summarize(change, detector.alarm),
-                known_at=clock.to_datetime((detector.alarm.at or 0) + delay),
-                refit_at=better and clock.to_datetime(activated),
-            )
-        )
-        if better is None:
-            break
-        active, start = better.model_copy(update={"version": len(alarms) + 1}), taken
-        if (later := rows.timestamps > activated).any():
-            served[later] = active.apply(rows[later])
+        alarms[-1] = alarms[-1].model_copy(update={"refit_at": clock.to_datetime(activated)})
+        active = better.model_copy(update={"version": (active.version or 1) + 1})
+        start = int(rows.timestamps.searchsorted(activated, "right"))
+        if start < len(rows):
+            served[start:] = active.apply(rows[start:])
 
     sides = [Measurement(rows.as_cells(p)) for p in (None, unchanged, served)]
     edges = np.linspace(0, len(rows), min(_PERIODS, len(rows) // _LEAST_PERIOD + 1) + 1).astype(int)
@@ -87,53 +86,70 @@ def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
     )
 
 
-def _in_order(batch: Rows, *, shuffled: bool) -> Rows:
-    """As in the service, rows of one time are shuffled if they wait for their labels."""
+def _in_order(batch: Rows) -> Rows:
     rows = replace(batch, turns=np.arange(len(batch))).with_positives_split()
-    rows = rows[np.lexsort((scrambled(rows.turns) if shuffled else rows.turns, rows.timestamps))]
-    return rows.with_outcomes(None)
+    return rows[rows.timestamps.argsort(kind="stable")].with_outcomes(None)
 
 
-def _after(rows: Rows, start: int, n: int) -> int:
-    """The first place to cut the rows that is at least ``n`` predictions after ``start``."""
-    end = start + int(np.cumsum(rows.sizes[start : start + n]).searchsorted(n)) + 1
-    if end >= len(rows) or rows.counts is None:
-        return min(end, len(rows))
-    return int(rows.timestamps.searchsorted(rows.timestamps[end - 1], "right"))
+def stream_of(rows: Rows, reference: Reference, step: int) -> tuple[Stream, Integers]:
+    """Served rows in time order, in steps of about that many; and the row after each step."""
+    firsts = steps_of(rows, step)
+    ends = np.append(firsts[1:], len(rows))
+    places = np.arange(len(firsts)).repeat(ends - firsts)
+    segments = by_segment(rows, places)
+    watched = segments.largest(limits.WATCHED_SEGMENTS)
+    steps = Steps(rows.timestamps[firsts], rows.timestamps[ends - 1], np.zeros(len(firsts)))
+    sums = Sums.of(rows, places, reference.bins(rows.scores))
+    keys = [segments.names[identity] for identity in watched]
+    return Stream.of(steps, sums, keys, segments.among(watched), reference, rows.space, None), ends
 
 
-def _next_alarm(rows: Rows, active: Export, tolerance: float) -> tuple[Detector, int] | None:
-    """The detector at its alarm, and how many of the rows it has taken."""
-    detector, start = Detector.start(active.drift_reference), 0
-    while start < len(rows):
-        end = _after(rows, start, _STEP_ROWS)
-        after = detector.advance(active, rows[start:end], tolerance)
-        if after.alarm:
-            exact = _after(rows, start, max(after.alarm.rows - detector.rows, 1))
-            at_alarm = detector.advance(active, rows[start:exact], tolerance)
-            return (at_alarm, exact) if at_alarm.alarm else (after, end)
-        detector, start = after, end
+def _assessments(rows: Rows, active: Export, tolerance: float) -> Iterator[tuple[int, Assessment]]:
+    """What the monitor says as the rows come, with how many have come."""
+    if not len(rows):
+        return
+    rows = replace(rows, served=active.apply(rows))
+    stream, ends = stream_of(rows, active.drift_reference, max(rows.n // _STEPS, _LEAST_STEP))
+    effect = design_effect_of(rows[:_GROUPED_ROWS])
+    for end in range(len(ends), 0, -math.ceil(len(ends) / _MOST_LOOKS))[::-1]:
+        yield int(ends[end - 1]), stream[:end].assess(tolerance, FALSE_ALARMS, effect)
+
+
+def _until_a_refit(
+    rows: Rows, start: int, active: Export, options: BacktestOptions, alarms: list[BacktestAlarm]
+) -> tuple[Export, int] | None:
+    """Add the alarms that come from ``start`` on. Returns the first winner, and its last row."""
+    is_open, next_try = False, 0
+    for taken, found in _assessments(rows[start:], active, options.tolerance):
+        end = start + taken
+        if found.evidence < CLEARED:
+            is_open, next_try = False, 0
+        if found.alarm and not is_open:
+            is_open, change = True, describe(found.alarm, active.space)
+            known_at = rows.timestamps[end - 1] + round(options.label_delay_seconds * clock.SECOND)
+            summary = summarize(change, found.alarm)
+            alarms.append(
+                BacktestAlarm(
+                    **dict(change),
+                    summary=summary,
+                    known_at=clock.to_datetime(known_at),
+                    refit_at=None,
+                )
+            )
+        if found.alarm and found.rows >= next_try:
+            next_try, since = (
+                found.next_refit_rows,
+                rows.timestamps.searchsorted(found.alarm.changed_at),
+            )
+            known = rows[max(int(since), end - limits.STORED_ROWS) : end]
+            recipe = recipe_after(active, RefitOptions(), active.score_range)
+            plan = Plan(
+                recipe, None, True, options.tolerance, segment_columns(known, active, found)
+            )
+            with suppress(ConflictError):  # too few rows so far
+                if not (result := refit(known, active, plan)).held_back:
+                    return result.export, end
     return None
-
-
-def _next_version(
-    rows: Rows, taken: int, detector: Detector, active: Export, tolerance: float
-) -> tuple[Export | None, int]:
-    """Refit as `auto_refit` does, until one wins or the rows end."""
-    since = int(rows.timestamps.searchsorted(detector.alarm.changed_at if detector.alarm else 0))
-    while True:
-        known = rows[max(since, taken - limits.STORED_ROWS) : taken]
-        columns = segment_columns(known, active, detector)
-        recipe = recipe_after(active, RefitOptions(), active.score_range)
-        with suppress(ConflictError):  # too few rows so far
-            result = refit(known, active, Plan(recipe, None, True, tolerance, columns))
-            if not result.held_back:
-                return result.export, taken
-        wanted = detector.next_refit_rows - detector.rows
-        end = _after(rows, taken, wanted)
-        if rows[taken:end].n < wanted:
-            return None, taken
-        detector, taken = detector.advance(active, rows[taken:end], tolerance), end
 
 
 def _losses(rows: Rows, first: Export, unchanged: Floats, served: Floats) -> Losses:

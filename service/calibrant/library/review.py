@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.maps.export import Export
+from calibrant.maps.reference import Reference
 from calibrant.numerics.arrays import Floats
+from calibrant.numerics.links import logit
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.options import ReportRecipe
+from calibrant.stats.drift.assessment import Assessment
 from calibrant.stats.drift.missing_labels import (
     Silence,
     favors_negatives,
@@ -34,11 +37,11 @@ class Usable:
 def review(
     rows: Rows, active: Export, guess: int | None, tolerance: float
 ) -> tuple[Recent, list[Notice]]:
-    """``rows`` are mature and of the active classifier, with or without labels."""
+    """``rows`` are mature and stored, with or without labels."""
     found = usable(rows, active, guess)
     if not len(found.rows):
         return Recent(), found.warnings
-    measurement = Measurement(found.rows.as_cells(active.apply(found.rows)))
+    measurement = Measurement(found.rows.as_cells(found.rows.served))
     summary = measurement.summary(ReportRecipe())
     recent = Recent(
         status=measurement.status(tolerance),
@@ -49,6 +52,33 @@ def review(
         ece_noise_floor=default_bins(measurement.outcomes).noise_floor(),
     )
     return recent, found.warnings
+
+
+def doubts(found: Assessment, labeled: Rows, active: Export, known: list[Notice]) -> list[Notice]:
+    """Why a gap that the detector sees may be no drift, beside the ``known`` reasons."""
+    if found.alarm and _look_unweighted(labeled, active.drift_reference):
+        finding = (
+            "The rate of positives is near that of the fit's rows before their weights, so these "
+            "rows were probably sampled in the same way."
+        )
+        return [advised("weights_missing", finding)]
+    if found.unlabeled_share and not known:
+        finding = (
+            f"The labeled rows show a gap, but {found.unlabeled_share:.0%} of the rows have no "
+            "label or are censored, and those could explain it."
+        )
+        return [advised("labels_selective", finding)]
+    return []
+
+
+def _look_unweighted(rows: Rows, fit: Reference) -> bool:
+    if fit.unweighted_rate is None or fit.class_shares is None or not rows.n:
+        return False
+    rate = np.average(rows.labels == 1, weights=rows.as_cells().masses) if rows.task.binary else 0
+    weighted, unweighted, now = logit(np.array([fit.class_shares[1], fit.unweighted_rate, rate]))
+    return bool(
+        rows.task.binary and abs(unweighted - weighted) > max(2 * abs(unweighted - now), 0.2)
+    )
 
 
 def usable(rows: Rows, active: Export, guess: int | None) -> Usable:
@@ -62,7 +92,7 @@ def usable(rows: Rows, active: Export, guess: int | None) -> Usable:
 
 
 def _without_repeats(rows: Rows, active: Export, guess: int | None) -> tuple[Rows, Notice | None]:
-    if rows.counts is not None:
+    if rows.counts is not None or rows.groups is not None:
         return rows, None
     order = np.argsort(active.drift_reference.ranks(rows.scores), kind="stable")
     firsts = plain_repeats(rows.scores[order], rows.with_outcomes(guess).labels[order])
@@ -70,10 +100,9 @@ def _without_repeats(rows: Rows, active: Export, guess: int | None) -> tuple[Row
         return rows, None
     detail = (
         f"{len(rows):,} rows hold only {len(firsts):,} distinct scores, and a score's rows share "
-        "their label, so only the first of each was counted here. The detector counts them all, "
-        "and may raise a false alarm. Send each customer or case under one ID."
+        "their label, so they are not independent."
     )
-    return rows[np.sort(order[firsts])], Notice(code="repeated_rows", detail=detail)
+    return rows[np.sort(order[firsts])], advised("repeated_rows", detail)
 
 
 def _without_silence(rows: Rows, active: Export, guess: int | None) -> tuple[Rows, Notice | None]:
@@ -106,7 +135,7 @@ def _censored(where: str, silence: Silence) -> Notice:
     detail = (
         f"The labels for {where} are only guessed: {silence.due:,.0f} were due to be reported, and "
         f"{silence.reported:,} came. If these cases are declined, mark them as censored. Until "
-        "then they can look like drift, and nothing is activated automatically."
+        "then calibration cannot be judged, and nothing is activated automatically."
     )
     return Notice(code="labels_censored", detail=detail)
 

@@ -11,6 +11,7 @@ from calibrant.numerics.links import softmax
 from calibrant.rows.tasks import Task, task_for
 
 DECILES = 10
+TAIL_LEVELS = (0.01, 0.05, 0.95, 0.99)
 ALL, TILT, BOTTOM, TOP = range(4)
 DECILE_VIEWS = 4
 """With more than two classes, these look at the top label, and one view a class follows."""
@@ -36,6 +37,15 @@ class Reference(Parameters):
     """How far a segment, or a label, may be off in logits for the fit's uncertainty alone."""
     class_shares: list[Annotated[float, Field(ge=0, le=1)]] | None = None
     """Each class's weighted share of the fit's labels. Formats 1 and 2 lack it."""
+    tail_edges: Vector = Field(default_factory=lambda: np.empty(0))
+    """The scores at `TAIL_LEVELS`. Formats 1 and 2 lack these, and all that follow."""
+    tail_shares: Vector = Field(default_factory=lambda: np.empty(0))
+    """The fit's share of rows below each of the first two, and from each of the others on."""
+    period_changes: Vector = Field(default_factory=lambda: np.empty(0))
+    """Where the fit had timestamps, how the gap moved from each period to the next, in logits."""
+    period_variances: Vector = Field(default_factory=lambda: np.empty(0))
+    unweighted_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of positives among a binary fit's rows as they came, before any weights."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -49,6 +59,12 @@ class Reference(Parameters):
             and np.abs(self.tilt).max() <= 1
             and min(self.sizes.min(), self.information.min()) >= 1
             and np.abs(self.residuals).max() <= 1e100
+            and len(self.tail_edges) == len(self.tail_shares) in (0, len(TAIL_LEVELS))
+            and (np.diff(self.tail_edges) >= 0).all()
+            and (np.abs(self.tail_shares - 0.5) <= 0.5).all()
+            and len(self.period_changes) == len(self.period_variances) <= 1_000
+            and (np.abs(self.period_changes) < 1e15).all()
+            and (self.period_variances > 1e-30).all()
         )
         if not sound:
             raise ValueError("its deciles and views do not fit together")
@@ -74,14 +90,26 @@ class Reference(Parameters):
     def deciles(self, scores: Floats) -> Integers:
         return self.edges.searchsorted(self.ranks(scores), "right")
 
-    def count(self, ranks: Floats, counts: Integers | None = None) -> Integers:
-        """Predictions in each decile. Nine comparisons take a tenth of the time of one search."""
-        if counts is not None:
-            deciles = self.edges.searchsorted(ranks.ravel(), "right")
-            sizes = counts.repeat(ranks.size // max(len(counts), 1))
-            return np.bincount(deciles, sizes, DECILES).astype(np.int64)
+    def bins(self, scores: Floats) -> Integers:
+        """The decile, plus ten for each tail edge that the score has reached."""
+        reached = self.tail_edges.searchsorted(self.ranks(scores), "right")
+        return self.deciles(scores) + DECILES * (reached if len(self.tail_edges) else 2)
+
+    def count(self, ranks: Floats) -> Integers:
+        """Predictions in each decile, and then in each tail. Comparing is faster than searching."""
         at_least = [int(np.count_nonzero(ranks >= edge)) for edge in self.edges]
-        return np.subtract([ranks.size, *at_least], [*at_least, 0])
+        beyond = [int(np.count_nonzero(ranks < edge)) for edge in self.tail_edges[:2]]
+        beyond += [int(np.count_nonzero(ranks >= edge)) for edge in self.tail_edges[2:]]
+        deciles = np.subtract([ranks.size, *at_least], [*at_least, 0])
+        return np.append(deciles, beyond or [0] * len(TAIL_LEVELS))
+
+
+def counts_in(bins: Integers, sizes: Floats | Integers) -> Integers:
+    """As `Reference.count` gives them, from what `Reference.bins` gave."""
+    table = np.bincount(bins, sizes, DECILES * (len(TAIL_LEVELS) + 1)).reshape(-1, DECILES)
+    reached = table.sum(axis=1)
+    tails = reached[0], reached[:2].sum(), reached[3:].sum(), reached[4]
+    return np.append(table.sum(axis=0), tails).astype(np.int64)
 
 
 def rank_scores(scores: Floats, ranked_by: str) -> Floats:

@@ -23,7 +23,7 @@ from calibrant.rows.reading.labels import CENSORED, NO_LABEL, LabelColumns, read
 from calibrant.rows.reading.metadata import read_names, read_timestamps
 from calibrant.rows.reading.scores import read_scores
 from calibrant.rows.reading.segments import read_segments
-from calibrant.rows.reading.weights import read_counts, read_weights
+from calibrant.rows.reading.weights import read_counts, read_weights, require_sampling_weights
 from calibrant.rows.source import Source
 from calibrant.rows.space import Space
 
@@ -159,6 +159,7 @@ def read_observations(columns: Unchecked, space: Space) -> Rows:
             "Observations need scores with labels, or ids with either or both.", "missing_field"
         )
     rows = read_rows(columns, space)
+    require_sampling_weights(rows.weights)
     if rows.counts is not None:
         rows.task.require("counts")
     if rows.censored is not None:

@@ -50,6 +50,10 @@ class Rows:
 
     # What the store adds.
     versions: Integers = field(default_factory=_integers)
+    served: Floats = field(default_factory=_floats)
+    """The probabilities that those versions gave."""
+    episodes: Integers = field(default_factory=_integers)
+    """The activation that was the model's last when each score arrived."""
     turns: Integers = field(default_factory=_integers)
     """The order among rows of one time."""
 
@@ -162,8 +166,13 @@ class Rows:
     def as_cells(self, probabilities: Floats | None = None) -> "Rows":
         """For metrics of the scores, or of their ``probabilities``, in the rows' own order."""
         rows = self if probabilities is None else self.with_probabilities(probabilities)
-        cells = self.task.cells(rows)
-        return self.task.grouped(replace(cells, masses=cells.sizes.astype(np.float64)))
+        codes = rows.group_codes if rows.groups is None else Categories.of(rows.groups).codes
+        cells = self.task.cells(replace(rows, groups=None, group_codes=codes, served=_NO_FLOATS))
+        masses = cells.sizes.astype(np.float64)
+        if cells.weights is not None and len(cells):
+            masses *= np.maximum(cells.weights, 1e-12)
+            masses *= cells.n / masses.sum()
+        return self.task.grouped(replace(cells, masses=masses, weights=None))
 
 
 _COLUMNS = [own.name for own in fields(Rows) if own.name not in ("space", "source")]

@@ -12,8 +12,7 @@ Call = Literal["fit", "calibrate", "report", "thresholds", "backtest", "observe"
 Kind = Literal["score", "label", "weight", "count", "name", "segment", "time", "mark"]
 """What a cell holds. Each kind has one check, and one form at each door."""
 
-_MEASURING: tuple[Call, ...] = ("fit", "report", "thresholds")
-_LABELED: tuple[Call, ...] = (*_MEASURING, "backtest", "observe")
+_LABELED: tuple[Call, ...] = ("fit", "report", "thresholds", "backtest", "observe")
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,12 @@ _TABLE = (
         "weights",
         "weight",
         "weight",
-        _MEASURING,
-        "Only their ratios matter.",
+        _LABELED,
+        "How many predictions a sampled row stands for. In a fit or a report, only ratios matter.",
         "The weight's column. By default `sample_weight`; one named `weight` needs a decision.",
         by_default=True,
         alias="sample_weight",
+        stored=True,
     ),
     Field(
         "ids",
@@ -99,18 +99,19 @@ _TABLE = (
         "timestamps",
         "timestamp",
         "time",
-        ("calibrate", "backtest", "observe"),
+        ("fit", "calibrate", "backtest", "observe"),
         "When each prediction was made: ISO 8601, or Unix time.",
-        "The timestamp's column.",
+        "The timestamp's column. A fit reads it only where named.",
         by_default=True,
     ),
     Field(
         "groups",
         "group",
         "name",
-        _MEASURING,
+        (*_LABELED, "calibrate"),
         "Rows that are not independent share a value: one customer's.",
         "The column of groups. It is read only where it is named.",
+        stored=True,
     ),
     Field(
         "censored",

@@ -18,8 +18,6 @@ class Source:
     columns: Names = field(default_factory=dict)
     skipped: int = 0
     """How many rows were left out for a blank score or label."""
-    unread_weights: str | None = None
-    """A file's column of weights that this call does not take."""
 
     def shaped(self, probabilities: Floats, *, by_class: bool = False) -> Floats:
         """Probabilities in the shape of the scores and, unless ``by_class``, in their order."""

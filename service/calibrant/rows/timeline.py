@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from calibrant import clock
 from calibrant.numerics.arrays import Integers, run_starts
 from calibrant.rows.container import Rows
 
@@ -25,10 +26,10 @@ def merged(one: Rows, other: Rows) -> Rows:
     return both[np.lexsort((both.turns, both.timestamps))]
 
 
-def scrambled(numbers: Integers) -> Integers:
-    """Distinct numbers, in an order that has nothing to do with their own."""
-    mixed = numbers.astype(np.uint64)
-    for _ in range(2):
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(31)
-    return mixed.view(np.int64)
+def steps_of(rows: Rows, size: int) -> Integers:
+    """Where steps of about this many predictions begin. None spans two days or parts a tie."""
+    ties = run_starts(rows.timestamps)[: len(rows)]
+    later = np.cumsum(rows.sizes[::-1])[::-1][ties]
+    begins = np.diff((later - 1) // size, prepend=-1) != 0
+    begins |= np.diff(rows.timestamps[ties] // clock.DAY, prepend=0) != 0
+    return np.asarray(ties[begins])

@@ -24,10 +24,13 @@ from calibrant.schemas.reports import NoiseFloor, Status, ratio_of_rates
 
 Direction = Literal["overpredicts", "underpredicts", "overconfident", "underconfident"]
 Region = Literal["all", "bottom", "top"]
-AlertKind = Literal["calibration_drift", "score_shift", "labels_stale", "labels_censored"]
-CalibrationStatus = Literal["no_data", "ok", "stale", "drift"]
+AlertKind = Literal[
+    "calibration_drift", "score_shift", "labels_stale", "labels_censored", "labels_unmatched"
+]
+CalibrationStatus = Literal["no_data", "ok", "stale", "drift", "inconclusive"]
 ScoreStatus = Literal["no_data", "ok", "shifted"]
 WindowSize = Literal["hour", "day", "week", "month"]
+FALSE_ALARMS = 0.05
 _CENTURY_DAYS = 36_500
 Delay = Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)]
 
@@ -35,6 +38,8 @@ Delay = Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)]
 class MonitorSettings(Options):
     tolerance: Tolerance = 0.1
     """The gap, in logits, that never raises an alarm."""
+    false_alarms_per_year: Annotated[float, Field(ge=1e-6, le=100)] = FALSE_ALARMS
+    """How often a calibration alarm may come, on average, while nothing has changed."""
     label_delay_seconds: Delay = 0
     """How old a row must be before its label, or the lack of one, is believed."""
     missing_label: ClassName | bool | None = None
@@ -117,7 +122,7 @@ class Change(Result):
 
     changed_at: datetime | None = None
     alarm_at: datetime | None = None
-    """The timestamp of the row at which the alarm came."""
+    """The prediction time by which the rows first showed the change."""
     segment: str | None = None
     """The segment that raised the alarm, such as `country=BR`, or a label, as `label=NAME`."""
     direction: Growing[Direction] | None = None
@@ -150,8 +155,10 @@ class CalibrationState(Change):
     evidence: float
     """From 0 to 1; the alarm is at 1."""
     rows: int
-    """The rows that the detector has taken since the activation."""
+    """The mature, labeled rows that the status rests on."""
     rows_at_alarm: int | None
+    period_noise: float | None = None
+    """How far calibration usually moves from one period to the next, in logits."""
     recent: Recent = Recent()
     """`ok` means unchanged since the fit. Whether the probabilities are right is said here."""
 
@@ -200,6 +207,8 @@ class Drift(Result):
     pending: int
     censored: int = 0
     """Rows whose outcome will never be known."""
+    unmatched: int = 0
+    """Labels that wait for a score."""
     last_label_received_at: datetime | None
     evaluated_through: datetime | None
     calibration: CalibrationState
@@ -216,7 +225,7 @@ class Drift(Result):
     windows_truncated: bool
     """Whether older rows in the asked range were left out of the windows."""
     warnings: list[Notice] = Field(default_factory=list)
-    """Where the newest rows break an assumption of the detector."""
+    """Why the status is `inconclusive`, and what to send or set."""
 
 
 class Alert(Change):

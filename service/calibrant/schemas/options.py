@@ -67,6 +67,8 @@ class ImportOptions(ActivationOptions):
 class ObserveOptions(ScoreOptions):
     classifier: Name | None = None
     """The tag of the classifier that made the scores. By default, the active version's."""
+    version: VersionNumber | None = None
+    """The version that served these rows. By default, the one in force for their classifier."""
 
 
 class CalibrateOptions(ScoreOptions):

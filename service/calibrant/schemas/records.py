@@ -32,6 +32,8 @@ class Observation(Result):
     censored: bool
     count: int | None
     positives: int | None
+    weight: float | None = None
+    group: str | None = None
 
 
 class ObservationPage(Page):

@@ -3,7 +3,8 @@
 from calibrant.errors import quote
 from calibrant.maps.reference import TILT
 from calibrant.schemas.monitoring import Change
-from calibrant.stats.drift.bets import Alarm
+from calibrant.stats.drift.assessment import Alarm
+from calibrant.stats.drift.shift import Shift
 from calibrant.text.rates import percents
 
 _WHAT = {"overconfident": "is overconfident", "underconfident": "is underconfident"}
@@ -27,3 +28,13 @@ def summarize(change: Change, alarm: Alarm) -> str:
         fault = "mild" if alarm.too_low else "extreme"
         size = f"its probabilities were about {abs(alarm.gap):.2f} logits too {fault} at both ends"
     return f"{headline(change)}: over {change.n:,} rows {size}."
+
+
+def summarize_shift(found: Shift) -> str:
+    how = f"PSI {found.psi:.2f}"
+    if found.tail:
+        how = f"{found.tail[1]:.1%} of them lie in what was its {found.tail[0]}"
+    return (
+        f"The latest {found.n:,} scores are spread differently from the fit's ({how}). "
+        "Calibration may still hold: labels will tell."
+    )

@@ -27,6 +27,7 @@ TROUBLES: dict[str, Callable[[Health], bool]] = {
     "drift": lambda health: health.calibration == "drift",
     "miscalibrated": lambda health: _is_off(health.calibration, health.recent),
     "labels_censored": lambda health: health.labels_censored,
+    "inconclusive": lambda health: health.calibration == "inconclusive",
     "stale": lambda health: health.calibration == "stale",
     "shifted": lambda health: health.scores == "shifted",
 }
@@ -53,8 +54,8 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Mes
     state, raised = drift.calibration, {a.kind: a.summary for a in alerts if not a.resolved_at}
     if drift.version is None:
         return Message("warning", "No version is active, so calls fail. Promote one below.")
-    if "labels_censored" in raised:  # it can cause a false alarm, and a refit would not mend it
-        return Message("warning", raised["labels_censored"])
+    if state.status == "inconclusive":
+        return Message("warning", f"{sentences.calibration(state)} {drift.warnings[0].detail}")
     if state.status == "drift":
         return Message("bad", raised.get("calibration_drift") or sentences.calibration(state), True)
     if _is_off(state.status, state.recent):

@@ -24,6 +24,12 @@ _REMEDIES = {
         Option("missing_label"),
         " too.",
     ),
+    "weights_missing": say(
+        "With each observation, ",
+        Hint("send its weights", command="give --weight-column", page="send its weight"),
+        ".",
+    ),
+    "labels_unmatched": "Check that both spell their IDs the same way.",
     "still_miscalibrated": say("Refit with a later ", Option("since"), ", or with auto."),
 }
 

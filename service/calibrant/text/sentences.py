@@ -203,6 +203,8 @@ def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
     )
     if state.status == "no_data":
         return "No mature, labeled row of this classifier has arrived since the activation."
+    if state.status == "inconclusive":
+        return "The labels cannot show whether calibration holds."
     if state.status == "stale":
         return "Labels have stopped arriving, so drift would go unseen."
     if state.status == "ok" and recent.too_few:

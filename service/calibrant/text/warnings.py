@@ -9,7 +9,6 @@ from calibrant.maps.base import Map
 from calibrant.numerics.arrays import run_starts, run_sums
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.column_names import ClassNames
-from calibrant.rows.source import Source
 from calibrant.schemas.base import Interval, Notice
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
 from calibrant.stats.evidence import class_counts, effective_rows
@@ -133,16 +132,6 @@ def flaw(sample: Rows, auc: float | None, classes: ClassNames) -> Notice | None:
     else:
         return _no_signal(sample, auc)
     return Notice(code="scores_fall_with_label", detail=detail)
-
-
-def weights_ignored(source: Source) -> Notice | None:
-    if source.unread_weights is None:
-        return None
-    detail = (
-        f"The column {quote(source.unread_weights)} was not read: the monitor counts each row "
-        "once. If the rows were sampled by their label, it will see drift that is not there."
-    )
-    return Notice(code="weights_ignored", detail=detail)
 
 
 def separated_scores(sample: Rows, auc: float) -> Notice | None:

@@ -141,14 +141,18 @@ def report(
 @command
 @with_flags("observe")
 def observe(
-    model: Model, file: File, classifier: Classifier = None, json: Json = False, **flags: Any
+    model: Model,
+    file: File,
+    classifier: Classifier = None,
+    version: Annotated[int | None, Option(help="The version that served the scores.")] = None,
+    json: Json = False,
+    **flags: Any,
 ) -> None:
     """Send production scores, labels or both to the monitor. It is safe to run again."""
     from calibrant.cli import display, streaming
 
-    display.show(
-        streaming.observe(model, file, {"classifier": classifier}, flags), display.ingested, json
-    )
+    given = {"classifier": classifier, "version": version}
+    display.show(streaming.observe(model, file, given, flags), display.ingested, json)
 
 
 @command

@@ -13,7 +13,7 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import InvalidRowError
 from calibrant.formats.payload import Origin, Payload
-from calibrant.formats.tables.columns import Selection, chosen_columns, fold, select
+from calibrant.formats.tables.columns import Selection, select
 from calibrant.formats.tables.exported import is_export, segment_column
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.text import is_undecodable, undecodable
@@ -113,11 +113,10 @@ class Table(ABC):
     def _chunks(self, selection: Selection) -> Iterator[Chunk]:
         size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.header)))
         names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
-        unread = self._unread_weights(selection)
         if any(map(is_undecodable, names.get("segments", ()))):
             raise undecodable("The header")
         for block in self._blocks(size, selection):
-            origin = Origin(self.unit, block.numbers, names, unread)
+            origin = Origin(self.unit, block.numbers, names)
             rows: dict[str, object] = {}
             try:
                 for field, indices in selection.items():
@@ -141,13 +140,6 @@ class Table(ABC):
         if is_export(self.header):
             return list(map(segment_column, headings))
         return headings if len(headings) > 1 else None
-
-    def _unread_weights(self, selection: Selection) -> str | None:
-        chosen = {index for indices in selection.values() for index in indices}
-        unread = [name for i, name in enumerate(self.header) if i not in chosen]
-        weights = [name for name in unread if fold(name) in ("weight", "weights")]
-        unasked = "labels" in selection and chosen_columns(self.options, "weights") is None
-        return weights[0] if weights and unasked else None
 
 
 def _from_text(field: str, column: Column) -> Column:

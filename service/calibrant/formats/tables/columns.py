@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from calibrant.errors import Hint, InvalidInputError, Option, listed, quote, say
-from calibrant.formats.tables.exported import exported_segments
+from calibrant.formats.tables.exported import exported_segments, is_export
 from calibrant.formats.tables.text import is_undecodable, undecodable
 from calibrant.rows.fields import FILE_FIELDS, Field
 from calibrant.schemas.options import TableOptions
@@ -84,6 +84,8 @@ def _unasked(
 ) -> list[int]:
     """The columns that are read by their names. One without a use is never read, nor an error."""
     spec = FILE_FIELDS[field]
+    if field in ("weights", "groups") and "censored" in so_far and is_export(header):
+        return _by_default(field, header, folded)
     stores_scores = so_far.get("scores") and (so_far.get("ids") or "labels" in so_far)
     if not spec.by_default or (field == "timestamps" and not stores_scores):
         return []

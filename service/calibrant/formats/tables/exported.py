@@ -2,7 +2,18 @@
 
 from collections.abc import Sequence
 
-OWN = ("id", "timestamp", "score", "label", "version", "censored", "count", "positives")
+OWN = (
+    "id",
+    "timestamp",
+    "score",
+    "label",
+    "version",
+    "censored",
+    "count",
+    "positives",
+    "weight",
+    "group",
+)
 _PREFIX = "segment_"
 _NESTED = "segments."  # in the JSON form
 

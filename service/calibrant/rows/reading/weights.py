@@ -21,6 +21,13 @@ def read_weights(field: str, values: object) -> Floats:
     return weights
 
 
+def require_sampling_weights(weights: Floats | None) -> None:
+    """Sums over many requests cannot rescale them, as a fit does."""
+    if weights is not None:
+        rule = "a weight says how many predictions a row stands for: 0, or from 0.001 to 1e9."
+        refuse_first("weights", weights, (weights > 1e9) | ((weights > 0) & (weights < 1e-3)), rule)
+
+
 def relative_weights(
     weights: Floats | None,
     labels: Integers,

@@ -53,8 +53,9 @@ def thresholds(
     return thresholds_of(batch, options, export)
 
 
-def read_observed(upload: Upload[ObserveOptions], known: Space) -> tuple[Rows | Parts, str | None]:
-    """The rows, and the tag of their classifier."""
+def read_observed(
+    upload: Upload[ObserveOptions], known: Space
+) -> tuple[Rows | Parts, ObserveOptions]:
     options, payload = upload.read()
     batch = payload.validate(read_observations, Space.resolve(options, known))
-    return in_parts(batch), options.classifier
+    return in_parts(batch), options

@@ -11,7 +11,8 @@ from calibrant.schemas.models import HeldBack
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.cache import Cache
 from calibrant.server.store import Connection
-from calibrant.stats.drift.shift import MIN_SCORES, Buckets
+from calibrant.server.store.observations import SCORED
+from calibrant.stats.drift import shift
 from calibrant.stats.selection.findings import doubt_in
 
 _ROWS, _SCORES = 5_000, 200_000  # they are read while the model's writers wait
@@ -26,16 +27,16 @@ def check_activation(
     rows = monitor.own(monitor.read_newest(min(_ROWS, _SCORES // len(active.classes))))
     found = usable(rows, active, monitor.guess)
     doubted = doubt_in(found.warnings)
-    episode = monitor.state.episode
-    buckets = episode.score_counts if episode.activation == monitor.model.activation else []
-    production = Production(None if doubted else found.rows, _latest(buckets))
+    production = Production(None if doubted else found.rows, _latest_scores(monitor))
     has_rival = not candidate.classifier or candidate.classifier in monitor.model.classifiers
     return check_fit(Change(candidate, active, production, has_rival))
 
 
-def _latest(buckets: Buckets) -> Integers:
-    counts = np.zeros(DECILES, np.int64)
-    for bucket in reversed(buckets):
-        if counts.sum() < MIN_SCORES:
-            counts += bucket
-    return counts
+def _latest_scores(monitor: ModelMonitor) -> Integers:
+    """By decile. The stored ones are read here, since the last review may be behind."""
+    if monitor.export is None or monitor.state.episode.activation != monitor.model.activation:
+        return np.zeros(DECILES, np.int64)
+    rows = monitor.read(SCORED, limit=shift.BUCKET, newest=True, mature=False)
+    buckets = shift.buckets_of(rows[monitor.scope.holds(rows)], monitor.export.drift_reference)
+    latest = shift.latest(buckets + monitor.state.episode.traffic, shift.MIN_SCORES)
+    return shift.total(latest)[:DECILES]

@@ -14,12 +14,11 @@ from calibrant.rows.container import Rows
 from calibrant.rows.identity import Vocabulary
 from calibrant.rows.segments import FLAT
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
-from calibrant.server.monitor.ingest import Progress, ingest
+from calibrant.server.monitor.ingest import ingest
 from calibrant.server.monitor.late_labels import OTHER_SCORE, OUTCOMES
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store.database import clock_offset
-from calibrant.text.warnings import weights_ignored
 
 _NO_ANSWER = Ingested()
 
@@ -81,8 +80,14 @@ def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
     if arrival.model_key != model.key:
         raise ModelReplacedError(before_arrival=model.created_at < arrival.at)
     version = arrival.version or model.active_version or model.latest_version
-    if arrival.classifier:
+    export = monitor.export_of(version)  # or there is no such version
+    if arrival.classifier and not arrival.version:
         version = monitor.classifiers.version_for(arrival.classifier)
+    elif arrival.classifier and arrival.classifier != export.classifier:
+        raise ConflictError(
+            f"Version {version} is not for the classifier {quote(arrival.classifier)}.",
+            "classifier_mismatch",
+        )
     if batch.segments:
         name_segments(monitor, batch, version)
     return version
@@ -121,7 +126,7 @@ def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) ->
     merged = Rows.concatenate([member.rows for member in members])
     times = np.repeat([member.at for member in members], [len(member.rows) for member in members])
     times += clock_offset(monitor.connection)
-    outcomes = ingest(monitor, merged, version, times, Progress(arrived_at=monitor.now))
+    outcomes = ingest(monitor, merged, version, times, monitor.now)
     answers, start = [], 0
     for member in members:
         batch, answer = member.rows, _NO_ANSWER
@@ -135,8 +140,7 @@ def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) ->
 
 def first_answer(batch: Rows) -> Ingested:
     """The answer before any row is counted."""
-    ignored = weights_ignored(batch.source)
-    return Ingested(columns=batch.source.columns or None, warnings=[ignored] if ignored else [])
+    return Ingested(columns=batch.source.columns or None)
 
 
 def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:

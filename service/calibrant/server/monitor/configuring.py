@@ -12,7 +12,7 @@ from calibrant.errors import (
 from calibrant.rows.reading.column_names import ClassNames
 from calibrant.rows.reading.labels import read_labels
 from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
-from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.model_monitor import PROMPT_CHANGES, ModelMonitor
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
 from calibrant.server.store import observations
@@ -49,7 +49,7 @@ def configure(monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, may_er
     record(monitor.connection, monitor.model, "settings", None, caller, reason)
     monitor.settings = after
     monitor.state.expiry = None  # what the new settings erase gets an event of its own
-    monitor.state.episode.review.changes += 1  # it may read the same rows differently
+    monitor.state.episode.review.changes += PROMPT_CHANGES  # it may read the same rows differently
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,14 @@ from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
 from calibrant.rows.reading.labels import CENSORED, NO_LABEL, of_rows
 from calibrant.rows.segments import Segments
+from calibrant.rows.space import Space
 from calibrant.server.store.observations import Known, Stage, packed_cells
 
 OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
 STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
 OTHER_SCORE = 32
+_FIELDS = attrgetter(*(own.name for own in fields(Known)))  # copies ten times as fast as `replace`
+_PLACE = attrgetter("score", "served", "time", "version", "episode")
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Join:
     replaced: list[int] = field(default_factory=list)
     """Stored labels that now have their score, and move to a new row."""
     revised: dict[int, Known] = field(default_factory=dict)
+    before: dict[int, Known] = field(default_factory=dict)
+    """The revised rows as they were, to take them out of the sums."""
     confirmed: dict[int, Known] = field(default_factory=dict)
     """Stored rows whose outcome came again, which no earlier arrival may now replace."""
     outcome_times: list[int | None] | None = None
@@ -75,7 +81,7 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
 
 def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join) -> int:
     """Take a row's outcome and segments into what is known, and return the flags of the changes."""
-    size, label = entry.size, entry.label
+    before = None if entry.seq is None else Known(*_FIELDS(entry))
     # A time in the future was taken from a clock that has since been set back.
     # Rows of one request have one time, so they cannot correct each other.
     if given.outcome_at and given.outcome_at <= (entry.outcome_at or 0) <= now:
@@ -89,9 +95,12 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
     result.brought_labels |= bool(changes & (STORED | CORRECTED)) and given.label >= 0
     if given.segments:
         changes |= _take_segments(entry, given.segments)
-    if entry.seq is not None and changes & (STORED | CORRECTED):
-        result.moves[entry.stage] -= size
-        entry.stage = entry.stage if label == entry.label else _next_stage(entry)
+    if given.weight is not None or given.group is not None:
+        changes |= _take_sampling(entry, given)
+    if before and entry.seq is not None and changes & (STORED | CORRECTED):
+        result.before.setdefault(entry.seq, before)
+        result.moves[before.stage] -= before.size
+        entry.stage = _next_stage(entry)
         result.moves[entry.stage] += entry.size
         result.revised[entry.seq] = entry
     return changes
@@ -119,6 +128,8 @@ def _rows(batch: Rows, requested_at: Integers) -> Iterator[Known]:
         nothing if batch.positives is None else batch.positives.tolist(),
         batch.segments.rows() if batch.segments else nothing,
         _outcome_times(batch, requested_at),
+        nothing if batch.weights is None else batch.weights.tolist(),
+        batch.groups or nothing,
     )
 
 
@@ -168,6 +179,29 @@ def _take_segments(entry: Known, given: dict[str, str]) -> int:
     return STORED * (entry.segments != before) | CONFLICT * differs
 
 
+def _take_sampling(entry: Known, given: Known) -> int:
+    """A weight is often known only with the label, so a later one replaces it."""
+    before = entry.weight, entry.group
+    entry.weight = entry.weight if given.weight is None else given.weight
+    entry.group = entry.group or given.group
+    differs = given.group not in (None, entry.group)
+    return STORED * (before != (entry.weight, entry.group)) | CONFLICT * differs
+
+
+def rows_of(space: Space, entries: Sequence[Known]) -> Rows:
+    """Those of the stored rows that are in the sums."""
+    entries = [entry for entry in entries if entry.episode is not None]
+    if not entries:
+        return Rows(space)
+    scores, served, times, versions, episodes = map(
+        np.array, zip(*map(_PLACE, entries), strict=True)
+    )
+    rows = Rows(
+        space, scores, timestamps=times, versions=versions, served=served, episodes=episodes
+    )
+    return as_known(rows, entries)
+
+
 def as_known(new: Rows, entries: list[Known]) -> Rows:
     new.labels = np.array([entry.label for entry in entries], np.int64)
     if shape := new.task.label_shape:
@@ -179,16 +213,19 @@ def as_known(new: Rows, entries: list[Known]) -> Rows:
     if any(entry.count is not None for entry in entries):
         new.counts = np.array([entry.size for entry in entries])
         new.positives = np.array([-1 if e.positives is None else e.positives for e in entries])
+    if any(entry.weight is not None for entry in entries):
+        new.weights = np.array([1.0 if e.weight is None else e.weight for e in entries])
+    if any(entry.group for entry in entries):
+        new.groups = [entry.group or "" for entry in entries]
     return new
 
 
 def _next_stage(entry: Known) -> Stage:
-    """After its label has changed. The detector never takes a row back."""
     if entry.stage is Stage.UNMATCHED:
         return entry.stage
     if entry.label < 0:
         return Stage.CENSORED if entry.label == CENSORED else Stage.UNLABELED
-    return Stage.TAKEN if entry.stage in (Stage.TAKEN, Stage.GUESSED) else Stage.LABELED
+    return Stage.LABELED
 
 
 def _same(score: Any, other: Any) -> bool:

@@ -1,8 +1,11 @@
 """One model's monitor, for the length of one transaction."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from calibrant import clock, limits
 from calibrant.maps.export import Export
@@ -10,24 +13,37 @@ from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.labels import read_labels
 from calibrant.rows.timeline import merged
-from calibrant.schemas.monitoring import Health, MonitorSettings, ScoreState
+from calibrant.schemas.monitoring import (
+    AlertKind,
+    CalibrationStatus,
+    Health,
+    MonitorSettings,
+    ScoreState,
+)
+from calibrant.server.monitor import upkeep
 from calibrant.server.monitor.alerting import Alerting
-from calibrant.server.monitor.state import Episode, Expiry, Review, State
+from calibrant.server.monitor.state import Episode, Review, State
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.classifiers import Classifiers
-from calibrant.server.registry.idempotency import Caller
-from calibrant.server.registry.versions import record
 from calibrant.server.settings import Webhook
-from calibrant.server.store import Connection, history, monitors, observations
+from calibrant.server.store import Connection, monitors, observations
 from calibrant.server.store.observations import Stage
+from calibrant.server.store.sums import Scope, Share
 from calibrant.stats.drift import shift
-from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.detector import CLEARED
 from calibrant.stats.drift.diagnosis import describe
-from calibrant.text.alarms import summarize
+from calibrant.text.alarms import summarize, summarize_shift
 
-_STEP_ROWS = 10_000  # a transaction's share of a backlog, so that other writers get their turn
 _MOST_UNLABELED = 100_000
-_STEP_SCORES = 2_000_000
+PROMPT_CHANGES = 200
+_REST, _BURST, _LONGEST_REST = 20, 5 * clock.SECOND, 15 * clock.SECOND
+_PATIENCE = 600 * clock.SECOND
+
+
+_DOUBT_ALERTS: dict[AlertKind, str] = {
+    "labels_censored": "No range of scores has only guessed labels.",
+    "labels_unmatched": "Labels find their scores again.",
+}
 
 
 class ModelMonitor:
@@ -52,7 +68,27 @@ class ModelMonitor:
         return Classifiers(self.connection, self.model)
 
     def export_of(self, version: int) -> Export:
+        if self.export and version == self.model.active_version:
+            return self.export
         return self._cache.load(self.connection, self.model, version).export
+
+    @property
+    def review(self) -> Review:
+        return self.state.episode.review
+
+    @property
+    def scope(self) -> Scope:
+        """What has been served since the activation, but for the rows of other tags."""
+        assert self.export
+        episode, versions = (
+            self.state.episode,
+            self.classifiers.versions_tagged(self.export.classifier),
+        )
+        shares = [Share(episode.activation or 0, versions)]
+        if episode.carried:
+            own = np.array(versions)[self.classifiers.lineages(np.array(versions)) == self.lineage]
+            shares.append(Share(episode.carried[0], own.tolist(), episode.carried[1]))
+        return Scope(shares)
 
     def own(self, rows: Rows) -> Rows:
         """The rows of the active version's classifier. No others say anything about its map."""
@@ -72,6 +108,13 @@ class ModelMonitor:
         """Without a delay every row is mature, even one from a clock that runs ahead."""
         delay = self.settings.label_delay_seconds
         return self.now - round(delay * clock.SECOND) if delay else self.now + 2 * clock.DAY
+
+    @property
+    def mature_until(self) -> int:
+        """The end of the mature rows' times. Without a delay, a midnight: that is quick to read."""
+        if self.settings.label_delay_seconds:
+            return self.mature_through + 1
+        return (self.mature_through // clock.DAY + 1) * clock.DAY
 
     @property
     def kept_from(self) -> int:
@@ -99,23 +142,30 @@ class ModelMonitor:
 
     @property
     def refit_due(self) -> bool:
-        episode = self.state.episode
-        if not (self.settings.auto_refit and episode.detector and episode.detector.alarm):
+        found = self.review.assessment
+        if not (self.settings.auto_refit and found.alarm) or self.is_stale:
             return False
-        believed = not self.is_stale and "labels_censored" not in self.state.open_alerts
-        return believed and episode.detector.rows >= episode.next_refit_rows
+        return found.rows >= self.state.episode.next_refit_rows
 
     def follow_activation(self) -> None:
         """Start a new episode if a version was activated, so the registry need not tell us."""
-        if self.state.episode.activation != self.model.activation:
-            self.state.episode = Episode(activation=self.model.activation)
-            how = f"Version {self.model.active_version} was activated."
-            for kind in ("calibration_drift", "score_shift"):
-                self.alerts.resolve(kind, how, self.model.activated_at)
+        last = self.state.episode
+        if last.activation == self.model.activation:
+            return
+        episode = self.state.episode = Episode(activation=self.model.activation)
+        episode.review.changes = self.state.arrived
+        # Or a model that is refitted more often than its labels mature would never be judged.
+        delay = round(self.settings.label_delay_seconds * clock.SECOND)
+        if delay and last.activation and "calibration_drift" not in self.state.open_alerts:
+            day = ((self.model.activated_at or self.now) - delay) // clock.DAY
+            episode.carried = last.carried[0] if last.carried else last.activation, day
+        how = f"Version {self.model.active_version} was activated."
+        for kind in ("calibration_drift", "score_shift"):
+            self.alerts.resolve(kind, how, self.model.activated_at)
 
     def read(
         self,
-        stages: list[Stage],
+        stages: Sequence[Stage],
         *,
         limit: int,
         until: int | None = None,
@@ -132,6 +182,8 @@ class ModelMonitor:
             through=through,
             counted=self.state.has_counts,
             segmented=self.state.has_segments,
+            weighted=self.state.has_weights,
+            grouped=self.state.has_groups,
             **where,
         )
 
@@ -147,106 +199,117 @@ class ModelMonitor:
 
     @property
     def readable_stages(self) -> list[Stage]:
-        guessed = [] if self.settings.missing_label is None else [Stage.UNLABELED, Stage.GUESSED]
-        return [Stage.LABELED, Stage.TAKEN, *guessed]
-
-    @property
-    def has_backlog(self) -> bool:
-        oldest = self._oldest_waiting()
-        return oldest is not None and oldest <= self.mature_through
-
-    def take(self, rows: Rows) -> None:
-        """Feed mature, labeled rows to the detector."""
-        if self.export is None or not len(rows := self.own(rows)):
-            return
-        episode, reference = self.state.episode, self.export.drift_reference
-        episode.review.changes += rows.n
-        detector = episode.detector or Detector.start(reference)
-        episode.detector = detector.advance(self.export, rows, self.settings.tolerance)
-        last = int(rows.timestamps[-1])
-        episode.evaluated_through = max(episode.evaluated_through or last, last)
-        if alarm := episode.detector.alarm:
-            change = describe(alarm, self.model.space)
-            self.alerts.begin("calibration_drift", summarize(change, alarm), **dict(change))
+        return (
+            [Stage.LABELED]
+            if self.settings.missing_label is None
+            else [Stage.LABELED, Stage.UNLABELED]
+        )
 
     def count_scores(self, counts: Integers) -> None:
-        """Add to the recent scores' counts by decile."""
-        if self.export is None or not counts.any():
-            return
-        episode, reference = self.state.episode, self.export.drift_reference
-        episode.score_counts = shift.add_counts(episode.score_counts, counts)
-        psi, n = shift.stability_index(reference, episode.score_counts), self._recent_scores
-        threshold = shift.shift_threshold(reference, n)
-        if n >= shift.MIN_SCORES and psi > threshold:
-            summary = (
-                f"The latest {n:,} scores are spread differently from the fit's (PSI {psi:.2f}, "
-                f"above {threshold:.2f}). Calibration may still hold: labels will tell."
-            )
-            self.alerts.begin("score_shift", summary, psi=psi, n=n)
-        elif psi < threshold / 2:  # well under, so that hovering at the line is one episode
+        """Of traffic without IDs."""
+        episode = self.state.episode
+        episode.traffic = shift.add_counts(episode.traffic, counts, self.now)
+        episode.traffic_days = shift.add_to_days(episode.traffic_days, counts, self.now)
+        self._alert_on_scores()
+
+    @property
+    def recent_scores(self) -> shift.Buckets:
+        return shift.latest(self.review.scores + self.state.episode.traffic, shift.RECENT)
+
+    def _score_shift(self) -> tuple[shift.Shift, bool]:
+        """And whether it is large and lasting enough for an alert."""
+        assert self.export
+        reference, recent = self.export.drift_reference, self.recent_scores
+        found = shift.shift_in(reference, shift.total(recent))
+        days = self.review.score_days + self.state.episode.traffic_days
+        return found, found.severity >= 1 and shift.is_lasting(reference, found, recent, days)
+
+    @property
+    def scores_have_moved(self) -> bool:
+        return self.export is not None and self._score_shift()[0].severity >= 1
+
+    def _alert_on_scores(self) -> None:
+        found, shifted = self._score_shift()
+        if shifted:
+            self.alerts.begin("score_shift", summarize_shift(found), psi=found.psi, n=found.n)
+        elif found.severity < CLEARED:
             self.alerts.resolve("score_shift", "The scores are spread like the fit's again.")
 
     def score_state(self) -> ScoreState:
-        if self.export is None or not self._recent_scores:
+        if self.export is None or not (self.review.scores or self.state.episode.traffic):
             return ScoreState(status="no_data", psi=None, n=0)
-        return ScoreState(
-            status="shifted" if "score_shift" in self.state.open_alerts else "ok",
-            psi=shift.stability_index(self.export.drift_reference, self.state.episode.score_counts),
-            n=self._recent_scores,
-        )
+        found, shifted = self._score_shift()
+        return ScoreState(status="shifted" if shifted else "ok", psi=found.psi, n=found.n)
+
+    @property
+    def status(self) -> CalibrationStatus:
+        if self.review.assessment.alarm:
+            return "drift"
+        if self.is_stale:
+            return "stale"
+        if self.review.warnings:
+            return "inconclusive"
+        return "ok" if self.review.assessment.rows else "no_data"
 
     def health(self) -> Health:
-        detector, scores = self.state.episode.detector, self.score_state()
-        quiet = "stale" if self.is_stale else "ok" if detector else "no_data"
+        scores = self.score_state()
         return Health(
-            calibration="drift" if detector and detector.alarm else quiet,
+            calibration=self.status,
             scores=scores.status,
-            evidence=detector.evidence if detector else 0.0,
+            evidence=self.review.assessment.evidence,
             psi=scores.psi,
-            recent=self.state.episode.review.recent,
+            recent=self.review.recent,
             labeled=self.state.labeled,
             pending=self.state.pending,
             labels_censored="labels_censored" in self.state.open_alerts,
         )
 
     @property
+    def needs_review(self) -> bool:
+        return bool(self.review.changes) or (self.review.matures_at or math.inf) <= self.now
+
+    @property
     def review_due_at(self) -> int | None:
         """A review reads thousands of rows, so it is prompt only once many have changed."""
-        review = self.state.episode.review
-        if self.state.episode.detector is None or (review.at and not review.changes):
-            return None
-        return review.at + clock.SECOND * (2 if 4 * review.changes >= review.recent.n else 600)
+        review, due = self.review, []
+        if review.changes:
+            prompt = review.changes >= min(PROMPT_CHANGES, review.recent.n / 4)
+            due.append(self.state.rested_at - _BURST if prompt else review.at + _PATIENCE)
+        if review.matures_at:
+            due.append(max(review.matures_at, review.at + _PATIENCE // 10))
+        return None if self.state.unsummed else _earliest(*due)
 
-    def note_review(self, review: Review) -> None:
+    def note_review(self, review: Review, seconds: float) -> None:
         self.state.episode.review = review
-        censored = [notice for notice in review.warnings if notice.code == "labels_censored"]
-        if censored:
-            self.alerts.begin("labels_censored", censored[0].detail)
-        elif review.recent.n or self.guess is None:
-            self.alerts.resolve("labels_censored", "No range of scores has only guessed labels.")
+        rested_at = max(self.state.rested_at, self.now) + round(_REST * seconds * clock.SECOND)
+        self.state.rested_at = min(rested_at, self.now + _LONGEST_REST)
+        if self.export is None:
+            return
+        self._alert_on_scores()
+        details = {notice.code: notice.detail for notice in review.warnings}
+        for kind, resolution in _DOUBT_ALERTS.items():
+            if kind in details:
+                self.alerts.begin(kind, details[kind])
+            elif kind == "labels_unmatched" or review.recent.n or self.guess is None:
+                self.alerts.resolve(kind, resolution)
+        if alarm := review.assessment.alarm:
+            change = describe(alarm, self.model.space)
+            self.alerts.begin("calibration_drift", summarize(change, alarm), **dict(change))
+        elif review.assessment.evidence < CLEARED:
+            why = (
+                "The labels cannot show it any more." if details else "The rows no longer show it."
+            )
+            self.alerts.resolve("calibration_drift", why)
+            self.state.episode.next_refit_rows = 0
 
     def postpone_refit(self) -> None:
-        if detector := self.state.episode.detector:
-            self.state.episode.next_refit_rows = detector.next_refit_rows
-
-    def remove_before(self, time: int, limit: int) -> int:
-        """Up to ``limit`` rows of each stage. Returns how many went."""
-        total = 0
-        for stage in Stage:
-            rows, predictions = observations.remove_oldest(
-                self.connection, self.model.key, stage, limit=limit, before=time
-            )
-            self.state.count({stage: -predictions})
-            total += rows
-        return total
+        self.state.episode.next_refit_rows = self.review.assessment.next_refit_rows
 
     def save(self) -> None:
         """Do one step of the scheduled work that is due, and store when the next is."""
         if self._plan_may_be_out_of_date():
-            due = [self._take_waiting()]
-            if due[0] is None or due[0] > self.now:  # nothing expires before the detector sees it
-                due.append(self._expire())
-            self.state.work_due_at = _earliest(*due, self._check_staleness())
+            due = upkeep.sum_older_formats(self), upkeep.expire(self), self._check_staleness()
+            self.state.work_due_at = _earliest(*due)
         stored = monitors.StoredMonitor(
             due_at=_earliest(self.state.work_due_at, self.review_due_at),
             refit_due=self.refit_due,
@@ -261,54 +324,14 @@ class ModelMonitor:
         return state.labeled, state.last_label_at, state.episode.activation, self.settings
 
     def _plan_may_be_out_of_date(self) -> bool:
-        """Scores without labels add no work, unless they can be guessed or can expire."""
-        timed = self.settings.missing_label is not None or self.settings.retention_days is not None
+        """Scores without labels add no work, unless they can expire."""
+        timed = self.settings.retention_days is not None
         return timed or self.has_work(self.now) or self._plan_rests_on() != self._planned_for
-
-    @property
-    def _recent_scores(self) -> int:
-        return sum(map(sum, self.state.episode.score_counts))
 
     @property
     def _stale_at(self) -> int | None:
         last, patience = self.state.last_label_at, self.settings.stale_after_seconds
         return None if last is None else last + round(patience * clock.SECOND)
-
-    @property
-    def _waiting_stages(self) -> list[Stage]:
-        stages = self.readable_stages if self.export else []
-        return [stage for stage in stages if stage in (Stage.LABELED, Stage.UNLABELED)]
-
-    def _oldest_waiting(self) -> int | None:
-        return observations.earliest(self.connection, self.model.key, self._waiting_stages)
-
-    def _take_waiting(self) -> int | None:
-        oldest = self._oldest_waiting()
-        if oldest is not None and oldest <= self.mature_through:
-            limit = min(_STEP_ROWS, _STEP_SCORES // len(self.model.classes))
-            rows = self.read(self._waiting_stages, limit=limit)
-            observations.mark_taken(self.connection, self.model.key, self._waiting_stages, rows)
-            self.take(rows.with_outcomes(self.guess))
-            oldest = self._oldest_waiting()
-        return None if oldest is None else oldest + self.now - self.mature_through
-
-    def _expire(self) -> int | None:
-        if self.settings.retention_days is None:
-            return None
-        if erased := self.remove_before(self.kept_from, _STEP_ROWS):
-            self._record_expiry(erased, self.settings.retention_days)
-        oldest = observations.earliest(self.connection, self.model.key, Stage)
-        return None if oldest is None else oldest + 1 + self.now - self.kept_from
-
-    def _record_expiry(self, erased: int, days: float) -> None:
-        """Rows expire all day long, so one event a day counts them."""
-        expiry, today = self.state.expiry, self.now // clock.DAY
-        if expiry is None or expiry.day != today:
-            event = record(self.connection, self.model, "erase", None, Caller("retention"), None)
-            expiry = self.state.expiry = Expiry(event=event, day=today)
-        expiry.erased += erased
-        reason = f"{erased_in_words(expiry.erased)} older than the retention of {days:g} days."
-        history.revise_reason(self.connection, expiry.event, reason)
 
     def _check_staleness(self) -> int | None:
         if not self.is_stale:
@@ -318,10 +341,6 @@ class ModelMonitor:
         summary = f"No label has arrived since {last:%Y-%m-%d %H:%M} UTC, so drift may go unseen."
         self.alerts.begin("labels_stale", summary)
         return None
-
-
-def erased_in_words(count: int) -> str:
-    return f"Erased {count:,} observation{'' if count == 1 else 's'}"
 
 
 def _earliest(*times: int | None) -> int | None:

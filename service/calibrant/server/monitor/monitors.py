@@ -12,9 +12,11 @@ from calibrant.errors import (
     NotFoundError,
     UnavailableError,
 )
+from calibrant.rows.segments import identities_in
 from calibrant.schemas.monitoring import (
     AlertPage,
     CalibrationState,
+    CalibrationStatus,
     Drift,
     DriftOptions,
     Health,
@@ -28,14 +30,13 @@ from calibrant.server.monitor import windows
 from calibrant.server.monitor.arrivals import Arrival, store
 from calibrant.server.monitor.configuring import configure
 from calibrant.server.monitor.model_monitor import ModelMonitor
-from calibrant.server.monitor.recent import review_newest
+from calibrant.server.monitor.reviewing import review_rows
 from calibrant.server.monitor.traffic import Traffic
 from calibrant.server.reach import EVERY_MODEL, Reach
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.settings import Webhook
 from calibrant.server.store import Database, alerts, monitors
-from calibrant.stats.drift.by_segment import BySegment
 from calibrant.stats.drift.diagnosis import describe
 
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
@@ -65,10 +66,10 @@ class Monitors:
         self._flush(model_id)
         reviewed = False
         while True:
-            with self._database.read() as connection:
+            with self._database.snapshot() as connection:
                 monitor = ModelMonitor(connection, self._cache, model_id)
                 busy = monitor.has_work(asked_at)
-                if not busy and (reviewed or monitor.review_due_at is None):
+                if not busy and (reviewed or not monitor.needs_review):
                     yield monitor
                     return
             if busy:
@@ -82,6 +83,14 @@ class Monitors:
         with self.change(model_id) as monitor:
             return store(monitor, group)
 
+    def keep_up(self, model_id: str) -> None:
+        """Review the rows, if that is due."""
+        with suppress(NotFoundError):
+            with self._database.read() as connection:
+                monitor = ModelMonitor(connection, self._cache, model_id)
+            if monitor.review_due_at is not None and monitor.review_due_at <= monitor.now:
+                self._review(model_id)
+
     def settings(self, model_id: str) -> MonitorSettings:
         with self._database.read() as connection:
             return ModelMonitor(connection, self._cache, model_id).settings
@@ -93,49 +102,49 @@ class Monitors:
             configure(monitor, patch, caller, may_erase)
         return monitor.settings
 
-    def drift(
-        self, model_id: str, options: DriftOptions, lens: windows.Lens = windows.PLAIN
-    ) -> Drift:
+    def drift(self, model_id: str, options: DriftOptions, only_class: int | None = None) -> Drift:
         with self.current(model_id) as monitor:
-            found = windows.read(monitor, options, lens)
-        state, health, detector = monitor.state, monitor.health(), monitor.state.episode.detector
-        alarm = detector.alarm if detector else None
-        by_segment = detector.segments if detector else BySegment()
+            found = windows.read(monitor, options, only_class)
+        state, review, status = monitor.state, monitor.review, monitor.status
+        assessment, alarm = review.assessment, review.assessment.alarm
+        quiet: CalibrationStatus = "inconclusive" if status == "inconclusive" else "ok"
         segments = [
             SegmentState(
-                segment=key,
-                n=view.n,
-                status="drift" if view.alarmed else "ok",
-                evidence=by_segment.evidence(key),
+                segment=own.key,
+                n=own.n,
+                status="drift" if own.evidence >= 1 else quiet,
+                evidence=own.evidence,
             )
-            for key, view in by_segment.views.items()
+            for own in assessment.segments
         ]
-        segments.sort(key=lambda segment: (-segment.evidence, -segment.n, segment.segment))
+        asked = identities_in(options.segment or "")
         return Drift(
             model_id=model_id,
             version=monitor.model.active_version,
             labeled=state.labeled,
             pending=state.pending,
             censored=state.censored,
+            unmatched=review.unmatched,
             last_label_received_at=_moment(state.last_label_at),
-            evaluated_through=_moment(state.episode.evaluated_through),
+            evaluated_through=_moment(review.evaluated_through),
             calibration=CalibrationState(
-                status=health.calibration,
-                evidence=health.evidence,
-                rows=detector.rows if detector else 0,
-                recent=health.recent,
+                status=status,
+                evidence=assessment.evidence,
+                rows=assessment.rows,
+                period_noise=assessment.period_noise,
+                recent=review.recent,
                 rows_at_alarm=alarm.rows if alarm else None,
                 **(dict(describe(alarm, monitor.model.space)) if alarm else {}),
             ),
             scores=monitor.score_state(),
             segments=segments,
-            segments_truncated=by_segment.left_out,
+            segments_truncated=review.segments_truncated,
             segment_status=options.segment
-            and next((s.status for s in segments if s.segment == options.segment), "no_data"),
+            and next((s.status for s in segments if asked & identities_in(s.segment)), "no_data"),
             windows=found.measured,
             expected=found.expected,
             windows_truncated=found.truncated,
-            warnings=state.episode.review.warnings,
+            warnings=review.warnings,
         )
 
     def alerts(self, model_id: str, options: PageOptions) -> AlertPage:
@@ -159,10 +168,9 @@ class Monitors:
         for model_id in due:
             try:
                 with suppress(NotFoundError):
-                    with self.change(model_id) as monitor:
-                        review_at = monitor.review_due_at
-                    if review_at is not None and review_at <= monitor.now:
-                        self._review(model_id)
+                    with self.change(model_id):
+                        pass
+                    self.keep_up(model_id)
             except UnavailableError:
                 raise
             except Exception as error:  # one model's fault must not stop the others' monitors
@@ -181,14 +189,14 @@ class Monitors:
 
     def _review(self, model_id: str) -> None:
         """The rows are read and measured outside the lock, so that writers do not wait for it."""
-        with self._database.read() as connection:
+        started = time.process_time()
+        with self._database.snapshot() as connection:
             seen = ModelMonitor(connection, self._cache, model_id)
-            found = review_newest(seen)
+            found = review_rows(seen)
         with self.change(model_id) as monitor:
-            episode, before = monitor.state.episode, seen.state.episode
-            if (episode.activation, episode.review.at) == (before.activation, before.review.at):
-                found.changes = episode.review.changes - before.review.changes
-                monitor.note_review(found)
+            if _position(monitor) == _position(seen):
+                found.changes = monitor.review.changes - seen.review.changes
+                monitor.note_review(found, time.process_time() - started)
 
     def _flush(self, model_id: str) -> None:
         if tally := self.traffic.pop(model_id):
@@ -196,7 +204,12 @@ class Monitors:
                 counted_for = tally.served.model_key, tally.served.version
                 if counted_for == (monitor.model.key, monitor.model.active_version):
                     monitor.count_scores(tally.total())
-            self.traffic.note(model_id, shifted="score_shift" in monitor.state.open_alerts)
+            self.traffic.note(model_id, shifted=monitor.scores_have_moved)
+
+
+def _position(monitor: ModelMonitor) -> tuple[object, ...]:
+    """A review is kept only if no other has been stored, and nothing activated, since it began."""
+    return monitor.model.key, monitor.state.episode.activation, monitor.review.at
 
 
 def _moment(at: int | None) -> datetime | None:

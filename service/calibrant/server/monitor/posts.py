@@ -10,13 +10,14 @@ import uuid
 from dataclasses import dataclass, field
 
 import numpy as np
+from pydantic import BaseModel
 
 from calibrant import clock
 from calibrant.rows.parts import Parts, unpack
 from calibrant.rows.source import Source
 from calibrant.schemas.monitoring import Ingested
 from calibrant.server.monitor.arrivals import Arrival, admit, counted, first_answer, name_segments
-from calibrant.server.monitor.ingest import Progress, ingest
+from calibrant.server.monitor.ingest import ingest
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.store import Database, posts, replies
@@ -28,7 +29,10 @@ _STAGING_KEPT_FOR = clock.HOUR
 _STAGED_BYTES = 1 << 22  # in one transaction
 
 
-class _Progress(Progress):
+class _Progress(BaseModel):
+    """What a request's next part needs to know of those before it."""
+
+    arrived_at: int
     version: int
     requested_at: int
     answer: Ingested
@@ -161,8 +165,7 @@ def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
     if batch.segments:
         name_segments(monitor, batch, progress.version)
     post.stored += 1
-    progress.more_follow = not post.finished
     times = np.full(len(batch), progress.requested_at)
-    outcomes = ingest(monitor, batch, progress.version, times, progress)
+    outcomes = ingest(monitor, batch, progress.version, times, progress.arrived_at)
     progress.answer = counted(progress.answer, outcomes, places)
     post.progress = progress.model_dump_json()

@@ -83,8 +83,8 @@ def read_present(monitor: ModelMonitor) -> Present | None:
     """Mature, labeled rows of the active classifier. No others say anything about its map."""
     if (active := monitor.export) is None or active.version is None:
         return None
-    detector, guess = monitor.state.episode.detector, monitor.guess
-    alarm, tolerance = detector and detector.alarm, monitor.settings.tolerance
+    assessment, guess = monitor.review.assessment, monitor.guess
+    alarm, tolerance = assessment.alarm, monitor.settings.tolerance
     limit = min(_MOST_ROWS, _MOST_SCORES // len(active.classes))
     own = monitor.own(monitor.read_newest(limit, alarm.changed_at if alarm else None))
     if monitor.model.score_range:
@@ -92,7 +92,7 @@ def read_present(monitor: ModelMonitor) -> Present | None:
     version = models.get_version(monitor.connection, monitor.model, active.version)
     rows = usable(in_fair_order(own, active), active, guess).rows
     if version.comparison:  # a refit has left the rows before its own behind
-        rows = newest(rows, version.n + (detector.rows if detector else 0))
+        rows = newest(rows, version.n + assessment.rows)
     if not len(rows):
         return None
     rows = since_last_change(rows, active, None, tolerance)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from calibrant import clock, limits
+from calibrant import clock
 from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOptions
+from calibrant.server.monitor import upkeep
 from calibrant.server.monitor.arrivals import ModelReplacedError
-from calibrant.server.monitor.model_monitor import erased_in_words
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.posts import store_next_part
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import Database, history, models, records
+from calibrant.server.store import Database, history, models, observations, records
 
 
 @dataclass
@@ -46,19 +46,18 @@ class Records:
             if store_next_part(monitor):  # or its rows would appear after their erasure
                 return None
             if until:
-                erased = monitor.remove_before(clock.from_datetime(until), limits.ATOMIC_ROWS)
+                erased = upkeep.erase_before(monitor, clock.from_datetime(until))
             else:
                 ids = list(map(str, job.asked.ids or ()))
-                erased, losses = records.erase(connection, monitor.model.key, ids)
-                monitor.state.count(losses)
-            monitor.state.episode.review.changes += erased
+                found = observations.find(connection, monitor.model.key, ids)
+                erased = upkeep.erase(monitor, list(found.values()))
             job.erased += erased
-            reason = erased_in_words(job.erased)
+            reason = upkeep.erased_in_words(job.erased)
             reason += f" from before {until:%Y-%m-%d %H:%M} UTC." if until else ", by ID."
             if job.event is None:
                 job.event = record(connection, monitor.model, "erase", None, job.caller, reason)
             else:
                 history.revise_reason(connection, job.event, reason)
-            if until and erased >= limits.ATOMIC_ROWS:
+            if until and erased >= upkeep.step_rows(monitor):
                 return None
             return job.caller.remember(connection, Erased(erased=job.erased))

@@ -38,8 +38,8 @@ class Refits:
     def start(self, model_id: str, options: RefitOptions, *, by_hand: bool = True) -> Attempt:
         with self._monitors.current(model_id) as monitor:
             served = self._cache.load(monitor.connection, monitor.model)
-            active, detector = served.export, monitor.state.episode.detector
-            since = detector.alarm.changed_at if detector and detector.alarm else None
+            active, assessment = served.export, monitor.review.assessment
+            since = assessment.alarm.changed_at if assessment.alarm else None
             if options.since is not None:
                 since = clock.from_datetime(options.since)
             rows = monitor.read_newest(monitor.most_rows, since)
@@ -58,7 +58,7 @@ class Refits:
             monitor.guess,
             from_last_change=options.since is None,
             tolerance=monitor.settings.tolerance,
-            segment_columns=segment_columns(rows, active, detector, options.segments),
+            segment_columns=segment_columns(rows, active, assessment, options.segments),
             other_versions=tuple(others.tolist()),
             drops_segments=options.segments is False,
         )

@@ -7,30 +7,52 @@ from pydantic import BaseModel
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import AlertKind, Recent
 from calibrant.server.store.observations import Stage
-from calibrant.stats.drift.detector import Detector
+from calibrant.stats.drift.assessment import Assessment
 from calibrant.stats.drift.shift import Buckets
+
+_MATCH_OUTWEIGHS, _BROKEN, _MOST_STRAYS = 9, 200, 10_000
 
 
 class Review(BaseModel):
-    """The last look at the newest rows."""
+    """The last look at the rows. It is a cache: a new look needs nothing from it."""
 
     at: int = 0
+    assessment: Assessment = Assessment()
+    segments_truncated: bool = False
     recent: Recent = Recent()
     warnings: list[Notice] = []
+    evaluated_through: int | None = None
+    unmatched: int = 0
+    scores: Buckets = []
+    """Of the newest stored rows."""
+    score_days: Buckets = []
+    matures_at: int | None = None
+    """When the next row will be old enough to count."""
     changes: int = 0
-    """How many rows have been taken or revised since."""
+    """How many rows have been added, revised or erased since."""
 
 
 class Episode(BaseModel):
     """All that starts afresh when a version is activated."""
 
     activation: int | None = None
-    detector: Detector | None = None
-    evaluated_through: int | None = None
+    carried: tuple[int, int] | None = None
+    """The first earlier episode, and the first day, whose rows were too young to be judged then."""
     review: Review = Review()
-    score_counts: Buckets = []
+    traffic: Buckets = []
+    """Of the scores that were served without IDs."""
+    traffic_days: Buckets = []
     next_refit_rows: int = 0
-    """The detector's row count at which auto_refit may try again."""
+    """The number of judged rows at which auto_refit may try again."""
+
+
+class Unsummed(BaseModel):
+    """How far the rows of formats 1 and 2 have been summed."""
+
+    activation: int | None
+    judged: int
+    """How many more belong to that activation's episode."""
+    through: int = 2**62
 
 
 class Expiry(BaseModel):
@@ -48,6 +70,8 @@ class State(BaseModel):
     pending: int = 0
     censored: int = 0
     has_counts: bool = False
+    has_weights: bool = False
+    has_groups: bool = False
     has_segments: bool = True
     """Whether it may have any. A state of format 1 does not say."""
     segment_columns: list[str] = []
@@ -55,11 +79,25 @@ class State(BaseModel):
     expiry: Expiry | None = None
     last_label_at: int | None = None
     work_due_at: int | None = 0
-    """When a row next matures or expires, or labels go stale."""
+    """When a row next expires, or labels go stale."""
+    rested_at: int = 0
+    """Each review puts it off by a multiple of its duration, which caps their share of the time."""
+    strays: int = 0
+    """Rises with labels that find no score, and falls faster with those that do."""
+    unsummed: Unsummed | None = None
     open_alerts: set[AlertKind] = set()
 
     def count(self, changes: Mapping[Stage, int]) -> None:
         """Follow a change in the number of rows in each stage."""
-        self.labeled += changes.get(Stage.LABELED, 0) + changes.get(Stage.TAKEN, 0)
-        self.pending += changes.get(Stage.UNLABELED, 0) + changes.get(Stage.GUESSED, 0)
+        self.labeled += changes.get(Stage.LABELED, 0)
+        self.pending += changes.get(Stage.UNLABELED, 0)
         self.censored += changes.get(Stage.CENSORED, 0)
+
+    def note_labels(self, *, strays: int, matched: int) -> None:
+        self.strays = min(max(self.strays + strays - _MATCH_OUTWEIGHS * matched, 0), _MOST_STRAYS)
+        self.episode.review.changes += strays
+
+    def join_is_broken(self, unmatched: int) -> bool:
+        """Labels pile up beside scores that wait for them. Early labels alone are no fault."""
+        least = _BROKEN // 2 if "labels_unmatched" in self.open_alerts else _BROKEN
+        return min(self.strays, unmatched, self.pending) >= least

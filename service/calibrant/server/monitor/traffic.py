@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.server.registry.cache import Served
 from calibrant.stats.drift import shift
@@ -19,7 +18,7 @@ _LOOSE_BYTES = 32_768
 class Tally:
     served: Served
     row_shape: tuple[int, ...]
-    counts: Integers = field(default_factory=lambda: np.zeros(DECILES, np.int64))
+    counts: Integers = field(default_factory=lambda: shift.total([]))
     loose: bytearray = field(default_factory=bytearray)
     """Small batches, counted together later: alone, each would cost as much as its answer.
 
@@ -78,10 +77,7 @@ class Traffic:
         for model_id, tally in list(self._tallies.items()):
             if tally.rows >= tally.next_look:
                 with self._lock:
-                    tally.next_look, counts = tally.rows + shift.MIN_SCORES, tally.total().tolist()
-                reference = tally.served.export.drift_reference
-                index = shift.stability_index(reference, [counts])
-                if (index > shift.shift_threshold(reference, tally.rows)) != (
-                    model_id in self._shifted
-                ):
+                    tally.next_look, counts = tally.rows + shift.MIN_SCORES, tally.total()
+                found = shift.shift_in(tally.served.export.drift_reference, counts)
+                if (found.severity >= 1) != (model_id in self._shifted):
                     yield model_id

@@ -1,6 +1,8 @@
 """Calibration over time, for people to look at. No alarm rests on it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,22 +10,25 @@ import numpy as np
 from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.maps.export import Export
-from calibrant.numerics.arrays import Floats, Integers, run_starts
+from calibrant.numerics.arrays import Integers, run_starts
 from calibrant.rows.container import Rows
+from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.rows.space import YES_OR_NO
+from calibrant.rows.tasks import Task
 from calibrant.schemas.monitoring import DriftOptions, Expected, Window, WindowSize
-from calibrant.schemas.options import ReportRecipe
-from calibrant.server.monitor.expected import implied
+from calibrant.server.monitor import ledger
 from calibrant.server.monitor.model_monitor import ModelMonitor
-from calibrant.server.store.observations import Stage
-from calibrant.stats.metrics.binning import default_bins
-from calibrant.stats.metrics.measurement import Measurement
+from calibrant.server.store import sums as stored
+from calibrant.server.store.observations import SCORED
+from calibrant.server.store.sums import Span
+from calibrant.stats.drift.sums import Sums
+from calibrant.stats.drift.windows import implied, measured
 
-DEFAULT_ROWS = 50_000
 _UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
 _MONDAY = 3 * clock.DAY  # numpy's weeks begin on a Thursday
 _USEFUL_ROWS = 200
 _USEFUL_COUNT = 60
+_EVER = -(2**20) * clock.DAY
 
 
 class Windows(NamedTuple):
@@ -32,76 +37,113 @@ class Windows(NamedTuple):
     truncated: bool
 
 
-class Lens(NamedTuple):
-    """How the dashboard looks at the past."""
+class _Source(NamedTuple):
+    """Sums whose places are the hours at which their windows start."""
 
-    as_served: bool = False
-    """Each row with the version of its day, and as many rows as may be read."""
-    only_class: int | None = None
+    size: WindowSize
+    mature: Sums
+    every: Sums
+    task: Task
+    guess: int | None
+    truncated: bool
 
 
-PLAIN = Lens()
-
-
-def read(monitor: ModelMonitor, options: DriftOptions, lens: Lens = PLAIN) -> Windows:
-    """Each row gets its own classifier's map or, in a shadow run, that of the version asked for."""
-    since, until = (
-        None if moment is None else clock.from_datetime(moment)
-        for moment in (options.since, options.until)
-    )
-    if since is not None and until is not None and since > until:
+def read(monitor: ModelMonitor, options: DriftOptions, only_class: int | None = None) -> Windows:
+    """What was served or, in a shadow run, what the version asked for would have answered."""
+    since = clock.from_datetime(options.since) if options.since else _EVER
+    until = clock.from_datetime(options.until) if options.until else -_EVER
+    if options.since and options.until and since > until:
         raise InvalidInputError("since is after until, but it must come before it.")
     shadow = monitor.export_of(options.version) if options.version else None
     if monitor.export is None:
         return Windows([], [], False)
-    limit = monitor.most_rows
-    if since is None and not lens.as_served:
-        limit = min(limit, DEFAULT_ROWS)
+    if shadow or options.segment or only_class is not None:
+        source = _from_rows(monitor, options, since, until, shadow, only_class)
+    else:
+        source = _from_sums(monitor, options.window, since, until)
+    labeled = [
+        Window(**period, **vars(found))
+        for period, sums in _split(source.mature, source.size)
+        if (found := measured(sums, source.task, source.guess))
+    ]
+    expected = [
+        Expected(**period, **vars(figures))
+        for period, sums in _split(source.every, source.size)
+        if (figures := implied(sums, source.task))
+    ]
+    truncated = source.truncated or len(labeled) > limits.WINDOWS
+    return Windows(labeled[-limits.WINDOWS :], expected[-limits.WINDOWS :], truncated)
 
-    def newest(stages: list[Stage], *, mature: bool) -> tuple[Rows, bool]:
-        where: dict[str, Any] = {"since": since, "until": until, "newest": True, "mature": mature}
-        rows = monitor.read(stages, limit=limit + 1, segment=options.segment, **where)
-        kept = rows[-limit:] if rows.counts is None else rows
-        if options.segment and "=" in options.segment and not len(rows):  # no index holds these
-            rows = monitor.read(stages, limit=limit + 1, **where)
-            kept = rows[rows.segments.having(options.segment) if rows.segments else slice(0)]
-        return _shadowed(monitor, kept, shadow) if shadow else kept, len(rows) > limit
 
-    labeled, truncated = newest(monitor.readable_stages, mature=True)
-    every, state = labeled, monitor.state
-    if state.pending or state.censored or monitor.settings.label_delay_seconds:
-        every = newest([stage for stage in Stage if stage != Stage.UNMATCHED], mature=False)[0]
-    labeled, every = labeled.with_outcomes(monitor.guess), every[every.sizes > 0]
-    if not (sized_by := labeled or every):
-        return Windows([], [], False)
-    size, space = (
-        options.window or _useful_size(sized_by.timestamps, sized_by.n),
-        monitor.model.space,
+def _from_sums(monitor: ModelMonitor, size: WindowSize | None, since: int, until: int) -> _Source:
+    def sizes(span: Span, end: int, limit: int) -> dict[int, int]:
+        length = ledger.LENGTHS[span]
+        periods = range(since // length, -(-end // length))
+        found = stored.sizes(monitor.connection, monitor.model.key, span, periods, limit)
+        return {period * length: n for period, n in found.items()}
+
+    mature_until = min(until, monitor.mature_until)
+    if size is None:
+        end = mature_until if sizes(Span.DAY, mature_until, 1) else until
+        days, hours = sizes(Span.DAY, end, 2**31 - 1), sizes(Span.HOUR, end, _USEFUL_COUNT + 1)
+        starts = np.array(list(hours), np.int64), np.array(list(days), np.int64)
+        size = _useful_size(*starts, sum(days.values()))
+    span = Span.HOUR if size == "hour" else Span.DAY
+
+    def newest(end: int) -> tuple[Sums, bool]:
+        most = limits.WINDOWS * {"week": 7, "month": 31}.get(size, 1)
+        starts = sorted(sizes(span, end, most + 1))
+        first = max(since, starts[-most:][0]) if starts else end
+        sums = ledger.between(monitor, first, end, span)
+        return sums.regrouped(_hours(sums.places * ledger.LENGTHS[span], size)), len(starts) > most
+
+    mature, truncated = newest(mature_until)
+    every = newest(until)[0] if monitor.settings.label_delay_seconds else mature
+    return _Source(size, mature, every, monitor.model.space.task, monitor.guess, truncated)
+
+
+def _from_rows(
+    monitor: ModelMonitor,
+    options: DriftOptions,
+    since: int,
+    until: int,
+    shadow: Export | None,
+    only_class: int | None,
+) -> _Source:
+    """For what the sums do not tell apart."""
+    limit, segment, guess = monitor.most_rows, options.segment, monitor.guess
+    newest = partial(
+        monitor.read, SCORED, limit=limit + 1, since=since, until=until, newest=True, mature=False
     )
-
-    def periods(
-        rows: Rows, *, measuring: bool = False
-    ) -> list[tuple[Rows, Floats, dict[str, Any]]]:
-        if not len(rows):
-            return []
-        p = shadow.apply(rows) if shadow else _answers(monitor, rows, lens.as_served)
-        if (k := lens.only_class) is not None:
-            labels = rows.task.labels_of(rows.labels, k)
-            known = (labels >= 0) | (not measuring)
-            rows, p = replace(rows, space=YES_OR_NO, labels=labels)[known], p[known, k]
-        return _split(rows, p, size) if len(rows) else []
-
-    if lens.only_class is not None:
-        space = YES_OR_NO
-    measured = periods(labeled, measuring=True)
-    return Windows(
-        [_measured(rows.as_cells(p), period) for rows, p, period in measured[-limits.WINDOWS :]],
-        [
-            Expected(**period, **implied(p, rows.sizes.astype(np.float64), space.task))
-            for rows, p, period in periods(every)[-limits.WINDOWS :]
-        ],
-        truncated or len(measured) > limits.WINDOWS,
+    rows = newest(segment=segment)
+    truncated = len(rows) > limit
+    if segment and not len(rows):  # the index holds only the flat column's usual spellings
+        rows = newest()
+        truncated, rows = (
+            len(rows) > limit,
+            rows[rows.segments.having(segment) if rows.segments else slice(0)],
+        )
+    rows = rows[-limit:] if rows.counts is None else rows
+    if shadow and len(rows := _shadowed(monitor, rows, shadow)):
+        rows.served = shadow.apply(rows)
+    if only_class is not None and len(rows):
+        known = (
+            rows.labels if guess is None else np.where(rows.labels == NO_LABEL, guess, rows.labels)
+        )
+        served, labels, guess = (
+            rows.served[:, only_class],
+            rows.task.labels_of(known, only_class),
+            None,
+        )
+        rows = replace(rows, space=YES_OR_NO, scores=served, served=served, labels=labels)
+    is_mature = rows.timestamps < monitor.mature_until
+    sized_by = rows[is_mature].with_outcomes(guess) or rows
+    size = options.window or _useful_size(sized_by.timestamps, sized_by.timestamps, sized_by.n)
+    mature, young = (
+        Sums.of(own, _hours(own.timestamps, size), np.zeros(own.labels.shape, np.int64))
+        for own in (rows[is_mature], rows[~is_mature])
     )
+    return _Source(size, mature, Sums.total([mature, young]), rows.task, guess, truncated)
 
 
 def _shadowed(monitor: ModelMonitor, rows: Rows, shadow: Export) -> Rows:
@@ -122,40 +164,18 @@ def _shadowed(monitor: ModelMonitor, rows: Rows, shadow: Export) -> Rows:
     return kept
 
 
-def _answers(monitor: ModelMonitor, rows: Rows, as_served: bool) -> Floats:
-    probabilities = np.empty(rows.scores.shape)
-    classifiers = monitor.classifiers
-    keys = classifiers.known(rows.versions) if as_served else classifiers.lineages(rows.versions)
-    for key in np.unique(keys).tolist():
-        export = monitor.export_of(key if as_served else classifiers.in_force(key))
-        probabilities[keys == key] = export.apply(rows[keys == key])
-    return probabilities
-
-
-def _split(
-    rows: Rows, probabilities: Floats, size: WindowSize
-) -> list[tuple[Rows, Floats, dict[str, Any]]]:
+def _split(sums: Sums, size: WindowSize) -> Iterator[tuple[dict[str, Any], Sums]]:
     """The newest windows, and one more where there are more than an answer may hold."""
-    starts, ends = _bounds(rows.timestamps, size)
-    firsts = run_starts(starts)[-limits.WINDOWS - 1 :]
-    return [
-        (
-            rows[part],
-            probabilities[part],
-            {
-                "start": clock.to_datetime(starts[part.start]),
-                "end": clock.to_datetime(ends[part.start]),
-                "n": rows[part].n,
-            },
-        )
-        for part in map(slice, firsts, np.append(firsts[1:], len(rows)))
-    ]
+    firsts = run_starts(sums.places)[: len(sums)][-limits.WINDOWS - 1 :]
+    bounds = _bounds(sums.places[firsts] * ledger.HOUR, size)
+    for first, last, start, end in zip(
+        firsts, np.append(firsts[1:], len(sums)), *bounds, strict=False
+    ):
+        yield {"start": clock.to_datetime(start), "end": clock.to_datetime(end)}, sums[first:last]
 
 
-def _measured(sample: Rows, period: dict[str, Any]) -> Window:
-    measurement = Measurement(sample)
-    noise = default_bins(measurement.outcomes).noise_floor()
-    return Window(**dict(measurement.summary(ReportRecipe())), **period, ece_noise_floor=noise)
+def _hours(times: Integers, size: WindowSize) -> Integers:
+    return _bounds(times, size)[0] // ledger.HOUR
 
 
 def _bounds(times: Integers, size: WindowSize) -> tuple[Integers, Integers]:
@@ -165,11 +185,11 @@ def _bounds(times: Integers, size: WindowSize) -> tuple[Integers, Integers]:
     return start, end
 
 
-def _useful_size(times: Integers, n: int) -> WindowSize:
+def _useful_size(hours: Integers, days: Integers, n: int) -> WindowSize:
     """The finest size whose windows are few enough to read and full enough to mean something."""
     sizes: tuple[WindowSize, ...] = ("hour", "day", "week")
     for size in sizes:
-        count = len(run_starts(_bounds(times, size)[0]))
+        count = len(np.unique(_hours(hours if size == "hour" else days, size)))
         if count <= min(max(n // _USEFUL_ROWS, 8), _USEFUL_COUNT):
             return size
     return "month"

@@ -25,6 +25,9 @@ class Classifiers:
         """Format 2 could store a row under a deleted model's version. It counts as the first."""
         return np.maximum(versions, self._descents[0].version)
 
+    def versions_tagged(self, tag: str | None) -> list[int]:
+        return [descent.version for descent in self._descents if descent.classifier == tag]
+
     def untagged(self) -> list[int]:
         return [descent.lineage for descent in self._descents if descent.classifier is None]
 

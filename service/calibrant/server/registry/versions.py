@@ -105,7 +105,7 @@ class Registry:
     def _sweep(self, key: int) -> None:
         with self._database.write(f"/retired/{key}") as connection:
             removed = sum(
-                observations.remove_oldest(connection, key, stage, limit=_SWEEP_ROWS)[0]
+                observations.remove_some(connection, key, stage, limit=_SWEEP_ROWS)
                 for stage in observations.Stage
             )
             if removed < _SWEEP_ROWS:

@@ -85,6 +85,14 @@ class Database:
             raise
 
     @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A read whose queries all see one moment."""
+        with self.read() as connection:
+            repeatable = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql("BEGIN" if self._writer else repeatable)
+            yield connection
+
+    @contextmanager
     def write(self, lock: str) -> Iterator[Connection]:
         """One transaction, during which no other writer in any process holds ``lock``."""
         with self._locked(lock, schema.VERSION_QUERY) as (connection, version):

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, union_all, update
 
 from calibrant import limits
-from calibrant.numerics.arrays import Integers
+from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS
+from calibrant.rows.identity import spellings
 from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.rows.segments import FLAT, Categories, Segments
 from calibrant.server.store.models import StoredModel
@@ -25,9 +26,9 @@ from calibrant.server.store.tables import observations
 
 _C = observations.c
 _FETCH_ROWS = 1_000
-_OUTCOME = "label, labels, count, positives, outcome_at, segment, segments"
+_OUTCOME = 'label, labels, count, positives, outcome_at, segment, segments, weight, "group"'
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
-_FOUND += ", o.turn, o.predicted_at, o.version"
+_FOUND += ", o.probability, o.probabilities, o.predicted_at, o.version, o.episode"
 _ROWS_A_STATEMENT = 250
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
@@ -37,10 +38,10 @@ _FIND = {
     " (SELECT * FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o",
 }
 _REVISE = (
-    f"UPDATE observations SET (stage, {_OUTCOME}) = (new.stage, new.label, new.labels, new.count,"
-    " new.positives, new.outcome_at, new.segment, new.segments) FROM unnest(%s::smallint[],"
-    " %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[], %s::bigint[], %s::text[],"
-    " %s::text[], %s::bigint[])"
+    f"UPDATE observations SET (stage, {_OUTCOME})"
+    f" = (new.stage, new.{_OUTCOME.replace(', ', ', new.')})"
+    " FROM unnest(%s::smallint[], %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[],"
+    " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
 # Statistics lag behind a growing table, and would have each part of a large request scan all of it.
@@ -48,6 +49,7 @@ _BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 _EARLIEST = (
     select(_C.predicted_at)
     .where(_C.stage == bindparam("stage"), _C.model_key == bindparam("key"))
+    .where(_C.predicted_at > bindparam("after"))
     .order_by(_C.predicted_at)
     .limit(1)
 )
@@ -57,13 +59,13 @@ class Stage(IntEnum):
     UNMATCHED = 0
     """A label whose score has not arrived. Its time is that of its arrival."""
     UNLABELED = 1
-    LABELED = 2
-    """Waiting for the detector."""
-    TAKEN = 3
-    GUESSED = 4
-    """Taken by the detector as `missing_label`, and still without a label."""
+    LABELED = 3
     CENSORED = 5
     """Its outcome will never be known."""
+
+
+SCORED = (Stage.UNLABELED, Stage.LABELED, Stage.CENSORED)
+_STAGES = {stage.value: stage for stage in Stage}
 
 
 @dataclass(slots=True)
@@ -81,9 +83,13 @@ class Known:
     segments: dict[str, str] | None = None
     outcome_at: int | None = None
     """When the request that last gave its outcome arrived."""
-    turn: int = 0
+    weight: float | None = None
+    group: str | None = None
+    served: float | list[float] | None = None
     time: int = 0
     version: int | None = None
+    episode: int | None = None
+    """None for a row of format 1 or 2 that is not in the sums yet."""
 
     @property
     def size(self) -> int:
@@ -93,7 +99,8 @@ class Known:
         """The values of the columns that a later request may change."""
         label = None if self.label == NO_LABEL else self.label
         flat, named = _segment_columns(self.segments)
-        return label, self.labels, self.count, self.positives, self.outcome_at, flat, named
+        known = label, self.labels, self.count, self.positives, self.outcome_at
+        return *known, flat, named, self.weight, self.group
 
 
 def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
@@ -114,22 +121,57 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
         found = cursor.execute(
             _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
         ).fetchall()
-    stages = list(Stage)
-    return {
-        name: Known(
-            seq,
-            stages[stage],
-            score if packed is None else np.frombuffer(packed, "<f8").tolist(),
-            NO_LABEL if label is None else label,
-            labels,
-            count,
-            hits,
-            segments_from(*rest[:2]),
-            outcome_at,
-            *rest[2:],
-        )
-        for name, seq, stage, score, packed, label, labels, count, hits, outcome_at, *rest in found
-    }
+    return {row[0]: _known(*row[1:]) for row in found}
+
+
+def oldest(
+    connection: Connection, key: int, stage: Stage, *, before: int, limit: int
+) -> list[Known]:
+    where = _in(key, stage) & (_C.predicted_at < before)
+    return _first(connection, where, _C.predicted_at.asc(), limit)
+
+
+def newest_unsummed(connection: Connection, key: int, *, through: int, limit: int) -> list[Known]:
+    """Newest first."""
+    where = _C.episode.is_(None) & (_C.predicted_at <= through)
+    found = (_first(connection, _in(key, s) & where, _C.predicted_at.desc(), limit) for s in SCORED)
+    return sorted(chain(*found), key=lambda row: (row.time, row.seq), reverse=True)[:limit]
+
+
+def _first(
+    connection: Connection, where: ColumnElement[bool], order: Any, limit: int
+) -> list[Known]:
+    columns = [_C[name.strip('"')] for name in _FOUND.replace("o.", "").split(", ")[1:]]
+    found = connection.execute(select(*columns).where(where).order_by(order).limit(limit))
+    return [_known(*row) for row in found]
+
+
+def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any) -> Known:
+    labels, count, positives, outcome_at, flat, named, weight, group, one, several, *place = rest
+    return Known(
+        seq,
+        _STAGES[stage],
+        score if scores is None else np.frombuffer(scores, "<f8").tolist(),
+        NO_LABEL if label is None else label,
+        labels,
+        count,
+        positives,
+        segments_from(flat, named),
+        outcome_at,
+        weight,
+        group,
+        one if several is None else np.frombuffer(several, "<f8").tolist(),
+        *place,
+    )
+
+
+def mark_summed(connection: Connection, seqs: list[int | None], rows: Rows) -> None:
+    column, served = _packed("probability", "probabilities", rows.served)
+    new = zip(seqs, served, rows.episodes.tolist(), rows.versions.tolist(), strict=True)
+    connection.execute(
+        update(observations).where(_C.seq == bindparam("row")),
+        [{"row": seq, column: p, "episode": e, "version": v} for seq, p, e, v in new],
+    )
 
 
 def insert(
@@ -148,12 +190,14 @@ def insert(
         "predicted_at": new.timestamps.tolist(),
         "turn": new.turns.tolist(),
         "version": new.versions.tolist() or None,
+        "episode": new.episodes.tolist() or None,
         "outcome_at": outcome_times,
         **_values(new),
     }
     # A null costs more to send than a number does, so an unused column is left out.
     columns = {name: values for name, values in given.items() if values is not None}
-    into, rows = f"observations ({', '.join(columns)})", zip(*columns.values(), strict=False)
+    names, rows = '", "'.join(columns), zip(*columns.values(), strict=False)
+    into = f'observations ("{names}")'
     with closing(_cursor(connection)) as cursor:
         if connection.dialect.name == "sqlite":
             # Each statement gives up the GIL, and under load waits long to get it back.
@@ -175,14 +219,20 @@ def _values(new: Rows) -> dict[str, Any]:
     for field in FIELDS.values():
         if field.stored and (column := getattr(new, field.name)) is not None:
             found[field.column] = column if isinstance(column, list) else _or_nulls(column)
-    if len(new.scores) and new.space.task.binary:
-        found["score"] = new.scores.tolist()
-    elif len(new.scores):
-        found["scores"] = map(np.ndarray.tobytes, new.scores.astype("<f8", copy=False))
+    if len(new.scores):
+        found |= [_packed("score", "scores", new.scores)]
+        found |= [_packed("probability", "probabilities", new.served)]
     if new.segments and new.segments.columns:
         pairs = map(_segment_columns, new.segments.rows())
         found["segment"], found["segments"] = zip(*pairs, strict=True)
     return found
+
+
+def _packed(one: str, several: str, numbers: Floats) -> tuple[str, list[Any]]:
+    """The column that takes them, and its values."""
+    if numbers.ndim == 1:
+        return one, numbers.tolist()
+    return several, list(map(np.ndarray.tobytes, numbers.astype("<f8", copy=False)))
 
 
 def _or_nulls(numbers: NDArray[Any]) -> list[Any] | None:
@@ -198,7 +248,9 @@ def packed_cells(labels: Integers) -> list[bytes] | None:
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
     rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
-        statement = f"UPDATE observations SET (stage, {_OUTCOME}) = (?,?,?,?,?,?,?,?) WHERE seq = ?"
+        statement = (
+            f"UPDATE observations SET (stage, {_OUTCOME}) = ({','.join('?' * 10)}) WHERE seq = ?"
+        )
         connection.exec_driver_sql(statement, rows)
     elif rows:
         # unnest pads a short array with nulls, so an unused column need not be sent.
@@ -209,7 +261,7 @@ def revise(connection: Connection, changed: Iterable[Known]) -> None:
 
 def _array(column: Sequence[object]) -> object:
     """The driver would spell out numbers one by one, in Python."""
-    if not set(map(type, column)) <= {int, type(None)}:
+    if not set(map(type, column)) <= {int, float, type(None)}:
         return list(column)
     return f"{{{orjson.dumps(column).decode()[1:-1]}}}"
 
@@ -218,7 +270,7 @@ def _cursor(connection: Connection) -> Any:
     return connection.connection.cursor()
 
 
-def remove(connection: Connection, seqs: list[int]) -> None:
+def remove(connection: Connection, seqs: Sequence[int | None]) -> None:
     if seqs:
         statement = delete(observations).where(_C.seq == bindparam("row"))
         connection.execute(statement, [{"row": seq} for seq in seqs])
@@ -236,10 +288,12 @@ def read(
     newest: bool = False,
     counted: bool = False,
     segmented: bool = False,
+    weighted: bool = False,
+    grouped: bool = False,
 ) -> Rows:
     """The oldest, or newest, rows in these stages and times, in the order of their times.
 
-    Counts and segments are read only for a model that has any.
+    Counts, segments, weights and groups are read only for a model that has any.
     """
     task, cells = model.space.task, model.space.task.label_shape
     fields = {
@@ -250,17 +304,25 @@ def read(
         if cells
         else (func.coalesce(_C.label, NO_LABEL), "i8"),
         "versions": (func.coalesce(_C.version, model.upgraded_version), "i8"),
+        "served": (_C.probability, "f8")
+        if task.binary
+        else (_C.probabilities, f"V{8 * task.n_classes}"),
+        "episodes": (_C.episode, "i8"),
     }
+    if weighted:
+        fields["weights"] = func.coalesce(_C.weight, 1.0), "f8"
+    if grouped:
+        fields["groups"] = _C["group"], "O"
     if counted:
         fields |= {name: (func.coalesce(_C[name], -1), "i8") for name in ("count", "positives")}
     if segmented:
         fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
     query = select(*(column.label(name) for name, (column, _) in fields.items())).limit(limit)
-    query = query.where(_C.predicted_at <= through)
+    query = query.where(_C.predicted_at <= through, _C.episode.is_not(None))
     if since is not None:
         query = query.where(_C.predicted_at >= since)
     if segment is not None:
-        query = query.where(_C.segment == segment)
+        query = query.where(_C.segment.in_({segment, *spellings(segment)}))
     order = (_C.predicted_at, _C.turn)
     query = query.order_by(*(column.desc() if newest else column for column in order))
 
@@ -274,12 +336,23 @@ def read(
         rows = np.concatenate([np.array(chunk, layout) for chunk in chain([[]], chunks)])
     in_order = np.lexsort((rows["turns"], rows["times"]))
     rows = rows[in_order[-limit:] if newest else in_order[:limit]]
-    turns, times, scores, labels, versions = (rows[name].copy() for name in list(fields)[:5])
+    turns, times, scores, labels, versions, served, episodes = (
+        rows[name].copy() for name in list(fields)[:7]
+    )
     if not task.binary:
-        scores = scores.view("<f8").reshape(len(rows), task.n_classes)
+        scores, served = (
+            c.view("<f8").reshape(len(rows), task.n_classes) for c in (scores, served)
+        )
     if cells:
         labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
     stream = Rows(model.space, scores, labels, timestamps=times, turns=turns, versions=versions)
+    stream.served, stream.episodes = served, episodes
+    if weighted:
+        stream.weights = rows["weights"].copy()
+    if grouped:  # a row without a group is alone in one, whose name no caller can send
+        stream.groups = [
+            g or f"\0{turn}" for g, turn in zip(rows["groups"], turns.tolist(), strict=True)
+        ]
     if segmented:
         combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
         distinct: list[Any] = combinations.values
@@ -305,32 +378,22 @@ def count_between(connection: Connection, key: int, since: int, until: int) -> i
     return sum(connection.execute(query.where(_in(key, stage))).scalar_one() for stage in Stage)
 
 
-def mark_taken(connection: Connection, key: int, stages: Sequence[Stage], taken: Rows) -> None:
-    """Move on the waiting rows up to the last one of ``taken``."""
-    time, turn = int(taken.timestamps[-1]), int(taken.turns[-1])
-    reached = (_C.predicted_at <= time) & ((_C.predicted_at < time) | (_C.turn <= turn))
-    for stage in stages:
-        after = Stage.TAKEN if stage is Stage.LABELED else Stage.GUESSED
-        connection.execute(
-            update(observations).where(_in(key, stage), reached), {"stage": int(after)}
-        )
+def count(connection: Connection, key: int, stage: Stage) -> int:
+    return connection.execute(select(func.count()).where(_in(key, stage))).scalar_one()
 
 
-def earliest(connection: Connection, key: int, stages: Iterable[Stage]) -> int | None:
-    times = [connection.scalar(_EARLIEST, {"key": key, "stage": int(stage)}) for stage in stages]
+def earliest(
+    connection: Connection, key: int, stages: Iterable[Stage], after: int = -(2**62)
+) -> int | None:
+    times = [
+        connection.scalar(_EARLIEST, {"key": key, "stage": int(s), "after": after}) for s in stages
+    ]
     return min((time for time in times if time is not None), default=None)
 
 
-def remove_oldest(
-    connection: Connection, key: int, stage: Stage, *, limit: int, before: int | None = None
-) -> tuple[int, int]:
-    """How many rows went, and how many predictions they stood for."""
+def remove_some(connection: Connection, key: int, stage: Stage, *, limit: int) -> int:
     doomed = select(_C.seq).where(_in(key, stage)).order_by(_C.predicted_at).limit(limit)
-    if before is not None:
-        doomed = doomed.where(_C.predicted_at < before)
-    gone = delete(observations).where(_C.seq.in_(doomed)).returning(func.coalesce(_C["count"], 1))
-    sizes = connection.scalars(gone).all()
-    return len(sizes), sum(sizes)
+    return connection.execute(delete(observations).where(_C.seq.in_(doomed))).rowcount
 
 
 def _in(key: int, stage: Stage) -> ColumnElement[bool]:

@@ -1,7 +1,6 @@
-"""Observations one by one: listing them, and erasing them by ID."""
+"""Observations one by one, for a list or an export."""
 
 import re
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.reading.labels import CENSORED
 from calibrant.schemas.records import Observation, RecordOptions
-from calibrant.server.store import observations
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.observations import Stage, segments_from
 from calibrant.server.store.tables import observations as table
@@ -41,15 +39,6 @@ def page(
     rows = sorted(found, key=lambda row: (row.predicted_at, row.turn))
     cursor = f"{rows[limit - 1].predicted_at}_{rows[limit - 1].turn}" if rows[limit:] else None
     return [_observation(row._mapping, model) for row in rows[:limit]], cursor
-
-
-def erase(connection: Connection, key: int, ids: list[str]) -> tuple[int, Counter[Stage]]:
-    """How many rows went, and how many predictions each stage loses."""
-    found, losses = observations.find(connection, key, ids).values(), Counter[Stage]()
-    for row in found:
-        losses[row.stage] -= row.size
-    observations.remove(connection, [row.seq for row in found if row.seq is not None])
-    return len(found), losses
 
 
 def _position(cursor: str) -> tuple[int, ...]:

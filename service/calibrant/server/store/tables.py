@@ -109,6 +109,11 @@ observations = Table(
     Column("count", BigInteger),
     Column("positives", BigInteger),
     Column("outcome_at", BigInteger),  # when the request that last gave its outcome arrived
+    Column("weight", Double),
+    Column("group", Text),
+    Column("probability", Double),  # that was served
+    Column("probabilities", LargeBinary),
+    Column("episode", BigInteger),  # the last activation when its score arrived; null until summed
     Index("observations_by_id", "model_key", "id", unique=True),
     # The stage comes first so that no planner mistakes this for a way to look up IDs.
     Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),
@@ -125,6 +130,19 @@ observations = Table(
 )
 
 # A post that is too large for one transaction, until its caller has been answered.
+sums = Table(
+    "sums",
+    metadata,
+    Column("model_key", Integer, ForeignKey("models.key", ondelete="CASCADE"), primary_key=True),
+    Column("span", SmallInteger, primary_key=True),
+    Column("period", BigInteger, primary_key=True),  # hours or days since 1970
+    Column("episode", BigInteger, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("segment", Text, primary_key=True),  # its identity; empty for all rows
+    Column("name", Text, nullable=False),  # the segment's key, as it is shown
+    Column("n", BigInteger, nullable=False),
+    Column("cells", LargeBinary, nullable=False),
+)
 posts = Table(
     "posts",
     metadata,

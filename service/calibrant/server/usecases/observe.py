@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from calibrant import clock
-from calibrant.errors import InvalidInputError
+from calibrant.errors import InvalidInputError, UnavailableError
 from calibrant.formats.bodies import Upload
 from calibrant.rows.container import Rows
 from calibrant.rows.parts import Parts
@@ -16,6 +17,7 @@ from calibrant.schemas.records import Erased, Erasure
 from calibrant.server.jobs import tasks
 from calibrant.server.jobs.patience import CallerLeftError, has_left, see_it_through
 from calibrant.server.monitor.arrivals import Arrival, ModelReplacedError
+from calibrant.server.monitor.model_monitor import PROMPT_CHANGES
 from calibrant.server.monitor.posts import Posting
 from calibrant.server.monitor.records import Erasing
 from calibrant.server.registry.idempotency import Caller
@@ -38,15 +40,20 @@ async def observe(
     async def attempt() -> Ingested:
         model = cache.peek_model(model_id) or await backend.threads.run(cache.fetch_model, model_id)
         try:
-            rows, tag = await _read(backend, upload, model.space)
+            rows, options = await _read(backend, upload, model.space)
         except InvalidInputError:
             # A retry gets its first answer, even if the model has since become stricter.
             if first := await backend.first_reply(caller, Ingested):
                 return first
             raise
-        arrival = Arrival(head_of(rows), model.key, arrived_at, caller, classifier=tag)
+        arrival = Arrival(
+            head_of(rows), model.key, arrived_at, caller, options.version, options.classifier
+        )
         counts = await store(backend, model_id, rows, arrival)
         telemetry.rows("observe").inc(len(rows))
+        if len(rows) >= PROMPT_CHANGES:
+            with suppress(UnavailableError):  # the rows are stored, and a tick will catch up
+                await backend.threads.run(backend.monitors.keep_up, model_id)
         return counts
 
     return await for_the_current_model(backend, attempt)
@@ -54,7 +61,7 @@ async def observe(
 
 async def _read(
     backend: Backend, upload: Upload[ObserveOptions], space: Space
-) -> tuple[Rows | Parts, str | None]:
+) -> tuple[Rows | Parts, ObserveOptions]:
     if upload.is_under(_INLINE_BYTES):
         return tasks.read_observed(upload, space)
     if upload.is_under(_THREAD_BYTES):

@@ -19,7 +19,6 @@ from calibrant.schemas.options import Dialect, ExportOptions, PageOptions
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayRead
 from calibrant.server.api.routes.models import ModelId
-from calibrant.server.monitor.windows import Lens
 from calibrant.server.usecases import inspection
 from calibrant.server.web.goals import GoalForm
 from calibrant.server.web.responses import HEADERS, page, page_router, view_of
@@ -45,11 +44,11 @@ class ModelView(Options):
         recent = self.days and clock.to_datetime(clock.now()) - timedelta(self.days)
         return self.since or recent or None
 
-    def lens(self, model: Model) -> Lens:
+    def only_class(self, model: Model) -> int | None:
         names = [] if Space.of(model).task.binary else list(map(str, model.classes))
         if self.only and self.only not in names:
             raise InvalidInputError(f"There is no class {quote(self.only)} to show alone.")
-        return Lens(as_served=True, only_class=names.index(self.only) if self.only else None)
+        return names.index(self.only) if self.only else None
 
 
 class SqlView(Options):
@@ -89,7 +88,7 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             versions=versions,
             older=listed.next_cursor,
             compared=inspection.compare_versions(backend, model_id, versions),
-            drift=monitors.drift(model_id, DriftOptions.read(period), view.lens(model)),
+            drift=monitors.drift(model_id, DriftOptions.read(period), view.only_class(model)),
             settings=monitors.settings(model_id),
             alerts=monitors.alerts(model_id, _MARKED).alerts,
             events=catalog.history(model_id, _MARKED).events,

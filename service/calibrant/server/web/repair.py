@@ -7,7 +7,7 @@ from fastapi import Response
 from calibrant.errors import CalibrantError, ConflictError, InvalidInputError
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Name, Options
-from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings, RefitOptions
+from calibrant.schemas.monitoring import FALSE_ALARMS, MonitorPatch, MonitorSettings, RefitOptions
 from calibrant.schemas.options import Promotion
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayFit
@@ -25,6 +25,7 @@ router = page_router()
 
 class SettingsForm(Options):
     tolerance: float
+    false_alarms_per_year: float = FALSE_ALARMS
     delay_days: float
     missing_label: Name | None = None
     stale_days: float
@@ -36,6 +37,7 @@ class SettingsForm(Options):
     def of(cls, settings: MonitorSettings) -> "SettingsForm":
         return cls(
             tolerance=settings.tolerance,
+            false_alarms_per_year=settings.false_alarms_per_year,
             delay_days=settings.label_delay_seconds / _DAY,
             missing_label=None if settings.missing_label is None else str(settings.missing_label),
             stale_days=settings.stale_after_seconds / _DAY,

@@ -1,270 +1,276 @@
-"""The calibration detector: a Shiryaev-Roberts mixture of e-values (Shin, Ramdas and Rinaldo).
+"""The calibration detector. It keeps no state: the same totals always give the same answer.
 
-Each view bets, both ways and at three stakes, that its residuals lean beyond a band. The band is
-the tolerance or, if wider, what the fit's own uncertainty allows; it narrows as rows confirm it.
+For each view, it tests the gap over every stretch that ends now. A stretch is evidence if its gap
+differs from the fit's and the earlier rows', and also lies beyond the tolerance.
 """
 
-import math
-from collections.abc import Iterable
-from dataclasses import replace
-from itertools import repeat
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import ndtri
 
-from calibrant.maps.export import Export
-from calibrant.maps.reference import ALL, DECILE_VIEWS, TILT, Reference
-from calibrant.numerics.arrays import Floats, Integers, Matrix, Parameters, Vector
-from calibrant.rows.container import Rows
-from calibrant.rows.segments import key_of
-from calibrant.rows.timeline import cuts_of
-from calibrant.stats.drift.bets import (
-    BETS,
-    BLOCK,
-    NO_EVIDENCE,
-    SIGNS,
-    STAKES,
-    THRESHOLD,
-    Alarm,
-    evidence_of,
-)
-from calibrant.stats.drift.by_segment import BySegment, Events
+from calibrant import clock
+from calibrant.numerics.arrays import Booleans, Floats, Integers
+from calibrant.stats.drift import views
+from calibrant.stats.drift.period_noise import TAUS, Noise, differences, period_starts
+from calibrant.stats.drift.views import INFORMATION, RESIDUAL, ratio
 
-_REFIT_ROWS = 500
-_TIME, _DECILE, _LABEL, _PROBABILITIES = 0, 1, 2, slice(3, None)
+CLEARED = 0.5
+"""The evidence under which an alert ends, so that hovering at the line is one alert."""
+
+_LEAST_ROWS = 30
+_LENGTHS = 12  # how many lengths of stretch, and signs, count as separate looks
+_AHEAD = 4  # a young monitor spends its budget as if it were this many times its age
+_TOLERANCE_SLACK = 0.5  # in z; the second test only has to hold for a gap at the tolerance
+_RETURN = 14  # in z²
+_SORTED = 4  # in z
 
 
-class Detector(Parameters):
-    """All that the detector knows. Matrices have a row a view, and a column a sign or a bet."""
+@dataclass(frozen=True)
+class Steps:
+    """Stretches of time that follow each other, and none of which spans two days."""
 
-    rows: int = 0
-    alarm: Alarm | None = None
-    log_r: Matrix
-    residuals: Vector
-    information: Vector
-    edges: Matrix
-    cusum: Matrix
-    """Each bet's winnings since it last stood at 0, which is the likeliest time of a change."""
-    run_start: Matrix
-    run_totals: Matrix
-    """Since then, one row each: the view's rows, and its sums of p, y, w (y - p) and v."""
-    waiting: Matrix
-    """Rows short of a block. Fixed blocks make the result independent of how callers batch."""
+    starts: Integers
+    ends: Integers
+    rows: Floats
+    """The labeled rows of each."""
 
-    segments: BySegment = BySegment()
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, part: slice | Booleans) -> Self:
+        return type(self)(self.starts[part], self.ends[part], self.rows[part])
+
+    @cached_property
+    def firsts(self) -> Integers:
+        return period_starts(self.starts // clock.DAY, self.rows)
+
+    @cached_property
+    def periods(self) -> Integers:
+        return self.firsts.searchsorted(np.arange(len(self)), "right") - 1
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """For each view, the gap that the fit left and its variance; and the level's period noise."""
+
+    gaps: Floats
+    variances: Floats
+    periods: float
+    changes: Floats
+    change_variances: Floats
+
+    def of_view(self, view: int) -> Self:
+        own = slice(view, view + 1)
+        return replace(self, gaps=self.gaps[own], variances=self.variances[own])
+
+
+@dataclass(frozen=True)
+class Rule:
+    tolerance: float
+    budgets: Floats
+    """Each view's false alarms a year."""
+    design_effect: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The stretch of one view that speaks most clearly for a change."""
+
+    strength: float = 0
+    """Its z² over that of an alarm."""
+    start: int = 0
+    gap: float = 0
+
+
+@dataclass(frozen=True)
+class Detector:
+    steps: Steps
+    totals: Floats
+    """By step, view and column."""
+    baseline: Baseline
+    rule: Rule
+    known_noise: Noise | None = field(default=None, repr=False)
+
+    @cached_property
+    def since(self) -> Floats:
+        """The totals from each step on."""
+        return _from_each(self.totals)
+
+    @cached_property
+    def noise(self) -> Noise:
+        residuals, information = self._periods
+        changes = differences(residuals, information, self._dispersion[0])
+        fit = self.baseline.changes, self.baseline.change_variances
+        return self.known_noise or Noise.learn(*changes, *fit)
+
+    def findings(self, excused: Floats | None = None) -> list[Finding]:
+        """One for each view. ``excused`` is the gap, down and up, that is no evidence."""
+        strengths, gaps = self._strengths(excused), self._stretches.gaps
+        found = []
+        for view, start in enumerate(strengths.argmax(axis=0).tolist()):
+            finding = Finding(float(strengths[start, view]), start, float(gaps[start, view]))
+            if finding.strength >= CLEARED and (back := self._return(view, start)):
+                own = None if excused is None else excused[:, :, view : view + 1]
+                (finding,) = self._after(view, back).findings(own)
+            found.append(finding)
+        return found
+
+    def _after(self, view: int, step: int) -> "Detector":
+        """One view, without the steps before this one."""
+        totals = self.totals[:, view : view + 1].copy()
+        totals[:step] = 0
+        rule = replace(self.rule, budgets=self.rule.budgets[view : view + 1])
+        return Detector(
+            self.steps, totals, self.baseline.of_view(view), rule, self.noise.of_view(view)
+        )
+
+    @cached_property
+    def _periods(self) -> Floats:
+        return np.add.reduceat(self._terms, self.steps.firsts, axis=1)
+
+    @cached_property
+    def _terms(self) -> Floats:
+        return np.array([self.totals[..., RESIDUAL], self.totals[..., INFORMATION]])
+
+    @cached_property
+    def _split(self) -> tuple[Floats, Floats]:
+        """The residuals and information of each step's period: before the step, and from it on."""
+        before = self._terms.cumsum(axis=1) - self._terms
+        head = before - before[:, self.steps.firsts[self.steps.periods]]
+        return head, self._periods[:, self.steps.periods] - head
+
+    @cached_property
+    def _dispersion(self) -> Floats:
+        """How much weights and groups inflate the variance, from each step on."""
+        weighted = ratio(self.since[..., views.WEIGHTED_SQUARES], self.since[..., views.SQUARES], 1)
+        return np.maximum(weighted, 1e-9) * self.rule.design_effect
+
+    @cached_property
+    def _penalties(self) -> Floats:
+        periods = self.steps.periods
+        inside = np.arange(len(periods)) != self.steps.firsts[periods]
+        return self.noise.penalties(periods, inside.astype(np.float64))
+
+    @cached_property
+    def _taus(self) -> Floats:
+        return np.asarray(TAUS[self._penalties.argmin(axis=0)])
+
+    def _weighted(self, terms: Floats) -> Floats:
+        """However many rows a period has, its own noise caps its weight."""
+        residuals, information = terms[0], terms[1].clip(0)
+        share = 1 / (1 + self._taus[-1] ** 2 * information / self._dispersion[0])
+        weight = share * information
+        return np.array([share * residuals, weight, share * weight, weight**2])
+
+    @cached_property
+    def _stretches(self) -> "_Mean":
+        whole = self._weighted(self._periods)
+        later = whole[:, ::-1].cumsum(axis=1)[:, ::-1] - whole
+        sums = later[:, self.steps.periods] + self._weighted(self._split[1])
+        return _Mean.of(sums, self._dispersion)
+
+    def _usual(self) -> "_Mean":
+        """What the fit and the rows before each step say that the gap should be."""
+        whole = self._weighted(self._periods)
+        sums = (whole.cumsum(axis=1) - whole)[:, self.steps.periods] + self._weighted(
+            self._split[0]
+        )
+        rows, fit = _Mean.of(sums, self._dispersion[0]), self.baseline
+        of_fit = fit.variances + self._taus**2 / fit.periods
+        trust = (sums[1] > 1e-6) * of_fit / (of_fit + rows.variance(self._taus))
+        return _Mean(
+            trust * rows.gaps + (1 - trust) * fit.gaps,
+            trust**2 * rows.sampling + (1 - trust) ** 2 * fit.variances,
+            trust**2 * rows.shared + (1 - trust) ** 2 / fit.periods,
+        )
+
+    def _strengths(self, excused: Floats | None) -> Floats:
+        stretch, usual, since = self._stretches, self._usual(), self.since
+        rising, signs = stretch.gaps > 0, np.sign(stretch.gaps)
+        sizes = np.abs(stretch.gaps) - (0 if excused is None else np.where(rising, *excused[::-1]))
+        information, predicted = since[..., INFORMATION], since[..., views.PREDICTED]
+        skew = ratio(information, predicted).clip(0, 1)
+        skew -= ratio(information, since[..., views.WEIGHT] - predicted).clip(0, 1)
+
+        def z_squared(gaps: Floats, sampling: Floats, shared: Floats) -> Floats:
+            """τ is profiled out, which allows for its own error, as Student's t does."""
+            gaps = _without_skew(gaps.clip(0), skew * signs)
+            variances = sampling + TAUS[:, None, None] ** 2 * shared
+            return np.asarray((gaps**2 / variances + self._penalties).min(axis=0))
+
+        changed = z_squared(
+            sizes - signs * usual.gaps,
+            stretch.sampling + usual.sampling,
+            stretch.shared + usual.shared,
+        )
+        matters = z_squared(sizes - self.rule.tolerance, stretch.sampling, stretch.shared)
+        z = self._thresholds()
+        strengths = np.minimum(changed / z**2, matters / (z - _TOLERANCE_SLACK) ** 2)
+        tested = (since[..., views.ROWS] >= _LEAST_ROWS) & (self.totals[..., views.ROWS] > 0)
+        return np.where(tested & ~self._sorted()[:, None], strengths, 0)
+
+    def _thresholds(self) -> Floats:
+        """A short stretch is looked at more often, so each look gets less of the budget."""
+        years = np.maximum(self.steps.ends[-1] - self.steps.starts, 1) / (365 * clock.DAY)
+        rows = self.since[..., views.ROWS]
+        looks = np.minimum(1 / years[:, None], _AHEAD * ratio(rows[0], rows, 1)).clip(1)
+        return np.asarray(-ndtri((self.rule.budgets / (_LENGTHS * looks)).clip(1e-300, 0.05)))
+
+    def _sorted(self) -> Booleans:
+        """Steps inside a period whose early rows make up for its late ones, as in a sorted file."""
+        head, tail = (
+            part[0] / np.sqrt(self._dispersion[0] * part[1].clip(1)) for part in self._split
+        )
+        whole = self._periods[0, self.steps.periods]
+        cancels = np.abs(whole) < np.abs(self._split[1][0]) / 4
+        signs = ((np.minimum(abs(head), abs(tail)) > _SORTED) & cancels).any(axis=1)
+        inside = np.logical_or.reduceat(signs, self.steps.firsts)[self.steps.periods]
+        inside[self.steps.firsts] = False
+        return np.asarray(inside)
+
+    def _return(self, view: int, start: int) -> int:
+        """The step from which the gap that began at ``start`` is clearly gone, or 0."""
+        since, stretch = self.since[:, view], self._stretches
+        before = since[start] - since
+        was = ratio(before[:, RESIDUAL], before[:, INFORMATION])
+        sign, variances = np.sign(stretch.gaps[start, view]), stretch.variance(self._taus)[:, view]
+        sound = self.rule.tolerance + max(sign * self.baseline.gaps[view], 0)
+        was, now = sign * was, sign * stretch.gaps[:, view]
+        gains = ((was - now).clip(0) ** 2 - (now - sound).clip(0) ** 2) / variances
+        possible = (now < sound + 2 * np.sqrt(variances)) & (was > sound) & ~self._sorted()
+        possible &= (np.arange(len(since)) > start) & (since[:, views.ROWS] >= _LEAST_ROWS)
+        possible &= before[:, views.ROWS] > 0
+        # The stretch that has gained most against the gap begins where the gap ended.
+        lead = np.where(possible & (gains >= _RETURN), before[:, RESIDUAL] * sign * was, -np.inf)
+        return int(lead.argmax())
+
+
+@dataclass(frozen=True)
+class _Mean:
+    """A weighted mean of periods' gaps, whose variance is ``sampling`` + τ² ``shared``."""
+
+    gaps: Floats
+    sampling: Floats
+    shared: Floats
 
     @classmethod
-    def start(cls, reference: Reference) -> Self:
-        bets = np.zeros((len(reference.sizes), len(BETS)))
-        return cls(
-            log_r=bets + NO_EVIDENCE,
-            residuals=reference.residuals,
-            information=reference.information,
-            edges=_edges(reference.residuals, reference.information, _fit_error(reference)),
-            cusum=bets,
-            run_start=bets,
-            run_totals=np.zeros((5, bets.size)),
-            waiting=np.empty(0),
-        )
+    def of(cls, sums: Floats, dispersion: Floats) -> Self:
+        weight = np.maximum(sums[1], 1e-9)
+        sampling = np.maximum(dispersion * sums[2] / weight**2, 1e-18)
+        return cls(sums[0] / weight, sampling, sums[3].clip(0) / weight**2)
 
-    @property
-    def evidence(self) -> float:
-        overall = evidence_of(
-            float(logsumexp(self.log_r)) - math.log(self.log_r.size), self.threshold
-        )
-        return (
-            1.0 if self.alarm else max([overall, *map(self.segments.evidence, self.segments.views)])
-        )
-
-    @property
-    def threshold(self) -> float:
-        return THRESHOLD * (2 if self.segments.columns else 1)
-
-    @property
-    def next_refit_rows(self) -> int:
-        """After a refit that did not win: try again once the rows since the change grow by half."""
-        since = self.rows - self.alarm.rows + self.alarm.n if self.alarm else 0
-        return self.rows + max(since // 2, _REFIT_ROWS)
-
-    def advance(self, export: Export, new: Rows, tolerance: float) -> Self:
-        """The detector after these rows, in this order. An alarm stays as it came."""
-        reference, probabilities = export.drift_reference, export.apply(new)
-        band = max(
-            tolerance,
-            float(
-                _edges(reference.residuals, reference.information, _fit_error(reference))[ALL].max()
-            ),
-        )
-        segments, alarms = _by_segment(self.segments, export, new, probabilities, self.rows, band)
-        if export.multilabel:
-            new, probabilities = _one_cell_a_row(new, probabilities, self.rows)
-        after = self.model_copy(update={"segments": segments})
-        if not self.alarm:
-            after = after._overall(reference, new, probabilities, tolerance)
-        first = self.alarm or min(
-            filter(None, [after.alarm, *alarms]), key=lambda alarm: alarm.rows, default=None
-        )
-        return after.model_copy(update={"rows": self.rows + new.n, "alarm": first})
-
-    def _overall(
-        self, reference: Reference, new: Rows, probabilities: Floats, tolerance: float
-    ) -> Self:
-        rows = np.column_stack(
-            [new.timestamps, reference.deciles(new.scores), new.labels, probabilities]
-        )
-        waiting, taken = self.waiting.reshape(-1, rows.shape[1]), self.rows
-        blocks: Iterable[tuple[Floats, Any]]
-        if new.counts is None:
-            rows, taken = np.concatenate([waiting, rows]), taken - len(waiting)
-            whole = len(rows) - len(rows) % BLOCK
-            blocks, waiting = (
-                zip(rows[:whole].reshape(-1, BLOCK, rows.shape[1]), repeat(1.0)),
-                rows[whole:],
-            )
-        else:  # the order within one time is unknown, so its counts are one block
-            blocks = zip(*(np.split(a, cuts_of(new)[1:]) for a in (rows, new.counts)), strict=True)
-
-        log_r, cusum, run_start = self.log_r, self.cusum, self.run_start
-        residuals, information, edges = self.residuals, self.information, self.edges
-        run_totals = self.run_totals.reshape(-1, *log_r.shape)
-        fit_error, alarm = _fit_error(reference), None
-        for block, counts in blocks:
-            size = BLOCK if new.counts is None else int(counts.sum())
-            taken += size
-            w, p, y = _views(reference, block)
-            leans = w * (y - p)
-            v = (counts * w * w * (p * (1 - p) + 1 / reference.sizes[:, None])).sum(axis=1)
-            band = np.maximum(edges, tolerance)[:, :, None] * STAKES
-            log_e = (counts * np.log1p(BETS[:, None] * leans[:, None, :])).sum(axis=2)
-            log_e -= v[:, None] * band.reshape(log_e.shape)
-            # A block of a million predictions is still one look, and no likelier a false alarm.
-            log_r = np.logaddexp(log_r, math.log(min(size, BLOCK))) + log_e
-
-            u = (counts * leans).sum(axis=1)
-            residuals, information = residuals + u, information + v
-            edges = np.minimum(edges, _edges(residuals, information, fit_error))
-
-            w[TILT] = 1  # the tilt's run is described over all rows
-            w *= counts
-            totals = np.array([w.sum(axis=1), (w * p).sum(axis=1), (w * y).sum(axis=1), u, v])
-            run_start = np.where(cusum > 0, run_start, block[:, _TIME].min())
-            run_totals = run_totals * (cusum > 0) + totals[:, :, None]
-            cusum = np.maximum(cusum + log_e, 0)
-
-            if np.exp(log_r.clip(max=600)).mean() >= self.threshold:
-                alarm = _alarm(taken, int(block[:, _TIME].max()), log_r, run_start, run_totals)
-                break
-
-        return type(self)(
-            segments=self.segments,
-            alarm=alarm,
-            log_r=log_r,
-            residuals=residuals,
-            information=information,
-            edges=edges,
-            cusum=cusum,
-            run_start=run_start,
-            run_totals=run_totals.reshape(-1, log_r.size),
-            waiting=waiting[: 0 if alarm else None].copy(),
-        )
+    def variance(self, taus: Floats) -> Floats:
+        return self.sampling + taus**2 * self.shared
 
 
-def _one_cell_a_row(new: Rows, probabilities: Floats, taken: int) -> tuple[Rows, Floats]:
-    """A row's labels may depend on each other, so the overall views take one of them, in turn."""
-    known = new.labels >= 0
-    turn = (taken + np.arange(len(new))) % known.sum(axis=1)
-    cells = np.arange(len(new)), (known.cumsum(axis=1) > turn[:, None]).argmax(axis=1)
-    return replace(new, scores=new.scores[cells], labels=new.labels[cells]), probabilities[cells]
+def _from_each(totals: Floats) -> Floats:
+    return totals[::-1].cumsum(axis=0)[::-1]
 
 
-def _by_segment(
-    state: BySegment, export: Export, new: Rows, probabilities: Floats, taken: int, band: float
-) -> tuple[BySegment, list[Alarm]]:
-    """Each label of a multi-label model is watched as a segment too."""
-    if new.segments is None and not export.multilabel:
-        return state, []
-    parts: dict[str, tuple[Integers, Floats, Floats]] = {}
-    rows, answers = new, probabilities
-    if export.multilabel:
-        rows, answers = _one_cell_a_row(new, probabilities, taken)
-        for k, name in enumerate(export.classes):
-            if len(known := np.flatnonzero(new.labels[:, k] >= 0)):
-                parts[key_of("label", str(name))] = (
-                    known,
-                    probabilities[:, k],
-                    new.labels[:, k].astype(np.float64),
-                )
-    events = export.drift_reference.task.event(answers, rows.labels)
-    columns = new.segments.compact().columns if new.segments else {}
-    for name, column in columns.items():
-        for value, members in zip(column.values, column.members(), strict=True):
-            parts[key_of(name, value)] = members, *events
-    sizes, bands = new.sizes, export.drift_reference.segment_bands
-    ranks = state.choose({key: int(sizes[members].sum()) for key, (members, _, _) in parts.items()})
-    places = taken + np.cumsum(sizes)
-    own = (
-        Events(
-            key,
-            places[m],
-            new.timestamps[m],
-            p[m],
-            y[m],
-            None if new.counts is None else sizes[m],
-            math.hypot(band, bands.get(key, 0)),
-        )
-        for key, (m, p, y) in parts.items()
-        if key in ranks
-    )
-    width = sum(bool(column.values) for column in columns.values()) + export.multilabel * len(
-        export.classes
-    )
-    return state.advance(
-        ranks, own, width, left_out=len(parts.keys() | state.views.keys()) > len(ranks)
-    )
-
-
-def _views(reference: Reference, block: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each view's w, p and y for each row of a block."""
-    labels, probabilities = block[:, _LABEL].astype(np.int64), block[:, _PROBABILITIES]
-    w, p, y = np.ones((3, len(reference.sizes), len(block)))
-    w[:DECILE_VIEWS] = reference.view_weights[:, block[:, _DECILE].astype(np.int64)]
-    if reference.task.binary:
-        p[:], y[:] = probabilities[:, 0], labels
-    else:
-        p[:DECILE_VIEWS], y[:DECILE_VIEWS] = reference.task.event(probabilities, labels)
-        p[DECILE_VIEWS:] = probabilities.T
-        y[DECILE_VIEWS:] = np.arange(probabilities.shape[1])[:, None] == labels
-    return w, p, y
-
-
-def _error(residuals: Floats, information: Floats) -> Floats:
-    error: Floats = np.sqrt(information + np.abs(residuals)) / information
-    return error
-
-
-def _fit_error(reference: Reference) -> Floats:
-    return _error(reference.residuals, reference.information)
-
-
-def _edges(residuals: Floats, information: Floats, fit_error: Floats) -> Floats:
-    """How far each view's true gap, in logits, may lie each way without any drift."""
-    reach = np.maximum(3 * _error(residuals, information), fit_error)
-    edges: Floats = (residuals / information)[:, None] * SIGNS + reach[:, None]
-    return edges
-
-
-def _alarm(rows: int, at: int, log_r: Floats, run_start: Floats, run_totals: Floats) -> Alarm:
-    view, bet = np.unravel_index(log_r.argmax(), log_r.shape)
-    n, predicted, happened, u, v = run_totals[:, view, bet]
-    return Alarm(
-        rows=rows,
-        at=at,
-        view=int(view),
-        too_low=bool(BETS[bet] > 0),
-        changed_at=int(run_start[view, bet]),
-        n=int(n),
-        mean_predicted=predicted / max(n, 1),
-        observed_rate=happened / max(n, 1),
-        gap=u / max(v, 1e-9),
-    )
+def _without_skew(gaps: Floats, skew: Floats) -> Floats:
+    """Rare events come in excess more easily than a normal curve says: Poisson's deviance."""
+    excess = np.maximum(gaps * skew, 1e-4)
+    return np.asarray(gaps * np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess)

@@ -5,7 +5,7 @@ from calibrant.maps.reference import BOTTOM, DECILE_VIEWS, TILT, TOP
 from calibrant.rows.space import Space
 from calibrant.rows.tasks import Multiclass
 from calibrant.schemas.monitoring import Change, Direction, Region
-from calibrant.stats.drift.bets import Alarm
+from calibrant.stats.drift.assessment import Alarm
 
 _REGIONS: dict[int, Region] = {BOTTOM: "bottom", TOP: "top"}
 
@@ -22,7 +22,7 @@ def describe(alarm: Alarm, space: Space) -> Change:
         direction=direction,
         region=_REGIONS.get(alarm.view, "all"),
         segment=alarm.segment,
-        alarm_at=None if alarm.at is None else clock.to_datetime(alarm.at),
+        alarm_at=clock.to_datetime(alarm.at),
         class_=space.classes[alarm.view - DECILE_VIEWS] if one_class else None,
         n=alarm.n,
         mean_predicted=alarm.mean_predicted,

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from calibrant.maps.reference import DECILES, Reference, rank_scores, view_weights
+from calibrant import clock
+from calibrant.maps.reference import DECILES, TAIL_LEVELS, Reference, rank_scores, view_weights
 from calibrant.numerics.arrays import Floats, dot, is_sorted, run_starts, run_sums
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
+from calibrant.stats.drift.period_noise import differences, period_starts
 from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.variance import residual_variances
 
+_MOST_PERIODS = 90
 _NEVER = 1e200  # the edge of a decile that ties left empty at the top
 
 
@@ -18,7 +21,9 @@ def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 
     else:
         ranked_by = "top_softmax" if sample.score_type == "logit" else "top_probability"
     ranks, weights = rank_scores(sample.scores, ranked_by), sample.masses
-    edges = _decile_edges(ranks, weights)
+    levels = np.append(np.arange(1, DECILES) / DECILES, TAIL_LEVELS)
+    edges, tails = np.split(_edges(ranks, weights, levels), [DECILES - 1])
+    beyond = [*(ranks < edge for edge in tails[:2]), *(ranks >= edge for edge in tails[2:])]
     deciles = edges.searchsorted(ranks, "right")
     predicted, happened = sample.task.event(probabilities, sample.labels)
     masses, residuals, information, variances = (
@@ -41,7 +46,14 @@ def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 
     # Weighted rows estimate the gap U / I as well as this many plain ones would; 1 if unweighted.
     worth = np.divide(information, variances, out=np.ones_like(sizes), where=variances > 0)
     worth /= design_effect
+    changes, change_variances = _period_changes(predicted, happened, sample, design_effect)
+    positives = int(sample.sizes[sample.labels == 1].sum())
     return Reference(
+        tail_edges=tails,
+        tail_shares=np.array([weights[own].sum() / weights.sum() for own in beyond]).clip(0, 1),
+        period_changes=changes,
+        period_variances=change_variances,
+        unweighted_rate=positives / sample.n if sample.task.binary else None,
         ranked_by=ranked_by,
         edges=edges,
         shares=masses / masses.sum(),
@@ -64,14 +76,31 @@ def _terms(predicted: Floats, happened: Floats, sample: Rows) -> list[Floats]:
     ]
 
 
-def _decile_edges(ranks: Floats, weights: Floats) -> Floats:
-    """A tie goes whole to the decile that holds its middle."""
+def _period_changes(
+    predicted: Floats, happened: Floats, sample: Rows, design_effect: float
+) -> tuple[Floats, Floats]:
+    if not len(sample.timestamps):
+        return np.empty(0), np.empty(0)
+    days, places = np.unique(sample.timestamps // clock.DAY, return_inverse=True)
+    firsts = period_starts(days, np.bincount(places, sample.sizes).astype(np.float64))
+    _, residuals, information, variances = (
+        np.add.reduceat(np.bincount(places, terms), firsts).astype(np.float64)
+        for terms in _terms(predicted, happened, sample)
+    )
+    dispersion = design_effect * max(variances.sum(), 1e-9) / max(information.sum(), 1e-9)
+    changes, variances = differences(residuals, information, dispersion)
+    kept = np.flatnonzero(~np.isnan(changes))[-_MOST_PERIODS:]
+    return changes[kept], variances[kept]
+
+
+def _edges(ranks: Floats, weights: Floats, levels: Floats) -> Floats:
+    """A tie goes whole to the side that holds its middle."""
     order = slice(None) if is_sorted(ranks) else np.argsort(ranks)
     ranks = ranks[order]
     ties = run_starts(ranks)
     masses = run_sums(weights[order], ties)
     running = np.cumsum(masses)
-    firsts = (running - masses / 2).searchsorted(running[-1] * np.arange(1, DECILES) / DECILES)
+    firsts = (running - masses / 2).searchsorted(running[-1] * levels)
     edges = np.where(firsts < len(ties), ranks[ties[firsts.clip(max=len(ties) - 1)]], _NEVER)
     return np.where(firsts == 0, -_NEVER, edges)
 

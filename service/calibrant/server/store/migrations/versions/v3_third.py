@@ -1,4 +1,4 @@
-"""The third schema. No statement here touches a stored observation, so it takes moments."""
+"""The third schema. The service sums the stored observations afterwards, a few at a time."""
 
 import json
 
@@ -14,6 +14,8 @@ def upgrade() -> None:
     op.add_column("observations", sa.Column("outcome_at", sa.BigInteger))
     _create_posts()
     _remove_ids_from_replies()
+    _create_sums()
+    _retire_the_detectors()
 
 
 def _shut_out_older_replicas() -> None:
@@ -49,6 +51,47 @@ def _create_posts() -> None:
         sa.Column("text", sa.Text, nullable=False),
         sa.Column("arrays", sa.LargeBinary, nullable=False),
     )
+
+
+def _create_sums() -> None:
+    for name, kind in (
+        ("weight", sa.Double),
+        ("group", sa.Text),
+        ("probability", sa.Double),
+        ("probabilities", sa.LargeBinary),
+        ("episode", sa.BigInteger),
+    ):
+        op.add_column("observations", sa.Column(name, kind))
+    owner = sa.ForeignKey("models.key", ondelete="CASCADE")
+    op.create_table(
+        "sums",
+        sa.Column("model_key", sa.Integer, owner, primary_key=True),
+        sa.Column("span", sa.SmallInteger, primary_key=True),
+        sa.Column("period", sa.BigInteger, primary_key=True),
+        sa.Column("episode", sa.BigInteger, primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("segment", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("n", sa.BigInteger, nullable=False),
+        sa.Column("cells", sa.LargeBinary, nullable=False),
+    )
+
+
+def _retire_the_detectors() -> None:
+    """A stage no longer says whether a detector has read the row, and its state goes too."""
+    op.execute("UPDATE observations SET stage = 3 WHERE stage = 2")
+    op.execute("UPDATE observations SET stage = 1 WHERE stage = 4")
+    connection = op.get_bind()
+    stored = sa.text("SELECT model_key, state FROM monitors WHERE state IS NOT NULL")
+    revised = sa.text("UPDATE monitors SET state = :state, due_at = 0 WHERE model_key = :key")
+    for key, text in connection.execute(stored).all():
+        state = json.loads(text)
+        episode = state["episode"]
+        judged = (episode.get("detector") or {}).get("rows", 0)
+        state["episode"] = {"activation": episode["activation"]}
+        state["unsummed"] = {"activation": episode["activation"], "judged": judged}
+        state["work_due_at"] = 0
+        connection.execute(revised, {"key": key, "state": json.dumps(state)})
 
 
 def _remove_ids_from_replies() -> None:

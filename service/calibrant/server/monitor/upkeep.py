@@ -1,0 +1,102 @@
+"""Work on stored rows, in steps: erasing them, and summing those of older formats."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calibrant import clock
+from calibrant.server.monitor import ledger
+from calibrant.server.monitor.late_labels import rows_of
+from calibrant.server.monitor.state import Expiry
+from calibrant.server.registry.idempotency import Caller
+from calibrant.server.registry.versions import record
+from calibrant.server.store import history, observations
+from calibrant.server.store.observations import Known, Stage
+
+if TYPE_CHECKING:
+    from calibrant.server.monitor.model_monitor import ModelMonitor
+
+_STEP_ROWS = 10_000  # a transaction's share of a backlog, so that other writers get their turn
+_STEP_SCORES = 1_000_000
+
+
+def step_rows(monitor: "ModelMonitor") -> int:
+    return min(_STEP_ROWS, _STEP_SCORES // len(monitor.model.classes))
+
+
+def erase(monitor: "ModelMonitor", found: Sequence[Known]) -> int:
+    observations.remove(monitor.connection, [row.seq for row in found])
+    losses = Counter[Stage]()
+    for row in found:
+        losses[row.stage] -= row.size
+    monitor.state.count(losses)
+    monitor.state.episode.review.changes += len(found)
+    ledger.enter(monitor, removed=rows_of(monitor.model.space, found))
+    return len(found)
+
+
+def erase_before(monitor: "ModelMonitor", time: int) -> int:
+    """One step's rows of each stage. Returns how many went."""
+    connection, key, limit = monitor.connection, monitor.model.key, step_rows(monitor)
+    return sum(
+        erase(monitor, observations.oldest(connection, key, stage, before=time, limit=limit))
+        for stage in Stage
+    )
+
+
+def expire(monitor: "ModelMonitor") -> int | None:
+    """Erase what is past retention, and return when the next row will be."""
+    if (days := monitor.settings.retention_days) is None:
+        return None
+    if erased := erase_before(monitor, monitor.kept_from):
+        _record_expiry(monitor, erased, days)
+    oldest = observations.earliest(monitor.connection, monitor.model.key, Stage)
+    return None if oldest is None else oldest + 1 + monitor.now - monitor.kept_from
+
+
+def _record_expiry(monitor: "ModelMonitor", erased: int, days: float) -> None:
+    """Rows expire all day long, so one event a day counts them."""
+    expiry, today = monitor.state.expiry, monitor.now // clock.DAY
+    if expiry is None or expiry.day != today:
+        event = record(monitor.connection, monitor.model, "erase", None, Caller("retention"), None)
+        expiry = monitor.state.expiry = Expiry(event=event, day=today)
+    expiry.erased += erased
+    reason = f"{erased_in_words(expiry.erased)} older than the retention of {days:g} days."
+    history.revise_reason(monitor.connection, expiry.event, reason)
+
+
+def erased_in_words(count: int) -> str:
+    return f"Erased {count:,} observation{'' if count == 1 else 's'}"
+
+
+def sum_older_formats(monitor: "ModelMonitor") -> int | None:
+    """One step, from the newest row back. Returns when the next is due.
+
+    Those formats kept neither the served probability nor the episode. The row's version gives the
+    one, and the number of rows that the detector had read gives the other.
+    """
+    if (unsummed := monitor.state.unsummed) is None:
+        return None
+    connection, model = monitor.connection, monitor.model
+    found = observations.newest_unsummed(
+        connection, model.key, through=unsummed.through, limit=step_rows(monitor)
+    )
+    if not found:
+        monitor.state.unsummed = None
+        return None
+    for row in found:
+        row.version, row.episode, row.served = row.version or model.upgraded_version, 0, row.score
+        if unsummed.judged > 0 and row.version == model.active_version:
+            row.episode = unsummed.activation or 0
+            is_read = row.label >= 0 or (row.stage is Stage.UNLABELED and monitor.guess is not None)
+            unsummed.judged -= row.size * (is_read and row.time <= monitor.mature_through)
+    rows = rows_of(model.space, found)
+    for version in np.unique(rows.versions).tolist():
+        own = rows.versions == version
+        rows.served[own] = monitor.export_of(version).apply(rows[own])
+    observations.mark_summed(connection, [row.seq for row in found], rows)
+    ledger.enter(monitor, added=rows)
+    unsummed.through = found[-1].time
+    return monitor.now

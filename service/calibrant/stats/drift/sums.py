@@ -1,0 +1,162 @@
+"""Sums over rows, by period and cell. The detector and the windows read nothing else.
+
+Adding rows in any order gives the same sums, and a correction subtracts what it replaces.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+from scipy.special import expit
+
+from calibrant.numerics.arrays import Booleans, Floats, Integers, chunks
+from calibrant.rows.container import Rows
+from calibrant.rows.reading.labels import CENSORED, NO_LABEL
+from calibrant.rows.tasks import Multiclass, Task
+
+
+class Table(IntEnum):
+    ROWS = 0
+    SCORES = 1
+    """The measured event, by the bin of its raw score among the fit's."""
+    PROBABILITIES = 2
+    """The measured event, by the probability that was served."""
+    OUTPUTS = 3
+    """Each class or label, by the probability that was served."""
+
+
+class Outcome(IntEnum):
+    NO = 0
+    YES = 1
+    PENDING = 2
+    CENSORED = 3
+
+
+N, W, WW, WP, WPP = range(5)
+"""The predictions, and their Σ w, Σ w², Σ w p and Σ w p²."""
+
+# A report's default bins are unions of these, so a window's ECE is exact.
+EDGES = np.unique(np.concatenate([expit(np.arange(-72, 73) / 8), np.linspace(0, 1, 11)[1:-1]]))
+OUTPUT_BIN = 4
+"""How many bins of the event make one of a class or label."""
+BINNED_OUTPUTS = 32
+"""With more classes or labels than this, each has one bin."""
+
+_SHAPE = (len(Table), 4096, 256, len(Outcome))  # table, output, bin, outcome
+_CELLS = int(np.prod(_SHAPE))
+_GRAIN = 2.0**32  # multiples of its inverse add up without rounding, so in any order
+_CHUNK_SCORES = 200_000
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Only the cells that hold rows, sorted by place and cell."""
+
+    places: Integers
+    """Whatever the rows were grouped by, such as their day."""
+    cells: Integers
+    values: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, places: Integers, score_bins: Integers | None) -> Self:
+        """Without ``score_bins``, only the overall level is kept, as for a segment."""
+        parts = []
+        for part in chunks(len(rows), max(_CHUNK_SCORES // rows.task.n_classes, 1)):
+            bins = None if score_bins is None else score_bins[part]
+            parts.append(cls(*_reduced(*_entries(rows[part], places[part], bins))))
+        return cls.total(parts)
+
+    @classmethod
+    def total(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        if not parts:
+            return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 5)))
+        columns = zip(*((part.places, part.cells, part.values) for part in parts), strict=True)
+        return cls(*_reduced(*map(np.concatenate, columns)))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, entries: Booleans | Integers | slice) -> Self:
+        return type(self)(self.places[entries], self.cells[entries], self.values[entries])
+
+    def __neg__(self) -> Self:
+        return replace(self, values=-self.values)
+
+    def regrouped(self, places: Integers) -> Self:
+        """With a new place for each entry."""
+        return type(self)(*_reduced(places, self.cells, self.values))
+
+    def only(self, table: Table) -> Self:
+        return self[self.tables == table]
+
+    @property
+    def tables(self) -> Integers:
+        return self.cells // (_CELLS // len(Table))
+
+    @property
+    def outputs(self) -> Integers:
+        return self.cells // (_SHAPE[2] * _SHAPE[3]) % _SHAPE[1]
+
+    @property
+    def bins(self) -> Integers:
+        return self.cells // _SHAPE[3] % _SHAPE[2]
+
+    def outcomes(self, task: Task, guess: int | None) -> Integers:
+        """Each entry's `Outcome`, where pending rows are read as the class ``guess``."""
+        outcomes = self.cells % _SHAPE[3]
+        if guess is None:
+            return outcomes
+        guessed = self.outputs == guess if isinstance(task, Multiclass) else guess
+        return np.where(outcomes == Outcome.PENDING, guessed, outcomes)
+
+
+def _entries(
+    rows: Rows, places: Integers, score_bins: Integers | None
+) -> tuple[Integers, Integers, Floats]:
+    task, served, labels = rows.task, rows.served, rows.labels
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    parts = []
+
+    def add(
+        table: Table, output: Integers | int, bin: Integers | int, outcome: Integers, p: Floats
+    ) -> None:
+        cells = np.ravel_multi_index((table, output, bin, outcome), _SHAPE).ravel()
+        n, w, own = (column.repeat(p.size // len(rows)) for column in (rows.sizes, weights, places))
+        one = np.column_stack([np.ones(len(w)), w, w * w, w * p.ravel(), w * p.ravel() ** 2])
+        parts.append((own, cells, np.rint(one * _GRAIN) / _GRAIN * n[:, None]))
+
+    p, happened = task.event(served, labels)
+    outcomes, top = _outcomes(labels, happened), np.zeros(p.shape, np.int64)
+    if isinstance(task, Multiclass):  # a guess comes true where it names the top class
+        top = np.where(labels == NO_LABEL, served.argmax(axis=1), 0)
+    add(Table.ROWS, 0, 0, _outcomes(rows.row_labels, 0), np.zeros(len(rows)))
+    add(Table.SCORES, top, 0 if score_bins is None else score_bins, outcomes, p)
+    if score_bins is not None:
+        add(Table.PROBABILITIES, top, EDGES.searchsorted(p, "right"), outcomes, p)
+    if score_bins is not None and not task.binary:
+        outputs = np.arange(task.n_classes)
+        if isinstance(task, Multiclass):
+            outcomes = _outcomes(labels[:, None], labels[:, None] == outputs)
+        few = task.n_classes <= BINNED_OUTPUTS
+        bins = EDGES.searchsorted(served, "right") // OUTPUT_BIN if few else 0
+        add(Table.OUTPUTS, outputs, bins, outcomes, served)
+    own, cells, values = map(np.concatenate, zip(*parts, strict=True))
+    return own, cells, values
+
+
+def _outcomes(labels: Integers, happened: Floats | Booleans | int) -> Integers:
+    unknown = np.where(labels == CENSORED, Outcome.CENSORED, Outcome.PENDING)
+    return np.where(labels >= 0, happened, unknown).astype(np.int64)
+
+
+def _reduced(
+    places: Integers, cells: Integers, values: Floats
+) -> tuple[Integers, Integers, Floats]:
+    keys, entries = np.unique(places * _CELLS + cells, return_inverse=True)
+    totals = np.column_stack([np.bincount(entries, column, len(keys)) for column in values.T])
+    held = totals.any(axis=1)
+    return keys[held] // _CELLS, keys[held] % _CELLS, totals[held].astype(np.float64, copy=False)

@@ -1,0 +1,42 @@
+"""How large a gap the rows without a label could explain.
+
+If a positive gets its label with another chance than a negative, then the share of labeled rows
+rises or falls along the probabilities. That slope bounds the selection, with no use of the labels.
+"""
+
+import numpy as np
+
+from calibrant.numerics.arrays import Floats
+from calibrant.stats.drift import views
+from calibrant.stats.drift.views import ratio
+
+_ERRORS, _MARGIN, _CHANCE = 2, 1.1, 4
+
+
+def selection_odds(totals: Floats, design_effect: float) -> Floats:
+    """The least and the most by which labeling may have multiplied the odds. They include 1."""
+    weight = totals[..., views.WEIGHT] + totals[..., views.OTHER_WEIGHT]
+    rows = totals[..., views.ROWS] + totals[..., views.OTHER_ROWS]
+    share = ratio(totals[..., views.WEIGHT], weight, 1)
+    mean = ratio(totals[..., views.PREDICTED] + totals[..., views.OTHER_PREDICTED], weight)
+    variance = np.maximum(ratio(totals[..., views.ALL_SQUARES], weight) - mean**2, 1e-12)
+    slope = (ratio(totals[..., views.PREDICTED], weight) - share * mean) / variance
+    error = np.sqrt(
+        design_effect * (share * (1 - share)).clip(0) / (np.maximum(rows, 1) * variance)
+    )
+    slopes = np.array([slope - _ERRORS * error, slope + _ERRORS * error])
+    odds = (share + slopes * (1 - mean)).clip(1e-9, 1) / (share - slopes * mean).clip(1e-9, 1)
+    return np.array([np.minimum(odds[0], 1), np.maximum(odds[1], 1)])
+
+
+def explained_gaps(totals: Floats, odds: Floats) -> Floats:
+    """Downward and upward, in logits. Never more than if all those rows had one outcome."""
+    information, predicted = totals[..., views.INFORMATION], totals[..., views.PREDICTED]
+    room = ratio(information, np.array([predicted, totals[..., views.WEIGHT] - predicted])).clip(
+        1e-9, 1
+    )
+    excess = np.array([1 / odds[0], odds[1]]) - 1
+    due = totals[..., views.OTHER_PREDICTED]
+    extremes = np.array([totals[..., views.OTHER_WEIGHT] - due, due]).clip(0)
+    most = ratio(extremes + _CHANCE * np.sqrt(extremes.min(axis=0)), information)
+    return np.asarray(np.minimum(_MARGIN * excess / (1 + room * excess), most))

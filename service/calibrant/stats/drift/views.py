@@ -1,0 +1,66 @@
+"""What the detector looks at: the level, the tilt, the tails, and each class, label or segment."""
+
+import numpy as np
+
+from calibrant.maps.reference import DECILE_VIEWS, DECILES, TILT, Reference
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.tasks import Task
+from calibrant.stats.drift import sums as measures
+from calibrant.stats.drift.sums import Outcome, Sums, Table
+
+# The last axis of a view's totals. Over its labeled rows, with r = y - p:
+ROWS, WEIGHT, PREDICTED, RESIDUAL, INFORMATION = range(5)  # n, Σ w, Σ w p, Σ w r, Σ w p (1 - p)
+SQUARES, WEIGHTED_SQUARES = 5, 6  # Σ w r², Σ w² r²
+# Over the others, n, Σ w and Σ w p; and over both, Σ w p².
+OTHER_ROWS, OTHER_WEIGHT, OTHER_PREDICTED, ALL_SQUARES = range(7, 11)
+COLUMNS = 11
+
+
+def totals_by(sums: Sums, slots: Integers, size: int, task: Task, guess: int | None) -> Floats:
+    """The totals of each of ``size`` slots, given the slot of each entry."""
+    n, w, ww, wp, wpp = sums.values.T
+    outcomes = sums.outcomes(task, guess)
+    known, y = outcomes <= Outcome.YES, outcomes == Outcome.YES
+    squares = y * (w - 2 * wp) + wpp
+    labeled = n, w, wp, y * w - wp, wp - wpp, squares, squares * ww / np.maximum(w, 1e-12)
+    terms = [*(known * term for term in labeled), *(~known * term for term in (n, w, wp)), wpp]
+    return np.column_stack([np.bincount(slots, term, size) for term in terms]).astype(np.float64)
+
+
+def overall_views(
+    sums: Sums, steps: int, reference: Reference, task: Task, guess: int | None
+) -> Floats:
+    """By step, view and column. The places of ``sums`` are the steps' numbers."""
+    scores = sums.only(Table.SCORES)
+    slots = scores.places * DECILES + scores.bins % DECILES
+    deciles = totals_by(scores, slots, steps * DECILES, task, guess)
+    deciles = deciles.reshape(steps, DECILES, COLUMNS)
+    members = reference.view_weights.copy()
+    members[TILT] = 1
+    views = members @ deciles
+    views[:, TILT, RESIDUAL] = deciles[:, :, RESIDUAL] @ reference.tilt
+    for column in (INFORMATION, SQUARES, WEIGHTED_SQUARES):
+        views[:, TILT, column] = deciles[:, :, column] @ reference.tilt**2
+    if len(reference.sizes) > DECILE_VIEWS:
+        views = np.concatenate([views, output_views(sums, steps, task, guess)], axis=1)
+    # The fit cannot have shown that an event is rarer than one in all its rows.
+    views[:, :, INFORMATION] += views[:, :, WEIGHT] / reference.sizes
+    return views
+
+
+def output_views(sums: Sums, steps: int, task: Task, guess: int | None) -> Floats:
+    own, k = sums.only(Table.OUTPUTS), task.n_classes
+    totals = totals_by(own, own.places * k + own.outputs, steps * k, task, guess)
+    return totals.reshape(steps, k, COLUMNS)
+
+
+def labeled_rows(sums: Sums, size: int, task: Task, guess: int | None) -> Floats:
+    """For each place. Where rows have several labels, the views count labels instead."""
+    rows = sums.only(Table.ROWS)
+    known = rows.outcomes(task, guess) <= Outcome.YES
+    return np.bincount(rows.places, known * rows.values[:, measures.N], size).astype(np.float64)
+
+
+def ratio(top: Floats, bottom: Floats, otherwise: float = 0) -> Floats:
+    """For totals, which are 0 in a step without rows, or nearly so after a subtraction."""
+    return np.where(bottom > 1e-9, top / np.maximum(bottom, 1e-9), otherwise)
