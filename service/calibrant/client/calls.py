@@ -77,6 +77,7 @@ def fit(
         activate: By default the version is activated if it passes the check.
         segments: A segment for each row, or named columns of them.
         groups: Rows that are not independent, such as one customer's, share a value.
+        timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.
@@ -119,6 +120,7 @@ def calibrate(
         ids: A name for each prediction, by which its label finds it.
         timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
         segments: A segment for each row, or named columns of them.
+        groups: Rows that are not independent, such as one customer's, share a value.
         classifier: Use the version that was last active for this tag.
         columns: The names of the columns behind each field. A data frame supplies them.
 

@@ -67,7 +67,10 @@ def observe(
         censored: True where the outcome will never be known.
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
+        weights: How much each row counts. Only their ratios matter.
+        groups: Rows that are not independent, such as one customer's, share a value.
         classifier: A tag for the classifier that made the scores.
+        version: The version's number. By default, the active one.
         columns: The names of the columns behind each field. A data frame supplies them.
         idempotency_key: A repeat with the same key gets the first answer. By default, a new one.
 

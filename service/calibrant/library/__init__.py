@@ -63,6 +63,7 @@ def fit(
         score_range: ``[low, high]``. A score outside it is refused from then on.
         description: A note to keep with the version.
         groups: Rows that are not independent, such as one customer's, share a value.
+        timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
         classifier: A tag for the classifier that made the scores.
         segments: A segment for each row, or named columns of them.
         counts: How many predictions each row stands for.
@@ -236,6 +237,8 @@ def backtest(
         score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
         classes: The class names in column order. For binary scores, the negative one first.
         segments: A segment for each row, or named columns of them.
+        weights: How much each row counts. Only their ratios matter.
+        groups: Rows that are not independent, such as one customer's, share a value.
         counts: How many predictions each row stands for.
         positives: How many of them came true, in place of ``labels``.
         multilabel: Whether each score column is an independent label.

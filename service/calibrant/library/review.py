@@ -75,10 +75,10 @@ def _look_unweighted(rows: Rows, fit: Reference) -> bool:
     if fit.unweighted_rate is None or fit.class_shares is None or not rows.n:
         return False
     rate = np.average(rows.labels == 1, weights=rows.as_cells().masses) if rows.task.binary else 0
-    weighted, unweighted, now = logit(np.array([fit.class_shares[1], fit.unweighted_rate, rate]))
-    return bool(
-        rows.task.binary and abs(unweighted - weighted) > max(2 * abs(unweighted - now), 0.2)
-    )
+    rates = np.array([fit.class_shares[1], fit.unweighted_rate, rate])
+    weighted, unweighted, now = logit(rates.clip(1e-12, 1 - 1e-12))
+    is_near = abs(unweighted - weighted) > max(2 * abs(unweighted - now), 0.2)
+    return bool(rows.task.binary and is_near)
 
 
 def usable(rows: Rows, active: Export, guess: int | None) -> Usable:

@@ -44,7 +44,7 @@ def test_a_saved_file_is_reported_and_fitted_after_a_word_on_what_it_replaces(
     scores, labels = binary(2_000, scale=2)
     columns = {"Weight": "80 kg", "Churned": labels.astype(bool), "Risk": scores}
     choose(columns, sep=";", decimal=",", encoding="utf-16")
-    pick(form, Risk="score", Churned="label")
+    pick(form, Risk="score", Churned="label", Weight="weight")
     expect(form.locator("#pairing")).to_contain_text("The file's labels are false, true")
     press(form, "Show a report")
     expect(form.get_by_role("alert")).to_contain_text('Line 2, column "Weight"')

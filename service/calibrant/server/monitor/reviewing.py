@@ -115,7 +115,7 @@ class _Look:
         return range(min(held, default=last), max(held, default=last) + 1)
 
     def stream(self) -> tuple[Stream, bool]:
-        """A step for each day, finer ones for the newest rows; and whether segments are left out."""
+        """A step for each day, finer ones for the newest rows; and whether it lacks segments."""
         monitor, (rows, whole_from) = self.monitor, self.newest
         until = monitor.mature_until
         many = len(self.active.classes) > BINNED_OUTPUTS

@@ -25,6 +25,7 @@ _LENGTHS = 12  # how many lengths of stretch, and signs, count as separate looks
 _AHEAD = 4  # a young monitor spends its budget as if it were this many times its age
 _TOLERANCE_SLACK = 0.5  # in z; the second test only has to hold for a gap at the tolerance
 _RETURN = 14  # in z²
+_RETURN_ERROR = 0.2  # in logits; a few calm days of a wild stream do not show that it is sound
 _SORTED = 4  # in z
 
 
@@ -240,7 +241,9 @@ class Detector:
         sound = self.rule.tolerance + max(sign * self.baseline.gaps[view], 0)
         was, now = sign * was, sign * stretch.gaps[:, view]
         gains = ((was - now).clip(0) ** 2 - (now - sound).clip(0) ** 2) / variances
-        possible = (now < sound + 2 * np.sqrt(variances)) & (was > sound) & ~self._sorted()
+        errors = np.sqrt(variances)
+        possible = (np.abs(now) < sound + 2 * errors) & (errors < _RETURN_ERROR)
+        possible &= (was > sound) & ~self._sorted()
         possible &= (np.arange(len(since)) > start) & (since[:, views.ROWS] >= _LEAST_ROWS)
         possible &= before[:, views.ROWS] > 0
         # The stretch that has gained most against the gap begins where the gap ended.
