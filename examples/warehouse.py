@@ -16,7 +16,8 @@ EVENTS = """CREATE TEMPORARY VIEW events AS
 SELECT day, country, 1 / (1 + EXP(-z)) AS p,
   CAST(u < 1 / (1 + EXP(-z + CASE country WHEN 'BR' THEN 1 ELSE 0.4 END)) AS INT) AS clicked
 FROM (SELECT id % 7 AS day, CASE WHEN id % 3 = 0 THEN 'BR' ELSE 'US' END AS country,
-  5 * RANDOM() - 6 AS z, RANDOM() AS u FROM RANGE(700000) AS t(id)) AS drawn"""
+  5 * (id * 0.61803399e0 % 1) - 6 AS z, id * 0.41421357e0 % 1 AS u
+  FROM RANGE(700000) AS t(id)) AS drawn"""
 
 
 def connect(dialect: str) -> Callable[[str], pd.DataFrame]:

@@ -217,7 +217,8 @@ def _is_literal(text: str) -> bool:
 
 
 def _among_other_names(k: int, column: Column, row: int, rule: str) -> tuple[int, str]:
-    head = [tidy(str(label)) for label in as_list(column[:_LOOKED_AT])]
+    labels = as_list(column[:_LOOKED_AT])
+    head = [tidy(str(label + 0 if isinstance(label, float) else label)) for label in labels]
     sizes = Counter(identity(label) for label in head if label not in BLANKS)
     spelling = Vocabulary([label for label, _ in Counter(head).most_common()])
     names = [spelling.spelled(label) or label for label, _ in sizes.most_common(k)]
