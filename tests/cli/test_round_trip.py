@@ -43,7 +43,8 @@ def post(client, model_id, task, kind, id, segments, seed):
     elif kind == "censored":
         rows |= {"labels": None, "censored": [True]}
     elif kind == "counted" and task != "multilabel":
-        rows |= {"counts": [4]} | ({"labels": None, "positives": [3]} if task == "binary" else {})
+        rows |= {"counts": [40]} | ({"labels": None, "positives": [7]} if task == "binary" else {})
+    rows |= {"weights": [seed + 0.5], "groups": [f"-{seed % 4}"]} if seed % 3 == 0 else {}
     times = [f"2026-01-{seed % 28 + 1:02d}T09:30:00.000001Z"]
     named = {name: [value] for name, value in segments.items()} or None
     client.observe(model_id, **rows, ids=id and [id], timestamps=times, segments=named)

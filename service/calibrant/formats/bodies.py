@@ -58,7 +58,8 @@ class Form(Generic[Chosen]):
     """Fields whose default column this call does not read."""
 
     def table_options(self, given: dict[str, Any]) -> TableOptions:
-        none = {FIELDS[field].option: [""] for field in self.named_only}
+        unread = (FIELDS[name] for name in self.named_only)
+        none = {field.option: [""] if field.has_several_columns else "" for field in unread}
         return TableOptions.read(none | {name: v for name, v in given.items() if v is not None})
 
     def read(self, body: Body) -> tuple[Chosen, Payload]:

@@ -112,6 +112,7 @@ def _without_silence(rows: Rows, active: Export, guess: int | None) -> tuple[Row
         return rows, None
     due: Floats = 1 - active.space.task.of_label(active.apply(rows), np.full(len(rows), assumed))
     ranks = active.drift_reference.ranks(rows.scores) * (1 - 2 * assumed) if binary else due
+    due = due * (1 if rows.groups is None else len(set(rows.groups)) / len(rows))
     silence = silent_range(rows, ranks, due, (rows.labels != assumed) & (rows.labels != NO_LABEL))
     if silence is None:
         return rows, None

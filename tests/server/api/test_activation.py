@@ -8,7 +8,6 @@ import pytest
 import calibrant
 from harness import slips
 from harness.data import at_rate, binary, multiclass
-from harness.servers import wait_until
 from tests.support import codes
 
 
@@ -44,10 +43,10 @@ def test_a_refit_on_doubtful_rows_wins_but_is_not_served(client, model_id, name)
     assert client.refit(model_id, activate=True).active
 
 
-def test_auto_refit_does_not_serve_a_fit_on_sorted_labels(client, model_id):
+def test_sorted_labels_are_no_drift_and_a_refit_on_them_is_not_served(client, model_id):
     slips.negatives_first(1, partial(client.fit, model_id), partial(client.observe, model_id))
-    client.configure_monitor(model_id, auto_refit=True)
-    wait_until(lambda: client.model(model_id).latest_version == 2)
+    assert client.drift(model_id).calibration.status != "drift"
+    client.refit(model_id)
     assert client.model(model_id).active_version == 1
     assert "labels_in_order" in codes(client.version(model_id, 2))
 

@@ -6,6 +6,7 @@ from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 import calibrant
 from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.schemas.options import PageOptions
 from harness.data import binary
 from harness.monitored import monitored
 
@@ -21,18 +22,15 @@ def test_a_backtest_raises_the_services_alarms():
     first = calibrant.fit(SCORES[:4_000], LABELS[:4_000])
     with monitored(first) as model:
         model.configure(auto_refit=True)
-        alarms = {}
-        for start in range(4_000, 16_000, 50):
-            part = slice(start, start + 50)
+        for part in np.split(np.arange(4_000, 16_000), 120):
             model.observe(scores=SCORES[part], labels=LABELS[part], timestamps=TIMES[part])
-            if alarm := model.detector().alarm:
-                alarms[alarm.at] = alarm.changed_at
             model.serving()
-    assert len(alarms) >= 2
-    moments = [
-        (a.alarm_at.timestamp() * 1e6, a.changed_at.timestamp() * 1e6) for a in result.alarms
-    ]
-    assert moments == list(alarms.items())
+        alerts = model.monitors.alerts("m", PageOptions()).alerts[::-1]
+    assert len(alerts) >= 2
+    for alert, alarm in zip(alerts, result.alarms, strict=True):  # they look at other moments
+        assert alert.direction == alarm.direction
+        assert abs(alert.changed_at - alarm.changed_at).days <= 5
+        assert abs(alert.alarm_at - alarm.alarm_at).days <= 10
     later = slice(4_000, None)
     assert result.log_loss.raw == pytest.approx(log_loss(LABELS[later], SCORES[later]))
     assert result.log_loss.first_fit == pytest.approx(

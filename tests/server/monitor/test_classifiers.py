@@ -46,8 +46,19 @@ def test_a_refit_keeps_to_its_own_tag_and_inherits_it(watched):
     assert (refit.n, refit.classifier, refit.active, codes(refit)) == (3_000, "b", True, set())
 
 
-def test_a_new_fit_with_the_same_tag_is_judged_by_the_earlier_scores(watched):
+def test_a_new_fit_with_the_same_tag_is_not_judged_by_rows_that_it_did_not_serve(watched):
     retrain(watched, ("a", "a"))
+    assert watched.drift().calibration.status == "no_data"
+    assert watched.drift(version=2).windows[0].predicted_over_observed < 0.5
+
+
+def test_rows_that_mature_after_a_refit_are_still_judged(watched):
+    watched.start("r", calibrant.fit(*binary(4_000), method="platt", classifier="a"))
+    watched.configure(label_delay_seconds=5 * 86_400)
+    watched.observe(**dict(zip(("scores", "labels"), binary(4_000, 1, shift=1), strict=True)))
+    watched.wait(2)
+    watched.add(calibrant.fit(*binary(4_000, 2), method="platt", classifier="a"))
+    watched.wait(3)
     assert watched.drift().calibration.status == "drift"
 
 

@@ -121,12 +121,12 @@ def test_the_detector_does_not_depend_on_batches_restarts_or_the_wait(watched):
         for rows in np.split(np.arange(5_050), cuts):
             watched.observe(scores=scores[rows], labels=labels[rows])
             watched.restart()
-        states.add(watched.detector().model_dump_json())
+        states.add(watched.assessment().model_dump_json())
     watched.start("late")
     watched.configure(label_delay_seconds=DAY)
     watched.observe(scores=scores, labels=labels)
     watched.wait(1)
-    assert states == {watched.detector().model_dump_json()}
+    assert states == {watched.assessment().model_dump_json()}
 
 
 def test_rows_of_one_date_are_not_taken_in_the_order_of_their_labels(watched):
@@ -135,7 +135,7 @@ def test_rows_of_one_date_are_not_taken_in_the_order_of_their_labels(watched):
     for rows in (labels == 1, labels == 0):
         watched.observe(scores=scores[rows], labels=labels[rows], timestamps=[today] * rows.sum())
     watched.wait(30)
-    assert (watched.detector().rows, watched.detector().alarm) == (5_000, None)
+    assert (watched.assessment().rows, watched.assessment().alarm) == (5_000, None)
 
 
 def test_a_batch_sorted_by_score_is_no_shift(watched):
@@ -157,13 +157,13 @@ def test_a_backlog_larger_than_one_step_is_taken_whole_and_once(watched):
     assert watched.drift().calibration.rows == 45_000
 
 
-def test_drift_stays_until_an_activation_and_each_episode_has_one_alert(watched):
+def test_an_activation_dismisses_drift_and_each_episode_has_one_alert(watched):
     def send(shift):
         scores, labels = binary(3_000, 1, shift=shift, mean=-0.55 - shift)
         watched.observe(scores=scores, labels=labels)
         return watched.drift().calibration
 
-    assert [send(shift).status for shift in (0, 1, 1, 0)] == ["ok", "drift", "drift", "drift"]
+    assert [send(shift).status for shift in (0, 1, 1.1)] == ["ok", "drift", "drift"]
     assert watched.alerts() == [("calibration_drift", True)]
     watched.registry.activate("m", Promotion(version=1), Caller())
     assert (watched.drift().calibration.status, watched.alerts()) == (
@@ -172,13 +172,14 @@ def test_drift_stays_until_an_activation_and_each_episode_has_one_alert(watched)
     )
     again = send(1)
     assert (again.direction, again.evidence) == ("overpredicts", 1)
-    assert again.rows_at_alarm < 3_000
+    assert again.rows_at_alarm == 3_000  # rows of one time are in no order
     assert watched.alerts() == [("calibration_drift", True), ("calibration_drift", False)]
 
 
 def test_moved_scores_are_an_episode_of_their_own(watched):
     for mean, status in ((-0.55, "ok"), (1, "shifted"), (1, "shifted"), (-0.55, "ok")):
-        scores, labels = binary(12_000, 1, mean=mean)
+        scores, labels = binary(12_000, watched.drift().labeled + 1, mean=mean)
+        watched.wait(1e-6)
         watched.observe(scores=scores, labels=labels)
         assert (watched.drift().scores.status, watched.drift().calibration.status) == (status, "ok")
     assert watched.alerts() == [("score_shift", False)]

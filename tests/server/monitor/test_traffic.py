@@ -18,7 +18,9 @@ def test_counts_do_not_depend_on_the_batches(rows):
     for batch in np.split(scores, [0, 1, 2, 80, 3_000, 6_000, 11_000, 11_999]):
         traffic.add(served, batch)
     expected = np.bincount(export.drift_reference.deciles(scores))
-    assert traffic.pop("m").total().tolist() == expected.tolist()
+    ranks, edges = export.drift_reference.ranks(scores), export.drift_reference.tail_edges
+    tails = [*(ranks[:, None] < edges[:2]).sum(axis=0), *(ranks[:, None] >= edges[2:]).sum(axis=0)]
+    assert traffic.pop("m").total().tolist() == [*expected, *tails]
     assert traffic.pop("m") is None
 
 

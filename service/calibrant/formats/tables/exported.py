@@ -14,6 +14,7 @@ OWN = (
     "weight",
     "group",
 )
+_JSON_START = ("id", "score", "label", "timestamp")
 _PREFIX = "segment_"
 _NESTED = "segments."  # in the JSON form
 
@@ -30,7 +31,7 @@ def segment_column(heading: str) -> str:
 
 
 def is_export(header: Sequence[str]) -> bool:
-    begins_so = tuple(header[:2]) == OWN[:2] or any(name.startswith(_NESTED) for name in header)
+    begins_so = tuple(header[:2]) == OWN[:2] or tuple(header[:4]) == _JSON_START
     return begins_so and {"version", "censored"} <= set(header)
 
 

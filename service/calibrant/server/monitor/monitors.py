@@ -202,7 +202,7 @@ class Monitors:
         if tally := self.traffic.pop(model_id):
             with self.change(model_id) as monitor:
                 counted_for = tally.served.model_key, tally.served.version
-                if counted_for == (monitor.model.key, monitor.model.active_version):
+                if tally.rows and counted_for == (monitor.model.key, monitor.model.active_version):
                     monitor.count_scores(tally.total())
             self.traffic.note(model_id, shifted=monitor.scores_have_moved)
 

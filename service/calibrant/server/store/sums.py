@@ -154,7 +154,7 @@ def largest_segments(
     query = select(_C.segment, func.min(_C.name)).group_by(_C.segment)
     query = query.where(_within(model_key, Span.SEGMENT_DAY, days, scope))
     found = connection.execute(query.order_by(func.sum(_C.n).desc(), _C.segment).limit(limit))
-    return dict(found.tuples().all())
+    return {row[0]: row[1] for row in found}
 
 
 def read_segments(

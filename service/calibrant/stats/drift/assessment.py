@@ -23,7 +23,7 @@ SEGMENT_DAYS = 120
 """How far back segments are watched."""
 
 # Of the budget. Classes share theirs, and so do segments.
-_SHARES = {ALL: 0.35, TILT: 0.2, BOTTOM: 0.1, TOP: 0.1}
+_SHARES = {ALL: 0.3, TILT: 0.3, BOTTOM: 0.075, TOP: 0.075}
 _OF_CLASSES, _OF_SEGMENTS = 0.15, 0.1
 _UNDATED_PERIODS = 5  # what a fit without timestamps is taken to span
 _REFIT_ROWS = 500
@@ -106,7 +106,7 @@ class Stream:
             keys = keys + [key_of("label", str(name)) for name in space.classes]
             by_key = np.concatenate([by_key, labels], axis=1)
             key_rows = np.concatenate([key_rows, labels[..., views.ROWS]], axis=1)
-        by_key[..., views.INFORMATION] += by_key[..., views.WEIGHT] / reference.sizes[ALL]
+        by_key = views.with_floor(by_key, reference.sizes[ALL])
         steps = replace(steps, rows=views.labeled_rows(sums, size, task, guess))
         overall = views.overall_views(sums, size, reference, task, guess)
         return cls(steps, reference, overall, keys, by_key, key_rows)

@@ -21,7 +21,7 @@ CLEARED = 0.5
 """The evidence under which an alert ends, so that hovering at the line is one alert."""
 
 _LEAST_ROWS = 30
-_LENGTHS = 12  # how many lengths of stretch, and signs, count as separate looks
+_LENGTHS = 20  # how many lengths of stretch, and signs, count as separate looks
 _AHEAD = 4  # a young monitor spends its budget as if it were this many times its age
 _TOLERANCE_SLACK = 0.5  # in z; the second test only has to hold for a gap at the tolerance
 _RETURN = 14  # in z²
@@ -192,9 +192,7 @@ class Detector:
         stretch, usual, since = self._stretches, self._usual(), self.since
         rising, signs = stretch.gaps > 0, np.sign(stretch.gaps)
         sizes = np.abs(stretch.gaps) - (0 if excused is None else np.where(rising, *excused[::-1]))
-        information, predicted = since[..., INFORMATION], since[..., views.PREDICTED]
-        skew = ratio(information, predicted).clip(0, 1)
-        skew -= ratio(information, since[..., views.WEIGHT] - predicted).clip(0, 1)
+        skew = ratio(since[..., views.SKEW], since[..., INFORMATION])
 
         def z_squared(gaps: Floats, sampling: Floats, shared: Floats) -> Floats:
             """τ is profiled out, which allows for its own error, as Student's t does."""

@@ -21,6 +21,7 @@ Buckets = list[list[int]]
 """Each is a time, and then counts as `Reference.count` gives them. The oldest comes first."""
 
 TAILS = ("lowest 1%", "lowest 5%", "highest 5%", "highest 1%")
+_COUNTED_ROWS = 500
 _TAIL_FACTOR, _TAIL_Z = 2.5, 5
 _LONG_WEEKEND, _GROSS = 3, 5
 
@@ -49,6 +50,9 @@ def counts_of(rows: Rows, reference: Reference) -> Integers:
 def buckets_of(rows: Rows, reference: Reference) -> Buckets:
     """Of rows in time order."""
     firsts = steps_of(rows, max(rows.n // 10, BUCKET))
+    if rows.counts is not None:  # one count can fill a bucket, but shows nothing of the spread
+        later = (len(rows) - firsts) // _COUNTED_ROWS
+        firsts = firsts[(np.diff(later, prepend=-1) != 0) & ((later > 0) | (firsts == 0))]
     buckets: Buckets = []
     for part in map(slice, firsts, np.append(firsts[1:], len(rows))):
         counts = counts_of(rows[part], reference)

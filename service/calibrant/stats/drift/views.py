@@ -10,10 +10,10 @@ from calibrant.stats.drift.sums import Outcome, Sums, Table
 
 # The last axis of a view's totals. Over its labeled rows, with r = y - p:
 ROWS, WEIGHT, PREDICTED, RESIDUAL, INFORMATION = range(5)  # n, Σ w, Σ w p, Σ w r, Σ w p (1 - p)
-SQUARES, WEIGHTED_SQUARES = 5, 6  # Σ w r², Σ w² r²
+SQUARES, WEIGHTED_SQUARES, SKEW = 5, 6, 7  # Σ w r², Σ w² r², Σ w p (1 - p) (1 - 2 p)
 # Over the others, n, Σ w and Σ w p; and over both, Σ w p².
-OTHER_ROWS, OTHER_WEIGHT, OTHER_PREDICTED, ALL_SQUARES = range(7, 11)
-COLUMNS = 11
+OTHER_ROWS, OTHER_WEIGHT, OTHER_PREDICTED, ALL_SQUARES = range(8, 12)
+COLUMNS = 12
 
 
 def totals_by(sums: Sums, slots: Integers, size: int, task: Task, guess: int | None) -> Floats:
@@ -22,7 +22,8 @@ def totals_by(sums: Sums, slots: Integers, size: int, task: Task, guess: int | N
     outcomes = sums.outcomes(task, guess)
     known, y = outcomes <= Outcome.YES, outcomes == Outcome.YES
     squares = y * (w - 2 * wp) + wpp
-    labeled = n, w, wp, y * w - wp, wp - wpp, squares, squares * ww / np.maximum(w, 1e-12)
+    skew = (wp - wpp) * (1 - 2 * ratio(wp, w))
+    labeled = n, w, wp, y * w - wp, wp - wpp, squares, squares * ratio(ww, w), skew
     terms = [*(known * term for term in labeled), *(~known * term for term in (n, w, wp)), wpp]
     return np.column_stack([np.bincount(slots, term, size) for term in terms]).astype(np.float64)
 
@@ -38,14 +39,20 @@ def overall_views(
     members = reference.view_weights.copy()
     members[TILT] = 1
     views = members @ deciles
-    views[:, TILT, RESIDUAL] = deciles[:, :, RESIDUAL] @ reference.tilt
-    for column in (INFORMATION, SQUARES, WEIGHTED_SQUARES):
-        views[:, TILT, column] = deciles[:, :, column] @ reference.tilt**2
+    powers = {RESIDUAL: 1, INFORMATION: 2, SQUARES: 2, WEIGHTED_SQUARES: 2, SKEW: 3}
+    for column, power in powers.items():
+        views[:, TILT, column] = deciles[:, :, column] @ reference.tilt**power
     if len(reference.sizes) > DECILE_VIEWS:
         views = np.concatenate([views, output_views(sums, steps, task, guess)], axis=1)
-    # The fit cannot have shown that an event is rarer than one in all its rows.
-    views[:, :, INFORMATION] += views[:, :, WEIGHT] / reference.sizes
-    return views
+    return with_floor(views, reference.sizes)
+
+
+def with_floor(totals: Floats, fit_rows: Floats | float) -> Floats:
+    """The fit cannot have shown that an event is rarer than one in all its rows."""
+    floor = totals[..., WEIGHT] / fit_rows
+    totals[..., SKEW] += floor * np.sign(totals[..., SKEW])
+    totals[..., INFORMATION] += floor
+    return totals
 
 
 def output_views(sums: Sums, steps: int, task: Task, guess: int | None) -> Floats:
