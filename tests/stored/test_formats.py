@@ -16,11 +16,20 @@ from harness.servers import Server
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 
 
+FROM_BINS = {"auc", "mean", "p95"}
+"""Windows estimate these from their sums, where formats 1 and 2 read the rows."""
+OF_THE_ALARM = ("n", "mean_predicted", "rows_at_alarm")
+"""Their detectors stopped counting at an alarm. The alerts keep those figures."""
+
+
 def assert_holds(now, then):
     """All that was answered then is answered now. New fields may have come."""
     if isinstance(then, dict):
         for name, value in then.items():
-            assert_holds(now[name], value)
+            if name in FROM_BINS and value is not None:
+                assert now[name] == pytest.approx(value, rel=0.005)
+            elif not (name in OF_THE_ALARM and then.get("status") == "drift"):
+                assert_holds(now[name], value)
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)

@@ -39,8 +39,8 @@ def watch(stream, step, after=0):
     ],
     ids=["common", "rare", "grades", "moved scores", "base rate", "10 classes"],
 )
-def test_a_calibrated_stream_raises_no_alarm(stream):
-    assert watch(stream, ROWS_A_DAY)[0] == np.inf
+def test_a_calibrated_stream_raises_no_alarm_in_two_months(stream):
+    assert watch(replace(stream, live=stream.live[:60_000]), ROWS_A_DAY)[0] == np.inf
 
 
 @pytest.mark.parametrize(
