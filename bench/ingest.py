@@ -4,6 +4,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +13,8 @@ import psutil
 import psycopg
 
 from harness.data import binary
-from harness.printing import Targets, best_times, table
+from harness.printing import Targets, best_times, run_parts, table
+from harness.released import LAST_RELEASE, released
 from harness.servers import Postgres, Server
 
 BATCH, BATCHES = 5_000, 60
@@ -75,8 +77,39 @@ def drift_costs(database_url: str | None) -> list[tuple[float, float]]:
     return costs
 
 
-def main() -> None:
-    targets, ingests, drifts = Targets(), [], []
+def beside_the_release(targets: Targets) -> None:
+    with Postgres() as postgres:
+        for database, new in {"SQLite": lambda: None, "PostgreSQL": postgres.new_database}.items():
+            with Server(new()) as ours, Server(new(), prefix=released(LAST_RELEASE)) as old:
+                seconds = np.zeros((2, 4))
+                for server in (ours, old):
+                    server.client.fit("m", *binary(4_000))
+                for batch in range(BATCHES // 2):
+                    seconds += [_one_round(server, batch) for server in (ours, old)]
+            kinds = "labeled rows", "recorded batches", "late labels", "recorded calls of one row"
+            for kind, ratio in zip(kinds, seconds[1] / seconds[0], strict=True):
+                targets.at_least(f"Rate over {LAST_RELEASE}'s: {database}, {kind}", ratio, 0.8)
+
+
+def _one_round(server: Server, batch: int) -> list[float]:
+    scores, labels = binary(2 * BATCH, batch + 1)
+    ids, client = np.arange(2 * BATCH) + batch * 2 * BATCH, server.client
+
+    def call(k: int) -> None:
+        client.calibrate("m", scores[k : k + 1], ids=[f"{batch}-{k}"])
+
+    with ThreadPoolExecutor(8) as callers:
+        return best_times(
+            lambda: client.observe("m", scores[:BATCH], labels[:BATCH], ids=ids[:BATCH]),
+            lambda: client.calibrate("m", scores[BATCH:], ids=ids[BATCH:]),
+            lambda: client.observe("m", labels=labels[BATCH:], ids=ids[BATCH:]),
+            lambda: list(callers.map(call, range(48))),
+            rounds=1,
+        )
+
+
+def beside_the_database(targets: Targets) -> None:
+    ingests, drifts = [], []
     with Postgres() as postgres:
         for database, new in {"SQLite": lambda: None, "PostgreSQL": postgres.new_database}.items():
             for kind, name_of in IDS.items():
@@ -99,8 +132,7 @@ def main() -> None:
             targets.at_most(f"Memory at ten times the rows: {database}", many[1] / few[1], 1.1)
     table(["Rows a second", "Over HTTP", "Bare `executemany`"], ingests)
     table(["/drift", "500,000 rows", "5,000,000 rows"], drifts)
-    targets.conclude()
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"database": beside_the_database, "release": beside_the_release})

@@ -18,6 +18,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Labels for {{ $labels.model_id }} have stopped, so drift would go unseen."
+      - alert: LabelsInconclusive
+        expr: max by (model_id) (calibrant_drift_status{status="inconclusive"}) == 1
+        for: 1d
+        labels: {severity: ticket}
+        annotations:
+          summary: "The labels of {{ $labels.model_id }} cannot show drift. Its /drift says why."
       - alert: ScoresShifted
         expr: max by (model_id) (calibrant_score_shifted) == 1
         for: 30m

@@ -15,7 +15,7 @@ from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
 from calibrant.server.monitor.model_monitor import PROMPT_CHANGES, ModelMonitor
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import observations
+from calibrant.server.store import timeline
 
 
 class WouldEraseError(ConflictError):
@@ -36,7 +36,7 @@ def configure(monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, may_er
     after = _checked(before.model_copy(update=given), monitor.model.space.outcomes)
     if after.retention_days and not confirmed:
         cut_off = monitor.kept_from, monitor.kept_from_with(after)
-        if rows := observations.count_between(monitor.connection, monitor.model.key, *cut_off):
+        if rows := timeline.count_between(monitor.connection, monitor.model.key, *cut_off):
             raise WouldEraseError(rows, after.retention_days)
     changes = [
         f"{name} from {quote(getattr(before, name))} to {quote(value)}"

@@ -26,7 +26,7 @@ from calibrant.server.monitor.state import Episode, Review, State
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.classifiers import Classifiers
 from calibrant.server.settings import Webhook
-from calibrant.server.store import Connection, monitors, observations
+from calibrant.server.store import Connection, monitors, timeline
 from calibrant.server.store.observations import Stage
 from calibrant.server.store.sums import Scope, Share
 from calibrant.stats.drift import shift
@@ -174,7 +174,7 @@ class ModelMonitor:
     ) -> Rows:
         through = self.mature_through if mature else self.now + 2 * clock.DAY
         through = through if until is None else min(through, until - 1)
-        return observations.read(
+        return timeline.read(
             self.connection,
             self.model,
             stages,

@@ -16,8 +16,8 @@ from calibrant.rows.timeline import merged, steps_of
 from calibrant.server.monitor import ledger
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.state import Review
-from calibrant.server.store import observations
 from calibrant.server.store import sums as stored
+from calibrant.server.store import timeline
 from calibrant.server.store.observations import SCORED, Stage
 from calibrant.server.store.sums import Scope, Span
 from calibrant.stats.drift import shift
@@ -36,7 +36,7 @@ _EVER = -(2**62)
 
 def review_rows(monitor: ModelMonitor) -> Review:
     connection, key, settings = monitor.connection, monitor.model.key, monitor.settings
-    found = Review(at=monitor.now, unmatched=observations.count(connection, key, Stage.UNMATCHED))
+    found = Review(at=monitor.now, unmatched=timeline.count(connection, key, Stage.UNMATCHED))
     if monitor.export is None:
         return found
     look = _Look(monitor, monitor.export, monitor.scope)
@@ -55,7 +55,7 @@ def review_rows(monitor: ModelMonitor) -> Review:
     found.evaluated_through = int(labeled.timestamps[-1]) if len(labeled) else None
     found.scores, found.score_days = look.scores(), look.score_days()
     if settings.label_delay_seconds:
-        young = observations.earliest(connection, key, SCORED, monitor.mature_through)
+        young = timeline.earliest(connection, key, SCORED, monitor.mature_through)
         found.matures_at = young and young + monitor.now - monitor.mature_through
     return found
 

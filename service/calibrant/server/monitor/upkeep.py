@@ -12,7 +12,7 @@ from calibrant.server.monitor.late_labels import rows_of
 from calibrant.server.monitor.state import Expiry
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import history, observations
+from calibrant.server.store import history, observations, timeline
 from calibrant.server.store.observations import Known, Stage
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def expire(monitor: "ModelMonitor") -> int | None:
         return None
     if erased := erase_before(monitor, monitor.kept_from):
         _record_expiry(monitor, erased, days)
-    oldest = observations.earliest(monitor.connection, monitor.model.key, Stage)
+    oldest = timeline.earliest(monitor.connection, monitor.model.key, Stage)
     return None if oldest is None else oldest + 1 + monitor.now - monitor.kept_from
 
 

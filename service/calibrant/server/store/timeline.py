@@ -1,0 +1,147 @@
+"""Observations by time. Every query walks one index for a bounded stretch."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, func, select, union_all
+
+from calibrant import limits
+from calibrant.rows.container import Rows
+from calibrant.rows.identity import spellings
+from calibrant.rows.reading.labels import NO_LABEL
+from calibrant.rows.segments import Categories, Segments
+from calibrant.server.store.models import StoredModel
+from calibrant.server.store.observations import Stage, in_stage, segments_from
+from calibrant.server.store.tables import observations
+
+_C = observations.c
+_FETCH_ROWS = 1_000
+_EARLIEST = (
+    select(_C.predicted_at)
+    .where(_C.stage == bindparam("stage"), _C.model_key == bindparam("key"))
+    .where(_C.predicted_at > bindparam("after"))
+    .order_by(_C.predicted_at)
+    .limit(1)
+)
+
+
+def read(
+    connection: Connection,
+    model: StoredModel,
+    stages: Sequence[Stage],
+    *,
+    limit: int,
+    through: int,
+    since: int | None = None,
+    segment: str | None = None,
+    newest: bool = False,
+    counted: bool = False,
+    segmented: bool = False,
+    weighted: bool = False,
+    grouped: bool = False,
+) -> Rows:
+    """The oldest, or newest, rows in these stages and times, in the order of their times.
+
+    Counts, segments, weights and groups are read only for a model that has any.
+    """
+    task, cells = model.space.task, model.space.task.label_shape
+    fields = {
+        "turns": (_C.turn, "i8"),
+        "times": (_C.predicted_at, "i8"),
+        "scores": (_C.score, "f8") if task.binary else (_C.scores, f"V{8 * task.n_classes}"),
+        "labels": (_C.labels, f"V{task.n_classes}")
+        if cells
+        else (func.coalesce(_C.label, NO_LABEL), "i8"),
+        "versions": (func.coalesce(_C.version, model.upgraded_version), "i8"),
+        "served": (_C.probability, "f8")
+        if task.binary
+        else (_C.probabilities, f"V{8 * task.n_classes}"),
+        "episodes": (_C.episode, "i8"),
+    }
+    if weighted:
+        fields["weights"] = func.coalesce(_C.weight, 1.0), "f8"
+    if grouped:
+        fields["groups"] = _C["group"], "O"
+    if counted:
+        fields |= {name: (func.coalesce(_C[name], -1), "i8") for name in ("count", "positives")}
+    if segmented:
+        fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
+    query = select(*(column.label(name) for name, (column, _) in fields.items())).limit(limit)
+    query = query.where(_C.predicted_at <= through, _C.episode.is_not(None))
+    if since is not None:
+        query = query.where(_C.predicted_at >= since)
+    if segment is not None:
+        query = query.where(_C.segment.in_({segment, *spellings(segment)}))
+    order = (_C.predicted_at, _C.turn)
+    query = query.order_by(*(column.desc() if newest else column for column in order))
+
+    # One statement, or a row that changed its stage meanwhile could be missed or read twice.
+    parts = (query.where(in_stage(model.key, stage)).subquery().select() for stage in stages)
+    layout = [(name, kind) for name, (_, kind) in fields.items()]
+    with connection.execute(union_all(*parts)) as result:
+        # A chunk at a time from the driver's cursor: a million row objects would take a gigabyte,
+        # and would keep every other thread waiting while they are made.
+        chunks = iter(partial(result.cursor.fetchmany, _FETCH_ROWS), [])
+        rows = np.concatenate([np.array(chunk, layout) for chunk in chain([[]], chunks)])
+    in_order = np.lexsort((rows["turns"], rows["times"]))
+    rows = rows[in_order[-limit:] if newest else in_order[:limit]]
+    turns, times, scores, labels, versions, served, episodes = (
+        rows[name].copy() for name in list(fields)[:7]
+    )
+    if not task.binary:
+        scores, served = (
+            c.view("<f8").reshape(len(rows), task.n_classes) for c in (scores, served)
+        )
+    if cells:
+        labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
+    stream = Rows(model.space, scores, labels, timestamps=times, turns=turns, versions=versions)
+    stream.served, stream.episodes = served, episodes
+    if weighted:
+        stream.weights = rows["weights"].copy()
+    if grouped:  # a row without a group is alone in one, whose name no caller can send
+        stream.groups = [
+            g or f"\0{turn}" for g, turn in zip(rows["groups"], turns.tolist(), strict=True)
+        ]
+    if segmented:
+        combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
+        distinct: list[Any] = combinations.values
+        segments = _commonest_columns([segments_from(*pair) for pair in distinct])
+        segments = segments[combinations.codes]
+        stream = replace(stream, segments=segments if segments.columns else None)
+    if counted and (rows["count"] >= 0).any():
+        stream = replace(stream, counts=np.abs(rows["count"]), positives=rows["positives"])
+    return stream.with_positives_split()
+
+
+def _commonest_columns(rows: list[dict[str, str] | None]) -> Segments:
+    """Formats 1 and 2 put no limit on a model's segment columns, and each takes memory."""
+    names = Counter(name for row in rows for name in row or ())
+    if len(names) > (most := limits.MODEL_SEGMENT_COLUMNS + limits.SEGMENT_COLUMNS):
+        kept = dict(names.most_common(most))
+        rows = [row and {name: row[name] for name in row if name in kept} for row in rows]
+    return Segments.of_rows(rows)
+
+
+def count_between(connection: Connection, key: int, since: int, until: int) -> int:
+    query = select(func.count()).where(_C.predicted_at >= since, _C.predicted_at < until)
+    return sum(
+        connection.execute(query.where(in_stage(key, stage))).scalar_one() for stage in Stage
+    )
+
+
+def count(connection: Connection, key: int, stage: Stage) -> int:
+    return connection.execute(select(func.count()).where(in_stage(key, stage))).scalar_one()
+
+
+def earliest(
+    connection: Connection, key: int, stages: Iterable[Stage], after: int = -(2**62)
+) -> int | None:
+    times = [
+        connection.scalar(_EARLIEST, {"key": key, "stage": int(s), "after": after}) for s in stages
+    ]
+    return min((time for time in times if time is not None), default=None)
