@@ -159,7 +159,8 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
 
 def _fit(rows: Rows, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
     space = Space.resolve(plan.recipe, active.space)
-    batch = Rows(space, rows.scores, rows.labels, counts=rows.counts)
+    batch = Rows(space, rows.scores, rows.labels, rows.weights, groups=rows.groups)
+    batch.counts, batch.timestamps = rows.counts, rows.timestamps
     if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
         batch.segments = chosen.renamed(active.column_names(rows))
     export = fit_rows(batch, plan.recipe, drawn=drawn)

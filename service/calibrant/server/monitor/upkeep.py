@@ -93,6 +93,7 @@ def sum_older_formats(monitor: "ModelMonitor") -> int | None:
             is_read = row.label >= 0 or (row.stage is Stage.UNLABELED and monitor.guess is not None)
             unsummed.judged -= row.size * (is_read and row.time <= monitor.mature_through)
     rows = rows_of(model.space, found)
+    rows.versions = monitor.classifiers.known(rows.versions)
     for version in np.unique(rows.versions).tolist():
         own = rows.versions == version
         rows.served[own] = monitor.export_of(version).apply(rows[own])
