@@ -300,7 +300,7 @@ def delete(model_id: str) -> Flow[None]:
 
 
 def versions(model_id: str) -> Flow[list[Version]]:
-    """Every version, newest first.
+    """Newest first. Of those that tracking has published, only the latest few.
 
     Args:
         model_id: The model's ID.

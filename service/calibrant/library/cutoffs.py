@@ -56,7 +56,7 @@ class _Rows:
     def has_one_cutoff(self) -> bool:
         """Whether a cutoff on the probabilities is one on the scores."""
         export = self.export
-        bent = export and (export.segment_map or export.method == "histogram")
+        bent = export and (export.segment_columns or export.method == "histogram")
         return self.batch.space.task.binary and not bent
 
     def claimed(self, scores: Floats) -> Floats:

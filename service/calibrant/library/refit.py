@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calibrant import clock
 from calibrant.errors import ConflictError, Option, say
 from calibrant.library.activation import Change, Production, check_refit
 from calibrant.library.fitting import fit_rows
@@ -11,11 +12,11 @@ from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
-from calibrant.numerics.arrays import Floats
+from calibrant.numerics.arrays import Floats, run_starts
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import identities_in, identity_of
 from calibrant.rows.space import Space
-from calibrant.rows.timeline import cuts_of, newest
+from calibrant.rows.timeline import by_day, cuts_of, days_in, newest
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
@@ -28,6 +29,9 @@ from calibrant.stats.selection.verdict import compare
 from calibrant.text.notices import advised
 from calibrant.text.rates import percents
 
+DATED_DAYS = 4
+"""Rows of fewer days are taken to have no meaningful dates."""
+_UNASKED_DAYS = 8
 _OUTCOMES: dict[str | None, str] = {"helps": "beats", "hurts": "loses to"}
 
 
@@ -43,6 +47,9 @@ class Plan:
     """Those that may have served another classifier."""
     drops_segments: bool = False
     """Whether the caller asked for none."""
+    dated: bool = False
+    """Whether the stream spans several days, even if these rows do not."""
+    by_hand: bool = True
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ def segment_columns(
         or (
             chosen is None
             and (
-                name in active.column_names(rows)
+                active.column_names(rows).get(name) in active.segment_columns
                 or alarmed & {identity_of(name, value) for value in column.values}
             )
         )
@@ -94,6 +101,9 @@ def segment_columns(
 def _halves(rows: Rows) -> tuple[Rows, Rows]:
     """The older and the newer. Counts that time does not divide evenly are halved at random."""
     cuts = cuts_of(rows)
+    if days_in(rows) >= DATED_DAYS:
+        days = run_starts(rows.timestamps // clock.DAY)
+        return rows[: days[len(days) // 2]], rows[days[len(days) // 2] :]
     before = np.append(0, np.cumsum(rows.sizes))[cuts]
     middle = np.abs(before - rows.n // 2).argmin()
     if rows.counts is None or 0.3 < before[middle] / rows.n < 0.7:
@@ -128,8 +138,13 @@ def _require_rows(rows: Rows, notices: list[Notice]) -> None:
 def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     """``observed`` holds mature rows, oldest first, with or without labels."""
     observed = whole = in_fair_order(observed, active)
+    plan = replace(plan, dated=plan.dated or days_in(whole) >= DATED_DAYS)
+    least_days = _UNASKED_DAYS if plan.dated and not plan.by_hand else 0
+    if days_in(whole) < least_days:
+        raise ConflictError(f"The change is not yet {least_days} days old.", "too_few_rows")
     if plan.from_last_change:
         observed = since_last_change(observed, active, plan.guess, plan.tolerance)
+        observed = observed if days_in(observed) >= least_days else whole
     found = usable(observed, active, plan.guess)
     rows = found.rows
     _require_rows(rows, found.warnings)
@@ -182,14 +197,16 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
     older, newer = _halves(rows)
 
     def sides(tested: Rows, refitted: Floats) -> tuple[Measurement, Measurement]:
-        before, after = (tested.as_cells(p) for p in (active.apply(tested), refitted))
+        units = by_day(tested) if plan.dated else tested
+        before, after = (units.as_cells(p) for p in (active.apply(tested), refitted))
         return Measurement(before), Measurement(after)
 
     held_out = _fit(older, active, plan).apply(newer)
     result = compare(*(both := sides(newer, held_out)))
     n, where = newer.n, f"the newest {newer.n:,} rows, held out"
+    where += f", over {days_in(newer):,} day{'s' * (days_in(newer) != 1)}" * plan.dated
     promising = result.verdict == "no_clear_gain" and (result.log_loss_gain or 0) > 0
-    if promising and _has_two_classes(newer):
+    if promising and not plan.dated and _has_two_classes(newer):
         # Rare events leave half the rows too little to show a gain, so the halves change places.
         held_out = np.concatenate([_fit(newer, active, plan).apply(older), held_out])
         result = compare(*(both := sides(Rows.concatenate([older, newer]), held_out)))

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.library.fitting import fit_rows
-from calibrant.library.refit import Plan, recipe_after, refit, segment_columns
+from calibrant.library.refit import DATED_DAYS, Plan, recipe_after, refit, segment_columns
+from calibrant.library.tracked_replay import Versions, tracked
 from calibrant.maps.export import Export
 from calibrant.maps.reference import Reference
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.weights import require_sampling_weights
-from calibrant.rows.timeline import steps_of
+from calibrant.rows.timeline import by_day, days_in, steps_of
 from calibrant.schemas.decisions import (
     Backtest,
     BacktestAlarm,
@@ -35,7 +36,7 @@ from calibrant.stats.selection.verdict import compare
 from calibrant.text.alarms import summarize
 
 _PERIODS, _LEAST_PERIOD = 40, 250
-_LEAST_STEP, _STEPS, _MOST_LOOKS = 100, 200, 400
+_LEAST_STEP, _STEPS, _MOST_LOOKS = 100, 100, 150
 _GROUPED_ROWS = 50_000
 
 
@@ -47,41 +48,38 @@ def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
             "rows on both sides of it."
         )
     require_sampling_weights(batch.weights)
-    first = fit_rows(batch[early], options)
-    first = first.model_copy(update={"version": 1})
     delay = round(options.label_delay_seconds * clock.SECOND)
+    labeled = batch.timestamps < clock.from_datetime(options.fit_until) - delay
+    if not labeled.any():
+        raise InvalidInputError(
+            "No row's label would have come by fit_until, given the label delay."
+        )
+    first = fit_rows(batch[labeled], options).model_copy(update={"version": 1})
     rows = _in_order(batch[~early])
     if not len(rows):
         raise InvalidInputError("The rows from fit_until on hold no predictions.")
 
     unchanged = first.apply(rows)
-    served, alarms, active, start = unchanged.copy(), list[BacktestAlarm](), first, 0
-    while found := _until_a_refit(rows, start, active, options, alarms):
-        better, taken = found
-        activated = int(rows.timestamps[taken - 1]) + delay
-        alarms[-1] = alarms[-1].model_copy(update={"refit_at": clock.to_datetime(activated)})
-        active = better.model_copy(update={"version": (active.version or 1) + 1})
-        start = int(rows.timestamps.searchsorted(activated, "right"))
-        if start < len(rows):
-            served[start:] = active.apply(rows[start:])
-
-    sides = [Measurement(rows.as_cells(p)) for p in (None, unchanged, served)]
+    effect = design_effect_of(replace(rows, served=unchanged)[:_GROUPED_ROWS])
+    replay = _Replay(rows, first, delay, options.tolerance, effect)
+    (refitted, alarms), (followed, _) = replay.run(tracks=False), replay.run(tracks=True)
+    policies = {"first_fit": unchanged, "refit_on_alarm": refitted, "auto_refit": followed}
     edges = np.linspace(0, len(rows), min(_PERIODS, len(rows) // _LEAST_PERIOD + 1) + 1).astype(int)
     return Backtest(
         skipped=batch.source.skipped,
         n_fit=first.n,
         n=rows.n,
         alarms=alarms,
-        log_loss=_losses(rows, first, unchanged, served),
+        log_loss=_losses(rows, policies, slice(None)),
         periods=[
             BacktestPeriod(
-                **dict(_losses(rows[part], first, unchanged[part], served[part])),
+                **dict(_losses(rows, policies, part)),
                 start=clock.to_datetime(rows.timestamps[part.start]),
                 n=rows[part].n,
             )
             for part in map(slice, edges[:-1], edges[1:])
         ],
-        advice=_advice(alarms, *sides[1:]),
+        advice=_advice(rows, unchanged, followed),
         warnings=first.warnings,
     )
 
@@ -104,71 +102,94 @@ def stream_of(rows: Rows, reference: Reference, step: int) -> tuple[Stream, Inte
     return Stream.of(steps, sums, keys, segments.among(watched), reference, rows.space, None), ends
 
 
-def _assessments(rows: Rows, active: Export, tolerance: float) -> Iterator[tuple[int, Assessment]]:
-    """What the monitor says as the rows come, with how many have come."""
-    if not len(rows):
-        return
-    rows = replace(rows, served=active.apply(rows))
-    stream, ends = stream_of(rows, active.drift_reference, max(rows.n // _STEPS, _LEAST_STEP))
-    effect = design_effect_of(rows[:_GROUPED_ROWS])
-    for end in range(len(ends), 0, -math.ceil(len(ends) / _MOST_LOOKS))[::-1]:
-        yield int(ends[end - 1]), stream[:end].assess(tolerance, FALSE_ALARMS, effect)
+@dataclass(frozen=True)
+class _Replay:
+    rows: Rows
+    first: Export
+    delay: int
+    tolerance: float
+    design_effect: float
 
+    def run(self, *, tracks: bool) -> tuple[Floats, list[BacktestAlarm]]:
+        """What is served, with a refit after each alarm and perhaps with tracking in between."""
+        served, alarms = np.empty(self.rows.scores.shape), list[BacktestAlarm]()
+        active, start = self.first, 0
+        while start < len(self.rows):
+            rows = self.rows[start:]
+            if tracks:
+                rows.served, versions = tracked(rows, active, self.delay, self.design_effect)
+            else:
+                rows.served, versions = active.apply(rows), [(0, active)]
+            served[start:] = rows.served
+            if (found := self._until_a_refit(rows, versions, alarms)) is None:
+                break
+            active, activated = found[0].model_copy(update={"version": 1}), found[1] + self.delay
+            alarms[-1] = alarms[-1].model_copy(update={"refit_at": clock.to_datetime(activated)})
+            start = int(self.rows.timestamps.searchsorted(activated, "right"))
+        return served, alarms
 
-def _until_a_refit(
-    rows: Rows, start: int, active: Export, options: BacktestOptions, alarms: list[BacktestAlarm]
-) -> tuple[Export, int] | None:
-    """Add the alarms that come from ``start`` on. Returns the first winner, and its last row."""
-    is_open, next_try = False, 0
-    for taken, found in _assessments(rows[start:], active, options.tolerance):
-        end = start + taken
-        if found.evidence < CLEARED:
-            is_open, next_try = False, 0
-        if found.alarm and not is_open:
-            is_open, change = True, describe(found.alarm, active.space)
-            known_at = rows.timestamps[end - 1] + round(options.label_delay_seconds * clock.SECOND)
-            summary = summarize(change, found.alarm)
-            alarms.append(
-                BacktestAlarm(
-                    **dict(change),
-                    summary=summary,
-                    known_at=clock.to_datetime(known_at),
-                    refit_at=None,
+    def _assessments(self, rows: Rows, active: Export) -> Iterator[tuple[int, Assessment]]:
+        """What the monitor says as the rows come, with how many have come."""
+        stream, ends = stream_of(rows, active.drift_reference, max(rows.n // _STEPS, _LEAST_STEP))
+        for end in range(len(ends), 0, -math.ceil(len(ends) / _MOST_LOOKS))[::-1]:
+            yield (
+                int(ends[end - 1]),
+                stream[:end].assess(self.tolerance, FALSE_ALARMS, self.design_effect),
+            )
+
+    def _until_a_refit(
+        self, rows: Rows, versions: Versions, alarms: list[BacktestAlarm]
+    ) -> tuple[Export, int] | None:
+        """Add the alarms. Returns the first refit that wins, and the time of its last row."""
+        is_open, next_try = False, 0
+        for end, found in self._assessments(rows, versions[0][1]):
+            now = int(rows.timestamps[end - 1])
+            if found.evidence < CLEARED:
+                is_open, next_try = False, 0
+            if found.alarm and not is_open:
+                is_open, change = True, describe(found.alarm, rows.space)
+                summary, known_at = (
+                    summarize(change, found.alarm),
+                    clock.to_datetime(now + self.delay),
                 )
-            )
-        if found.alarm and found.rows >= next_try:
-            next_try, since = (
-                found.next_refit_rows,
-                rows.timestamps.searchsorted(found.alarm.changed_at),
-            )
-            known = rows[max(int(since), end - limits.STORED_ROWS) : end]
-            recipe = recipe_after(active, RefitOptions(), active.score_range)
-            plan = Plan(
-                recipe, None, True, options.tolerance, segment_columns(known, active, found)
-            )
-            with suppress(ConflictError):  # too few rows so far
-                if not (result := refit(known, active, plan)).held_back:
-                    return result.export, end
-    return None
+                alarms.append(BacktestAlarm(**dict(change), summary=summary, known_at=known_at))
+            if found.alarm and found.rows >= next_try:
+                next_try, since = (
+                    found.next_refit_rows,
+                    rows.timestamps.searchsorted(found.alarm.changed_at),
+                )
+                known = rows[max(int(since), end - limits.STORED_ROWS) : end]
+                active = next(own for start, own in reversed(versions) if start < end)
+                plan = Plan(
+                    recipe_after(active, RefitOptions(), active.score_range),
+                    tolerance=self.tolerance,
+                    segment_columns=segment_columns(known, active, found),
+                    dated=days_in(self.rows[: len(self.rows) - len(rows) + end]) >= DATED_DAYS,
+                    by_hand=False,
+                )
+                with suppress(ConflictError):  # too few rows so far
+                    if not (result := refit(known, active, plan)).held_back:
+                        return result.export, now
+        return None
 
 
-def _losses(rows: Rows, first: Export, unchanged: Floats, served: Floats) -> Losses:
+def _losses(rows: Rows, policies: dict[str, Floats], part: slice) -> Losses:
     def loss(probabilities: Floats | None) -> float:
-        measurement = Measurement(rows.as_cells(probabilities))
+        measurement = Measurement(rows[part].as_cells(probabilities))
         return mean(measurement.log_losses, measurement.sample.masses)
 
-    raw = None if first.score_type == "raw" else loss(None)
-    return Losses(raw=raw, first_fit=loss(unchanged), refit_on_alarm=loss(served))
+    raw = None if rows.score_type == "raw" else loss(None)
+    return Losses(raw=raw, **{name: loss(served[part]) for name, served in policies.items()})
 
 
-def _advice(alarms: list[BacktestAlarm], unchanged: Measurement, served: Measurement) -> str:
-    if not alarms:
-        return "No alarm would have come, so refitting on alarms would have changed nothing."
-    if not any(alarm.refit_at for alarm in alarms):
-        return "Refitting would not have paid: after the alarm, no refit beat the first fit."
-    result = compare(unchanged, served)
-    share = abs(result.log_loss_gain or 0) / mean(unchanged.log_losses, unchanged.sample.masses)
+def _advice(rows: Rows, unchanged: Floats, followed: Floats) -> str:
+    if np.array_equal(unchanged, followed):
+        return "auto_refit would have changed nothing: the first fit held."
+    rows = by_day(rows) if days_in(rows) >= DATED_DAYS else rows
+    before, after = (Measurement(rows.as_cells(p)) for p in (unchanged, followed))
+    result = compare(before, after)
+    share = abs(result.log_loss_gain or 0) / mean(before.log_losses, before.sample.masses)
     return {
-        "helps": f"Refitting on alarms would have paid: it lowers the log loss by {share:.1%}.",
-        "hurts": f"Refitting on alarms would have hurt: it raises the log loss by {share:.1%}.",
-    }.get(result.verdict or "", "Refitting on alarms would have brought no clear gain.")
+        "helps": f"Turn auto_refit on. It would have paid: it lowers the log loss by {share:.1%}.",
+        "hurts": f"Leave auto_refit off. It would have raised the log loss by {share:.1%}.",
+    }.get(result.verdict or "", "auto_refit would have brought no clear gain, and no clear loss.")

@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.maps import StoredMap
 from calibrant.maps.base import Map
+from calibrant.maps.correction import Correction
 from calibrant.maps.reference import Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
@@ -25,7 +26,8 @@ from calibrant.schemas.models import Fit
 FORMAT_VERSION = 3
 
 
-_IDENTITY = {"created_at", "data_sha256", "classifier", "score_range", "map", "segment_map"}
+_IDENTITY = {"created_at", "data_sha256", "classifier", "score_range"}
+_IDENTITY |= {"map", "segment_map", "correction"}
 
 
 class Export(Fit):
@@ -36,6 +38,8 @@ class Export(Fit):
     version: VersionNumber | None = None
     map: StoredMap
     segment_map: SegmentMap | None = None
+    correction: Correction | None = None
+    """Set where `auto_refit` has tracked the stream. It comes after the maps."""
     drift_reference: Reference
     columns: SkipJsonSchema[Columns] = Field(None, exclude=True)
     """For the version that a fit becomes. They describe its file, and are not exported."""
@@ -48,6 +52,8 @@ class Export(Fit):
         if self.segment_map and not self.segment_map.accepts(self.space.task, self.segment_columns):
             raise ValueError("its segment_map must be for its classes and segment_columns")
         task = self.space.task
+        if self.correction and not self.correction.accepts(task, self.segment_columns):
+            raise ValueError("its correction must be for its classes and segment_columns")
         fits = self.map.accepts(k) and self.drift_reference.accepts(task.cell_task.n_classes)
         if not fits or (self.map.kind == "per_label") != self.multilabel:
             raise ValueError(f"its map and drift_reference must be for its {k} classes")
@@ -61,9 +67,21 @@ class Export(Fit):
 
     def apply(self, rows: Rows) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
-        if self.segment_map and rows.segments:
+        if self.segment_columns and rows.segments:
             rows = replace(rows, segments=self.own_segments(rows))
-        return apply_maps(self.map, self.segment_map, rows)
+        fitted = apply_maps(self.map, self.segment_map, rows)
+        if self.correction is None:
+            return fitted
+        return self.correction.apply(fitted, rows.segments, self.space.task)
+
+    def apply_overall(self, scores: Floats) -> Floats:
+        """Before segments."""
+        return self.apply(Rows(self.space, scores))
+
+    @cached_property
+    def fitted_columns(self) -> list[str]:
+        added = self.correction.added_columns if self.correction else []
+        return [name for name in self.segment_columns if name not in added]
 
     def column_names(self, rows: Rows) -> dict[str, str]:
         given = list(rows.segments.columns) if rows.segments else []
@@ -74,12 +92,12 @@ class Export(Fit):
 
         A flat column is the version's only one, or the one that has its name ``in_file``.
         """
-        own = self._column_vocabulary
+        own, main = self._column_vocabulary, self.fitted_columns or self.segment_columns
         names = {name: own.spelled(name) for name in given}
         if FLAT in given and names[FLAT] is None:
-            names[FLAT] = own.values[0] if len(own.values) == 1 else own.spelled(in_file)
-        elif own.values == [FLAT] and len(given) == 1:  # format 2 renamed a file's column so
-            names[given[0]] = FLAT
+            names[FLAT] = main[0] if len(main) == 1 else own.spelled(in_file)
+        elif main == [FLAT] and len(given) == 1:  # format 2 renamed a file's column so
+            names[given[0]] = names[given[0]] or FLAT
         return {name: found for name, found in names.items() if found}
 
     @cached_property
@@ -95,7 +113,10 @@ class Export(Fit):
             return self.segment_columns
         names = self.column_names(rows)
         missing = [name for name in self.segment_columns if name not in names.values()]
-        if missing and (unknown := [name for name in rows.segments.columns if name not in names]):
+        needs_them = set(missing) & set(self.fitted_columns)
+        if needs_them and (
+            unknown := [name for name in rows.segments.columns if name not in names]
+        ):
             raise InvalidInputError(
                 f"The version knows no segment column {quote(unknown[0])}, and needs "
                 f"{listed(map(quote, missing))}. Is one misspelled?",

@@ -1,5 +1,7 @@
 """Rows in the order of their times."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from calibrant import clock
@@ -33,3 +35,13 @@ def steps_of(rows: Rows, size: int) -> Integers:
     begins = np.diff((later - 1) // size, prepend=-1) != 0
     begins |= np.diff(rows.timestamps[ties] // clock.DAY, prepend=0) != 0
     return np.asarray(ties[begins])
+
+
+def days_in(rows: Rows) -> int:
+    return len(run_starts(rows.timestamps // clock.DAY)[: len(rows)])
+
+
+def by_day(rows: Rows) -> Rows:
+    """With each day as one group: its rows share more than their customers."""
+    days = np.unique(rows.timestamps // clock.DAY, return_inverse=True)[1]
+    return replace(rows, groups=None, group_codes=days)

@@ -93,6 +93,7 @@ class Losses(Result):
     raw: float | None
     first_fit: float
     refit_on_alarm: float
+    auto_refit: float
 
 
 class BacktestPeriod(Losses):

@@ -22,7 +22,7 @@ from calibrant.schemas.base import (
 from calibrant.schemas.options import BaseRate, Bins
 from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
-EventKind = Literal["fit", "import", "refit", "activate", "settings", "erase", "delete"]
+EventKind = Literal["fit", "import", "refit", "track", "activate", "settings", "erase", "delete"]
 
 
 HoldReason = Literal[

@@ -47,7 +47,7 @@ class MonitorSettings(Options):
     stale_after_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * 86_400)] = 7 * 86_400
     """How long labels may stay away before the status is `stale`."""
     auto_refit: bool = False
-    """Whether to refit after a calibration alarm. It is suspended while labels are stale."""
+    """Whether to track the stream, and to refit after an alarm that tracking cannot end."""
     retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
     """How long observations are kept; null keeps all. Never below the delay."""
 

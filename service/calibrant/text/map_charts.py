@@ -109,7 +109,7 @@ def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:
     def answers(rows: Floats) -> Floats:
         # A class's curve runs over its raw probability, whatever the scores are.
         as_logits = export.score_type == "logit" and not task.cell_task.binary
-        return export.map.apply(np.log(rows) if as_logits else rows)
+        return export.apply_overall(np.log(rows) if as_logits else rows)
 
     drawn = np.unique(np.linspace(0, task.width - 1, _SAMPLED_CLASSES).round().astype(int))
     names = export.classes[-task.width :]

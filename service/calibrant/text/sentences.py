@@ -45,7 +45,12 @@ _ROWS = {
     "predicted_over_observed": "Predicted / observed",
 }
 EXPECTED = "What the probabilities imply, labeled or not. It holds only while calibration does."
-POLICIES = {"raw": "Raw scores", "first_fit": "First fit", "refit_on_alarm": "Refit on alarm"}
+POLICIES = {
+    "raw": "Raw scores",
+    "first_fit": "First fit",
+    "refit_on_alarm": "Refit on alarm",
+    "auto_refit": "Auto refit",
+}
 _NONE = "–"
 
 

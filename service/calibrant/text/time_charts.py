@@ -57,7 +57,7 @@ def history(drift: Drift, events: list[Event], alerts: list[Alert]) -> Figure:
 
 def backtest(result: Backtest) -> Figure:
     times = [_moment(period.start) for period in result.periods]
-    colors = plotting.RAW, plotting.GUIDE, plotting.CALIBRATED
+    colors = plotting.RAW, plotting.GUIDE, plotting.ALARM, plotting.CALIBRATED
     traces = [
         line_of(title, color, times, [getattr(period, name) for period in result.periods]) | _DOTTED
         for (name, title), color in zip(POLICIES.items(), colors, strict=True)

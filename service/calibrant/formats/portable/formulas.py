@@ -3,9 +3,12 @@
 from functools import reduce
 from operator import add
 
+import numpy as np
+
 from calibrant import limits
 from calibrant.formats.portable.algebra import Value
 from calibrant.maps.base import Map
+from calibrant.maps.correction import Correction
 from calibrant.maps.curve import Bend, Curve
 from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
@@ -37,11 +40,20 @@ def probabilities(export: Export, scores: Value) -> Value:
         scores = scores.clip(0, 1)
     if isinstance(export.space.task, Multiclass):
         scores = (_normalized(scores) if sums_to_one(export) else scores).kept()
-    overall = _mapped(export.map, scores)
-    if export.segment_map is None:
-        return overall
-    adjusted = _adjusted(export.segment_map, overall)
-    return _inside(_normalized(adjusted)) if isinstance(export.space.task, Multiclass) else adjusted
+
+    def whole(rows: Value) -> Value:
+        return _inside(_normalized(rows)) if isinstance(export.space.task, Multiclass) else rows
+
+    found = _mapped(export.map, scores)
+    if export.segment_map:
+        found = whole(_adjusted(export.segment_map, found))
+    return whole(_corrected(export.correction, found)) if export.correction else found
+
+
+def _corrected(correction: Correction, fitted: Value) -> Value:
+    logits = _logit(fitted.kept()) * correction.slope + np.resize(correction.offsets, fitted.width)
+    shifts = (fitted.algebra.look_up(e, e.shifts).kept() for e in correction.effects)
+    return _inside(_expit(reduce(add, shifts, logits)))
 
 
 def _mapped(part: Map, x: Value) -> Value:

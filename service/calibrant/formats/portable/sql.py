@@ -46,7 +46,7 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
     if len(columns) != (width := task.width):
         wanted = "the positive class's" if task.binary else f"{width}, in the order of the classes"
         raise InvalidInputError(f"{len(columns)} score columns are named, but it takes {wanted}.")
-    named = isinstance(task, Multiclass) or export.segment_map is not None
+    named = isinstance(task, Multiclass) or bool(export.segment_map or export.correction)
     names, sql = list(map(spelling.name, columns)), _Sql(spelling, named)
     scores = Value(sql, [_Term(spelling.as_double(name)) for name in names], width)
     checks = [spelling.within(name, *formulas.valid_range(export)) for name in names]

@@ -36,6 +36,10 @@ def ingest(
         removed=rows_of(batch.space, list(joined.before.values())),
     )
     state.count(joined.moves)
+    for seq, before in joined.before.items() if batch.segments else ():
+        state.unserved_columns |= (joined.revised[seq].segments or {}).keys() - (
+            before.segments or ()
+        )
     if joined.brought_labels:
         state.last_label_at = monitor.now
 

@@ -37,6 +37,7 @@ from calibrant.text.alarms import summarize, summarize_shift
 _MOST_UNLABELED = 100_000
 PROMPT_CHANGES = 200
 _REST, _BURST, _LONGEST_REST = 20, 5 * clock.SECOND, 15 * clock.SECOND
+_PAUSE = 14 * clock.DAY
 _PATIENCE = 600 * clock.SECOND
 
 
@@ -84,7 +85,7 @@ class ModelMonitor:
             self.state.episode,
             self.classifiers.versions_tagged(self.export.classifier),
         )
-        shares = [Share(episode.activation or 0, versions)]
+        shares = [Share(episode.began, versions)]
         if episode.carried:
             own = np.array(versions)[self.classifiers.lineages(np.array(versions)) == self.lineage]
             shares.append(Share(episode.carried[0], own.tolist(), episode.carried[1]))
@@ -141,24 +142,40 @@ class ModelMonitor:
         return self._stale_at is not None and self._stale_at <= self.now
 
     @property
+    def _may_repair(self) -> bool:
+        believed = not self.is_stale and not self.review.warnings
+        return self.settings.auto_refit and believed and self.state.episode.paused_until <= self.now
+
+    @property
     def refit_due(self) -> bool:
         found = self.review.assessment
-        if not (self.settings.auto_refit and found.alarm) or self.is_stale:
-            return False
-        return found.rows >= self.state.episode.next_refit_rows
+        is_time = found.rows >= self.state.episode.next_refit_rows
+        return bool(self._may_repair and found.alarm and is_time)
+
+    @property
+    def tracking_due(self) -> bool:
+        return self._may_repair and self.review.whole_day not in (
+            None,
+            self.state.episode.tracked_day,
+        )
 
     def follow_activation(self) -> None:
         """Start a new episode if a version was activated, so the registry need not tell us."""
         last = self.state.episode
         if last.activation == self.model.activation:
             return
-        episode = self.state.episode = Episode(activation=self.model.activation)
+        activation, version = self.model.activation, self.model.active_version
+        episode = self.state.episode = Episode(
+            activation=activation, began=activation or 0, origin=version
+        )
+        if last.is_tracked and (version or 0) < self.model.latest_version:  # a person's rollback
+            episode.paused_until = (self.model.activated_at or self.now) + _PAUSE
         episode.review.changes = self.state.arrived
         # Or a model that is refitted more often than its labels mature would never be judged.
         delay = round(self.settings.label_delay_seconds * clock.SECOND)
         if delay and last.activation and "calibration_drift" not in self.state.open_alerts:
             day = ((self.model.activated_at or self.now) - delay) // clock.DAY
-            episode.carried = last.carried[0] if last.carried else last.activation, day
+            episode.carried = last.carried[0] if last.carried else last.began, day
         how = f"Version {self.model.active_version} was activated."
         for kind in ("calibration_drift", "score_shift"):
             self.alerts.resolve(kind, how, self.model.activated_at)
@@ -312,7 +329,7 @@ class ModelMonitor:
             self.state.work_due_at = _earliest(*due)
         stored = monitors.StoredMonitor(
             due_at=_earliest(self.state.work_due_at, self.review_due_at),
-            refit_due=self.refit_due,
+            refit_due=self.refit_due or self.tracking_due,
             summary=self.health().model_dump_json(),
             settings=self.settings.model_dump_json(),
             state=self.state.model_dump_json(),

@@ -9,17 +9,20 @@ import numpy as np
 from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.library.period import MIN_ROWS
-from calibrant.library.refit import Plan, Refit, recipe_after, refit, segment_columns
+from calibrant.library.refit import DATED_DAYS, Plan, Refit, recipe_after, refit, segment_columns
 from calibrant.rows.reading.scores import within
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.server.jobs.processes import Jobs
+from calibrant.server.monitor import tracking
+from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import append
-from calibrant.server.store import Database, models, monitors
+from calibrant.server.store import Database, models, monitors, sums
 from calibrant.server.store.models import StoredModel
+from calibrant.server.store.sums import Span
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,8 @@ class Refits:
             # Without tags, only the caller can know that the classifier has stayed the same.
             trusted = monitor.classifiers.untagged() if by_hand and not active.classifier else []
             lineages = monitor.classifiers.lineages(rows.versions)
+            ever = range(-(2**31), monitor.mature_until // clock.DAY + 1)
+            days = sums.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, DATED_DAYS)
         others = np.unique(rows.versions[lineages != served.lineage])
         own = rows[lineages == served.lineage]
         if options.since is None and own.with_outcomes(monitor.guess).n >= MIN_ROWS:
@@ -61,6 +66,8 @@ class Refits:
             segment_columns=segment_columns(rows, active, assessment, options.segments),
             other_versions=tuple(others.tolist()),
             drops_segments=options.segments is False,
+            dated=len(days) >= DATED_DAYS and options.since is None,
+            by_hand=by_hand,
         )
         return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
 
@@ -95,15 +102,32 @@ class Refits:
         return version
 
     def run_automatic(self) -> None:
-        """Refit a drifting model that asks for it. Only a winner is stored."""
+        """Track a model that asks for it, and refit it if it drifts. Only a winner is stored."""
         with self._database.read() as connection:
             due = monitors.due_for_refit(connection, limit=1)
         for model_id in due:
             try:
+                self._track(model_id)
                 if self._claim(model_id):
                     self._refit_if_better(model_id)
             except (ConflictError, NotFoundError) as error:
                 log.info("auto_refit of %s waits: %s", model_id, error)
+
+    def _track(self, model_id: str) -> None:
+        """The day is claimed first, so that no other worker repeats the work, or a fault."""
+        with self._monitors.current(model_id):
+            pass
+        with self._monitors.change(model_id) as claimed:
+            if not claimed.tracking_due:
+                return
+            claimed.state.episode.tracked_day = claimed.review.whole_day
+        with self._database.snapshot() as connection:
+            export = tracking.next_version(ModelMonitor(connection, self._cache, model_id))
+        if export:
+            with self._monitors.change(model_id) as monitor:
+                if monitor.model.activation == claimed.model.activation:
+                    tracking.publish(monitor, export)
+            self._cache.sync_after_write()
 
     def _claim(self, model_id: str) -> bool:
         with self._monitors.change(model_id) as monitor:

@@ -43,7 +43,8 @@ def review_rows(monitor: ModelMonitor) -> Review:
     rows, (stream, found.segments_truncated) = look.newest[0], look.stream()
     labeled = rows.with_outcomes(monitor.guess)
     found.recent, found.warnings = review(rows, monitor.export, monitor.guess, settings.tolerance)
-    rule = settings.tolerance, settings.false_alarms_per_year, design_effect_of(labeled)
+    found.design_effect = design_effect_of(labeled)
+    rule = settings.tolerance, settings.false_alarms_per_year, found.design_effect
     found.assessment = stream.assess(*rule)
     found.warnings += doubts(found.assessment, labeled, monitor.export, found.warnings)
     if found.warnings:
@@ -54,9 +55,17 @@ def review_rows(monitor: ModelMonitor) -> Review:
         found.warnings.append(advised("labels_unmatched", finding))
     found.evaluated_through = int(labeled.timestamps[-1]) if len(labeled) else None
     found.scores, found.score_days = look.scores(), look.score_days()
-    if settings.label_delay_seconds:
-        young = timeline.earliest(connection, key, SCORED, monitor.mature_through)
-        found.matures_at = young and young + monitor.now - monitor.mature_through
+    delay = round(settings.label_delay_seconds * clock.SECOND)
+    if delay and (young := timeline.earliest(connection, key, SCORED, monitor.mature_through)):
+        found.matures_at = young + delay
+    days, today = (
+        stream.steps.starts[stream.steps.rows > 0] // clock.DAY,
+        (monitor.now - delay) // clock.DAY,
+    )
+    found.whole_day = int(days[days < today][-1]) if (days < today).any() else None
+    if settings.auto_refit and (days >= today).any():
+        midnight = (today + 1) * clock.DAY + delay
+        found.matures_at = min(midnight, found.matures_at or midnight)
     return found
 
 
@@ -81,17 +90,19 @@ class _Look:
     ) -> tuple[Rows, int]:
         """The newest rows, and the time from which none is missing.
 
-        Rows of one time are in no order, so they are read together as far as that is cheap.
+        Rows of one time are in no order, so they are read together or, if too many, sampled evenly.
         """
         read = partial(self.monitor.read, stages, newest=True, mature=mature)
         rows = read(limit=limit, since=since)
         if len(rows) < limit:
             return rows, since
         first = int(rows.timestamps[0])
-        tied = read(limit=self._most_rows + 1, since=first, until=first + 1)
-        if len(tied) > self._most_rows:
-            return rows, first + 1
-        return merged(tied, rows[rows.timestamps > first]), first
+        size = timeline.count_between(
+            self.monitor.connection, self.monitor.model.key, first, first + 1, stages
+        )
+        one_in = -(-size // self._most_rows)
+        tied = read(limit=2 * self._most_rows, since=first, until=first + 1, one_in=one_in)
+        return merged(tied, rows[rows.timestamps > first]), first + (one_in > 1)
 
     @cached_property
     def newest(self) -> tuple[Rows, int]:
@@ -143,19 +154,24 @@ class _Look:
         return stream, len(names) > len(watched)
 
     def scores(self) -> shift.Buckets:
-        rows = self._read(SCORED, min(shift.RECENT, self._most_rows), _EVER, mature=False)[0]
+        limit = min(shift.RECENT, self._most_rows)
+        rows, whole_from = self._read(SCORED, limit, _EVER, mature=False)
+        if len(rows) and rows.timestamps[0] < whole_from:
+            return self._counts(Span.HOUR, range((whole_from - 1) // ledger.HOUR, 2**31))
         return shift.buckets_of(rows[self.scope.holds(rows)], self.active.drift_reference)
 
     def score_days(self) -> shift.Buckets:
-        days = self._days(self.monitor.now + 2 * clock.DAY, shift.DAYS)
+        return self._counts(Span.DAY, self._days(self.monitor.now + 2 * clock.DAY, shift.DAYS))
+
+    def _counts(self, span: Span, periods: range) -> shift.Buckets:
         found = stored.read(
-            self.monitor.connection, self.monitor.model.key, Span.DAY, days, self.scope
+            self.monitor.connection, self.monitor.model.key, span, periods, self.scope
         )
         scores = found.only(Table.SCORES)
-        parts = {day: scores[scores.places == day] for day in np.unique(scores.places).tolist()}
+        parts = {at: scores[scores.places == at] for at in np.unique(scores.places).tolist()}
         return [
-            [day * clock.DAY, *counts_in(own.bins, own.values[:, N]).tolist()]
-            for day, own in parts.items()
+            [at * ledger.LENGTHS[span], *counts_in(own.bins, own.values[:, N]).tolist()]
+            for at, own in parts.items()
         ]
 
 

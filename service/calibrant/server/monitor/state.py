@@ -22,6 +22,9 @@ class Review(BaseModel):
     recent: Recent = Recent()
     warnings: list[Notice] = []
     evaluated_through: int | None = None
+    whole_day: int | None = None
+    """The newest day with labels whose rows are all mature."""
+    design_effect: float = 1
     unmatched: int = 0
     scores: Buckets = []
     """Of the newest stored rows."""
@@ -36,6 +39,15 @@ class Episode(BaseModel):
     """All that starts afresh when a version is activated."""
 
     activation: int | None = None
+    """The model's last. Tracking's own updates move it on without starting afresh."""
+    began: int = 0
+    """The activation that did start afresh."""
+    origin: int | None = None
+    """Its version."""
+    is_tracked: bool = False
+    tracked_day: int | None = None
+    """The newest day that tracking has looked at."""
+    paused_until: int = 0
     carried: tuple[int, int] | None = None
     """The first earlier episode, and the first day, whose rows were too young to be judged then."""
     review: Review = Review()
@@ -76,6 +88,8 @@ class State(BaseModel):
     """Whether it may have any. A state of format 1 does not say."""
     segment_columns: list[str] = []
     """Those that observations have brought, in the order in which they first came."""
+    unserved_columns: set[str] = set()
+    """Those that have come only after their score, so that a correction could not use them."""
     expiry: Expiry | None = None
     last_label_at: int | None = None
     work_due_at: int | None = 0

@@ -149,9 +149,13 @@ def append(
     if lineage is None and export.classifier:
         lineage = Classifiers(connection, model).of_tag(export.classifier)
     document = export.model_copy(update=identity)
-    models.add_version(connection, model, version, document, number if lineage is None else lineage)
-    record(connection, model, kind, number, caller, reason or export.description)
-    if activate:
+    models.add_version(
+        connection, model, version, document, lineage or number, tracked=kind == "track"
+    )
+    event = record(connection, model, kind, number, caller, reason or export.description)
+    if kind == "track":  # there may be one a day, so one event stands for both
+        models.activate(connection, model, version, event)
+    elif activate:
         _activate(connection, model, version, caller, reason or f"Activated with its {kind}.")
     return version
 

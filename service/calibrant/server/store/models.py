@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, sel
 
 from calibrant import clock
 from calibrant.errors import Hint, NotFoundError, say
+from calibrant.maps.correction import Correction
 from calibrant.maps.export import Export
 from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.diagrams import Diagrams
@@ -54,6 +55,9 @@ class Descent(NamedTuple):
     classifier: str | None
     lineage: int
     last_activation: int | None
+
+
+_TRACKED_SHOWN = 3
 
 
 def no_such_model(model_id: str) -> NotFoundError:
@@ -104,12 +108,21 @@ def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
 
 
 def add_version(
-    connection: Connection, model: StoredModel, version: Version, export: Export, lineage: int
+    connection: Connection,
+    model: StoredModel,
+    version: Version,
+    export: Export,
+    lineage: int,
+    *,
+    tracked: bool,
 ) -> None:
     summary = version.model_dump_json(exclude={"active"})
     row = {"model_key": model.key, "version": version.version, "summary": summary}
     row |= {
         "export": export.to_json(),
+        "correction": export.correction.model_dump_json()
+        if tracked and export.correction
+        else None,
         "diagrams": export.diagrams and export.diagrams.model_dump_json(),
     }
     connection.execute(
@@ -165,10 +178,30 @@ def descents(connection: Connection, model: StoredModel, *only: int) -> list[Des
     return [Descent(*row) for row in found]
 
 
+def corrections(
+    connection: Connection, model: StoredModel, since_event: int
+) -> dict[int, Correction]:
+    """Of the versions that tracking has published, and that were active after this event."""
+    query = select(versions.c.version, versions.c.correction).where(
+        versions.c.model_key == model.key,
+        versions.c.correction.is_not(None),
+        versions.c.last_activation > since_event,
+    )
+    return {
+        number: Correction.model_validate_json(text) for number, text in connection.execute(query)
+    }
+
+
 def page_versions(
     connection: Connection, model: StoredModel, options: PageOptions
 ) -> tuple[list[Version], str | None]:
-    query = select(versions.c.version, versions.c.summary).where(versions.c.model_key == model.key)
+    """Of those that tracking has published, only the active one and the newest few."""
+    tracked = versions.c.correction.is_not(None) & (versions.c.model_key == model.key)
+    newest = select(versions.c.version).where(tracked).order_by(versions.c.version.desc())
+    shown = [model.active_version or 0, *connection.scalars(newest.limit(_TRACKED_SHOWN))]
+    query = select(versions.c.version, versions.c.summary).where(
+        versions.c.model_key == model.key, ~tracked | versions.c.version.in_(shown)
+    )
     rows, cursor = read_page(connection, query, versions.c.version, options)
     return [_version(model, row.summary) for row in rows], cursor
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -166,6 +168,24 @@ def read_segments(
     numbers = {segment: number for number, segment in enumerate(segments)}
     places = [day * len(segments) + numbers[segment] for day, segment, _ in found]
     return _unpacked(places, [row[2] for row in found])
+
+
+def read_by_version(
+    connection: Connection,
+    model_key: int,
+    span: Span,
+    days: range,
+    scope: Scope,
+    segments: list[str],
+) -> dict[tuple[int, int], Sums]:
+    """By day and version, in order. Their places number the ``segments``."""
+    query = select(_C.period, _C.version, _C.segment, _C.cells).where(_C.segment.in_(segments))
+    query = query.where(_within(model_key, span, days, scope)).order_by(_C.period, _C.version)
+    numbers, found = {segment: number for number, segment in enumerate(segments)}, {}
+    for key, group in groupby(connection.execute(query), itemgetter(0, 1)):
+        _, _, names, packed = zip(*group, strict=True)
+        found[key] = _unpacked([numbers[name] for name in names], packed)
+    return found
 
 
 def _within(model_key: int, span: Span, periods: range, scope: Scope | None) -> ColumnElement[bool]:

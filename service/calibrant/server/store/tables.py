@@ -60,6 +60,7 @@ versions = Table(
     Column("export", Text, nullable=False),
     Column("classifier", Text),
     Column("diagrams", Text),  # of its held-out rows; null for an import, and in format 1
+    Column("correction", Text),  # a copy of the export's, where tracking published the version
     Column("lineage", Integer, nullable=False, server_default="0"),  # equal for one classifier
     Column("last_activation", BigInteger),  # the event that last made it active
 )

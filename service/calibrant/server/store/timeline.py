@@ -40,6 +40,7 @@ def read(
     since: int | None = None,
     segment: str | None = None,
     newest: bool = False,
+    one_in: int = 1,
     counted: bool = False,
     segmented: bool = False,
     weighted: bool = False,
@@ -73,6 +74,8 @@ def read(
         fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
     query = select(*(column.label(name) for name, (column, _) in fields.items())).limit(limit)
     query = query.where(_C.predicted_at <= through, _C.episode.is_not(None))
+    if one_in > 1:
+        query = query.where(_C.turn % one_in == 0)
     if since is not None:
         query = query.where(_C.predicted_at >= since)
     if segment is not None:
@@ -127,10 +130,12 @@ def _commonest_columns(rows: list[dict[str, str] | None]) -> Segments:
     return Segments.of_rows(rows)
 
 
-def count_between(connection: Connection, key: int, since: int, until: int) -> int:
+def count_between(
+    connection: Connection, key: int, since: int, until: int, stages: Iterable[Stage] = Stage
+) -> int:
     query = select(func.count()).where(_C.predicted_at >= since, _C.predicted_at < until)
     return sum(
-        connection.execute(query.where(in_stage(key, stage))).scalar_one() for stage in Stage
+        connection.execute(query.where(in_stage(key, stage))).scalar_one() for stage in stages
     )
 
 

@@ -134,7 +134,7 @@ class Stream:
 
         segments = self._segment_findings(rule, false_alarms)
         for key, finding in enumerate(segments):
-            if finding.strength > best.strength and not (alarm and alarm.segment is None):
+            if finding.strength > best.strength:
                 best, alarm = finding, self._alarm(self.by_key[:, key], finding, ALL)
                 alarm = alarm and alarm.model_copy(update={"segment": self.keys[key]})
         watched = [

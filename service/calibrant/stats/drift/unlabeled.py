@@ -15,6 +15,20 @@ _ERRORS, _MARGIN, _CHANCE = 2, 1.1, 4
 
 def selection_odds(totals: Floats, design_effect: float) -> Floats:
     """The least and the most by which labeling may have multiplied the odds. They include 1."""
+    share, mean, slope, error = _labeled_share(totals, design_effect)
+    slopes = np.array([slope - _ERRORS * error, slope + _ERRORS * error])
+    odds = (share + slopes * (1 - mean)).clip(1e-9, 1) / (share - slopes * mean).clip(1e-9, 1)
+    return np.array([np.minimum(odds[0], 1), np.maximum(odds[1], 1)])
+
+
+def is_selective(totals: Floats, design_effect: float) -> bool:
+    """Whether labels clearly depend on the probability, and so perhaps on the outcome."""
+    share, _, slope, error = _labeled_share(totals, design_effect)
+    return bool(((share < 0.99) & (np.abs(slope) > _CHANCE * error)).any())
+
+
+def _labeled_share(totals: Floats, design_effect: float) -> tuple[Floats, Floats, Floats, Floats]:
+    """The share and the mean probability; and the one's slope on the other, with its error."""
     weight = totals[..., views.WEIGHT] + totals[..., views.OTHER_WEIGHT]
     rows = totals[..., views.ROWS] + totals[..., views.OTHER_ROWS]
     share = ratio(totals[..., views.WEIGHT], weight, 1)
@@ -24,9 +38,7 @@ def selection_odds(totals: Floats, design_effect: float) -> Floats:
     error = np.sqrt(
         design_effect * (share * (1 - share)).clip(0) / (np.maximum(rows, 1) * variance)
     )
-    slopes = np.array([slope - _ERRORS * error, slope + _ERRORS * error])
-    odds = (share + slopes * (1 - mean)).clip(1e-9, 1) / (share - slopes * mean).clip(1e-9, 1)
-    return np.array([np.minimum(odds[0], 1), np.maximum(odds[1], 1)])
+    return share, mean, slope, error
 
 
 def explained_gaps(totals: Floats, odds: Floats) -> Floats:

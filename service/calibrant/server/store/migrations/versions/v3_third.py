@@ -12,6 +12,7 @@ down_revision = "2"
 def upgrade() -> None:
     _shut_out_older_replicas()
     op.add_column("observations", sa.Column("outcome_at", sa.BigInteger))
+    op.add_column("versions", sa.Column("correction", sa.Text))
     _create_posts()
     _remove_ids_from_replies()
     _create_sums()
@@ -88,7 +89,10 @@ def _retire_the_detectors() -> None:
         state = json.loads(text)
         episode = state["episode"]
         judged = (episode.get("detector") or {}).get("rows", 0)
-        state["episode"] = {"activation": episode["activation"]}
+        state["episode"] = {
+            "activation": episode["activation"],
+            "began": episode["activation"] or 0,
+        }
         state["unsummed"] = {"activation": episode["activation"], "judged": judged}
         state["work_due_at"] = 0
         connection.execute(revised, {"key": key, "state": json.dumps(state)})

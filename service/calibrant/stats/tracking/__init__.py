@@ -1,0 +1,1 @@
+"""Following a stream's calibration from period to period."""
