@@ -154,8 +154,11 @@ def test_an_error_is_one_line_and_an_exit_code(command, arguments, code, message
 
 def test_no_input_vanishes_without_a_word(command, server, fitted, tmp_path):
     (tmp_path / "w.csv").write_text("score,label,weight,refused\n0.5,1,9,no\n0.7,,1,yes\n")
-    printed = command("observe", fitted, "w.csv", "--censored-column", "refused").stdout
-    assert ("weights_ignored" in printed, server.client.drift(fitted).censored) == (True, 1)
+    observe = "observe", fitted, "w.csv", "--censored-column", "refused"
+    assert "may hold weights" in command(*observe, expect=2).stderr
+    command(*observe, "--weight-column", "weight")
+    assert [row.weight for row in server.client.observations(fitted)] == [9, 1]
+    assert server.client.drift(fitted).censored == 1
     twice = command("report", "scores.csv", "--bins", "5", "--bins", "9", expect=2)
     assert "--bins is given 2 times" in twice.stderr
 

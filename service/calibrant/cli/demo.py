@@ -38,6 +38,8 @@ def populate(client: Client) -> ModelPage:
         client.observe(model_id, scores, labels, timestamps=_times(days_ago))
     if _FRAUD not in existing:
         _add_fraud(client)
+    for model_id in (*_MODELS, _FRAUD):
+        client.alerts(model_id)  # waits for the monitor, so that the overview is complete
     return ModelPage(models=list(map(client.model, [*_MODELS, _FRAUD])), next_cursor=None)
 
 

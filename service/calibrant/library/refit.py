@@ -1,5 +1,6 @@
 """A refit on production rows, and its comparison with the active version on held-out ones."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,7 +50,14 @@ class Plan:
     """Whether the caller asked for none."""
     dated: bool = False
     """Whether the stream spans several days, even if these rows do not."""
+    period_noise: float = 0
     by_hand: bool = True
+
+    @property
+    def least_days(self) -> int:
+        """Each half must show its level to within the usual tolerance, despite the period noise."""
+        needed = math.ceil(2 * (self.period_noise / DEFAULT_TOLERANCE) ** 2)
+        return max(needed, 0 if self.by_hand else _UNASKED_DAYS) * self.dated
 
 
 @dataclass(frozen=True)
@@ -139,12 +147,11 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     """``observed`` holds mature rows, oldest first, with or without labels."""
     observed = whole = in_fair_order(observed, active)
     plan = replace(plan, dated=plan.dated or days_in(whole) >= DATED_DAYS)
-    least_days = _UNASKED_DAYS if plan.dated and not plan.by_hand else 0
-    if days_in(whole) < least_days:
-        raise ConflictError(f"The change is not yet {least_days} days old.", "too_few_rows")
+    if days_in(whole) < plan.least_days and not plan.by_hand:
+        raise ConflictError(f"The change is not yet {plan.least_days} days old.", "too_few_rows")
     if plan.from_last_change:
         observed = since_last_change(observed, active, plan.guess, plan.tolerance)
-        observed = observed if days_in(observed) >= least_days else whole
+        observed = whole if days_in(observed) < plan.least_days <= days_in(whole) else observed
     found = usable(observed, active, plan.guess)
     rows = found.rows
     _require_rows(rows, found.warnings)
@@ -211,6 +218,10 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
         held_out = np.concatenate([_fit(newer, active, plan).apply(older), held_out])
         result = compare(*(both := sides(Rows.concatenate([older, newer]), held_out)))
         n, where = rows.n, f"{rows.n:,} rows, each half held out in turn"
+
+    if result.verdict == "helps" and days_in(rows) < plan.least_days:
+        result = result.model_copy(update={"verdict": "no_clear_gain"})
+        where += f", where this stream needs {math.ceil(plan.least_days / 2):,}"
 
     was, now = (
         side.summary(ReportRecipe()).model_copy(update={"reliability": None}) for side in both

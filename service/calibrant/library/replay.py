@@ -165,6 +165,7 @@ class _Replay:
                     tolerance=self.tolerance,
                     segment_columns=segment_columns(known, active, found),
                     dated=days_in(self.rows[: len(self.rows) - len(rows) + end]) >= DATED_DAYS,
+                    period_noise=found.period_noise or 0,
                     by_hand=False,
                 )
                 with suppress(ConflictError):  # too few rows so far

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from calibrant import limits
 from calibrant.maps.correction import Correction
@@ -18,8 +18,9 @@ from calibrant.rows.tasks import Multiclass
 from calibrant.stats.tracking.overall import OverallFilter
 from calibrant.stats.tracking.parts import PartFilter
 from calibrant.stats.tracking.period import Answer, Period, Served, period_of
+from calibrant.stats.tracking.record import Record
 
-_MATTERS, _MATTERS_TO_A_PART = 0.05, 0.1  # in logits
+_MATTERS, _MATTERS_TO_A_PART = 0.05, 0.075  # in logits
 _BROKEN_DUE, _BROKEN_ROWS = 12, 200
 
 
@@ -65,7 +66,8 @@ class Tracker:
         self._overall = OverallFilter(
             center, 1 / reference.information[ALL], start.slope, start.shift
         )
-        self._parts = PartFilter(start.parts)
+        self._overall.learn_from_fit(reference.period_changes, reference.period_variances)
+        self._parts, self._record = PartFilter(start.parts), Record(start.slope, start.shift)
 
     def answer_of(self, correction: Correction | None) -> Answer:
         correction, task = correction or Correction(), self.origin.space.task
@@ -105,15 +107,24 @@ class Tracker:
             self.periods, 10
         )
         steps = max(days / self._usual_days, 1)
-        self._overall.observe(days, steps, period.logits, period.rows, period.positives)
+        bins, ahead = (
+            (period.logits, period.rows, period.positives),
+            max(self.delay_days + 1, self._usual_days),
+        )
+        self._overall.observe(days, steps, *bins)
+        # Forecasts that overlap in time err together.
+        information = period.rows @ (expit(period.logits) * expit(-period.logits))
+        worth = self._usual_days / ahead / (1 + self._overall.swing_variance * information)
+        self._record.score(period.day, worth, *bins)
+        forecast = self._overall.forecast(ahead, ahead / self._usual_days)
+        self._record.note(period.day + self.delay_days + 1, *forecast)
         self._parts.observe(days, period.part_shifts, period.part_information)
 
     def update(self, active: Correction | None) -> Correction | None:
         """A new correction, if it differs from the active one by enough to matter."""
         if not self.periods:
             return None
-        ahead = max(self.delay_days + 1, self._usual_days)
-        slope, shift = self._overall.forecast(ahead, ahead / self._usual_days)
+        slope, shift = self._record.believed()
         parts, now = self._parts.forecast().clip(-10, 10), self.answer_of(active)
         parts[np.abs(parts) < _MATTERS] = 0
         moves = (slope - now.slope) * self._overall.usual_logits + shift - now.shift

@@ -206,7 +206,7 @@ def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
             return row, say(f"{rule} A tie is neither class: remove such rows. ", _VOTES)
         if 0 < share < 1:
             return row, say(f"{rule} ", _VOTES)
-    if bad.mean() < 0.5:  # most labels are numbers, so these are no class names
+    if bad.mean() < 0.5 or not isinstance(column[row], Hashable):  # these are no class names
         return row, rule
     return _among_other_names(k, column, row, rule)
 
@@ -217,8 +217,7 @@ def _is_literal(text: str) -> bool:
 
 
 def _among_other_names(k: int, column: Column, row: int, rule: str) -> tuple[int, str]:
-    labels = as_list(column[:_LOOKED_AT])
-    head = [tidy(str(label + 0 if isinstance(label, float) else label)) for label in labels]
+    head = [tidy(str(label)) for label in as_list(column[:_LOOKED_AT])]
     sizes = Counter(identity(label) for label in head if label not in BLANKS)
     spelling = Vocabulary([label for label, _ in Counter(head).most_common()])
     names = [spelling.spelled(label) or label for label, _ in sizes.most_common(k)]

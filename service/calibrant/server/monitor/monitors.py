@@ -69,15 +69,15 @@ class Monitors:
             with self._database.snapshot() as connection:
                 monitor = ModelMonitor(connection, self._cache, model_id)
                 busy = monitor.has_work(asked_at)
-                if not busy and (reviewed or not monitor.needs_review):
+                fresh = reviewed or monitor.review.at > asked_at or not monitor.needs_review
+                if fresh and not busy:
                     yield monitor
                     return
             if busy:
                 with self.change(model_id):
                     pass
             else:
-                self._review(model_id)
-                reviewed = True
+                reviewed = self._review(model_id)
 
     def observe(self, model_id: str, group: list[Arrival]) -> list[Ingested | CalibrantError]:
         with self.change(model_id) as monitor:
@@ -187,16 +187,17 @@ class Monitors:
             with suppress(NotFoundError):
                 self._flush(model_id)
 
-    def _review(self, model_id: str) -> None:
-        """The rows are read and measured outside the lock, so that writers do not wait for it."""
+    def _review(self, model_id: str) -> bool:
+        """Outside the lock, so that writers do not wait for it. Says whether it was kept."""
         started = time.process_time()
         with self._database.snapshot() as connection:
             seen = ModelMonitor(connection, self._cache, model_id)
             found = review_rows(seen)
         with self.change(model_id) as monitor:
-            if _position(monitor) == _position(seen):
+            if kept := _position(monitor) == _position(seen):
                 found.changes = monitor.review.changes - seen.review.changes
                 monitor.note_review(found, time.process_time() - started)
+        return kept
 
     def _flush(self, model_id: str) -> None:
         if tally := self.traffic.pop(model_id):

@@ -67,6 +67,7 @@ class Refits:
             other_versions=tuple(others.tolist()),
             drops_segments=options.segments is False,
             dated=len(days) >= DATED_DAYS and options.since is None,
+            period_noise=assessment.period_noise or 0,
             by_hand=by_hand,
         )
         return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))

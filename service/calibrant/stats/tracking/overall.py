@@ -39,6 +39,15 @@ class OverallFilter:
         self._covariances = _diagonal(lasting * (_PRIOR[0] > _PRIOR), _SWING**2)
         self._moments = np.zeros(3)
 
+    def learn_from_fit(self, changes: Floats, variances: Floats) -> None:
+        """How the gap moved between the fit's own periods, without a word on which part lasts."""
+        spread = variances[:, None] + 2 * _SWING**2 * (1 - _ECHO) + _WALK**2
+        self._evidence -= (np.log(spread) + changes[:, None] ** 2 / spread).sum(axis=0) / 3
+
+    @property
+    def swing_variance(self) -> float:
+        return float(softmax(self._evidence + _PRIOR) @ _SWING**2)
+
     def observe(
         self, days: float, steps: float, logits: Floats, rows: Floats, positives: Floats
     ) -> None:
@@ -68,7 +77,8 @@ class OverallFilter:
 
         gain = self._covariances @ _BOTH.T
         self._means = self._means + np.matvec(gain, pull + change / np.maximum(reach, 1)[:, None])
-        self._covariances = self._covariances - gain @ np.linalg.solve(damped, curvature) @ gain.mT
+        left = self._covariances - gain @ np.linalg.solve(damped, curvature) @ gain.mT
+        self._covariances = (left + left.mT) / 2  # or rounding would grow with every period
         information = rows * (p * (1 - p))[self._evidence.argmax()]
         self._moments = 0.9 * self._moments + [information @ logits**k for k in range(3)]
 
