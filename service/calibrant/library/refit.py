@@ -146,7 +146,9 @@ def _require_rows(rows: Rows, notices: list[Notice]) -> None:
 def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     """``observed`` holds mature rows, oldest first, with or without labels."""
     observed = whole = in_fair_order(observed, active)
-    plan = replace(plan, dated=plan.dated or days_in(whole) >= DATED_DAYS)
+    fit_is_dated = len(active.drift_reference.period_changes) >= DATED_DAYS - 1
+    dated = plan.dated or days_in(whole) >= DATED_DAYS or (fit_is_dated and not plan.by_hand)
+    plan = replace(plan, dated=dated)
     if days_in(whole) < plan.least_days and not plan.by_hand:
         raise ConflictError(f"The change is not yet {plan.least_days} days old.", "too_few_rows")
     if plan.from_last_change:

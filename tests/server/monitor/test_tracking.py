@@ -1,5 +1,7 @@
 """`auto_refit` follows a stream, and stands still where it cannot know."""
 
+from functools import partial
+
 import duckdb
 import numpy as np
 import onnxruntime
@@ -50,9 +52,10 @@ def test_a_lasting_shift_is_followed_and_a_steady_stream_is_left_alone(watched):
     begin(watched)
     live(watched, 6, shifted(0))
     assert watched.drift().version == 1
-    serving = live(watched, 7, shifted(0.3))
+    live(watched, 5, shifted(0.3))
+    assert (events(watched)[0], watched.drift().calibration.rows) == ("track", 11_000)
+    serving = live(watched, 9, shifted(0.3))
     assert logit(serving.apply([0.5])) == pytest.approx(0.3, abs=0.1)
-    assert (events(watched)[0], watched.drift().calibration.rows) == ("track", 13_000)
 
 
 @on_sqlite
@@ -60,7 +63,7 @@ def test_a_backtest_serves_what_the_service_does(watched):
     rng, days = np.random.default_rng(0), np.arange(24).repeat(300)
     scores, shops = expit(rng.normal(-0.5, 1.2, len(days))), rng.choice(["a", "b"], len(days))
     effects = rng.normal(0, 0.3, 24)[days] + (days >= 10) * np.where(shops == "a", 0.6, 0.1)
-    labels, start = rng.binomial(1, expit(logit(scores) + effects)), watched.now // clock.DAY
+    labels, start = rng.binomial(1, expit(logit(scores) + effects)), watched.now // clock.DAY - 30
     times = (start + days - 8).astype("M8[D]")
     options = {
         "method": "platt",
@@ -74,6 +77,7 @@ def test_a_backtest_serves_what_the_service_does(watched):
     first = calibrant.fit(
         scores[early], labels[early], method="platt", timestamps=times[early], segments=shops[early]
     )
+    watched.now = start * clock.DAY
     begin(watched, first, label_delay_seconds=86_400)
     for own in (days == day for day in range(8, 24)):
         served.append(watched.serving().apply(scores[own], segments=shops[own]))
@@ -93,6 +97,7 @@ def test_a_segments_shift_reaches_exports_sql_and_onnx(watched):
         return {"scores": scores, "labels": labels, "segments": {"shop": shops}}
 
     begin(watched)
+    live(watched, 1, shifted(0))
     serving = calibrant.load(live(watched, 7, draw).export())
     rows = pd.DataFrame({"p": [0.5, 0.5, 0.1], "shop": ["br", "DE", "new"]})
     answers = serving.apply(rows.p, segments=rows[["shop"]])
@@ -121,7 +126,8 @@ def test_a_class_or_label_that_moves_is_followed(watched, multilabel):
 
     options = {"score_type": "logit", "multilabel": multilabel, "method": "temperature"}
     begin(watched, first := calibrant.fit(**draw(np.random.default_rng(0), 0), **options))
-    serving, logits = live(watched, 7, draw), multiclass(2_000, 3)[0]
+    live(watched, 1, partial(draw, moved=0))
+    serving, logits = live(watched, 14, draw), multiclass(2_000, 3)[0]
     was, now = (
         np.abs(own.apply(logits) - truth(logits + np.array([0.7, 0, 0]))).mean()
         for own in (first, serving)
@@ -138,6 +144,7 @@ def test_a_class_or_label_that_moves_is_followed(watched, multilabel):
 @on_sqlite
 def test_a_rollback_holds_and_updates_do_not_bury_other_versions(watched):
     begin(watched)
+    live(watched, 1, shifted(0))
     for by in (0.4, 0.9, 0.2, -0.5):
         live(watched, 3, shifted(by))
     listed = Catalog(watched.database).versions("t", PageOptions()).versions
@@ -186,6 +193,7 @@ def test_a_change_of_shape_gets_a_full_refit(watched):
         return {"scores": expit(logits), "labels": rng.binomial(1, expit(np.minimum(logits, 0)))}
 
     begin(watched, calibrant.fit(*binary(5_000), method="isotonic"))
+    live(watched, 2, shifted(0))
     serving = live(watched, 14, draw)
     assert "refit" in events(watched)
     assert serving.apply([0.9]) == pytest.approx(0.5, abs=0.07)

@@ -64,20 +64,19 @@ class Monitors:
         """A read, after all the work that was due when it was asked for, and a fresh review."""
         asked_at = clock.now()
         self._flush(model_id)
-        reviewed = False
+        tries_left = 2  # whoever beats a second try began after this call did
         while True:
             with self._database.snapshot() as connection:
                 monitor = ModelMonitor(connection, self._cache, model_id)
                 busy = monitor.has_work(asked_at)
-                fresh = reviewed or monitor.review.at > asked_at or not monitor.needs_review
-                if fresh and not busy:
+                if not busy and not (tries_left and monitor.needs_review):
                     yield monitor
                     return
             if busy:
                 with self.change(model_id):
                     pass
             else:
-                reviewed = self._review(model_id)
+                tries_left = 0 if self._review(model_id) else tries_left - 1
 
     def observe(self, model_id: str, group: list[Arrival]) -> list[Ingested | CalibrantError]:
         with self.change(model_id) as monitor:

@@ -66,7 +66,7 @@ class Refits:
             segment_columns=segment_columns(rows, active, assessment, options.segments),
             other_versions=tuple(others.tolist()),
             drops_segments=options.segments is False,
-            dated=len(days) >= DATED_DAYS and options.since is None,
+            dated=len(days) >= (DATED_DAYS if by_hand else 2) and options.since is None,
             period_noise=assessment.period_noise or 0,
             by_hand=by_hand,
         )
