@@ -113,7 +113,7 @@ class Tracker:
         )
         self._overall.observe(days, steps, *bins)
         # Forecasts that overlap in time err together.
-        information = period.rows @ (expit(period.logits) * expit(-period.logits))
+        information = float(period.rows @ (expit(period.logits) * expit(-period.logits)))
         worth = self._usual_days / ahead / (1 + self._overall.swing_variance * information)
         self._record.score(period.day, worth, *bins)
         forecast = self._overall.forecast(ahead, ahead / self._usual_days)

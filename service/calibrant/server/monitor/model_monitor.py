@@ -22,6 +22,7 @@ from calibrant.schemas.monitoring import (
 )
 from calibrant.server.monitor import upkeep
 from calibrant.server.monitor.alerting import Alerting
+from calibrant.server.monitor.scores import Scores
 from calibrant.server.monitor.state import Episode, Review, State
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.classifiers import Classifiers
@@ -32,7 +33,7 @@ from calibrant.server.store.sums import Scope, Share
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.detector import CLEARED
 from calibrant.stats.drift.diagnosis import describe
-from calibrant.text.alarms import summarize, summarize_shift
+from calibrant.text.alarms import summarize
 
 _MOST_UNLABELED = 100_000
 PROMPT_CHANGES = 200
@@ -227,36 +228,16 @@ class ModelMonitor:
         episode = self.state.episode
         episode.traffic = shift.add_counts(episode.traffic, counts, self.now)
         episode.traffic_days = shift.add_to_days(episode.traffic_days, counts, self.now)
-        self._alert_on_scores()
+        self.scores.alert(self.alerts)
 
     @property
-    def recent_scores(self) -> shift.Buckets:
-        return shift.latest(self.review.scores + self.state.episode.traffic, shift.RECENT)
-
-    def _score_shift(self) -> tuple[shift.Shift, bool]:
-        """And whether it is large and lasting enough for an alert."""
+    def scores(self) -> Scores:
         assert self.export
-        reference, recent = self.export.drift_reference, self.recent_scores
-        found = shift.shift_in(reference, shift.total(recent))
-        days = self.review.score_days + self.state.episode.traffic_days
-        return found, found.severity >= 1 and shift.is_lasting(reference, found, recent, days)
-
-    @property
-    def scores_have_moved(self) -> bool:
-        return self.export is not None and self._score_shift()[0].severity >= 1
-
-    def _alert_on_scores(self) -> None:
-        found, shifted = self._score_shift()
-        if shifted:
-            self.alerts.begin("score_shift", summarize_shift(found), psi=found.psi, n=found.n)
-        elif found.severity < CLEARED:
-            self.alerts.resolve("score_shift", "The scores are spread like the fit's again.")
+        return Scores(self.export.drift_reference, self.state.episode)
 
     def score_state(self) -> ScoreState:
-        if self.export is None or not (self.review.scores or self.state.episode.traffic):
-            return ScoreState(status="no_data", psi=None, n=0)
-        found, shifted = self._score_shift()
-        return ScoreState(status="shifted" if shifted else "ok", psi=found.psi, n=found.n)
+        found = self.scores.state() if self.export else None
+        return found or ScoreState(status="no_data", psi=None, n=0)
 
     @property
     def status(self) -> CalibrationStatus:
@@ -302,7 +283,7 @@ class ModelMonitor:
         self.state.rested_at = min(rested_at, self.now + _LONGEST_REST)
         if self.export is None:
             return
-        self._alert_on_scores()
+        self.scores.alert(self.alerts)
         details = {notice.code: notice.detail for notice in review.warnings}
         for kind, resolution in _DOUBT_ALERTS.items():
             if kind in details:

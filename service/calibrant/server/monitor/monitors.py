@@ -204,7 +204,7 @@ class Monitors:
                 counted_for = tally.served.model_key, tally.served.version
                 if tally.rows and counted_for == (monitor.model.key, monitor.model.active_version):
                     monitor.count_scores(tally.total())
-            self.traffic.note(model_id, shifted=monitor.scores_have_moved)
+            self.traffic.note(model_id, shifted=bool(monitor.export and monitor.scores.have_moved))
 
 
 def _position(monitor: ModelMonitor) -> tuple[object, ...]:

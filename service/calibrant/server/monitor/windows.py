@@ -9,6 +9,7 @@ import numpy as np
 
 from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.library.window_figures import implied, measured
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Integers, run_starts
 from calibrant.rows.container import Rows
@@ -22,7 +23,6 @@ from calibrant.server.store import sums as stored
 from calibrant.server.store.observations import SCORED
 from calibrant.server.store.sums import Span
 from calibrant.stats.drift.sums import Sums
-from calibrant.stats.drift.windows import implied, measured
 
 _UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
 _MONDAY = 3 * clock.DAY  # numpy's weeks begin on a Thursday
