@@ -157,13 +157,13 @@ def _selective_labels(rows: Rows, active: Export) -> Notice | None:
     if favors_negatives(due[labeled].sum(), due[waiting].sum(), positives, rows[waiting].n):
         detail = (
             f"{waiting.mean():.0%} of the mature rows have no label, about as many as the "
-            "positives that are missing from the others. That looks like drift."
+            "positives that are missing from the others."
         )
         return advised("labels_selective", detail)
     if not favors_positives(due[labeled].sum(), due[waiting].sum(), positives):
         return None
     detail = (
         f"{waiting.mean():.0%} of the mature rows have no label, and the others hold about all the "
-        "positives that were due. That looks like drift."
+        "positives that were due."
     )
     return advised("labels_selective", detail)

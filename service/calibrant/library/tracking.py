@@ -152,7 +152,7 @@ class Tracker:
 
 def corrected(origin: Export, correction: Correction) -> Export:
     """The fit's evaluation says nothing about it, so it has none."""
-    words = f"Tracked: the fit's logit times {correction.slope:.3g}, {correction.shift:+.3g}"
+    words = f"Slope {correction.slope:.2f} and shift {correction.shift:+.2f} on the fit's logit"
     words += (
         ", with shifts for some classes or segments."
         if correction.output_shifts or correction.effects

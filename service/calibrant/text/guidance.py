@@ -10,6 +10,8 @@ from calibrant.schemas.models import Event, HeldBack, Version
 from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings, Recent
 from calibrant.stats.selection.findings import doubt_in
 from calibrant.text import sentences
+from calibrant.text.doors import on_a_page
+from calibrant.text.notices import worded
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Mes
     if drift.version is None:
         return Message("warning", "No version is active, so calls fail. Promote one below.")
     if state.status == "inconclusive":
-        return Message("warning", f"{sentences.calibration(state)} {drift.warnings[0].detail}")
+        why = worded(drift.warnings[0], on_a_page)
+        return Message("warning", f"{sentences.calibration(state)} {why}")
     if state.status == "drift":
         return Message("bad", raised.get("calibration_drift") or sentences.calibration(state), True)
     if _is_off(state.status, state.recent):

@@ -12,7 +12,7 @@ from calibrant.maps.export import Export
 from calibrant.maps.reference import ALL, counts_in
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
-from calibrant.rows.timeline import merged, steps_of
+from calibrant.rows.timeline import days_in, merged, steps_of
 from calibrant.server.monitor import ledger
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.state import Review
@@ -42,10 +42,12 @@ def review_rows(monitor: ModelMonitor) -> Review:
     look = _Look(monitor, monitor.export, monitor.scope)
     rows, (stream, found.segments_truncated) = look.newest[0], look.stream()
     labeled = rows.with_outcomes(monitor.guess)
-    found.recent, found.warnings = review(rows, monitor.export, monitor.guess, settings.tolerance)
     found.design_effect = design_effect_of(labeled)
     rule = settings.tolerance, settings.false_alarms_per_year, found.design_effect
     found.assessment = stream.assess(*rule)
+    swing = 2 * (found.assessment.period_noise or 0) / max(days_in(labeled), 1) ** 0.5
+    tolerance = settings.tolerance + swing  # or a few odd days would pass for miscalibration
+    found.recent, found.warnings = review(rows, monitor.export, monitor.guess, tolerance)
     found.warnings += doubts(found.assessment, labeled, monitor.export, found.warnings)
     if found.warnings:
         found.assessment = found.assessment.in_doubt()

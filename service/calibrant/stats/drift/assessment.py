@@ -25,7 +25,7 @@ SEGMENT_DAYS = 120
 # Of the budget. Classes share theirs, and so do segments.
 _SHARES = {ALL: 0.3, TILT: 0.3, BOTTOM: 0.075, TOP: 0.075}
 _OF_CLASSES, _OF_SEGMENTS = 0.15, 0.1
-_UNDATED_PERIODS = 5  # what a fit without timestamps is taken to span
+_LEAST_FIT_PERIODS = 5
 _REFIT_ROWS = 500
 
 
@@ -157,7 +157,13 @@ class Stream:
     def _baseline(self) -> Baseline:
         fit = self.reference
         variances = (fit.information + np.abs(fit.residuals)) / fit.information**2
-        periods = len(fit.period_changes) + 1 if len(fit.period_changes) else _UNDATED_PERIODS
+        # A fit without timestamps is taken to have gathered its rows as fast as production does.
+        undated = fit.rows / max(self.steps.rows.sum() / len(self.steps.firsts), 1)
+        periods = (
+            len(fit.period_changes) + 1
+            if len(fit.period_changes)
+            else max(undated, _LEAST_FIT_PERIODS)
+        )
         gaps = fit.residuals / fit.information
         return Baseline(gaps, variances, periods, fit.period_changes, fit.period_variances)
 
