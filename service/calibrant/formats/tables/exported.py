@@ -2,18 +2,10 @@
 
 from collections.abc import Sequence
 
-OWN = (
-    "id",
-    "timestamp",
-    "score",
-    "label",
-    "version",
-    "censored",
-    "count",
-    "positives",
-    "weight",
-    "group",
-)
+from calibrant.rows.fields import FIELDS
+
+OWN: tuple[str, ...] = ("id", "timestamp", "score", "label", "version", "censored")
+OWN += tuple(f.column for f in FIELDS.values() if f.stored and f.column not in OWN)
 _JSON_START = ("id", "score", "label", "timestamp")
 _PREFIX = "segment_"
 _NESTED = "segments."  # in the JSON form
