@@ -206,3 +206,14 @@ def test_a_weekend_is_no_score_shift_but_a_week_is(watched, moved, alerts):
         assert (watched.drift().scores.psi > 0.15) == (day in moved)
         watched.wait(1)
     assert watched.alerts() == [("score_shift", True)] * alerts
+
+
+@on_sqlite
+def test_erasing_very_heavy_rows_leaves_nothing_of_them(watched):
+    (scores, labels), ids = binary(1_500, 1), np.arange(1_500)
+    weights = np.random.default_rng(0).uniform(5e4, 15e4, 1_500)
+    watched.observe(ids=ids, scores=scores, labels=labels, weights=weights)
+    for k in range(3):
+        watched.erase(ids=ids[20:][k::3].tolist())
+    (window,) = watched.drift().windows
+    assert window.observed_rate == pytest.approx(np.average(labels[:20], weights=weights[:20]))

@@ -197,3 +197,23 @@ def test_a_change_of_shape_gets_a_full_refit(watched):
     serving = live(watched, 14, draw)
     assert "refit" in events(watched)
     assert serving.apply([0.9]) == pytest.approx(0.5, abs=0.07)
+
+
+@on_sqlite
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_segments_that_were_not_served_get_no_shift(watched, labels_first):
+    begin(watched)
+    for day in range(5):
+        rows, ids = (
+            shifted(np.tile([0.6, -0.6], 500))(np.random.default_rng(day)),
+            np.arange(1_000) + 1_000 * day,
+        )
+        posts = [
+            {"scores": rows["scores"]},
+            {"labels": rows["labels"], "segments": ["a", "b"] * 500},
+        ]
+        for post in posts[:: -1 if labels_first else 1]:
+            watched.observe(ids=ids, **post)
+        watched.wait(1)
+        if day:  # rows of one day would get a refit, as if they had no dates
+            assert watched.serving().segment_columns == []

@@ -36,10 +36,9 @@ def ingest(
         removed=rows_of(batch.space, list(joined.before.values())),
     )
     state.count(joined.moves)
-    for seq, before in joined.before.items() if batch.segments else ():
-        state.unserved_columns |= (joined.revised[seq].segments or {}).keys() - (
-            before.segments or ()
-        )
+    if joined.unserved or (state.unserved and batch.segments and len(batch.scores)):
+        columns = batch.segments.columns if batch.segments and len(batch.scores) else ()
+        state.note_segments(joined.unserved, dict.fromkeys(columns, len(batch)))
     if joined.brought_labels:
         state.last_label_at = monitor.now
 

@@ -44,6 +44,8 @@ class Join:
     """When the outcome of each new row arrived."""
     moves: Counter[Stage] = field(default_factory=Counter)
     """How many stored predictions each stage gains or loses."""
+    unserved: Counter[str] = field(default_factory=Counter)
+    """By segment column, how many rows had their value apart from their score."""
     brought_labels: bool = False
 
 
@@ -65,6 +67,8 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
         if entry.score is None and (scored or (entry.seq is None and name not in new)):
             new[name] = row
             result.replaced += [] if entry.seq is None else [entry.seq]
+            if scored and entry.segments:
+                result.unserved.update(entry.segments.keys() - (given.segments or ()))
             entry.seq, entry.score = None, given.score
             outcome = arrival | _update(entry, given, withdraws, now, result) & ~STORED
         elif scored and not _same(given.score, entry.score):
@@ -94,6 +98,8 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
                 result.confirmed[entry.seq] = entry
     result.brought_labels |= bool(changes & (STORED | CORRECTED)) and given.label >= 0
     if given.segments:
+        if entry.served is not None:
+            result.unserved.update(given.segments.keys() - (entry.segments or ()))
         changes |= _take_segments(entry, given.segments)
     if given.weight is not None or given.group is not None:
         changes |= _take_sampling(entry, given)

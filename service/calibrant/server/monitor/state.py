@@ -10,6 +10,7 @@ from calibrant.server.store.observations import Stage
 from calibrant.stats.drift.assessment import Assessment
 from calibrant.stats.drift.shift import Buckets
 
+_UNSERVED = 20
 _MATCH_OUTWEIGHS, _BROKEN, _MOST_STRAYS = 9, 200, 10_000
 
 
@@ -88,8 +89,8 @@ class State(BaseModel):
     """Whether it may have any. A state of format 1 does not say."""
     segment_columns: list[str] = []
     """Those that observations have brought, in the order in which they first came."""
-    unserved_columns: set[str] = set()
-    """Those that have come only after their score, so that a correction could not use them."""
+    unserved: dict[str, float] = {}
+    """By segment column. Rises with values that come apart from their score, and falls slowly."""
     expiry: Expiry | None = None
     last_label_at: int | None = None
     work_due_at: int | None = 0
@@ -110,6 +111,16 @@ class State(BaseModel):
     def note_labels(self, *, strays: int, matched: int) -> None:
         self.strays = min(max(self.strays + strays - _MATCH_OUTWEIGHS * matched, 0), _MOST_STRAYS)
         self.episode.review.changes += strays
+
+    def note_segments(self, unserved: Mapping[str, int], served: Mapping[str, int]) -> None:
+        for name in {*self.unserved, *unserved}:
+            change = unserved.get(name, 0) - served.get(name, 0) / _MATCH_OUTWEIGHS
+            self.unserved[name] = min(max(self.unserved.get(name, 0) + change, 0), _MOST_STRAYS)
+
+    @property
+    def unserved_columns(self) -> set[str]:
+        """A correction for these would often not be applied, so its effect cannot be read."""
+        return {name for name, rows in self.unserved.items() if rows >= _UNSERVED}
 
     def join_is_broken(self, unmatched: int) -> bool:
         """Labels pile up beside scores that wait for them. Early labels alone are no fault."""

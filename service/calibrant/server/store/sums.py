@@ -105,6 +105,7 @@ def add(
                 stored[number] = cells
                 names[key.segment] = min(name, names.get(key.segment, name))
     total = Sums.total([change, _unpacked(list(stored), list(stored.values()))])
+    total = total[total.values[:, N] > 0]  # very heavy weights leave a rounding error behind
     rows = total.only(Table.ROWS)
     sizes = np.bincount(rows.places, rows.values[:, N], len(keys)).tolist()
     entries = np.empty(len(total), _ENTRY)
