@@ -9,7 +9,7 @@ from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.server.monitor import ledger
-from calibrant.server.monitor.late_labels import join, rows_of
+from calibrant.server.monitor.late_labels import join, revisions
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.store import observations
 from calibrant.server.store.database import clock_offset
@@ -30,11 +30,8 @@ def ingest(
     joined = join(batch, known, requested_at, clock.exact() + clock_offset(connection))
     observations.remove(connection, joined.replaced)
     observations.revise(connection, (joined.confirmed | joined.revised).values())
-    ledger.enter(
-        monitor,
-        added=rows_of(batch.space, list(joined.revised.values())),
-        removed=rows_of(batch.space, list(joined.before.values())),
-    )
+    was, now = revisions(batch.space, joined)
+    ledger.enter(monitor, added=now, removed=was)
     state.count(joined.moves)
     if joined.unserved or (state.unserved and batch.segments and len(batch.scores)):
         columns = batch.segments.columns if batch.segments and len(batch.scores) else ()

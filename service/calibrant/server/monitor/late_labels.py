@@ -3,10 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,23 @@ from calibrant.server.store.observations import Known, Stage, packed_cells
 OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
 STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
 OTHER_SCORE = 32
-_FIELDS = attrgetter(*(own.name for own in fields(Known)))  # copies ten times as fast as `replace`
 _PLACE = attrgetter("score", "served", "time", "version", "episode")
+
+
+class Before(NamedTuple):
+    """What a revision may change of a stored row."""
+
+    stage: Stage
+    label: int
+    labels: bytes | None
+    size: int
+    positives: int | None
+    segments: dict[str, str] | None
+    weight: float | None
+    group: str | None
+
+
+_BEFORE = attrgetter(*Before._fields)
 
 
 @dataclass
@@ -36,7 +51,7 @@ class Join:
     replaced: list[int] = field(default_factory=list)
     """Stored labels that now have their score, and move to a new row."""
     revised: dict[int, Known] = field(default_factory=dict)
-    before: dict[int, Known] = field(default_factory=dict)
+    before: dict[int, Before] = field(default_factory=dict)
     """The revised rows as they were, to take them out of the sums."""
     confirmed: dict[int, Known] = field(default_factory=dict)
     """Stored rows whose outcome came again, which no earlier arrival may now replace."""
@@ -85,7 +100,7 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
 
 def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join) -> int:
     """Take a row's outcome and segments into what is known, and return the flags of the changes."""
-    before = None if entry.seq is None else Known(*_FIELDS(entry))
+    before = None if entry.seq is None else Before._make(_BEFORE(entry))
     # A time in the future was taken from a clock that has since been set back.
     # Rows of one request have one time, so they cannot correct each other.
     if given.outcome_at and given.outcome_at <= (entry.outcome_at or 0) <= now:
@@ -208,7 +223,15 @@ def rows_of(space: Space, entries: Sequence[Known]) -> Rows:
     return as_known(rows, entries)
 
 
-def as_known(new: Rows, entries: list[Known]) -> Rows:
+def revisions(space: Space, joined: Join) -> tuple[Rows, Rows]:
+    """The revised rows that are in the sums, as they were and as they are."""
+    seqs = [seq for seq, entry in joined.revised.items() if entry.episode is not None]
+    now = rows_of(space, [joined.revised[seq] for seq in seqs])
+    bare = replace(now, counts=None, positives=None, weights=None, groups=None)
+    return as_known(bare, [joined.before[seq] for seq in seqs]) if seqs else now, now
+
+
+def as_known(new: Rows, entries: Sequence[Known | Before]) -> Rows:
     new.labels = np.array([entry.label for entry in entries], np.int64)
     if shape := new.task.label_shape:
         blank = np.full(shape, NO_LABEL, np.int8).tobytes()
@@ -216,7 +239,8 @@ def as_known(new: Rows, entries: list[Known]) -> Rows:
         new.labels = cells.reshape(-1, *shape).astype(np.int64)
     segments = Segments.of_rows([entry.segments for entry in entries])
     new.segments = segments if segments.columns else None
-    if any(entry.count is not None for entry in entries):
+    counted = (entry.size != 1 or entry.positives is not None for entry in entries)
+    if new.counts is not None or any(counted):
         new.counts = np.array([entry.size for entry in entries])
         new.positives = np.array([-1 if e.positives is None else e.positives for e in entries])
     if any(entry.weight is not None for entry in entries):

@@ -37,7 +37,7 @@ from calibrant.text.alarms import summarize
 
 _MOST_UNLABELED = 100_000
 PROMPT_CHANGES = 200
-_REST, _BURST, _LONGEST_REST = 20, 5 * clock.SECOND, 15 * clock.SECOND
+_REST, _BURST, _LONGEST_REST = 50, 5 * clock.SECOND, 15 * clock.SECOND
 _PAUSE = 14 * clock.DAY
 _PATIENCE = 600 * clock.SECOND
 
