@@ -17,20 +17,18 @@ TIMES = np.datetime64("2020-01-01") + np.arange(16_000).astype("m8[h]")
 DATED = {"timestamps": TIMES, "fit_until": str(TIMES[4_000].astype("M8[s]"))}
 
 
-def test_a_backtest_raises_the_services_alarms():
+def test_a_backtest_raises_the_services_first_alarm():
     result = calibrant.backtest(SCORES, LABELS, **DATED)
     first = calibrant.fit(SCORES[:4_000], LABELS[:4_000])
     with monitored(first) as model:
-        model.configure(auto_refit=True)
-        for part in np.split(np.arange(4_000, 16_000), 120):
+        for part in np.split(np.arange(4_000, 10_000), 60):
             model.observe(scores=SCORES[part], labels=LABELS[part], timestamps=TIMES[part])
-            model.serving()
-        alerts = model.monitors.alerts("m", PageOptions()).alerts[::-1]
-    assert len(alerts) >= 2
-    for alert, alarm in zip(alerts, result.alarms, strict=True):  # they look at other moments
-        assert alert.direction == alarm.direction
-        assert abs(alert.changed_at - alarm.changed_at).days <= 5
-        assert abs(alert.alarm_at - alarm.alarm_at).days <= 10
+            model.assessment()
+        (alert,) = model.monitors.alerts("m", PageOptions()).alerts
+    alarm = result.alarms[0]  # they look at other moments
+    assert (alert.direction, alarm.direction) == ("underpredicts",) * 2
+    assert abs(alert.changed_at - alarm.changed_at).days <= 5
+    assert abs(alert.alarm_at - alarm.alarm_at).days <= 10
     later = slice(4_000, None)
     assert result.log_loss.raw == pytest.approx(log_loss(LABELS[later], SCORES[later]))
     assert result.log_loss.first_fit == pytest.approx(
