@@ -225,6 +225,12 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
         result = result.model_copy(update={"verdict": "no_clear_gain"})
         where += f", where this stream needs {math.ceil(plan.least_days / 2):,}"
 
+    if result.verdict == "helps" and plan.dated and active.correction and not plan.by_hand:
+        level_and_slope = _straightened(older, newer, active)
+        rival = Measurement(by_day(newer).as_cells(level_and_slope))
+        if compare(rival, both[1]).verdict != "helps":  # tracking can follow this change
+            result = result.model_copy(update={"verdict": "no_clear_gain"})
+
     was, now = (
         side.summary(ReportRecipe()).model_copy(update={"reliability": None}) for side in both
     )
@@ -239,6 +245,17 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
         active=was,
         refit=now,
     )
+
+
+def _straightened(older: Rows, newer: Rows, active: Export) -> Floats:
+    """The active version's answers to the newer rows, with a level and slope from the older."""
+    fitted_on, asked = (
+        replace(rows.with_probabilities(active.apply(rows)), segments=None)
+        for rows in (older, newer)
+    )
+    method = "platt" if active.space.task.cell_task.binary else "vector"
+    fitted_on.space = asked.space = replace(fitted_on.space, score_range=None)
+    return fit_rows(fitted_on, FitRecipe(method=method)).apply(asked)
 
 
 def _still_miscalibrated(rows: Rows, export: Export, tolerance: float) -> Notice | None:

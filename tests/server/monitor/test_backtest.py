@@ -17,14 +17,15 @@ TIMES = np.datetime64("2020-01-01") + np.arange(16_000).astype("m8[h]")
 DATED = {"timestamps": TIMES, "fit_until": str(TIMES[4_000].astype("M8[s]"))}
 
 
-def test_a_backtest_raises_the_services_first_alarm():
+def test_a_backtest_finds_the_change_that_the_service_finds():
     result = calibrant.backtest(SCORES, LABELS, **DATED)
-    first = calibrant.fit(SCORES[:4_000], LABELS[:4_000])
+    first = calibrant.fit(SCORES[:4_000], LABELS[:4_000], timestamps=TIMES[:4_000])
     with monitored(first) as model:
         for part in np.split(np.arange(4_000, 10_000), 60):
             model.observe(scores=SCORES[part], labels=LABELS[part], timestamps=TIMES[part])
             model.assessment()
-        (alert,) = model.monitors.alerts("m", PageOptions()).alerts
+        alerts = model.monitors.alerts("m", PageOptions()).alerts
+    (alert,) = (alert for alert in alerts if not alert.resolved_at)
     alarm = result.alarms[0]  # they look at other moments
     assert (alert.direction, alarm.direction) == ("underpredicts",) * 2
     assert abs(alert.changed_at - alarm.changed_at).days <= 5
