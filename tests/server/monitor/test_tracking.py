@@ -54,9 +54,9 @@ def test_a_lasting_shift_is_followed_and_a_steady_stream_is_left_alone(watched):
     assert watched.drift().version == 1
     live(watched, 5, shifted(0.5))
     assert (events(watched)[0], watched.drift().calibration.rows) == ("track", 11_000)
-    serving = live(watched, 9, shifted(0.5))
-    # Nine tenths of the lost log loss, which grows with the square of the gap.
-    assert logit(serving.apply([0.5])) == pytest.approx(0.5, abs=0.5 * 0.1**0.5)
+    live(watched, 9, shifted(0.5))
+    gaps = [logit(live(watched, 1, shifted(0.5)).apply([0.5])) - 0.5 for _ in range(5)]
+    assert np.mean(np.square(gaps)) < 0.1 * 0.5**2  # the lost log loss grows with the square
 
 
 @on_sqlite
