@@ -1,6 +1,6 @@
 """How often reports, verdicts and the check before activation are wrong.
 
-python bench/error_rates.py [--only activation] [--data FOLDER]
+python bench/error_rates.py [--only reports validation activation] [--data FOLDER]
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import calibrant
-from harness import activation
+from harness import activation, validation
 from harness.data import Array, at_rate, binary, multiclass
 from harness.parallel import spread
 from harness.printing import Targets, data_folder, run_parts
@@ -86,7 +86,8 @@ def covers(seed: int, groups: int = 1_000, repeats: int = 1) -> list[float]:
         "auc": true @ (np.cumsum(1 - true) - (1 - true) / 2) / true.sum() / (1 - true).sum(),
     }
     figures = calibrant.report(**repeated(seed, groups, repeats, scale=1.3)).raw
-    hits = [low <= truths[name] <= high for name, (low, high) in figures.intervals]
+    intervals = dict(figures.intervals)
+    hits = [intervals[name][0] <= truth <= intervals[name][1] for name, truth in truths.items()]
     bins = [
         row.observed_interval[0]
         <= true[(row.lower <= claimed) & (claimed < row.upper)].mean()
@@ -147,6 +148,7 @@ if __name__ == "__main__":
         __doc__,
         {
             "reports": reports,
+            "validation": lambda targets: validation.measure(targets, data_folder()),
             "activation": lambda targets: activation.measure(targets, data_folder()),
         },
     )

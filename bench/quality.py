@@ -32,7 +32,7 @@ from harness.printing import Targets, table
 SIZES = (100, 250, 1_000, 4_000)
 BINARY_PEERS = ("sigmoid", "isotonic", "temperature", "probcal")
 MULTICLASS_PEERS = ("sigmoid", "isotonic", "temperature", "probmetrics")
-OUTSIDE_AUTO = ("spline", "venn_abers")
+OUTSIDE_AUTO = ("intercept", "venn_abers")
 SEPARABLE = "fvcaus_plda_logit_imbalanced"
 LOG_LOSS, BRIER, ECE = range(3)
 Cells = dict[tuple[str, int], dict[str, Array]]
@@ -143,8 +143,8 @@ def main() -> None:
     targets = Targets()
     for name in OUTSIDE_AUTO:
         gain = changes(two, f"auto with {name}")
-        what = f"Median gain if `{name}` joined `auto` (mean {gain.mean():.2%})"
-        targets.at_most(what, np.median(gain), 0.001, ".2%")
+        what = f"Mean gain if `{name}` joined `auto` (median {np.median(gain):.2%})"
+        targets.at_most(what, gain.mean(), 0.001, ".2%")
     for peer in BINARY_PEERS:
         change = changes(two, peer)
         targets.at_most(

@@ -13,6 +13,7 @@ from sklearn.metrics import make_scorer, roc_auc_score
 from sklearn.model_selection import TunedThresholdClassifierCV
 
 import calibrant
+from harness import sampled
 from harness.data import Array, Scores, binary, real_files
 from harness.parallel import spread
 from harness.peers import GivenProbabilities
@@ -137,8 +138,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real scores")
     parser.add_argument("--draws", type=int, default=500)
+    parser.add_argument("--only", choices=["sampled"], help="only what is for sampled labels")
     arguments, targets = parser.parse_args(), Targets()
-    backtest(targets)
-    expected_auc(targets)
-    promises(targets, arguments.data, arguments.draws)
+    if not arguments.only:
+        backtest(targets)
+        expected_auc(targets)
+        promises(targets, arguments.data, arguments.draws)
+    sampled.measure(targets, arguments.data, arguments.draws)
     targets.conclude()

@@ -21,6 +21,7 @@ SEGMENT_VALUES = 50_000  # of a version, over all its columns
 SEGMENTED_SCORES = 10_000_000  # rows times classes of a fit with segments
 WATCHED_SEGMENTS = 200
 SEGMENTS = 1_000
+FITTED_PARTS = 100  # for a cost's cutoffs without a model, where each part gets a fit
 SEGMENT_CELLS = 100_000  # segments times bins, or times classes
 NAME_LENGTH = 256
 TEXT_LENGTH = 2_000

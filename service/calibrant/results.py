@@ -39,3 +39,7 @@ Backtest = decisions.Backtest
 BacktestAlarm = decisions.BacktestAlarm
 BacktestPeriod = decisions.BacktestPeriod
 Losses = decisions.Losses
+Cutoff = decisions.Cutoff
+Rule = decisions.Rule
+Counts = decisions.Counts
+CurvePoint = reports.CurvePoint

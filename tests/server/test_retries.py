@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import numpy as np
 import pytest
+import sqlalchemy
 
 import calibrant
 from calibrant.client import retries
@@ -110,8 +111,14 @@ def test_a_large_post_that_is_interrupted_is_safe_to_repeat(database_url):
     with Server(database_url) as server, ThreadPoolExecutor(1) as thread:
         server.client.import_version("m", calibrant.fit(*binary(4_000), method="platt").export())
         cut_off = thread.submit(server.http.post, "/models/m/observations", **request)
-        wait_until(lambda: 'drift_status{model_id="m",status="ok"} 1' in server.client.metrics())
-        server.kill()
+        engine = sqlalchemy.create_engine(
+            database_url.replace("postgresql:", "postgresql+psycopg:")
+        )
+        # The database shows the first part at once. The service's answers may wait for the last.
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as database:
+            wait_until(lambda: database.exec_driver_sql("SELECT 1 FROM observations LIMIT 1").all())
+            server.kill()
+        engine.dispose()
         assert cut_off.exception()
         server.start()
         assert server.http.post("/models/m/observations", **request).json()["stored"] == 120_000

@@ -15,7 +15,7 @@ from calibrant.schemas.decisions import Backtest, Thresholds
 from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
 from calibrant.schemas.monitoring import AlertPage, Drift, Ingested
 from calibrant.schemas.reports import Report
-from calibrant.text import conclusions, sentences
+from calibrant.text import conclusions, decisions, sentences
 from calibrant.text.doors import on_the_command_line
 from calibrant.text.notices import worded
 
@@ -64,6 +64,8 @@ def report(result: Report) -> None:
     _say(sentences.skipped(result.skipped))
     sides = [side for side in (result.raw, result.calibrated) if side]
     _table(["", "Raw", "Calibrated"][: len(sides) + 1], sentences.figure_rows(*sides))
+    if intervals := sentences.interval_rows(*sides):
+        _table(["95% interval", "Raw", "Calibrated"][: len(sides) + 1], intervals)
     if reliability := sides[-1].reliability:
         heading = "Calibrated bin" if result.calibrated else "Bin"
         _table(
@@ -73,6 +75,9 @@ def report(result: Report) -> None:
     for kind, parts in (("label", result.labels), ("segment", result.segments)):
         if parts:
             _table(*sentences.part_rows(kind, parts, result.miscalibrated_segments))
+    headings, events = sentences.event_rows(result.segments or {})
+    if events:
+        _table(headings[:-1], [row[:-1] for row in events])  # the status stands above
     _say(conclusions.of_report(result, on_the_command_line).text, "bold")
     _warn(result.warnings)
 
@@ -80,6 +85,8 @@ def report(result: Report) -> None:
 def thresholds(result: Thresholds) -> None:
     _say(sentences.columns(result.columns))
     _say(sentences.skipped(result.skipped))
+    if result.rule:
+        _say(f"Rule: {decisions.comparison(result.rule)}")
     # Cutoffs are printed in full: a rounded one could flag other rows.
     figures = [
         [name.replace("_", " ").capitalize(), value if "threshold" in name else f"{value:.4g}"]
@@ -89,6 +96,8 @@ def thresholds(result: Thresholds) -> None:
     if figures:
         _table(["On these rows", ""], figures)
     _say(result.advice, "bold")
+    if result.parts:
+        _table(*decisions.part_rows(result.parts))
     _warn(result.warnings)
 
 
@@ -177,7 +186,18 @@ def drift(result: Drift, segment: str | None = None) -> None:
     _say(f"Scores: {result.scores.status}. {sentences.scores(result.scores)}")
     rows = list(map(sentences.window_row, result.windows[-_WINDOWS:]))
     if rows:
-        _table(["From (UTC)", "Rows", "Predicted", "Observed", "ECE", "Noise up to"], rows)
+        _table(
+            [
+                "From (UTC)",
+                "Rows",
+                "Predicted",
+                "Observed",
+                "ECE",
+                "Noise up to",
+                "Rate of all rows",
+            ],
+            rows,
+        )
     if len(result.windows) > _WINDOWS:
         _say(f"These are the last {_WINDOWS} of {len(result.windows):,} windows; --json has all.")
     if result.pending and result.expected:

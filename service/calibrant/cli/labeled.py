@@ -115,16 +115,16 @@ def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
         return backtest_of(batch, options)
 
 
-def fails(result: Report, *, by_segment: bool) -> bool:
+def fails(result: Report, gate: str) -> bool:
     """By the status of what would be served. A gate without one must not pass in silence."""
     found: str | None = getattr(result.calibrated or result.raw, "status", None)
     if found is None:
         raise InvalidInputError(
             "--fail-on needs a status: use detail full and, for raw scores, a model."
         )
-    if by_segment and result.segments is None:
+    if (by_segment := gate == "any-segment") and result.segments is None:
         raise InvalidInputError("--fail-on any-segment needs segments: give --segment-column.")
-    return found == "miscalibrated" or bool(by_segment and result.miscalibrated_segments)
+    return found in ("miscalibrated", gate) or bool(by_segment and result.miscalibrated_segments)
 
 
 def _require_rows(batch: Rows) -> Rows:

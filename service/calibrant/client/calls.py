@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import orjson
@@ -44,6 +44,7 @@ def fit(
     classes: Classes | None = None,
     weights: ArrayLike | None = None,
     base_rate: float | Sequence[float] | None = None,
+    target_rate: float | None = None,
     bins: int | None = None,
     score_range: Sequence[float] | None = None,
     description: str | None = None,
@@ -71,6 +72,7 @@ def fit(
         classes: The class names in column order. For binary scores, the negative one first.
         weights: How much each row counts. Only their ratios matter.
         base_rate: Production's positive share, or its class shares, if the rows were resampled.
+        target_rate: Shift the fitted map until its mean on these rows is this rate.
         bins: The number of bins of the ``histogram`` method.
         score_range: ``[low, high]``. A score outside it is refused from then on.
         description: A note to keep with the version.
@@ -212,6 +214,7 @@ def thresholds(
     min_recall: float | None = None,
     set_coverage: float | None = None,
     confidence: float | None = None,
+    per: Literal["segment", "class"] | None = None,
     score_type: ScoreType | None = None,
     classes: Sequence[int | str] | None = None,
     weights: ArrayLike | None = None,
@@ -239,6 +242,7 @@ def thresholds(
         min_recall: The recall to promise.
         set_coverage: How often the classes at or above the cutoff must hold the truth.
         confidence: The probability with which the promise holds; 0.9 by default.
+        per: Also find a cutoff for each ``segment``, or each ``class``. They are in ``parts``.
         score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
         classes: The class names in column order. For binary scores, the negative one first.
         weights: How much each row counts. Only their ratios matter.

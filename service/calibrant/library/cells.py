@@ -2,14 +2,21 @@
 
 import hashlib
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibrant.errors import InvalidInputError
-from calibrant.numerics.arrays import Floats, Integers, chunks, run_starts
+from calibrant.numerics.arrays import Integers, chunks, run_starts
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.weights import relative_weights
 from calibrant.rows.segments import Categories
+from calibrant.schemas.base import Notice
+from calibrant.stats.dispersion import dispersion_of
+from calibrant.stats.metrics.repeats import with_repeats_grouped
+from calibrant.stats.selection.folds import FOLDS
+from calibrant.text import warnings
 
 
 def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
@@ -25,6 +32,9 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
         raise InvalidInputError(f"{what}, but at least one labeled row is needed.")
     groups = None if rows.groups is None else Categories.of(rows.groups).compact().codes
     segments = rows.segments and rows.segments.compact()
+    if dispersion := dispersion_of(rows):  # then a fold must hold all of a count, or none
+        folds = (dispersion.turns % FOLDS).astype(np.int8)
+        rows = replace(rows, inflation=dispersion.inflation, folds=folds)
     cells = rows.task.cells(replace(rows, groups=None, group_codes=groups, segments=segments))
     cells = cells[_canonical_order(cells)]
     if not len(cells):
@@ -35,6 +45,14 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
     if cells.group_codes is not None:  # numbered again, since a group may have no weight
         cells.group_codes = np.unique(cells.group_codes, return_inverse=True)[1]
     return replace(cells, weights=None)
+
+
+def with_dependence(rows: Rows, cells: Rows) -> tuple[Rows, Notice | None]:
+    """Ordered cells with the groups that their task brings, or that they plainly show."""
+    cells = rows.task.grouped(cells)
+    if (grouped := with_repeats_grouped(cells)) is not None:
+        return grouped, warnings.repeated_rows(grouped)
+    return cells, warnings.dispersed_counts(cells)
 
 
 def _canonical_order(cells: Rows) -> Integers:
@@ -58,7 +76,7 @@ def _break_ties(order: Integers, starts: Integers, cells: Rows) -> Integers:
     runs = np.arange(len(starts)).repeat(lengths)[tied]
     ranks = runs * len(cells.space.classes) + cells.labels[rows]
     segments = cells.segments.columns.values() if cells.segments else ()
-    keys: list[Floats | Integers | None] = [column.codes for column in segments]
+    keys: list[NDArray[Any] | None] = [cells.folds, *(column.codes for column in segments)]
     keys += [cells.group_codes, cells.counts, cells.weights]
     lesser = [key[rows] for key in keys if key is not None]
     order[tied] = rows[np.lexsort((*lesser, ranks)) if lesser else np.argsort(ranks)]

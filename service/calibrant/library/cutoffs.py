@@ -1,239 +1,282 @@
 """A threshold for a goal, from validated rows and perhaps a calibrator."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, Option, say
-from calibrant.library.fitting import fit_rows
-from calibrant.library.reporting import Sides, measure_sides
+from calibrant.library.decided import Decided
+from calibrant.library.reporting import measure_sides
+from calibrant.maps.base import Map
 from calibrant.maps.export import Export
-from calibrant.numerics.arrays import Floats, mean
+from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.container import Rows
-from calibrant.schemas.decisions import ThresholdOptions, Thresholds
-from calibrant.schemas.options import FitRecipe, ReportRecipe
+from calibrant.rows.segments import Categories, key_of
+from calibrant.schemas.decisions import (
+    Counts,
+    Cutoff,
+    RawDirection,
+    Rule,
+    ThresholdOptions,
+    Thresholds,
+)
+from calibrant.schemas.options import ReportRecipe
 from calibrant.stats.decisions import guarantees
-from calibrant.stats.decisions.cutoffs import Cutoffs, first_reaching
+from calibrant.stats.decisions.cutoffs import Cutoffs, shortest
 from calibrant.stats.decisions.guarantees import Found
-from calibrant.stats.evidence import effective_rows
-from calibrant.text import warnings
-
-_ASSUMPTION = "as long as new rows are independent draws like these"
-
-
-@dataclass(frozen=True)
-class _Rows:
-    batch: Rows
-    sides: Sides
-    export: Export | None
-
-    @property
-    def sample(self) -> Rows:
-        return self.sides.raw.sample
-
-    @cached_property
-    def sign(self) -> int:
-        """-1 where raw scores fall as the probability rises."""
-        if self.sample.score_type != "raw":
-            return 1
-        if self.export:
-            low, high = self._mapped(self.export, np.array(self.export.fitted_range))
-            return -1 if high < low else 1
-        return -1 if (self.sides.raw.summary(ReportRecipe()).auc or 1) < 0.5 else 1
-
-    @cached_property
-    def values(self) -> Floats:
-        """What a threshold applies to: probabilities or, without any, the scores made to rise."""
-        served = self.sides.probabilities
-        return self.claimed(self.sample.scores) if served is None else served
-
-    @property
-    def has_one_cutoff(self) -> bool:
-        """Whether a cutoff on the probabilities is one on the scores."""
-        export = self.export
-        bent = export and (export.segment_columns or export.method == "histogram")
-        return self.batch.space.task.binary and not bent
-
-    def claimed(self, scores: Floats) -> Floats:
-        if self.sample.score_type == "raw":
-            return self.sign * scores
-        return self.sample.task.claimed(scores, self.sample.score_type)
-
-    def cutoffs(self, values: Floats, happened: Floats) -> Cutoffs:
-        worth = effective_rows(self.sample) / self.sample.total_weight
-        return Cutoffs.of(values, happened, self.sample.masses * worth)
-
-    def on_scores(self, threshold: float, export: Export | None) -> float | None:
-        kind, sign = self.sample.score_type, self.sign
-        if export is None and kind != "logit":
-            return sign * threshold
-        if not self.has_one_cutoff:
-            return None
-
-        def rising(x: Floats) -> Floats:
-            return self._mapped(export, sign * x) if export else self.claimed(x)
-
-        span = (0.0, 1.0) if kind == "probability" else (-limits.MAGNITUDE, limits.MAGNITUDE)
-        found = first_reaching(rising, threshold, *span)
-        falls = rising(np.array(span[:1]))[0] > rising(np.array(span[1:]))[0]
-        return None if found is None or falls else sign * found
-
-    @staticmethod
-    def _mapped(export: Export, scores: Floats) -> Floats:
-        return export.apply(Rows(export.space, scores))
+from calibrant.stats.decisions.traffic import Recorded
+from calibrant.stats.metrics.measurement import Measurement, measure
+from calibrant.stats.selection.choice import choose
+from calibrant.stats.selection.folds import with_counts_split
+from calibrant.stats.selection.verdict import compare
+from calibrant.text import decisions, warnings
+from calibrant.text.decisions import Basis, Doubt
 
 
 def thresholds_of(
-    batch: Rows, goal: ThresholdOptions, export: Export | None, fitted_on: bool = False
+    batch: Rows,
+    goal: ThresholdOptions,
+    export: Export | None,
+    recorded: Recorded | None = None,
+    *,
+    fitted_on: bool = False,
 ) -> Thresholds:
     """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
-    sides = measure_sides(batch, goal.base_rate, export)
-    rows = _Rows(batch, replace(sides, same_rows=sides.same_rows or fitted_on), export)
-    sample = rows.sample
     if not goal.min_precision:
         batch.task.require("set_coverage" if goal.set_coverage else "costs_or_recall")
-    if goal.set_coverage and (sample.score_type, export) == ("raw", None):
+    if goal.set_coverage and (batch.score_type, export) == ("raw", None):
         raise InvalidInputError(
             say(Option("set_coverage"), " needs probabilities: for raw scores, name a model.")
         )
-    table = rows.cutoffs(*sample.task.event(rows.values, sample.labels))
-    decide: Callable[..., tuple[Found, str, dict[str, Any]]]
-    decide = _by_cost if goal.cost_false_positive else _by_promise
-    found, advice, figures = decide(rows, table, goal)
-    if (threshold := found.threshold) is not None:
-        flagged, hits = table.at(threshold)
-        raw = None if goal.set_coverage else rows.on_scores(threshold, export)
-        figures |= {
-            "threshold": raw if (sample.score_type, export) == ("raw", None) else threshold,
-            "raw_threshold": raw,
-        }
-        if not goal.set_coverage:
-            figures |= {
-                "flagged": flagged / table.flagged[-1],
-                "precision": hits / flagged if flagged else None,
-                "recall": hits / table.hits[-1] if table.hits[-1] else None,
-            }
-    curve = table.curve()
-    if export is None and rows.sign < 0:
-        curve = [point.model_copy(update={"threshold": -point.threshold}) for point in curve]
+    sides = measure_sides(batch, goal.base_rate, export)
+    cells, auc = sides.raw.sample, sides.raw.summary(ReportRecipe()).auc
     notices = [
         warnings.same_rows() if sides.same_rows else None,
-        warnings.flaw(sample, sides.raw.summary(ReportRecipe()).auc, batch.space.outcomes),
-        warnings.repeated_rows(sample),
-        *rows.sides.notices,
+        warnings.flaw(cells, auc, batch.space.outcomes),
+        *sides.notices,
     ]
+    if mismatch := recorded and recorded.mismatch(cells):
+        cells = replace(cells, masses=mismatch[1])
+        notices.append(warnings.unlike_the_traffic(mismatch[0]))
+    sign = _sign(cells, export, auc)
+    whole = Decided(cells, export, sides.probabilities, sign, sides.same_rows or fitted_on)
+
+    def answer(part: Decided) -> Cutoff:
+        return _cutoff(part, goal, batch, is_traffic=not mismatch)
+
+    parts = goal.per and {key: answer(part) for key, part in _parts(whole, goal, batch).items()}
     return Thresholds(
-        reachable=threshold is not None,
-        curve=curve,
-        advice=advice,
+        **dict(answer(whole)) | {"warnings": list(filter(None, notices))},
+        parts=parts,
         skipped=batch.source.skipped,
         columns=batch.source.columns,
-        warnings=list(filter(None, notices)),
-        **figures,
     )
 
 
-def _by_promise(
-    rows: _Rows, table: Cutoffs, goal: ThresholdOptions
-) -> tuple[Found, str, dict[str, Any]]:
-    sample, error, figures = rows.sample, 1 - goal.confidence, {}
-    if goal.set_coverage:
-        truth = sample.task.of_label(rows.values, sample.labels)
-        found = guarantees.for_sets(rows.cutoffs(truth, np.ones(len(truth))), goal.set_coverage)
-        aim = f"the set holds the truth at least {_percent(goal.set_coverage)} of the time"
-        if found.threshold is not None:
-            p = (
-                np.column_stack([1 - rows.values, rows.values])
-                if sample.task.binary
-                else rows.values
+def _sign(cells: Rows, export: Export | None, auc: float | None) -> int:
+    if cells.score_type != "raw":
+        return 1
+    if export:
+        return -1 if export.drift_reference.ranked_by == "falling_score" else 1
+    return -1 if auc is not None and auc < 0.5 else 1
+
+
+def _parts(whole: Decided, goal: ThresholdOptions, batch: Rows) -> dict[str, Decided]:
+    cells = whole.cells
+    members: dict[str, tuple[Integers, int | None]]
+    if goal.per == "segment":
+        if not cells.segments:
+            raise InvalidInputError(
+                say(Option("per", "segment"), " needs segments, but the rows have none.")
             )
-            figures["mean_set_size"] = mean((p >= found.threshold).sum(axis=1), sample.masses)
-    elif goal.min_recall:
-        positives = sample[sample.labels == 1]
-        worth = effective_rows(positives) / table.hits[-1] if len(positives) else 1
-        found = guarantees.for_recall(
-            replace(table, hits=table.hits * worth), goal.min_recall, error
+        members = {
+            key_of(name, value): (rows, None)
+            for name, column in cells.segments.columns.items()
+            for value, rows in zip(column.values, column.members(), strict=True)
+        }
+    elif cells.task.binary and not (cells.outputs or goal.set_coverage):
+        raise InvalidInputError(
+            say(
+                Option("per", "class"),
+                " needs more classes, several labels, or ",
+                Option("set_coverage"),
+                ".",
+            )
         )
-        aim = f"recall is at least {_percent(goal.min_recall)}"
     else:
-        found = _for_precision(rows, table, goal.min_precision or 0, error)
-        what = "precision" if sample.task.binary else "the top label's accuracy"
-        aim = f"{what} is at least {_percent(goal.min_precision or 0)}"
+        # A set must hold the true class. A flag is raised on the predicted one.
+        codes = cells.labels if goal.set_coverage or cells.outputs else whole.values.argmax(axis=1)
+        by_class = cells.outputs or Categories(list(map(str, batch.space.classes)), codes)
+        members = {
+            key: (rows, k)
+            for k, (key, rows) in enumerate(zip(by_class.values, by_class.members(), strict=True))
+        }
+    fits_each = goal.cost_false_positive and not whole.export
+    limits.require(
+        len(members),
+        limits.FITTED_PARTS if fits_each else limits.SEGMENTS,
+        "parts to find cutoffs for",
+    )
+    return {key: whole.take(rows, k) for key, (rows, k) in members.items()}
 
-    if found.threshold is None:
-        needed = found.rows_needed and math.ceil(found.rows_needed * rows.batch.n - 1e-6)
-        why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
-        return found, f"These rows cannot show that {aim}: {why}.", {"labels_needed": needed}
-    action = _action(rows, found.threshold, goal)
-    if doubt := _why_no_promise(rows, goal):
-        advice = f"{action}: {aim} on these rows, but that is no promise, because {doubt}."
-        return found, advice, figures
-    sure = "on average" if goal.set_coverage else f"with {_percent(goal.confidence)} confidence"
-    return found, f"{action}: {sure}, {aim}, {_ASSUMPTION}.", figures | {"bound": found.bound}
+
+def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: bool) -> Cutoff:
+    cells = rows.cells
+    if not len(cells):
+        return Cutoff(
+            reachable=False, curve=[], advice="No labeled row is in this part.", warnings=[]
+        )
+    table = Cutoffs.of(*cells.task.event(rows.values, cells.labels), cells)
+    basis: Basis = "calibrated"
+    if goal.cost_false_positive:
+        found, basis = _by_cost(rows, goal)
+    else:
+        found = _by_promise(rows, table, goal)
+    curve = table.curve(benefits=rows.has_probabilities and cells.task.binary)
+    if not rows.has_probabilities and rows.sign < 0:
+        curve = [point.model_copy(update={"threshold": -point.threshold}) for point in curve]
+    figures: dict[str, Any] = {
+        "curve": curve,
+        "raw_direction": "at_or_below" if rows.sign < 0 else "at_or_above",
+        "warnings": [],
+    }
+    if (threshold := found.threshold) is None:
+        n = cells.n if cells.outputs is None else len(np.unique(cells.origins))
+        needed = math.ceil(min(found.rows_needed * n, 1e18) - 1e-6) if found.rows_needed else None
+        advice = decisions.unreachable(goal, needed, binary=cells.task.binary)
+        return Cutoff(reachable=False, labels_needed=needed, advice=advice, **figures)
+
+    doubt: Doubt | None = None if is_traffic else "not_the_traffic"
+    if rows.fitted_on and (goal.set_coverage or not rows.has_one_cutoff):
+        doubt = "rows_of_the_fit"
+    if not doubt:
+        figures |= {"bound": found.bound, "bound_is_approximate": found.is_approximate}
+    figures |= (
+        _of_sets(rows, threshold) if goal.set_coverage else _of_flags(rows, table, threshold, goal)
+    )
+    if rows.only_class is not None or (batch.task.binary and not goal.set_coverage):
+        figures["flagged_class"] = batch.space.classes[
+            1 if rows.only_class is None else rows.only_class
+        ]
+    result = Cutoff(reachable=True, advice="", **figures)
+    wording = decisions.Wording(
+        cutoff=shortest(threshold, _all_classes(rows) if goal.set_coverage else table.values),
+        binary=cells.task.binary,
+        applies_to="calibrated"
+        if rows.export
+        else "raw"
+        if cells.score_type == "raw"
+        else "claimed",
+        of_one_class=rows.only_class is not None,
+    )
+    return result.model_copy(
+        update={"advice": decisions.advice(result, goal, wording, basis, doubt)}
+    )
 
 
-def _for_precision(rows: _Rows, table: Cutoffs, goal: float, error: float) -> Found:
-    if not (rows.sides.same_rows and rows.has_one_cutoff):
-        return guarantees.for_precision(table, goal, error, table.values)
+def _all_classes(rows: Decided) -> Floats:
+    """The probabilities that a set's cutoff applies to."""
+    values = rows.values
+    return np.column_stack([1 - values, values]) if rows.cells.task.binary else values
+
+
+def _of_sets(rows: Decided, threshold: float) -> dict[str, Any]:
+    cutoff = shortest(threshold, probabilities := _all_classes(rows))
+    size = mean((probabilities >= threshold).sum(axis=1), rows.cells.masses)
+    return {
+        "threshold": threshold,
+        "rule": Rule(applies_to="probability", direction="at_or_above", cutoff=cutoff),
+        "mean_set_size": size if rows.only_class is None else None,
+    }
+
+
+def _of_flags(
+    rows: Decided, table: Cutoffs, threshold: float, goal: ThresholdOptions
+) -> dict[str, Any]:
+    cells, sign, raw = rows.cells, rows.sign, rows.on_scores(threshold)
+    if raw is None or not cells.task.binary:
+        rule = Rule(
+            applies_to="probability",
+            direction="at_or_above",
+            cutoff=shortest(threshold, table.values),
+        )
+    else:
+        side: RawDirection = "at_or_below" if sign < 0 else "at_or_above"
+        rule = Rule(
+            applies_to="score",
+            direction=side,
+            cutoff=sign * shortest(sign * raw, sign * cells.scores) + 0.0,
+        )
+    flagged, hits = (table.at(threshold, sums) for sums in (table.flagged, table.hits))
+    total, positives = table.flagged[-1], table.hits[-1]
+    sizes, came_true = table.running(cells.sizes), table.running(cells.sizes * table.happened)
+    alarm, miss = goal.cost_false_positive, goal.cost_false_negative or 0
+    return {
+        "threshold": threshold if rows.has_probabilities else raw,
+        "raw_threshold": raw,
+        "rule": rule,
+        "flagged": flagged / total,
+        "precision": hits / flagged if flagged else None,
+        "recall": hits / positives if positives else None,
+        "cost": alarm and (alarm * (flagged - hits) + miss * (positives - hits)) / total,
+        "counts": Counts(
+            n=cells.n,
+            flagged=round(table.at(threshold, sizes)),
+            hits=round(table.at(threshold, came_true)),
+            positives=round(came_true[-1]),
+        ),
+    }
+
+
+def _by_promise(rows: Decided, table: Cutoffs, goal: ThresholdOptions) -> Found:
+    cells, error = rows.cells, 1 - goal.confidence
+    if goal.set_coverage:
+        truth = cells.task.of_label(rows.values, cells.labels)
+        return guarantees.for_sets(Cutoffs.of(truth, np.ones(len(truth)), cells), goal.set_coverage)
+    if goal.min_recall:
+        return guarantees.for_recall(table, goal.min_recall, error)
+    precision = goal.min_precision or 0
+    if not (rows.fitted_on and rows.has_one_cutoff):
+        return guarantees.for_precision(table, precision, error, table.values)
     # The labels chose the map's flat steps, so the tests follow the scores instead.
-    keys = rows.sign * rows.sample.scores
-    by_score = rows.cutoffs(keys, rows.sample.labels.astype(np.float64))
-    steps = by_score.flagged.searchsorted(table.flagged - 1e-6).clip(0, len(by_score.values) - 1)
-    found = guarantees.for_precision(by_score, goal, error, by_score.values[steps])
+    keys = rows.sign * cells.scores
+    by_score = Cutoffs.of(keys, table.happened, cells)
+    steps = by_score.ends.searchsorted(table.ends).clip(0, len(by_score.values) - 1)
+    found = guarantees.for_precision(by_score, precision, error, by_score.values[steps])
     if found.threshold is None:
         return found
     return replace(found, threshold=float(rows.values[keys == found.threshold][0]))
 
 
-def _why_no_promise(rows: _Rows, goal: ThresholdOptions) -> str | None:
-    sample = rows.sample
-    weights = sample.unit_weights[sample.labels == 1] if goal.min_recall else sample.unit_weights
-    if rows.sides.same_rows and (goal.set_coverage or not rows.has_one_cutoff):
-        return "they are the rows of the calibrator's fit"
-    if weights.max() > weights.min() * (1 + 1e-9):
-        return "their weights are unequal"
-    grouped = sample.group_codes is not None and sample.group_codes.max() + 1 < sample.n
-    return "they are not independent" if grouped or warnings.repeated_rows(sample) else None
-
-
-def _by_cost(
-    rows: _Rows, table: Cutoffs, goal: ThresholdOptions
-) -> tuple[Found, str, dict[str, Any]]:
+def _by_cost(rows: Decided, goal: ThresholdOptions) -> tuple[Found, Basis]:
     alarm, miss = goal.cost_false_positive or 0, goal.cost_false_negative or 0
-    threshold, basis = alarm / (alarm + miss), "if the probabilities are calibrated"
-    raw = rows.sample.score_type == "raw"
-    if rows.sides.calibrated and rows.sides.calibrated.status(goal.tolerance) == "miscalibrated":
-        basis += ", which on these rows they are not: refit first"
-    elif not rows.export and rows.batch.space.task.binary and (raw or table.hits[-1] > 0):
-        own = fit_rows(replace(rows.batch, segments=None), FitRecipe(base_rate=goal.base_rate))
-        if raw or (own.evaluation and own.evaluation.verdict == "helps"):
-            cutoff = rows.on_scores(threshold, own)
-            if cutoff is None:
-                return Found(), "Flag nothing: at these costs no score is worth it.", {}
-            threshold = float(rows.claimed(np.array([cutoff]))[0])
-            basis = "going by a calibrator that was fitted on these rows"
-    flagged, hits = table.at(threshold)
-    cost = (alarm * (flagged - hits) + miss * (table.hits[-1] - hits)) / table.flagged[-1]
-    advice = f"{_action(rows, threshold, goal)}: that has the least expected cost, {basis}."
-    return Found(threshold), advice, {"cost": cost}
+    threshold = alarm / (alarm + miss)
+    if rows.served is not None:
+        is_off = measure(rows.served, rows.cells).status(goal.tolerance) == "miscalibrated"
+        return Found(threshold), "miscalibrated" if is_off else "calibrated"
+    if not (own := rows.has_one_cutoff and _own_map(rows)):
+        return Found(threshold if rows.has_probabilities else None), "calibrated"
+    if (cutoff := rows.on_scores(threshold, own)) is None:
+        return Found(), "fitted_here"
+    return Found(float(rows.claimed(np.array([cutoff]))[0])), "fitted_here"
 
 
-def _action(rows: _Rows, threshold: float, goal: ThresholdOptions) -> str:
-    if goal.set_coverage:
-        return f"Answer with every class at or above {threshold:.4g}"
-    if not rows.sample.task.binary:
-        return f"Abstain where the top probability is below {threshold:.4g}"
-    if rows.export is None and rows.sample.score_type == "raw":
-        return (
-            f"Flag scores at or {'below' if rows.sign < 0 else 'above'} {rows.sign * threshold:g}"
-        )
-    return f"Flag {'calibrated ' * bool(rows.export)}probabilities at or above {threshold:.4g}"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.10g}%"
+def _own_map(rows: Decided) -> Map | None:
+    """A calibrator fitted on these rows, where the scores need one."""
+    cells = with_counts_split(
+        replace(rows.cells, space=replace(rows.cells.space, rising=rows.sign > 0))
+    )
+    if cells.labels.min() == cells.labels.max():
+        return None
+    choice = choose(cells, "auto")
+    if not rows.has_probabilities:
+        return choice.map
+    held_out = None if choice.held_out is None else measure(choice.held_out, cells)
+    return (
+        choice.map
+        if held_out and compare(Measurement(cells), held_out).verdict == "helps"
+        else None
+    )

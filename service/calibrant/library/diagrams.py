@@ -7,9 +7,10 @@ import numpy as np
 
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.space import Space
-from calibrant.schemas.diagrams import Diagram, Diagrams, Side
+from calibrant.schemas.diagrams import DecisionCurve, Diagram, Diagrams, Side
 from calibrant.schemas.options import DEFAULT_TOLERANCE
 from calibrant.schemas.reports import ReliabilityBin
+from calibrant.stats.decisions.cutoffs import net_benefit
 from calibrant.stats.metrics.binning import Bins, default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -63,8 +64,8 @@ def _diagram(
     title: str, raw: Measurement, calibrated: Measurement | None, *, judged: bool = False
 ) -> Diagram:
     def side(measurement: Measurement) -> Side:
-        status = measurement.status(DEFAULT_TOLERANCE) if judged else None
-        return _side(measurement.outcomes, noise=True).model_copy(update={"status": status})
+        found = _side(measurement.outcomes, noise=True)
+        return found.model_copy(update=_of_the_whole(measurement)) if judged else found
 
     sample = raw.sample
     if sample.score_type != "raw":
@@ -75,6 +76,32 @@ def _diagram(
     scores = Outcomes.sort(sample.scores, sample.labels, replace(sample, group_codes=None))
     return Diagram(
         title=title, raw=Side(by_count=_by_count(scores), by_width=[]), of_raw_scores=True
+    )
+
+
+def _of_the_whole(measurement: Measurement) -> dict[str, object]:
+    binary = measurement.sample.task.binary
+    return {
+        "status": measurement.status(DEFAULT_TOLERANCE),
+        "smooth_curve": measurement.curve.points,
+        "decisions": _decision_curve(measurement.outcomes) if binary else None,
+    }
+
+
+def _decision_curve(outcomes: Outcomes) -> DecisionCurve | None:
+    """Up to the probability that only one positive in twenty reaches."""
+    above, hits = (
+        np.append(np.cumsum(part[::-1])[::-1], 0) / outcomes.total
+        for part in (outcomes.weights, outcomes.positives)
+    )
+    top = min(float(outcomes.predicted[(hits[1:] > hits[0] / 20).sum()]), 0.95)
+    if not (top and hits[0]):
+        return None
+    thresholds = np.linspace(0, top, 61)
+    first = outcomes.predicted.searchsorted(thresholds)
+    benefits = net_benefit(above[first], hits[first], thresholds)
+    return DecisionCurve(
+        thresholds=thresholds.tolist(), net_benefits=benefits.tolist(), rate=hits[0]
     )
 
 

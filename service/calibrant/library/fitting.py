@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from calibrant import __version__, limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library.blas import OneThread
-from calibrant.library.cells import fingerprint, ordered_cells
+from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import diagrams_of
 from calibrant.maps.export import FORMAT_VERSION, Export, apply_maps
 from calibrant.maps.reference import Reference
@@ -19,6 +19,7 @@ from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
+from calibrant.stats.calibrators.intercept import at_rate
 from calibrant.stats.drift.reference import build_reference, label_bands
 from calibrant.stats.metrics.measurement import Measurement, measure
 from calibrant.stats.selection.choice import Choice, choose
@@ -55,14 +56,20 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
     with one_blas_thread():
         whole = ordered_cells(rows, recipe.base_rate)
         _require_fittable(rows, whole)
-        fitted = _fit_maps(with_counts_split(rows.task.grouped(whole)), recipe)
+        if recipe.target_rate:
+            rows.task.require("target_rate")
+        cells, dependent = with_dependence(rows, whole)
+        fitted = _fit_maps(with_counts_split(cells), recipe)
         flaw = warnings.flaw(fitted.cells, fitted.figures.auc, whole.space.classes)
         evaluation = diagrams = None
         if (held_out := fitted.choice.held_out) is not None:
             evaluation, served = _evaluate(fitted, held_out, flaw)
             diagrams = diagrams_of(fitted.raw, served, rows.space) if drawn else None
-        notices = [flaw, *_warnings(rows, fitted, recipe.method)]
+        notices = [flaw, dependent, *_warnings(rows, fitted, recipe.method)]
         reference = _reference(rows, fitted)
+        overall, by_segment = fitted.choice.map, fitted.segment_map
+        if recipe.target_rate:
+            overall, by_segment = at_rate(overall, by_segment, fitted.cells, recipe.target_rate)
     space, source = rows.space, rows.source
     return Export(
         format_version=FORMAT_VERSION,
@@ -79,6 +86,7 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         candidates=fitted.choice.candidates,
         weighted=rows.weights is not None,
         base_rate=recipe.base_rate,
+        target_rate=recipe.target_rate,
         bins=recipe.bins,
         score_range=space.score_range,
         description=recipe.description,
@@ -90,9 +98,9 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         columns=source.columns | ({"scores": source.score_columns} if source.score_columns else {}),
         segment_columns=list(rows.segments.columns) if rows.segments else [],
         segment_effects=fitted.segmented.effects if fitted.segmented else [],
-        map=fitted.choice.map,
+        map=overall,
         diagrams=diagrams,
-        segment_map=fitted.segment_map,
+        segment_map=by_segment,
         drift_reference=reference,
     )
 
@@ -141,17 +149,14 @@ def _fit_maps(cells: Rows, recipe: FitRecipe) -> _Fitted:
 def _reference(rows: Rows, fitted: _Fitted) -> Reference:
     cells = fitted.cells
     answers = rows.task.answers(fitted.apply, rows, cells)
-    repeats = 1 if cells.group_codes is None else measure(answers, cells).outcomes.design_effect
+    repeats = 1 if cells.is_independent else measure(answers, cells).outcomes.design_effect
     bands = (fitted.segmented.bands if fitted.segmented else {}) | label_bands(cells, answers)
     return build_reference(cells, answers, repeats).model_copy(update={"segment_bands": bands})
 
 
 def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
-    cells, candidates, auc = fitted.cells, fitted.choice.candidates, fitted.figures.auc
-    if candidates and candidates[0].weight > 0.99:
-        method = candidates[0].method
+    cells, auc = fitted.cells, fitted.figures.auc
     return [
-        warnings.repeated_rows(cells),
         warnings.few_rows(cells),
         warnings.no_evaluation() if fitted.choice.held_out is None else None,
         warnings.few_positives(cells, cells.space.classes),

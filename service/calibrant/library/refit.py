@@ -11,6 +11,7 @@ from calibrant.library.activation import Change, Production, check_refit
 from calibrant.library.fitting import fit_rows
 from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
 from calibrant.library.review import usable
+from calibrant.maps.base import Map
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, run_starts
@@ -22,6 +23,7 @@ from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
+from calibrant.stats.calibrators.blend import blend
 from calibrant.stats.calibrators.extension import extend
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.assessment import Assessment
@@ -198,7 +200,10 @@ def _fit(rows: Rows, active: Export, plan: Plan, *, drawn: bool = False) -> Expo
         return export
     sample = rows.as_cells()[np.argsort(rows.scores)]
     sample.space = replace(space, rising=ranked_by == "score")
-    return export.model_copy(update={"map": extend(export.map, active.map, sample)})
+    extended: Map = extend(export.map, active.map, sample)
+    if export.method == "auto":  # the extension can be flat
+        extended = blend([extended], [1], sample)
+    return export.model_copy(update={"map": extended})
 
 
 def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Contest:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from calibrant import limits
-from calibrant.library.cells import fingerprint, ordered_cells
+from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
@@ -49,13 +49,12 @@ def measure_sides(
     sample = ordered_cells(batch, base_rate)
     # Counting first spares nearly every other report the hash.
     same_rows = bool(export and export.n == batch.n and export.data_sha256 == fingerprint(sample))
-    sample, calibrated, served = batch.task.grouped(sample), None, None
+    (sample, dependent), calibrated, served = with_dependence(batch, sample), None, None
     if export:
         served = batch.task.answers(export.apply, batch, sample)
         calibrated = measure(served, sample)
-    notices = list(
-        filter(None, [warnings.missing_segments(missing), warnings.unseen_segments(unseen)])
-    )
+    found = dependent, warnings.missing_segments(missing), warnings.unseen_segments(unseen)
+    notices = list(filter(None, found))
     return Sides(batch, Measurement(sample), calibrated, same_rows, notices, served)
 
 
@@ -98,7 +97,6 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
     notices = [
         warnings.same_rows() if sides.same_rows else None,
         flaw,
-        warnings.repeated_rows(sample),
         unlisted,
         warnings.few_rows(sample),
         warnings.few_positives(sample, classes),

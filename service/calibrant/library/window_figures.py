@@ -8,7 +8,9 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.space import YES_OR_NO
 from calibrant.rows.tasks import Multiclass, Task
+from calibrant.schemas.base import Interval
 from calibrant.schemas.reports import NoiseFloor
+from calibrant.stats.drift.sampling import Sampling
 from calibrant.stats.drift.sums import (
     BINNED_OUTPUTS,
     EDGES,
@@ -39,6 +41,9 @@ class Measured:
     ece_noise_floor: NoiseFloor
     brier: float
     auc: float | None
+    estimated_rate: float
+    estimated_rate_interval: Interval
+    sampled: bool
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,11 @@ class Implied:
     auc: float | None
 
 
-def measured(sums: Sums, task: Task, guess: int | None) -> Measured | None:
-    """Over the rows that have an outcome. None if they have no weight."""
+def measured(
+    sums: Sums, task: Task, guess: int | None, design_effect: float = 1
+) -> Measured | None:
+    """Over the rows that have an outcome, but for the estimated rate. None without weight."""
+    sampling = Sampling.of(sums, task, guess)
     sums = sums[sums.outcomes(task, guess) <= Outcome.YES]
     n = int(sums.only(Table.ROWS).values[:, N].sum())
     sums = sums[sums.values[:, W] > 0]
@@ -77,21 +85,24 @@ def measured(sums: Sums, task: Task, guess: int | None) -> Measured | None:
         bins.noise_floor(),
         max(float((scored.outcomes(task, guess) * (w - 2 * wp) + wpp).sum() / total), 0),
         auc,
+        *sampling.rate(design_effect),
+        sampling.is_uneven,
     )
 
 
 def implied(sums: Sums, task: Task) -> Implied | None:
     """If each row came true as often as its probability says."""
-    n, events = int(sums.only(Table.ROWS).values[:, N].sum()), sums.only(Table.PROBABILITIES)
-    total, rate = events.values[:, [W, WP]].sum(axis=0)
-    if total <= 0:
+    n = int(sums.only(Table.ROWS).values[:, N].sum())
+    sampling = Sampling.of(sums, task, None)
+    w, wp, wpp = sampling.traffic[:, [W, WP, WPP]].T
+    if (total := w.sum()) <= 0:
         return None
     if isinstance(task, Multiclass):
-        squares = sums.only(Table.OUTPUTS).values[:, WPP].sum()
-        return Implied(n, rate / total, 1 - squares / total, None)
-    w, wp, wpp = (np.bincount(events.bins, events.values[:, k], len(_WIDTHS)) for k in (W, WP, WPP))
+        outputs = sums.only(Table.OUTPUTS).values
+        squares = outputs[:, WPP].sum() / outputs[:, WP].sum()
+        return Implied(n, wp.sum() / total, 1 - squares, None)
     auc = _binned_auc(np.array([w - wp, wp]), np.array([wp - wpp, wpp]), _WIDTHS)
-    return Implied(n, rate / total, (rate - wpp.sum()) / total, auc)
+    return Implied(n, wp.sum() / total, (wp - wpp).sum() / total, auc)
 
 
 def _below(edges: Integers) -> Floats:

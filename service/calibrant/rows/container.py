@@ -62,6 +62,8 @@ class Rows:
     """The weight of each cell's predictions together. They are positive, and sum to ``n``."""
     group_codes: Integers | None = None
     """Cells that are not independent share a code."""
+    inflation: Floats | None = None
+    """How many times more each count's positives vary than independent predictions would."""
     folds: NDArray[np.int8] | None = None
     origins: Integers = field(default_factory=_integers)
     outputs: Categories | None = None
@@ -121,6 +123,14 @@ class Rows:
     def unit_weights(self) -> Floats:
         """The weight of one prediction in each cell."""
         return self.masses if self.counts is None else self.masses / self.counts
+
+    @property
+    def independent_counts(self) -> Floats | Integers | None:
+        return self.counts if self.inflation is None else self.sizes / self.inflation
+
+    @property
+    def is_independent(self) -> bool:
+        return self.group_codes is None and self.inflation is None
 
     @property
     def total_weight(self) -> float:

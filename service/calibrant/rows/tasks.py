@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     from calibrant.rows.container import Rows
 
 
-Feature = Literal["base_rate", "counts", "positives", "costs_or_recall", "set_coverage"]
+Feature = Literal[
+    "base_rate", "target_rate", "counts", "positives", "costs_or_recall", "set_coverage"
+]
 _ONLY_BINARY_POSITIVES = "positives goes with counts, in place of binary labels."
+_ONLY_BINARY_TARGET = say(Option("target_rate"), " is for binary scores, which have one rate.")
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,7 @@ class Multiclass(Task):
     name = "multiclass"
     _refusals: ClassVar[Mapping[Feature, str]] = {
         "positives": _ONLY_BINARY_POSITIVES,
+        "target_rate": _ONLY_BINARY_TARGET,
         "costs_or_recall": say(
             "Costs and ",
             Option("min_recall"),
@@ -158,6 +162,7 @@ class Multilabel(Task):
     name = "multilabel"
     _refusals: ClassVar[Mapping[Feature, str]] = {
         "positives": _ONLY_BINARY_POSITIVES,
+        "target_rate": _ONLY_BINARY_TARGET,
         "counts": "Multi-label rows take no counts. Fit or observe each label's counts alone.",
         "base_rate": say(
             Option("base_rate"),

@@ -1,7 +1,7 @@
 """Thresholds and backtests."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,9 @@ from calibrant.schemas.monitoring import Change, Delay
 from calibrant.schemas.options import FitRecipe, ReportOptions, Share, Tolerance
 
 Cost = Annotated[float, Field(ge=1e-100, le=1e100)]
+
+
+RawDirection = Literal["at_or_above", "at_or_below"]
 
 
 class Goal(Options):
@@ -39,7 +42,8 @@ class Goal(Options):
 
 
 class ThresholdOptions(Goal, ReportOptions):
-    pass
+    per: Literal["segment", "class"] | None = None
+    """Also find a cutoff for each segment, or for each class or label. See `parts`."""
 
 
 class OperatingPoint(Result):
@@ -47,19 +51,47 @@ class OperatingPoint(Result):
     flagged: float
     precision: float
     recall: float | None
+    net_benefit: float | None = None
+    """The share of rows that are hits, less that of false flags times the threshold's odds."""
 
 
-class Thresholds(Result):
+class Rule(Result):
+    """The cutoff as the shortest number that flags exactly the same rows."""
+
+    applies_to: Literal["score", "probability"]
+    direction: RawDirection
+    cutoff: float
+
+
+class Counts(Result):
+    """Of the given predictions, without their weights."""
+
+    n: int
+    flagged: int
+    hits: int
+    """Those that are flagged and came true."""
+    positives: int
+
+
+class Cutoff(Result):
     reachable: bool
     threshold: float | None = None
     """A row is flagged at or above this probability."""
     raw_threshold: float | None = None
     """The same cutoff on the scores as given, where there is one."""
+    raw_direction: RawDirection = "at_or_above"
+    """Which side of `raw_threshold` is flagged."""
+    rule: Rule | None = None
+    """On the scores as given, where there is a `raw_threshold`."""
+    flagged_class: int | str | None = None
+    counts: Counts | None = None
     flagged: float | None = None
     precision: float | None = None
     recall: float | None = None
     bound: float | None = None
     """What is promised: the least precision, recall or mean coverage. Null without a promise."""
+    bound_is_approximate: bool = False
+    """True for unequal weights, groups and overdispersed counts."""
     cost: float | None = None
     """The mean over these rows."""
     mean_set_size: float | None = None
@@ -67,9 +99,14 @@ class Thresholds(Result):
     """About how many labeled rows, in all, would reach the goal."""
     curve: list[OperatingPoint]
     advice: str
+    warnings: list[Notice]
+
+
+class Thresholds(Cutoff):
+    parts: dict[str, Cutoff] | None = None
+    """With `per`: each part's own cutoff. The confidence holds for each one."""
     skipped: Skipped = 0
     columns: Columns = None
-    warnings: list[Notice]
 
 
 class BacktestOptions(FitRecipe):

@@ -4,7 +4,13 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from calibrant.schemas.base import Result
-from calibrant.schemas.reports import NoiseFloor, ReliabilityBin, Status
+from calibrant.schemas.reports import CurvePoint, NoiseFloor, ReliabilityBin, Status
+
+
+class DecisionCurve(Result):
+    thresholds: list[float]
+    net_benefits: list[float]
+    rate: float
 
 
 class Side(Result):
@@ -13,6 +19,8 @@ class Side(Result):
     noise: NoiseFloor | None = None
     """Of the ECE on ``by_width``."""
     status: SkipJsonSchema[Status | None] = None
+    smooth_curve: list[CurvePoint] | None = None
+    decisions: DecisionCurve | None = None
 
 
 class Diagram(Result):

@@ -19,7 +19,7 @@ from calibrant.schemas.base import (
     Skipped,
     Text,
 )
-from calibrant.schemas.options import BaseRate, Bins
+from calibrant.schemas.options import BaseRate, Bins, Share
 from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
 EventKind = Literal["fit", "import", "refit", "track", "activate", "settings", "erase", "delete"]
@@ -72,6 +72,8 @@ class Fit(Result):
     candidates: list[Candidate] | None = None
     weighted: bool = False
     base_rate: BaseRate | None = None
+    target_rate: Share | None = None
+    """The map was shifted to this mean. The evaluation is of the map before the shift."""
     bins: Bins | None = None
     score_range: ScoreRange | None = None
     description: Text | None = None

@@ -10,6 +10,7 @@ from calibrant.schemas.base import (
     ClassName,
     Columns,
     Growing,
+    Interval,
     Moment,
     Name,
     Notice,
@@ -145,9 +146,8 @@ class Recent(Result):
 
     @property
     def too_few(self) -> bool:
-        """Whether a gross error could go unseen: under 100 rows, or 10 of the rarer outcome."""
-        rate = self.mean_predicted or 0
-        return self.n < 100 or self.n * min(rate, 1 - rate) < 10
+        """Whether a gross error could go unseen."""
+        return self.status in (None, "inconclusive")
 
 
 class CalibrationState(Change):
@@ -187,6 +187,12 @@ class Window(Result):
     ece_noise_floor: NoiseFloor
     brier: float
     auc: float | None
+    estimated_rate: float | None = None
+    """Over all the window's predictions, labeled or not. The figures above are of labeled ones."""
+    estimated_rate_interval: Interval | None = None
+    """95%. It widens by the share of the scores in ranges that have no labels."""
+    sampled: bool = False
+    """Whether the labeled rows are spread unlike the rest, so that only the estimate is of all."""
 
 
 class Expected(Result):
@@ -225,7 +231,7 @@ class Drift(Result):
     windows_truncated: bool
     """Whether older rows in the asked range were left out of the windows."""
     warnings: list[Notice] = Field(default_factory=list)
-    """Why the status is `inconclusive`, and what to send or set."""
+    """Why the status is `inconclusive`, and what to send or set; and whether labels are sampled."""
 
 
 class Alert(Change):

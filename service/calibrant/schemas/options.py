@@ -40,6 +40,8 @@ class FitRecipe(LabeledOptions):
     """How to calibrate. `auto` blends the methods by cross-validation."""
     base_rate: BaseRate | None = None
     """Production's positive share, or class shares, where the rows were resampled."""
+    target_rate: Share | None = None
+    """Shift the fitted map until its mean on these rows is this: a long-run default rate, say."""
     bins: Bins | None = None
     """The number of bins of the `histogram` method; 10 by default."""
     score_range: ScoreRange | None = None

@@ -8,7 +8,7 @@ from calibrant.schemas.base import Columns, Growing, Interval, Notice, Result, S
 from calibrant.schemas.options import Strategy
 
 Verdict = Literal["helps", "no_clear_gain", "hurts"]
-Status = Literal["miscalibrated", "consistent"]
+Status = Literal["miscalibrated", "consistent", "inconclusive"]
 
 
 def ratio_of_rates() -> Any:
@@ -25,6 +25,12 @@ class ReliabilityBin(Result):
     lower: float
     upper: float
     count: int
+    predicted: float
+    observed: float
+    observed_interval: Interval | None = None
+
+
+class CurvePoint(Result):
     predicted: float
     observed: float
     observed_interval: Interval | None = None
@@ -49,6 +55,9 @@ class Intervals(Result):
     brier: Interval | None = None
     log_loss: Interval | None = None
     auc: Interval | None = None
+    calibration_in_the_large: Interval | None = None
+    slope: Interval | None = None
+    predicted_over_observed: Interval | None = None
 
 
 class BrierDecomposition(Result):
@@ -77,6 +86,9 @@ class Figures(Summary):
     """The figures of `detail=full`."""
 
     status: Growing[Status] | None
+    """`inconclusive`: no gap was found, but odds that are off by a factor of two could hide."""
+    rows_needed: int | None = None
+    """Where the status is `inconclusive`: about how many such rows, in all, could tell."""
     ece_noise_floor: NoiseFloor | None = None
     ece_by_binning: list[BinnedEce] | None = None
     intervals: Intervals | None = None
@@ -85,6 +97,20 @@ class Figures(Summary):
     brier_decomposition: BrierDecomposition | None = None
     slope: float | None = None
     intercept: float | None = None
+    calibration_in_the_large: float | None = None
+    """The intercept with the slope fixed at 1. Above 0, the probabilities are too low."""
+    events: float | None = None
+    """The positives. Weights are scaled to a mean of 1."""
+    expected_events: float | None = None
+    """The sum of the probabilities."""
+    binomial_p: float | None = None
+    """One-sided, for "the probabilities are too low". Null for weighted or grouped rows."""
+    jeffreys_p: float | None = None
+    smooth_curve: list[CurvePoint] | None = None
+    ici: float | None = None
+    """The rows' mean distance from the smooth curve. `e90` and `emax` are its upper end."""
+    e90: float | None = None
+    emax: float | None = None
     classwise_ece: float | None = None
     accuracy: float | None = None
 

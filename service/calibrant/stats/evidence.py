@@ -9,7 +9,9 @@ from calibrant.rows.container import Rows
 def effective_rows(cells: Rows) -> float:
     """How many independent, equally weighted rows they are worth at least. A group counts once."""
     if cells.group_codes is None:
-        return cells.total_weight**2 / dot(cells.masses, cells.unit_weights)
+        counts = cells.independent_counts
+        units = cells.masses if counts is None else cells.masses / counts
+        return cells.total_weight**2 / dot(cells.masses, units)
     return effective_size(group_sums(cells.masses, cells.group_codes))
 
 

@@ -1,8 +1,11 @@
 """Logistic regression on one or two features, by Newton's method."""
 
+import math
+
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, chunks, dot
+from calibrant.numerics.links import expit
 
 _WARM_START_ROWS = 50_000
 
@@ -59,3 +62,22 @@ def fit_logistic(
         coefficients = coefficients - step
         loss, gradient, information = trial
     return coefficients
+
+
+def fit_shift(logits: Floats, weights: Floats, rate: float) -> float:
+    """What to add to the logits for their mean probability to be ``rate``, inside (0, 1)."""
+    target, total = math.log(rate / (1 - rate)), float(weights.sum())
+    low, high = target - float(logits.max()), target - float(logits.min())
+    shift = min(max(0, low), high)
+    for _ in range(1_000):  # Newton's method, with bisection where it leaves the bracket
+        probabilities = expit(logits + shift)
+        expected = weights * probabilities
+        gap = rate * total - float(expected.sum())
+        low, high = (shift, high) if gap > 0 else (low, shift)
+        step = gap / max(dot(expected, 1 - probabilities), 1e-200)
+        if abs(step) < 1e-6:
+            return shift + step
+        if high - low < 1e-12 * (1 + abs(shift)):
+            break
+        shift = shift + step if low < shift + step < high else (low + high) / 2
+    return shift

@@ -1,4 +1,4 @@
-"""Comparing the classes' shares in two samples."""
+"""Binomial tails and intervals, and comparing the classes' shares in two samples."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from scipy.special import betainc
 
 from calibrant.numerics.arrays import Floats
 
+Z_95 = 1.959963984540054
 _ALPHA = 0.001
 
 
@@ -24,7 +25,7 @@ class Shares:
         """
         ours, theirs = self.of_classes * self.n, other.of_classes * other.n
         share = self.n / (self.n + other.n)
-        tails = np.minimum(_at_least(ours, theirs, share), _at_least(theirs, ours, 1 - share))
+        tails = np.minimum(at_least(ours, theirs, share), at_least(theirs, ours, 1 - share))
         gaps = np.abs(_log_odds(self.of_classes) - _log_odds(other.of_classes))
         # Bonferroni correction across classes.
         differs = (2 * tails < _ALPHA / (len(ours) - 1)) & (gaps > np.log(odds_ratio))
@@ -33,9 +34,16 @@ class Shares:
         return 1 if len(ours) == 2 else int(np.where(differs, tails, 1).argmin())
 
 
-def _at_least(hits: Floats, misses: Floats, p: float) -> Floats:
+def at_least(hits: Floats, misses: Floats, p: Floats | float) -> Floats:
     """P(X >= hits), where X counts the successes in hits + misses trials."""
     return np.where(hits > 0, betainc(np.maximum(hits, 1e-9), misses + 1, p), 1)
+
+
+def wilson(rates: Floats, n: Floats, z: Floats | float = Z_95) -> tuple[Floats, Floats]:
+    pull = z**2 / n
+    center = (rates + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * (rates * (1 - rates)).clip(0) + pull**2 / 4) / (1 + pull)
+    return (center - reach).clip(0, rates), (center + reach).clip(rates, 1)
 
 
 def _log_odds(shares: Floats) -> Floats:

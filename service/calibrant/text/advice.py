@@ -5,9 +5,16 @@ from calibrant.numerics.arrays import mean
 from calibrant.schemas.base import Notice
 from calibrant.schemas.reports import Comparison, Report
 from calibrant.stats.metrics.measurement import Measurement
-from calibrant.stats.selection.findings import Finding, finding_of, parts_off, parts_repaired
+from calibrant.stats.selection.findings import (
+    USE_IT,
+    Finding,
+    finding_of,
+    parts_off,
+    parts_repaired,
+)
 from calibrant.stats.selection.verdict import compare, material_gain
 from calibrant.text.rates import percents
+from calibrant.text.sentences import inconclusive
 
 _FIT_AGAIN = "fit again, with method auto and more or newer rows."
 
@@ -25,10 +32,10 @@ _ADVICE: dict[Finding, str] = {
         f"The scores are miscalibrated with and without this calibrator: {_FIT_AGAIN}"
     ),
     "repairs": (
-        "Use the calibrator: the raw scores are miscalibrated and its probabilities are not, "
+        "Use the calibrator: the raw scores are miscalibrated and its probabilities show no gap, "
         "though the gain in log loss is small or uncertain."
     ),
-    "spoils": "Keep the raw scores: they are consistent, and the calibrated ones are not.",
+    "spoils": "Keep the raw scores: they show no gap, and the calibrated ones do.",
     "no_gain": "Keep the raw scores if you like: calibration brings no gain that matters.",
 }
 ON_THE_SAME_ROWS = "Report on fresh rows: these are the rows of the fit."
@@ -45,10 +52,15 @@ def judge(
 def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, tolerance: float) -> str:
     finding = finding_of(result, raw.status(tolerance), calibrated.status(tolerance))
     interval, gain = result.log_loss_gain_interval, result.log_loss_gain or 0
-    if finding == "no_gain" and (interval is None or interval[1] > 10 * material_gain(calibrated)):
-        return "Collect more labeled rows: these cannot tell a real gain from chance."
+    unsure = ""
+    if calibrated.status(tolerance) == "inconclusive":
+        unsure = f" {inconclusive(calibrated.rows_needed(tolerance))}"
+    could_gain = interval is None or interval[1] > 10 * material_gain(calibrated)
+    if finding == "no_gain" and (could_gain or unsure):
+        return f"Collect more labeled rows: these cannot tell a real gain from chance.{unsure}"
     loss = mean(calibrated.log_losses, calibrated.sample.masses) + gain
-    return _ADVICE[finding].format(share=percents(gain / loss)[0] if gain > 0 else None)
+    advice = _ADVICE[finding].format(share=percents(gain / loss)[0] if gain > 0 else None)
+    return advice + unsure if finding in USE_IT else advice
 
 
 def on_segments(overall: Measurement, segmented: Measurement) -> str:

@@ -17,6 +17,7 @@ from calibrant.stats.selection.findings import (
     status_of,
 )
 from calibrant.text.notices import worded
+from calibrant.text.sentences import inconclusive
 
 Door = Callable[[str], str]
 _VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
@@ -53,6 +54,8 @@ def of_report(report: Report, door: Door) -> Conclusion:
         )
     if not isinstance(report.raw, Figures) or not report.raw.status:
         return Conclusion("A summary cannot tell a gap from noise: the full detail does.", "")
+    if report.raw.status == "inconclusive":
+        return Conclusion(f"Inconclusive. {inconclusive(report.raw.rows_needed)}", "inconclusive")
     return Conclusion(_ON_RAW_SCORES.get(report.raw.status, ""), report.raw.status)
 
 
@@ -69,6 +72,8 @@ def of_fit(version: Version, door: Door, drawn: Diagrams | None = None) -> Concl
 def _compared(result: Comparison, raw: Status | None, calibrated: Status | None) -> Conclusion:
     finding = finding_of(result, raw, calibrated)
     tone = "warning" if finding in FIT_AGAIN else "helps" if finding in USE_IT else result.verdict
+    if finding in USE_IT and calibrated == "inconclusive":
+        return Conclusion(_with_verdict(result), calibrated)
     return Conclusion(_with_verdict(result), tone or "")
 
 

@@ -7,6 +7,7 @@ from calibrant.errors import Hint, Message, Option
 
 _LABELS = {
     "base_rate": "the base rate",
+    "target_rate": "the target rate",
     "classes": "the list of classes",
     "cost_false_negative": "the cost of a miss",
     "decimal": "the decimal mark, under More options,",

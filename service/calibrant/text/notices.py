@@ -7,7 +7,7 @@ from calibrant.schemas.base import Notice
 
 _REMEDIES = {
     "repeated_rows": say(
-        "If they repeat one customer or case, ",
+        "If a customer or case has several scores, ",
         Hint("give groups", command="give --group-column", page="mark their column as Group"),
         ".",
     ),

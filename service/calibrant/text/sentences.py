@@ -5,6 +5,7 @@ from typing import NamedTuple
 from calibrant.errors import listed, quote
 from calibrant.rows.segments import key_of
 from calibrant.rows.space import Space
+from calibrant.schemas.base import Interval
 from calibrant.schemas.decisions import BacktestAlarm, Losses
 from calibrant.schemas.diagrams import Diagram
 from calibrant.schemas.models import Candidate, Event, SegmentEffect
@@ -38,11 +39,19 @@ _ROWS = {
     "log_loss": "Log loss",
     "auc": "AUC",
     "accuracy": "Accuracy",
+    "events": "Events",
+    "expected_events": "Expected events",
+    "calibration_in_the_large": "Calibration-in-the-large",
     "slope": "Slope",
     "intercept": "Intercept",
     "mean_predicted": "Mean predicted",
     "observed_rate": "Observed rate",
     "predicted_over_observed": "Predicted / observed",
+    "ici": "ICI",
+    "e90": "E90",
+    "emax": "Emax",
+    "binomial_p": "Binomial p, for too low",
+    "jeffreys_p": "Jeffreys p, for too low",
 }
 EXPECTED = "What the probabilities imply, labeled or not. It holds only while calibration does."
 POLICIES = {
@@ -107,18 +116,44 @@ def _cell(side: Summary, name: str) -> str:
     if name == "noise":
         return _up_to(side.ece_noise_floor if isinstance(side, Figures) else None)
     value = getattr(side, name, None)
+    if value is not None and name in ("events", "expected_events"):
+        return f"{value:,.1f}".removesuffix(".0")
     return value if isinstance(value, str) else number(value)
 
 
+def interval_rows(*sides: Summary) -> list[list[str]]:
+    """A row for each figure that has a 95% interval on either side."""
+    found = [getattr(side, "intervals", None) for side in sides]
+    rows = [
+        [title, *(_span(getattr(intervals, name, None)) for intervals in found)]
+        for name, title in _ROWS.items()
+    ]
+    return [row for row in rows if set(row[1:]) != {_NONE}]
+
+
+def _span(interval: Interval | None) -> str:
+    return " to ".join(map(number, interval or ())) or _NONE
+
+
+def inconclusive(rows_needed: int | None) -> str:
+    remedy = f"About {rows_needed:,} such rows could tell." if rows_needed else "They cannot tell."
+    return f"These rows would miss odds that are off by a factor of two. {remedy}"
+
+
 def bin_row(row: ReliabilityBin) -> list[str]:
-    interval = " to ".join(map(number, row.observed_interval or ())) or _NONE
+    interval = _span(row.observed_interval)
     span = f"{row.lower:.3g} to {row.upper:.3g}"
     return [span, f"{row.count:,}", number(row.predicted), number(row.observed), interval]
 
 
 def window_row(window: Window) -> list[str]:
     figures = window.mean_predicted, window.observed_rate, window.ece, window.ece_noise_floor.p95
-    return [f"{window.start:%Y-%m-%d %H:%M}", f"{window.n:,}", *map(number, figures)]
+    return [
+        f"{window.start:%Y-%m-%d %H:%M}",
+        f"{window.n:,}",
+        *map(number, figures),
+        _span(window.estimated_rate_interval),
+    ]
 
 
 def part_rows(
@@ -138,6 +173,19 @@ def part_rows(
     calibrated = any(part.calibrated for part in parts.values())
     heading = f"Calibrated {kind}" if calibrated else kind.capitalize()
     return [heading, "Rows", "Status", "Predicted", "Observed", "ECE", "Noise", "AUC"], rows
+
+
+def event_rows(parts: dict[str, SegmentReport]) -> tuple[list[str], list[list[str]]]:
+    """A validator's table of grades or sites, for what would be served, from the lowest risk."""
+    names = "events", "expected_events", "predicted_over_observed", "binomial_p", "jeffreys_p"
+    sides = {key: part.calibrated or part.raw for key, part in parts.items()}
+    rows = [
+        [key, f"{parts[key].n:,}", *(_cell(sides[key], name) for name in (*names, "status"))]
+        for key in sorted(sides, key=lambda key: sides[key].mean_predicted or 0)
+        if getattr(sides[key], "events", None) is not None
+    ]
+    headings = "Events", "Expected", "Predicted / observed", "Binomial p", "Jeffreys p", "Status"
+    return ["Segment", "Rows", *headings], rows
 
 
 def effect_rows(effects: list[SegmentEffect]) -> list[list[str]]:

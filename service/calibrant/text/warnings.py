@@ -1,20 +1,21 @@
 """The warnings that an expert would give. Each function returns one, or None."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from calibrant.errors import listed, quote
 from calibrant.maps.base import Map
-from calibrant.numerics.arrays import run_starts, run_sums
+from calibrant.numerics.arrays import mean, run_starts, run_sums
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.column_names import ClassNames
 from calibrant.schemas.base import Interval, Notice
+from calibrant.schemas.monitoring import Window
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
 from calibrant.stats.evidence import class_counts, effective_rows
 from calibrant.stats.metrics.column_order import likely_order
-from calibrant.stats.metrics.repeats import plain_repeats
 from calibrant.text.notices import advised
+from calibrant.text.rates import percents
 
 _FEW_ROWS = 200
 _FEW_OF_A_CLASS = 50
@@ -27,7 +28,8 @@ _TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for
 def few_rows(sample: Rows) -> Notice | None:
     if (effective := effective_rows(sample)) >= _FEW_ROWS - 1e-6:
         return None
-    cause = "weights" if sample.group_codes is None else "groups"
+    cause = "weights" if sample.inflation is None else "counts"
+    cause = cause if sample.group_codes is None else "groups"
     worth = (
         f", which their {cause} make worth {effective:.0f}" if effective < 0.9 * sample.n else ""
     )
@@ -35,18 +37,24 @@ def few_rows(sample: Rows) -> Notice | None:
     return Notice(code="few_rows", detail=detail)
 
 
-def repeated_rows(sample: Rows) -> Notice | None:
-    """The sample must be in its canonical order, in which equal scores are adjacent."""
-    declared = sample.group_codes is not None or sample.counts is not None
-    firsts = None if declared else plain_repeats(sample.scores, sample.labels)
-    if firsts is None:
-        return None
+def repeated_rows(grouped: Rows) -> Notice:
+    cases = int(class_counts(grouped).sum())
     detail = (
-        f"The {sample.n:,} rows hold only {len(firsts):,} distinct scores, and a score's rows "
-        "share their label. The status, the verdict and every interval take each repeat for new "
-        "evidence, and cannot be trusted."
+        f"The {grouped.n:,} rows repeat {cases:,} cases, each with one "
+        "score and one label. Every test and interval counts a case once."
     )
     return advised("repeated_rows", detail)
+
+
+def dispersed_counts(sample: Rows) -> Notice | None:
+    if sample.inflation is None:
+        return None
+    detail = (
+        f"The counts' positives vary about {mean(sample.inflation, sample.masses):,.1f} times as "
+        "much as independent predictions would. Every test and interval allows for that, except "
+        "binomial_p and jeffreys_p."
+    )
+    return Notice(code="dispersed_counts", detail=detail)
 
 
 def missing_segments(columns: list[str]) -> Notice | None:
@@ -158,7 +166,7 @@ def ranking_lost(sample: Rows, fitted: Map, method: str) -> Notice | None:
         return None
     detail = (
         f"The map's flat steps tie {after - before:.0%} of all pairs of rows that the scores had "
-        "ranked. Where ranking matters, use centered_isotonic, or rank by the raw score."
+        "ranked. Where ranking matters, use auto, or rank by the raw score."
     )
     return Notice(code="ranking_lost", detail=detail)
 
@@ -203,3 +211,27 @@ def undefined_figures(
     else:
         return None
     return Notice(code="undefined_figure", detail=detail)
+
+
+def sampled_labels(windows: Sequence[Window]) -> Notice | None:
+    if not (sampled := [window for window in windows if window.sampled]):
+        return None
+    last = sampled[-1]
+    rates = percents(
+        last.observed_rate, last.estimated_rate or 0, *last.estimated_rate_interval or ()
+    )
+    detail = (
+        "Some scores are labeled more often than others, so the windows' figures describe the "
+        "labeled rows alone, except for the estimated rate. In the newest such window, {} of the "
+        "labels are positive, and the rate over all predictions is about {} ({} to {})."
+    )
+    return Notice(code="labels_sampled", detail=detail.format(*rates))
+
+
+def unlike_the_traffic(psi: float) -> Notice:
+    detail = (
+        f"These rows' scores are spread unlike the model's recorded ones (PSI {psi:.2f}), so they "
+        "were reweighted to match, roughly, and nothing is promised. For a promise, give a random "
+        "sample of the traffic, or each row's weight."
+    )
+    return Notice(code="unlike_the_traffic", detail=detail)

@@ -18,7 +18,7 @@ from tests.support import codes
 ALL = ["auto", *METHODS]
 BINARY = [name for name in ALL if not name.startswith("biased_")]
 RAW = ["auto", "platt", "sigmoid", "beta", "isotonic", "centered_isotonic", "histogram"]
-MULTICLASS = [name for name in ALL if name not in ("platt", "sigmoid", "beta")]
+MULTICLASS = [name for name in ALL if name not in ("intercept", "platt", "sigmoid", "beta")]
 
 P, Y = binary(300, scale=2, shift=0.5)
 Z = np.log(P / (1 - P))

@@ -41,7 +41,9 @@ def test_a_knot_map_is_linear_interpolation_at_every_size(knots, n):
 @pytest.mark.parametrize("mean", [-0.5, -6])
 @pytest.mark.parametrize("score_type", ["probability", "logit", "raw"])
 @pytest.mark.parametrize("smooth_only", [False, True])
-def test_a_compiled_blend_keeps_absolute_and_relative_precision(score_type, mean, smooth_only):
+def test_a_compiled_blend_is_small_and_well_inside_its_sampling_error(
+    score_type, mean, smooth_only
+):
     rng = np.random.default_rng(0)
     probabilities, labels = binary(5_000, scale=1.7, mean=mean)
     to_scores = {"probability": expit, "logit": lambda z: z, "raw": lambda z: 600 - 40 * z}[
@@ -63,6 +65,9 @@ def test_a_compiled_blend_keeps_absolute_and_relative_precision(score_type, mean
     exact = weights @ [part.apply(scores) for part in maps]
     compiled = blend(maps, weights, sample)
     assert isinstance(compiled, KnotMap)
-    assert np.abs(compiled.apply(scores) - exact).max() < 1e-6
-    assert np.abs(compiled.apply(scores) / exact - 1).max() < 1e-4
+    assert len(compiled.scores) < 400
+    # The tilt that keeps the ranking is under 0.005 logits on these scores.
+    variance, gaps = exact * (1 - exact), np.abs(compiled.apply(scores) - exact)
+    assert (gaps < 0.025 * np.sqrt(variance / 5_000) + 0.005 * variance + 2e-8).all()
+    assert (gaps / variance)[variance > 1e-6].max() < 0.03
     assert exact.min() < 1e-5 or not smooth_only

@@ -86,14 +86,11 @@ def test_counts_are_that_many_rows():
 def test_no_promise_is_made_where_it_cannot_hold():
     segments = np.where(LABELS + np.arange(5_000) % 3 > 1, "a", "b")
     fitted = calibrant.fit(SCORES, LABELS, segments=segments)
-    for cause, given in {
-        "weights": {"weights": 1 + np.arange(5_000) % 2},
-        "independent": {"groups": np.arange(5_000) // 2},
-        "fit": {"calibrator": fitted, "segments": segments},
-    }.items():
-        found = calibrant.thresholds(SCORES, LABELS, min_precision=0.7, **given)
-        assert found.bound is None
-        assert cause in found.advice.partition("no promise")[2]
+    found = calibrant.thresholds(
+        SCORES, LABELS, min_precision=0.7, calibrator=fitted, segments=segments
+    )
+    assert found.bound is None
+    assert "fit" in found.advice.partition("no promise")[2]
 
 
 def test_every_door_gives_the_same_cutoff(server, model_id, command, tmp_path):

@@ -1,7 +1,7 @@
 """The commands that turn probabilities into decisions."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -32,6 +32,9 @@ def thresholds(
     min_recall: Annotated[float | None, Option(help="The recall to promise.")] = None,
     set_coverage: Annotated[float | None, Option(help="How often a set holds the truth.")] = None,
     confidence: Annotated[float | None, Option(help="Of the promise; 0.9 by default.")] = None,
+    per: Annotated[
+        Literal["segment", "class"] | None, Option(help="Also find a cutoff for each.")
+    ] = None,
     version: Version = None,
     classifier: Classifier = None,
     score_type: ScoreType = None,

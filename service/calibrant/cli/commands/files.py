@@ -34,6 +34,9 @@ def fit(
     score_type: ScoreType = None,
     classes: Classes = None,
     base_rate: BaseRate = None,
+    target_rate: Annotated[
+        float | None, Option(help="Shift the map until its mean on these rows is this.")
+    ] = None,
     multilabel: Multilabel = None,
     skip_missing: SkipMissing = None,
     bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
@@ -111,8 +114,11 @@ def report(
         Path | None, Option(help="Also write a self-contained page with charts.")
     ] = None,
     fail_on: Annotated[
-        Literal["miscalibrated", "any-segment"] | None,
-        Option(help="Exit with 1 if the whole, or also any segment, is miscalibrated."),
+        Literal["miscalibrated", "any-segment", "inconclusive"] | None,
+        Option(
+            help="Exit with 1 if the whole is miscalibrated. any-segment: or if a segment is. "
+            "inconclusive: or if the rows cannot tell."
+        ),
     ] = None,
     json: Json = False,
     **flags: Any,
@@ -132,7 +138,7 @@ def report(
             stream.write(standalone(page, file.name, report=result, **facts))
     else:
         result = labeled.report(file, options, flags)
-    failed = fail_on and labeled.fails(result, by_segment=fail_on == "any-segment")
+    failed = fail_on and labeled.fails(result, fail_on)
     display.show(result, display.report, json)
     if failed:
         raise typer.Exit(GATE_FAILED)

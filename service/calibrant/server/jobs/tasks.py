@@ -15,6 +15,7 @@ from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions
 from calibrant.schemas.reports import Report
+from calibrant.stats.decisions.traffic import Recorded
 
 
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
@@ -47,10 +48,14 @@ def drawn_report(
 
 
 def thresholds(
-    options: ThresholdOptions, payload: Payload, export: Export | None, known: Space | None
+    options: ThresholdOptions,
+    payload: Payload,
+    export: Export | None,
+    known: Space | None,
+    recorded: Recorded | None = None,
 ) -> Thresholds:
     batch = payload.labeled(Space.resolve(options, known), options)
-    return thresholds_of(batch, options, export)
+    return thresholds_of(batch, options, export, recorded)
 
 
 def read_observed(

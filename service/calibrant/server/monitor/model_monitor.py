@@ -22,6 +22,7 @@ from calibrant.schemas.monitoring import (
 )
 from calibrant.server.monitor import upkeep
 from calibrant.server.monitor.alerting import Alerting
+from calibrant.server.monitor.sampling import as_traffic
 from calibrant.server.monitor.scores import Scores
 from calibrant.server.monitor.state import Episode, Review, State
 from calibrant.server.registry.cache import Cache
@@ -213,7 +214,9 @@ class ModelMonitor:
             return rows
         others = [stage for stage in Stage if stage not in (Stage.UNMATCHED, *stages)]
         limit, since = min(limit, _MOST_UNLABELED), int(rows.timestamps[0])
-        return merged(rows, self.read(others, limit=limit, since=since, newest=True))
+        return as_traffic(
+            self, merged(rows, self.read(others, limit=limit, since=since, newest=True))
+        )
 
     @property
     def readable_stages(self) -> list[Stage]:

@@ -37,7 +37,10 @@ from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.settings import Webhook
 from calibrant.server.store import Database, alerts, monitors
+from calibrant.stats.decisions.traffic import Recorded
+from calibrant.stats.drift import shift
 from calibrant.stats.drift.diagnosis import describe
+from calibrant.text.warnings import sampled_labels
 
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
 # models on each tick would take a fifth of the worker's time.
@@ -143,8 +146,20 @@ class Monitors:
             windows=found.measured,
             expected=found.expected,
             windows_truncated=found.truncated,
-            warnings=review.warnings,
+            warnings=[*review.warnings, *filter(None, [sampled_labels(found.measured)])],
         )
+
+    def recorded_scores(self, model_id: str, lineage: int) -> Recorded | None:
+        """How the newest scores are spread, if they are those of that classifier."""
+        with self.current(model_id) as monitor:
+            if monitor.export is None or monitor.lineage != lineage:
+                return None
+            state, episode = monitor.state, monitor.state.episode
+        # The counts are of rows, and a weighted sample's rows are not the traffic.
+        is_sample = state.has_weights and state.pending < state.labeled
+        buckets = episode.traffic + ([] if is_sample else episode.review.scores)
+        counts = shift.total(shift.latest(buckets, shift.RECENT))
+        return Recorded(monitor.export.drift_reference, counts)
 
     def alerts(self, model_id: str, options: PageOptions) -> AlertPage:
         with self.current(model_id) as monitor:

@@ -13,7 +13,6 @@ from calibrant.rows.container import Rows
 from calibrant.rows.reading.scores import within
 from calibrant.rows.timeline import newest
 from calibrant.schemas.models import Version
-from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.reports import Status, Verdict
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.store import models
@@ -49,12 +48,6 @@ class Present:
 
     def _measured(self, export: Export) -> Measurement:
         return Measurement(self.rows.as_cells(export.apply(self.rows)))
-
-    @cached_property
-    def too_few(self) -> bool:
-        sample = self._as_active.sample
-        predicted = sample.task.event(sample.scores, sample.labels)[0]
-        return Recent(n=self.rows.n, mean_predicted=mean(predicted, sample.masses)).too_few
 
     @property
     def since(self) -> datetime:

@@ -15,6 +15,7 @@ from calibrant.rows.container import Rows
 from calibrant.rows.timeline import days_in, merged, steps_of
 from calibrant.server.monitor import ledger
 from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.sampling import as_traffic
 from calibrant.server.monitor.state import Review
 from calibrant.server.store import sums as stored
 from calibrant.server.store import timeline
@@ -47,7 +48,9 @@ def review_rows(monitor: ModelMonitor) -> Review:
     found.assessment = stream.assess(*rule)
     swing = 2 * (found.assessment.period_noise or 0) / max(days_in(labeled), 1) ** 0.5
     tolerance = settings.tolerance + swing  # or a few odd days would pass for miscalibration
-    found.recent, found.warnings = review(rows, monitor.export, monitor.guess, tolerance)
+    found.recent, found.warnings = review(
+        as_traffic(monitor, rows), monitor.export, monitor.guess, tolerance
+    )
     found.warnings += doubts(found.assessment, labeled, monitor.export, found.warnings)
     if found.warnings:
         found.assessment = found.assessment.in_doubt()

@@ -64,7 +64,7 @@ def read(monitor: ModelMonitor, options: DriftOptions, only_class: int | None = 
     labeled = [
         Window(**period, **vars(found))
         for period, sums in _split(source.mature, source.size)
-        if (found := measured(sums, source.task, source.guess))
+        if (found := measured(sums, source.task, source.guess, monitor.review.design_effect))
     ]
     expected = [
         Expected(**period, **vars(figures))

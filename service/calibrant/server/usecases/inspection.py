@@ -49,7 +49,7 @@ async def recent_thresholds(
 ) -> tuple[Present, Thresholds]:
     present = await _required(backend, model_id)
     return present, await asyncio.to_thread(
-        thresholds_of, present.batch(), goal, present.active, present.fitted_on
+        thresholds_of, present.batch(), goal, present.active, fitted_on=present.fitted_on
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from calibrant.formats.bodies import Upload
@@ -11,6 +12,7 @@ from calibrant.schemas.options import ReportOptions
 from calibrant.schemas.reports import Report
 from calibrant.server.jobs import tasks
 from calibrant.server.reach import Reach
+from calibrant.server.registry.cache import Served
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend
 
@@ -32,12 +34,22 @@ async def drawn_report(
 
 
 async def thresholds(backend: Backend, rows: Upload[ThresholdOptions], reach: Reach) -> Thresholds:
-    result: Thresholds = await _measure(backend, rows, reach, tasks.thresholds)
+    async def with_traffic(served: Served) -> Callable[..., Any]:
+        async with backend.reads.of(served.model_id):
+            read = backend.monitors.recorded_scores
+            recorded = await backend.threads.run(read, served.model_id, served.lineage)
+        return partial(tasks.thresholds, recorded=recorded)
+
+    result: Thresholds = await _measure(backend, rows, reach, tasks.thresholds, with_traffic)
     return result
 
 
 async def _measure(
-    backend: Backend, rows: Upload[Any], reach: Reach, task: Callable[..., Any]
+    backend: Backend,
+    rows: Upload[Any],
+    reach: Reach,
+    task: Callable[..., Any],
+    for_a_model: Callable[[Served], Awaitable[Callable[..., Any]]] | None = None,
 ) -> Any:
     """A small task is done in this process, so that it never queues behind a fit."""
 
@@ -53,5 +65,6 @@ async def _measure(
         reach.require(options.model_id)
         served = await backend.served(options.model_id, options.version, options.classifier)
         export, known = served.export, backend.cache.space(served)
+        task = await for_a_model(served) if for_a_model else task
     small = small and "segments" not in payload.rows
     return await run(small, task, options, payload, export, known)

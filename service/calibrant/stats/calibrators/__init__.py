@@ -9,10 +9,11 @@ from calibrant.rows.container import Rows
 from calibrant.stats.calibrators.beta import fit_beta
 from calibrant.stats.calibrators.histogram import fit_histogram
 from calibrant.stats.calibrators.identity import fit_identity
+from calibrant.stats.calibrators.intercept import fit_intercept
 from calibrant.stats.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
 from calibrant.stats.calibrators.matrix import fit_biased_matrix, fit_matrix, fit_vector
 from calibrant.stats.calibrators.platt import fit_platt, fit_sigmoid
-from calibrant.stats.calibrators.spline import fit_spline
+from calibrant.stats.calibrators.spline import fit_smooth_spline, fit_spline
 from calibrant.stats.calibrators.temperature import fit_biased_temperature, fit_temperature
 from calibrant.stats.calibrators.venn_abers import fit_venn_abers
 
@@ -28,6 +29,15 @@ class Method:
     quadratic: bool = False
     """Whether it has a parameter for each pair of classes."""
 
+    in_binary_auto: Callable[[Rows], Map] | None = None
+    """For one that is not ``in_auto``: what joins for two classes. Its map need not be storable."""
+
+    def candidate(self, sample: Rows) -> Callable[[Rows], Map] | None:
+        """The fit that `auto` tries on this sample."""
+        if self.in_auto:
+            return self.fit if self.suits(sample) else None
+        return self.in_binary_auto if sample.task.binary else None
+
     def suits(self, sample: Rows) -> bool:
         return self.classes in ("any", "two" if sample.task.binary else "many") and (
             self.takes_raw or sample.score_type != "raw"
@@ -36,12 +46,13 @@ class Method:
 
 METHODS = {
     "identity": Method(fit_identity, takes_raw=False, per_class=False),
+    "intercept": Method(fit_intercept, classes="two", takes_raw=False, in_auto=False),
     "platt": Method(fit_platt, classes="two"),
     "sigmoid": Method(fit_sigmoid, classes="two"),
     "beta": Method(fit_beta, classes="two"),
     "isotonic": Method(fit_isotonic),
     "centered_isotonic": Method(fit_centered_isotonic),
-    "spline": Method(fit_spline, in_auto=False),
+    "spline": Method(fit_spline, in_auto=False, in_binary_auto=fit_smooth_spline),
     "venn_abers": Method(fit_venn_abers, in_auto=False),
     "histogram": Method(fit_histogram, in_auto=False),
     "temperature": Method(fit_temperature, takes_raw=False, per_class=False),

@@ -1,4 +1,4 @@
-"""Turning a weighted mean of maps into one map that serves as fast as any other."""
+"""Turning a weighted mean of maps into one small map that serves as fast as any other."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,45 +6,85 @@ from functools import partial
 import numpy as np
 
 from calibrant import limits
-from calibrant.maps import KnotMap, Map, Mixture
-from calibrant.maps.multiclass import average
-from calibrant.numerics.arrays import Floats
-from calibrant.numerics.links import expit
+from calibrant.maps.base import Map
+from calibrant.maps.knots import KnotMap
+from calibrant.maps.multiclass import Mixture, average
+from calibrant.numerics.arrays import Booleans, Floats
+from calibrant.numerics.links import expit, logit
 from calibrant.rows.container import Rows
+from calibrant.stats.logistic import standardize
 
-# Half of what is promised (1e-6, and 1e-4 of a tiny probability): the probes are only three.
-_ABSOLUTE_ERROR = 5e-7
-_RELATIVE_ERROR = 5e-5
+_OF_SAMPLING_ERROR = 0.02
+_MOST_ROWS = 1e6  # beyond, more knots gain nothing that a log loss can show
 _PROBES = np.array([[0.25], [0.5], [0.75]])
+_TILT = 1e-3  # logits for each standard deviation of the scores
+_LOWEST, _HIGHEST = -33.0, 18.0  # logits: near 1, doubles are too coarse to show the tilt
 
 
 def blend(maps: Sequence[Map], weights: Sequence[float], sample: Rows) -> Map:
+    """A binary blend is strictly monotone, so it keeps the ranking of the scores."""
     if not sample.task.binary:
         return maps[0] if len(maps) == 1 else Mixture(maps=list(maps), weights=list(weights))
-    return _compile(maps, weights, sample)
+    center, scale = standardize(_unbounded(sample.scores, sample), sample.masses)
+    scale = min(scale, 4) if sample.score_type == "probability" else scale  # despite exact zeros
+
+    def tilted(scores: Floats) -> Floats:
+        logits = logit(average(maps, weights, scores)).clip(_LOWEST, _HIGHEST)
+        tilt = _TILT * np.arcsinh((_unbounded(scores, sample) - center) / scale)
+        return expit(logits + tilt if sample.space.rising else logits - tilt)
+
+    return _compile(tilted, maps, sample)
 
 
 def as_knots(binary_map: Map, sample: Rows) -> KnotMap:
-    return binary_map if isinstance(binary_map, KnotMap) else _compile([binary_map], [1], sample)
+    if isinstance(binary_map, KnotMap):
+        return binary_map
+    return _compile(binary_map.apply, [binary_map], sample)
 
 
-def _compile(maps: Sequence[Map], weights: Sequence[float], sample: Rows) -> KnotMap:
-    seeds = np.concatenate([_ladder(sample), *(part.corners() for part in maps)])
-    return _trace(partial(average, maps, weights), np.unique(seeds), rising=sample.space.rising)
+def _unbounded(scores: Floats, sample: Rows) -> Floats:
+    if sample.score_type != "probability":
+        return scores
+    return np.log((scores + 1e-305) / (1 - scores + 1e-17))
+
+
+def _compile(function: Callable[[Floats], Floats], maps: Sequence[Map], sample: Rows) -> KnotMap:
+    """Knots whose lines stay within a small part of the function's own sampling error."""
+    allowed, rungs = (
+        partial(_allowed_error, rows=min(sample.total_weight, _MOST_ROWS)),
+        _ladder(sample),
+    )
+    seeds = np.unique(np.concatenate([rungs, *(part.corners() for part in maps)]))
+    scores = _refine(function, seeds, allowed)
+    monotone = np.maximum if sample.space.rising else np.minimum  # rounding could undo it by a bit
+    answers = monotone.accumulate(function(scores))
+    kept = _thin(scores, answers, allowed(answers), np.isin(scores, rungs))
+    return KnotMap.through(scores[kept], answers[kept])
+
+
+def _allowed_error(probabilities: Floats, rows: float) -> Floats:
+    """Far in a tail no row is near, and the limit is a share of the probability itself."""
+    variance = probabilities * (1 - probabilities)
+    share = np.where(variance > 1e-7, 0.02, 0.3)
+    return np.minimum(_OF_SAMPLING_ERROR * np.sqrt(variance / max(rows, 1)), share * variance)
 
 
 def _ladder(sample: Rows) -> Floats:
-    """Scores that span all that a caller may send, at every order of magnitude."""
-    if sample.score_type == "probability":
-        return np.append(expit(np.arange(-690.0, 38.0)), 0.0)
+    """Scores that span all that a caller may send, close enough for doubles to keep each slope."""
     low, high = sample.scores.min(), sample.scores.max()
-    reach = np.geomspace(max(high - low, 1e-90) / 64, limits.MAGNITUDE, 700)
-    rungs = np.concatenate([low - reach, np.linspace(low, high, 65), high + reach])
+    if sample.score_type == "probability":
+        tails = [*10.0 ** -np.arange(300, 20, -10), *10.0 ** -np.arange(20, 0, -4)]
+        return np.array([0, *tails, 0.5, *(1 - 10.0 ** -np.arange(4, 16, 4)), 1])
+    width = max(high - low, 1e-90 if high > low else 1)
+    reach = np.append(width * 4.0 ** np.arange(5), np.geomspace(width * 1e4, limits.MAGNITUDE, 16))
+    rungs = np.concatenate([low - reach, np.linspace(low, high, 5), high + reach])
     return rungs.clip(-limits.MAGNITUDE, limits.MAGNITUDE)
 
 
-def _trace(function: Callable[[Floats], Floats], seeds: Floats, *, rising: bool) -> KnotMap:
-    """Split each span between knots until a straight line follows the function closely."""
+def _refine(
+    function: Callable[[Floats], Floats], seeds: Floats, allowed: Callable[[Floats], Floats]
+) -> Floats:
+    """Halve each span between knots until a line follows the function closer than it has to."""
     knots = [seeds]
     left, right = seeds[:-1], seeds[1:]
     while len(left):
@@ -52,13 +92,20 @@ def _trace(function: Callable[[Floats], Floats], seeds: Floats, *, rising: bool)
         exact = function(probes.ravel()).reshape(probes.shape)
         start = function(left)
         line = start + (function(right) - start) * ((probes - left) / (right - left))
-        # Near 1, floats are too coarse to hold 1 - p to the same relative precision as p.
-        smaller_side = np.minimum(exact, 1 - exact + 1e-9)
-        allowed = np.minimum(_ABSOLUTE_ERROR, _RELATIVE_ERROR * smaller_side)
-        excess = (np.abs(line - exact) / allowed).max(axis=0)
-        split = (excess > 1) & (left < probes[1]) & (probes[1] < right)
+        is_off = (np.abs(line - exact) > allowed(exact) / 8 + 1e-15 * exact).any(axis=0)
+        split = is_off & (left < probes[1]) & (probes[1] < right)
         knots.append(probes[1, split])
         left, right = np.append(left[split], knots[-1]), np.append(knots[-1], right[split])
-    scores = np.sort(np.concatenate(knots))
-    monotone = np.maximum if rising else np.minimum  # rounding could undo it by one bit
-    return KnotMap.through(scores, monotone.accumulate(function(scores)))
+    return np.sort(np.concatenate(knots))
+
+
+def _thin(scores: Floats, answers: Floats, allowed: Floats, kept: Booleans) -> Booleans:
+    """Douglas and Peucker (1973): each span gains its worst point, until none is too far off."""
+    kept[[0, -1]] = True
+    while True:
+        excess = np.abs(np.interp(scores, scores[kept], answers[kept]) - answers) / allowed
+        excess[kept] = 0
+        worst = np.maximum.reduceat(excess, np.flatnonzero(kept))[np.cumsum(kept) - 1]
+        if not (needed := (excess == worst) & (excess > 1)).any():
+            return kept
+        kept |= needed

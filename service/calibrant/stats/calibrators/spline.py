@@ -37,10 +37,11 @@ class _Spline(Map):
 
 
 def fit_spline(sample: Rows) -> KnotMap | OneVsRest:
-    return per_class(_fit, sample)
+    return per_class(lambda own: as_knots(fit_smooth_spline(own), own), sample)
 
 
-def _fit(sample: Rows) -> KnotMap:
+def fit_smooth_spline(sample: Rows) -> Map:
+    """For binary rows, before it is turned into knots."""
     line = fit_platt(sample)
     scores, weights, positives = in_score_order(sample)
     starts = np.arange(0, len(scores), len(scores) // _POINTS + 1)
@@ -59,7 +60,7 @@ def _fit(sample: Rows) -> KnotMap:
         rising[0], rising[-1], _SPANS + 1
     )
     if np.diff(inner).min() < 1e-6:
-        return as_knots(line, sample)
+        return line
     knots = np.pad(inner, 3, "edge")
     sites = np.convolve(knots[1:-1], np.ones(3) / 3, "valid")  # coefficients here give the line
     steps = np.tril(np.ones((len(sites),) * 2)) * np.diff(sites, prepend=sites[0] - 1)
@@ -83,5 +84,4 @@ def _fit(sample: Rows) -> KnotMap:
         [(-50, 50)] + [(0, 50)] * (len(sites) - 1),
     )
     found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10)
-    spline = _Spline(line=line, knots=knots.tolist(), coefficients=(steps @ found.x).tolist())
-    return as_knots(spline, sample)
+    return _Spline(line=line, knots=knots.tolist(), coefficients=(steps @ found.x).tolist())

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from calibrant.numerics.arrays import Floats, run_starts
+from calibrant.numerics.arrays import Floats, Integers, run_starts
+from calibrant.numerics.links import FLOOR
+from calibrant.rows.container import Rows
 from calibrant.schemas.decisions import OperatingPoint
 
 _CURVE_POINTS = 50
@@ -14,36 +18,72 @@ _CURVE_POINTS = 50
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """Every distinct value, falling, with the weight at or above it. Ties are never split."""
+    """Every distinct value, falling, and what lies at or above it. Ties are never split."""
 
     values: Floats
-    flagged: Floats
-    hits: Floats
+    cells: Rows
+    happened: Floats
+    order: Integers
+    """The cells, from the highest value down."""
+    ends: Integers
+    """Where in that order each value ends."""
 
     @classmethod
-    def of(cls, values: Floats, happened: Floats, weights: Floats) -> Self:
+    def of(cls, values: Floats, happened: Floats, cells: Rows) -> Self:
         order = np.argsort(-values, kind="stable")
         ends = np.append(run_starts(values[order])[1:], len(values)) - 1
-        flagged, hits = (np.cumsum(part[order])[ends] for part in (weights, weights * happened))
-        return cls(values[order][ends], flagged, hits)
+        return cls(values[order][ends], cells, happened, order, ends)
 
-    def at(self, threshold: float) -> tuple[float, float]:
-        """The weight that is flagged, and that of the hits among it."""
-        last = int((self.values >= threshold).sum()) - 1
-        return (float(self.flagged[last]), float(self.hits[last])) if last >= 0 else (0, 0)
+    def running(self, terms: Floats | Integers) -> Floats:
+        """For each value, the sum of the cells' ``terms`` at or above it."""
+        return np.cumsum(terms[self.order], dtype=np.float64)[self.ends]
 
-    def curve(self) -> list[OperatingPoint]:
+    @cached_property
+    def flagged(self) -> Floats:
+        return self.running(self.cells.masses)
+
+    @cached_property
+    def hits(self) -> Floats:
+        return self.running(self.cells.masses * self.happened)
+
+    def at(self, threshold: float, sums: Floats) -> float:
+        """One of the running sums, at any threshold."""
+        reached = int((self.values >= threshold).sum())
+        return float(sums[reached - 1]) if reached else 0.0
+
+    def curve(self, *, benefits: bool) -> list[OperatingPoint]:
         total, positives = self.flagged[-1], self.hits[-1]
         shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:] ** 2  # finer at the top
+        shown = np.unique(self.flagged.searchsorted(shares * total))[::-1]
+        values, flagged, hits = self.values[shown], self.flagged[shown], self.hits[shown]
+        gains = net_benefit(flagged / total, hits / total, values.clip(0, 1))
         return [
             OperatingPoint(
-                threshold=self.values[i],
-                flagged=self.flagged[i] / total,
-                precision=self.hits[i] / self.flagged[i],
-                recall=self.hits[i] / positives if positives else None,
+                threshold=values[i],
+                flagged=flagged[i] / total,
+                precision=hits[i] / flagged[i],
+                recall=hits[i] / positives if positives else None,
+                net_benefit=gains[i] if benefits else None,
             )
-            for i in np.unique(self.flagged.searchsorted(shares * total))[::-1]
+            for i in range(len(shown))
         ]
+
+
+def net_benefit(flagged: Floats, hits: Floats, thresholds: Floats) -> Floats:
+    """Vickers and Elkin (2006), from shares of rows. A false flag costs the threshold's odds."""
+    return hits - (flagged - hits) * thresholds / np.maximum(1 - thresholds, FLOOR)
+
+
+def shortest(threshold: float, values: Floats) -> float:
+    """The number with the fewest digits that the same ``values`` are at or above."""
+    highest = values.min(where=values >= threshold, initial=np.inf)
+    below = values.max(where=values < threshold, initial=-np.inf)
+    exact = Decimal(repr(float(threshold)))
+    for digits in range(1, 17):
+        sides = (Context(digits, way).create_decimal(exact) for way in (ROUND_FLOOR, ROUND_CEILING))
+        if same := [float(side) for side in sides if below < float(side) <= highest]:
+            return min(same, key=lambda side: abs(side - threshold))
+    return float(threshold)
 
 
 def first_reaching(

@@ -1,13 +1,16 @@
-"""Cutoffs that keep a promise on independent rows. Weights must be on the scale of rows."""
+"""Cutoffs that keep a promise: exactly on equal, independent rows, and approximately on others."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc, betaincinv, rel_entr
+from scipy.special import betaincinv, rel_entr
 
 from calibrant.numerics.arrays import Floats
 from calibrant.stats.decisions.cutoffs import Cutoffs
+from calibrant.stats.decisions.evidence import Evidence, is_exact, unit_weights
+from calibrant.stats.evidence import effective_rows
 
 _MOST_TESTS = 5_000
 
@@ -18,6 +21,8 @@ class Found:
     bound: float | None = None
     rows_needed: float | None = None
     """As a multiple of those given."""
+    is_approximate: bool = False
+    """Then the bound is the goal itself."""
 
 
 def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) -> Found:
@@ -27,18 +32,20 @@ def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) 
     that passes hands its share to the next (Wiens' fallback). The labels choose none of this.
     Only the ``allowed`` cutoffs may be answered.
     """
-    total, starts = float(cutoffs.flagged[-1]), 1
+    rows = cutoffs.running(cutoffs.cells.sizes)
+    total, starts = float(rows[-1]), 1
     while _least_rows(goal, error / (starts + 1)) * 2**starts <= total:
         starts += 1
     least = _least_rows(goal, error / starts)
-    firsts = cutoffs.flagged.searchsorted(least * 2.0 ** np.arange(starts) - 1e-6)
+    firsts = rows.searchsorted(least * 2.0 ** np.arange(starts) - 1e-6)
     usable = np.isin(cutoffs.values, allowed)
-    spread = cutoffs.flagged.searchsorted(np.geomspace(least, max(total, least), _MOST_TESTS))
+    spread = rows.searchsorted(np.geomspace(least, max(total, least), _MOST_TESTS))
     few = np.flatnonzero(usable) if usable.sum() <= _MOST_TESTS else firsts
     tested = np.unique(np.concatenate([firsts, spread, few]))
     tested = tested[(tested >= firsts[0]) & (tested < len(usable))]
-    flagged, hits = cutoffs.flagged[tested], cutoffs.hits[tested]
-    chances, shares = _chance_of(hits, flagged, goal), (tested[:, None] == firsts).sum(axis=1)
+    evidence = Evidence.of_precision(cutoffs)
+    chances = evidence.chances(goal, error / starts, tested)
+    shares = (tested[:, None] == firsts).sum(axis=1)
 
     found, level = None, 0.0
     for index, (chance, share) in enumerate(zip(chances.tolist(), shares.tolist(), strict=True)):
@@ -46,43 +53,58 @@ def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) 
         if not level or chance > level:
             level = 0
         elif usable[tested[index]]:
-            found = index, level
+            found = tested[index], level
     if found:
-        index, level = found
-        bound = _lower_bound(hits[index], flagged[index], level)
-        return Found(float(cutoffs.values[tested[index]]), bound)
+        at, level = found
+        if not is_exact(cutoffs.cells):
+            return Found(float(cutoffs.values[at]), goal, is_approximate=True)
+        hits = rows[at] * cutoffs.hits[at] / cutoffs.flagged[at]
+        return Found(float(cutoffs.values[at]), _lower_bound(hits, rows[at], level))
 
     precision = (cutoffs.hits / cutoffs.flagged).clip(0, 1)
     if not (hopeful := usable & (precision > goal)).any():
         return Found()
-    evidence = rel_entr(precision, goal) + rel_entr(1 - precision, 1 - goal)
-    most = float((evidence * cutoffs.flagged)[hopeful].max())
+    surprise = rel_entr(precision, goal) + rel_entr(1 - precision, 1 - goal)
+    worth = cutoffs.flagged**2 / (evidence.hit_squares + evidence.miss_squares)
+    most = float((surprise * worth)[hopeful].max())
     return Found(rows_needed=max(math.log((starts + 1) / error) / max(most, 1e-9), 1.5))
 
 
 def for_recall(cutoffs: Cutoffs, goal: float, error: float) -> Found:
     """An order statistic of the positives. Recall is monotone, so one test is enough."""
-    positives, least = float(cutoffs.hits[-1]), _least_rows(goal, error)
-    if positives < least - 1e-6:
-        return Found(rows_needed=least / positives if positives else None)
-    low, high = 0, math.ceil(positives - 1e-6)
-    while high - low > 1:
-        middle = (low + high) // 2
-        passes = _chance_of(np.array(middle), np.array(positives), goal) <= error
-        low, high = (low, middle) if passes else (middle, high)
-    needed = min(high, positives)
-    index = cutoffs.hits.searchsorted(needed - 1e-6)
-    return Found(float(cutoffs.values[index]), _lower_bound(needed, positives, error))
+    if not cutoffs.hits[-1]:
+        return Found()
+    evidence, positives = Evidence.of_recall(cutoffs), cutoffs.cells[cutoffs.happened == 1]
+    moves = np.flatnonzero(np.diff(cutoffs.hits, prepend=0) > 0)
+    fails = evidence.chances(goal, error, moves) > error * (1 + 1e-9)
+    if fails[-1]:
+        worth = min(effective_rows(positives), cutoffs.hits[-1] / evidence.unseen[-1])
+        return Found(rows_needed=max(_least_rows(goal, error) / worth, 1 + 1 / positives.n))
+    # From the lowest cutoff up, until a test fails.
+    threshold = float(cutoffs.values[moves[np.flatnonzero(np.append(True, fails))[-1]]])
+    if not is_exact(positives) or evidence.unseen[-1] > positives.unit_weights[0] * (1 + 1e-9):
+        return Found(threshold, goal, is_approximate=True)
+    n = positives.n
+    needed = bisect_left(range(n), True, key=lambda k: _lower_bound(k, n, error) >= goal)
+    return Found(threshold, _lower_bound(needed, n, error))
 
 
 def for_sets(of_truth: Cutoffs, coverage: float) -> Found:
-    """Split conformal prediction, on the probability that each row gave to its label."""
-    n = float(of_truth.flagged[-1])
-    kept = math.ceil((n + 1) * coverage - 1e-9)
-    if kept > n + 1e-6:
+    """Split conformal prediction, on the probability that each row gave to its label.
+
+    The new row counts as much as the heaviest one or, with groups, as a typical group.
+    """
+    cells, total = of_truth.cells, float(of_truth.flagged[-1])
+    unseen = float(unit_weights(cells).max())
+    if cells.group_codes is not None:
+        unseen = max(unseen, total / effective_rows(cells))
+    n = total / unseen
+    if (kept := (n + 1) * coverage) > n + 1e-6:
         return Found(rows_needed=math.ceil(coverage / (1 - coverage) - 1e-9) / n)
-    index = of_truth.flagged.searchsorted(kept - 1e-6)
-    return Found(float(of_truth.values[index]), kept / (n + 1))
+    threshold = float(of_truth.values[of_truth.flagged.searchsorted((kept - 1e-6) * unseen)])
+    if not is_exact(cells):
+        return Found(threshold, coverage, is_approximate=True)
+    return Found(threshold, math.ceil(kept - 1e-6) / (cells.n + 1))
 
 
 def _least_rows(goal: float, error: float) -> int:
@@ -90,11 +112,6 @@ def _least_rows(goal: float, error: float) -> int:
     return max(math.ceil(math.log(error) / math.log(goal)), 1)
 
 
-def _chance_of(hits: Floats, n: Floats, rate: float) -> Floats:
-    """Of that many hits or more, in the binomial distribution."""
-    return np.where(hits > 0, betainc(np.maximum(hits, 1e-9), (n - hits).clip(0) + 1, rate), 1)
-
-
 def _lower_bound(hits: float, n: float, error: float) -> float:
     """Clopper and Pearson's."""
-    return float(betaincinv(hits, max(n - hits, 0) + 1, error))
+    return float(betaincinv(hits, max(n - hits, 0) + 1, error)) if hits else 0.0

@@ -8,7 +8,6 @@ from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.metrics.outcomes import Outcomes
-from calibrant.stats.metrics.scoring import Z_95
 
 
 class Ranking:
@@ -37,8 +36,8 @@ def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Int
     ranking = Ranking(outcomes)
     if ranking.auc is None or not interval:
         return ranking.auc, None
-    variance = Dependence(outcomes.groups, outcomes.counts).observed(ranking.influence())
-    return ranking.auc, _interval(ranking.auc, variance[0])
+    dependence = Dependence.among(outcomes.groups, outcomes.independent_counts, outcomes.weights)
+    return ranking.auc, _interval(ranking.auc, ranking.influence(), dependence)
 
 
 def macro_auc(
@@ -61,8 +60,7 @@ def macro_auc(
         if interval:
             influence[order] += ranking.influence()
     auc = float(np.mean(aucs))
-    variance = Dependence(sample.group_codes, sample.counts).observed(influence / len(aucs))
-    return auc, _interval(auc, variance[0]) if interval else None
+    return auc, _interval(auc, influence / len(aucs), Dependence.of(sample)) if interval else None
 
 
 def _from_ranks(scores: Floats, positive: Booleans) -> float:
@@ -72,10 +70,12 @@ def _from_ranks(scores: Floats, positive: Booleans) -> float:
     return float(ranks - len(hits) ** 2) / (2 * len(hits) * (len(scores) - len(hits)))
 
 
-def _interval(auc: float, variance: float) -> Interval:
+def _interval(auc: float, influence: Floats, dependence: Dependence) -> Interval | None:
+    if not dependence.is_measurable:
+        return None
     if not 1e-12 < auc < 1 - 1e-12:
         return auc, auc
     # On the logit scale it stays inside [0, 1], and keeps its coverage near 1.
-    reach = Z_95 * np.sqrt(variance) / (auc * (1 - auc))
+    reach = dependence.reach * np.sqrt(dependence.observed(influence)[0]) / (auc * (1 - auc))
     low, high = expit(logit(np.array([auc])) + np.array([-reach, reach])).tolist()
     return min(low, auc), max(high, auc)

@@ -6,7 +6,7 @@ from calibrant.numerics.arrays import Floats, Integers, quantile_edges
 from calibrant.schemas.options import ReportRecipe, Strategy
 from calibrant.schemas.reports import NoiseFloor, ReliabilityBin
 from calibrant.stats.metrics.outcomes import Outcomes
-from calibrant.stats.metrics.scoring import Z_95
+from calibrant.stats.proportions import Z_95, wilson
 
 _DRAWS = 1_000
 
@@ -43,10 +43,15 @@ class Bins:
         masses = self.sum(self._outcomes.weights)
         predicted = self.sum(self._outcomes.expected) / masses
         observed = self.sum(self._outcomes.positives) / masses
-        counts = self._outcomes.counts
-        squares = self._outcomes.weights**2 / (1 if counts is None else counts)
-        spreads = self._outcomes.dependence.expected(squares, self.starts)
-        low, high = _wilson(observed, masses**2 / spreads)
+        dependence = self._outcomes.dependence
+        squares = self._outcomes.weights**2 / (
+            1 if dependence.counts is None else dependence.counts
+        )
+        spreads = dependence.expected(squares, self.starts)
+        # Student's t applies to the part of the variance that was estimated from the groups.
+        between = 1 - self.sum(squares) / spreads
+        z = Z_95 + between.clip(0, 1) * (dependence.critical_value(0.05) - Z_95)
+        low, high = wilson(observed, masses**2 / spreads, z)
         return [
             ReliabilityBin(
                 lower=self._lower[b],
@@ -71,25 +76,28 @@ class Bins:
             1e-300
         )
         trials = np.round(masses**2 * rates * (1 - rates) / variances).clip(1, 1e12)
-        drawn = np.random.default_rng(0).binomial(
-            trials.astype(np.int64), rates, (_DRAWS, len(rates))
-        )
-        gaps = np.abs(drawn - trials * rates) * np.sqrt(variances / (trials * rates * (1 - rates)))
-        eces = gaps.sum(axis=1) / self._outcomes.total
+        rng = np.random.default_rng(0)
+        drawn = rng.binomial(trials.astype(np.int64), rates, (_DRAWS, len(rates)))
+        gaps = (drawn - trials * rates) / np.sqrt(trials * rates * (1 - rates))
+        if shared := self._shared_noise(variances):
+            gaps = np.sqrt(1 - shared) * gaps + np.sqrt(shared) * rng.normal(size=(_DRAWS, 1))
+        eces = np.abs(gaps) @ np.sqrt(variances) / self._outcomes.total
         return NoiseFloor(mean=eces.mean(), p95=np.quantile(eces, 0.95))
+
+    def _shared_noise(self, variances: Floats) -> float:
+        """The correlation of two bins' gaps: a group that spans both moves them together."""
+        outcomes, apart = self._outcomes, variances.sum()
+        if not outcomes.dependence.correlation or len(variances) == 1:
+            return 0
+        together = outcomes.dependence.expected(outcomes.variances)[0]
+        share = (together - apart) / max(np.sqrt(variances).sum() ** 2 - apart, 1e-300)
+        return min(float(share), 1) if share > 1e-9 else 0
 
 
 def default_bins(outcomes: Outcomes) -> Bins:
     """Those of a report without options, so that a noise floor is that of its ECE."""
     recipe = ReportRecipe()
     return Bins(outcomes, recipe.bins, recipe.strategy)
-
-
-def _wilson(rates: Floats, n: Floats) -> tuple[Floats, Floats]:
-    pull = Z_95**2 / n
-    center = (rates + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * (rates * (1 - rates)).clip(0) + pull**2 / 4) / (1 + pull)
-    return (center - reach).clip(0, rates), (center + reach).clip(rates, 1)
 
 
 def classwise_ece(probabilities: Floats, labels: Integers, weights: Floats, bins: int) -> float:

@@ -1,14 +1,18 @@
-"""The variance of sums over rows that come in groups. Without groups, rows are independent."""
+"""The variance of sums over rows that are not independent: groups, and overdispersed counts."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from calibrant.numerics.arrays import Floats, Integers, dot, effective_size, group_sums
+from calibrant.rows.container import Rows
 
-_ALL_ROWS = np.zeros(1, np.int64)
+ALL_ROWS = np.zeros(1, np.int64)
+MANY_GROUPS = 100
+"""From here on, the corrections for few groups change an interval by under 2%, and are left out."""
 
 
 @dataclass(frozen=True)
@@ -16,45 +20,87 @@ class Dependence:
     """How rows depend on each other. ``starts`` cuts the rows into runs, each with its own sum."""
 
     groups: Integers | None = None
-    counts: Integers | None = None
-    """Each row is the sum of this many equal terms."""
+    counts: Floats | Integers | None = None
+    """Each row is worth this many independent, equal terms."""
     correlation: float = 0.0
     """Between the residuals of two rows in one group."""
-    degrees_of_freedom: float | None = None
+    few_groups: float | None = None
+    """The effective number of groups, where it is under MANY_GROUPS."""
 
     @classmethod
-    def estimate(
-        cls, groups: Integers | None, counts: Integers | None, residuals: Floats, variances: Floats
+    def of(cls, sample: Rows) -> Self:
+        """Enough for the sandwich estimate."""
+        return cls.among(sample.group_codes, sample.independent_counts, sample.masses)
+
+    @classmethod
+    def among(
+        cls, groups: Integers | None, counts: Floats | Integers | None, sizes: Floats
     ) -> Self:
-        """Compare the residuals' products within groups with those of exact repeats."""
+        """``sizes`` says how much each row adds to its group."""
         if groups is None:
             return cls(None, counts)
-        sizes = 1 if counts is None else counts
+        effective = effective_size(group_sums(sizes + 1e-100, groups))
+        return cls(groups, counts, few_groups=effective if effective < MANY_GROUPS else None)
 
-        def excess(values: Floats) -> float:
-            sums = group_sums(values, groups)
-            return dot(sums, sums) / max(dot(values, values / sizes), 1e-300) - 1
+    def with_correlation(self, residuals: Floats, information: Floats, variances: Floats) -> Self:
+        """Compare the residuals' products within groups with those of exact repeats.
 
-        most = excess(np.sqrt(variances * sizes))
-        correlation = min(max(excess(residuals) / most, 0), 1) if most > 1e-9 else 0
-        independent = effective_size(group_sums(variances + 1e-100, groups))
-        return cls(groups, counts, correlation, max(independent - 1, 1))
+        The gap that all groups share is taken out first, or it would pass for their noise.
+        """
+        if self.groups is None:
+            return self
+        sizes = 1 if self.counts is None else self.counts
 
-    def observed(self, values: Floats, starts: Integers = _ALL_ROWS) -> Floats:
+        def excess(values: Floats, together: float) -> float:
+            return together / max(dot(values, values / sizes), 1e-300) - 1
+
+        repeats = np.sqrt(variances * sizes)
+        most = excess(repeats, float(self.observed(repeats)[0]))
+        seen = excess(residuals, float(self.centered(residuals, information)[0]))
+        return replace(self, correlation=min(max(seen / most, 0), 1) if most > 1e-9 else 0)
+
+    @property
+    def is_measurable(self) -> bool:
+        """One group cannot show how much groups differ."""
+        return self.few_groups is None or self.few_groups >= 1.5
+
+    def observed(self, values: Floats, starts: Integers = ALL_ROWS) -> Floats:
         """The sandwich estimate: each group's sum, squared."""
         if self.groups is None:
             squared = values * values
             return np.add.reduceat(
                 squared if self.counts is None else squared / self.counts, starts
             )
+        runs, members = self._cells(starts)
+        return np.asarray(np.bincount(runs, np.bincount(members, values) ** 2, len(starts)), float)
+
+    def centered(self, values: Floats, leverage: Floats, starts: Integers = ALL_ROWS) -> Floats:
+        """The same about each run's own total, which the groups share by their ``leverage``.
+
+        Without this, a test statistic on G groups cannot pass √G. Dividing by 1 - share makes it
+        unbiased (Bell and McCaffrey 2002).
+        """
+        if self.few_groups is None:
+            return self.observed(values, starts)
+        runs, members = self._cells(starts)
+        sums, sizes = np.bincount(members, values), np.bincount(members, leverage + 1e-100)
+        shares = sizes / np.bincount(runs, sizes)[runs]
+        rest = sums - shares * np.bincount(runs, sums)[runs]
+        squares = np.where(shares < 1 - 1e-9, rest**2 / np.maximum(1 - shares, 1e-9), sums**2)
+        return np.asarray(np.bincount(runs, squares, len(starts)), float)
+
+    def _cells(self, starts: Integers) -> tuple[Integers, Integers]:
+        """For each part of a group that lies in one run: its run, and for each row: its part."""
+        assert self.groups is not None
         width = int(self.groups.max()) + 1
-        runs = np.arange(len(starts)).repeat(np.diff(starts, append=len(values)))
+        if len(starts) == 1 and width <= len(self.groups):
+            return np.zeros(width, np.int64), self.groups
+        runs = np.arange(len(starts)).repeat(np.diff(starts, append=len(self.groups)))
         cells, members = np.unique(runs * width + self.groups, return_inverse=True)
-        squares = np.bincount(members, values) ** 2
-        return np.asarray(np.bincount(cells // width, squares, len(starts)), np.float64)
+        return cells // width, members
 
     def expected(
-        self, variances: Floats, starts: Integers = _ALL_ROWS, factors: Floats | float = 1.0
+        self, variances: Floats, starts: Integers = ALL_ROWS, factors: Floats | float = 1.0
     ) -> Floats:
         """The variance of Σ factor × residual, from each row's own variance and the correlation.
 
@@ -67,14 +113,22 @@ class Dependence:
         together = self.observed(deviations * factors, starts)
         return (1 - self.correlation) * alone + self.correlation * together
 
-    def design_effect(self, variances: Floats) -> float:
-        """How many of these rows are worth one independent row."""
-        if not self.correlation:
-            return 1.0
-        return float(self.expected(variances)[0] / variances.sum())
+    def covariance(self, scores: Floats) -> Floats:
+        """The sandwich's middle, for one row of ``scores`` for each estimate."""
+        if self.groups is None:
+            return (scores if self.counts is None else scores / self.counts) @ scores.T
+        sums = np.array([group_sums(row, self.groups) for row in scores])
+        return sums @ sums.T
 
     def critical_value(self, alpha: float) -> float:
         """For a two-sided test."""
-        if self.degrees_of_freedom is None:
+        if self.few_groups is None:
             return -float(ndtri(alpha / 2))
-        return -float(stdtrit(self.degrees_of_freedom, alpha / 2))
+        return -float(stdtrit(max(self.few_groups - 1, 1), alpha / 2))
+
+    @property
+    def reach(self) -> float:
+        """The half-width of an estimate's 95% interval, in sandwich standard errors."""
+        groups = self.few_groups
+        lost = 1 if groups is None else math.sqrt(groups / max(groups - 1, 0.5))
+        return self.critical_value(0.05) * lost

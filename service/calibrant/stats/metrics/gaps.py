@@ -4,61 +4,125 @@ Each view sums the residuals over some rows, and is judged by a score test. Two 
 rows: the level, and the tilt along the logit. The others are local: a tenth, or a class.
 """
 
-import numpy as np
+import math
 
-from calibrant.numerics.arrays import Floats, dot
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.links import logit_bounds
 from calibrant.rows.container import Rows
 from calibrant.stats.metrics.binning import Bins
-from calibrant.stats.metrics.dependence import Dependence
+from calibrant.stats.metrics.dependence import ALL_ROWS
 from calibrant.stats.metrics.outcomes import Outcomes
-from calibrant.stats.variance import residual_variances
+from calibrant.stats.proportions import at_least
 
 # Shares of the error rate. They add up, however the views depend on each other.
-_LEVEL, _TILT, _TENTHS, _CLASSES = 0.35, 0.35, 0.15, 0.15
+_LEVEL, _TILT, _TENTHS, _CLASSES = 0.5, 0.25, 0.15, 0.1
+_FEW_EVENTS = 30
+_POWER = 0.95
 
 
 def has_gap(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) -> bool:
-    residuals, information = outcomes.residuals, outcomes.information
-    dependence, variances = outcomes.dependence, outcomes.variances
-    total = max(float(information.sum()), 1e-300)
-    tilt = logits.clip(-10, 10)
-    tilt -= dot(information, tilt) / total
-    # At unit spread, the tilt's gap is a typical row's error in logits, as the level's is.
-    spread = np.sqrt(dot(information, tilt**2) / total)
-    tilt *= 1 / spread if spread > 1e-9 else 0
-
-    for terms, expected, share in (
-        (residuals, dependence.expected(variances), _LEVEL),
-        (residuals * tilt, dependence.expected(variances, factors=tilt), _TILT),
-    ):
-        gap, error = abs(terms.sum()), _error(expected, dependence.observed(terms))
-        if gap > dependence.critical_value(alpha * share) * error and gap > tolerance * total:
-            return True
-
-    tenths = Bins(outcomes, 10, "quantile")
-    starts = tenths.starts
-    errors = _error(dependence.expected(variances, starts), dependence.observed(residuals, starts))
+    dependence = outcomes.dependence
+    if not dependence.is_measurable:
+        return False
+    gap, information = abs(outcomes.residuals.sum()), outcomes.information.sum()
+    critical = dependence.critical_value(alpha * _LEVEL)
+    if gap > tolerance * information and _z_scores(outcomes, ALL_ROWS, 0)[0] > critical:
+        return True
+    if _has_tilt(outcomes, logits, tolerance, alpha * _TILT):
+        return True
     # The worst of many views overstates its gap, so it must clear chance and tolerance together.
-    chance = dependence.critical_value(alpha * _TENTHS / len(starts)) * errors
-    gaps = np.abs(tenths.sum(residuals))
-    return bool((gaps - chance > tolerance * tenths.sum(information)).any())
+    starts = Bins(outcomes, 10, "quantile").starts
+    critical = dependence.critical_value(alpha * _TENTHS / len(starts))
+    return bool((_z_scores(outcomes, starts, tolerance) > critical).any())
 
 
 def has_class_gap(probabilities: Floats, sample: Rows, tolerance: float, alpha: float) -> bool:
     """Whether some class comes true more or less often than its probabilities say."""
-    weights, alpha = sample.masses, alpha * _CLASSES / sample.task.n_classes
+    alpha *= _CLASSES / sample.task.n_classes
     for k, predicted in enumerate(probabilities.T):
-        happened = (sample.labels == k).astype(np.float64)
-        residuals = weights * (happened - predicted)
-        variances = residual_variances(predicted, happened, weights, sample.counts)
-        dependence = Dependence.estimate(sample.group_codes, sample.counts, residuals, variances)
-        error = _error(dependence.expected(variances), dependence.observed(residuals))
-        beyond_chance = abs(residuals.sum()) - dependence.critical_value(alpha) * error
-        if beyond_chance > tolerance * dot(weights, predicted * (1 - predicted)):
+        own = Outcomes.as_they_come(predicted, sample.labels == k, sample)
+        critical = own.dependence.critical_value(alpha)
+        if own.dependence.is_measurable and _z_scores(own, ALL_ROWS, tolerance)[0] > critical:
             return True
     return False
 
 
-def _error(expected: Floats, observed: Floats) -> Floats:
-    """Among rare events, a few more than expected is no surprise: the larger variance says so."""
-    return np.sqrt(np.maximum(expected, observed))
+def _has_tilt(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) -> bool:
+    dependence, information = outcomes.dependence, outcomes.information
+    total = max(float(information.sum()), 1e-300)
+    tilt = logits.clip(-10, 10)
+    tilt -= dot(information, tilt) / total
+    # At unit spread, the tilt's gap is a typical row's error in logits, as the level's is.
+    leverage = information * tilt**2
+    spread = np.sqrt(leverage.sum() / total)
+    tilt *= 1 / spread if spread > 1e-9 else 0
+    terms = outcomes.residuals * tilt
+    if (gap := abs(terms.sum())) <= tolerance * total:
+        return False
+    variances = dependence.expected(outcomes.variances, factors=tilt)
+    variance = max(variances[0], dependence.centered(terms, leverage)[0])
+    return bool(gap > dependence.critical_value(alpha) * math.sqrt(variance))
+
+
+def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
+    """By how many standard errors each run's gap exceeds the tolerance."""
+
+    def total(values: Floats) -> Floats:
+        return np.add.reduceat(values, starts)
+
+    dependence, gaps = outcomes.dependence, total(outcomes.residuals)
+    information = total(outcomes.information)
+    expected = dependence.expected(outcomes.variances, starts)
+    observed = dependence.centered(outcomes.residuals, outcomes.information, starts)
+    # Among rare events, a few more than expected is no surprise: the larger variance says so.
+    error = np.sqrt(np.maximum(expected, observed)) + 1e-150
+    normal: Floats = (np.abs(gaps) - tolerance * information) / error
+
+    masses, due = total(outcomes.weights), total(outcomes.expected)
+    unit = (expected + 1e-300) / (information + 1e-300)  # the weight of an independent prediction
+    few = np.minimum(due, masses - due) < _FEW_EVENTS * unit
+    if not few.any():
+        return normal
+    # The events that did come may weigh more than the usual row, or come in groups.
+    squares = total(outcomes.residuals**2 / outcomes.weights)
+    unit = np.maximum(unit, observed / np.maximum(squares, 1e-300))
+    # A score of exactly 0 or 1 is taken as rounded, so that one miss does not decide the test.
+    claimed = outcomes.predicted.clip(*logit_bounds(outcomes.predicted))
+    rates = (total(outcomes.weights * claimed) + np.sign(gaps) * tolerance * information) / masses
+    rates, trials = rates.clip(0, 1), masses / unit
+    hits = (total(outcomes.positives) / unit).clip(0, trials)
+    # Unequal probabilities vary less than a binomial does (Hoeffding 1956), so its tail is safe.
+    above, below = at_least(hits, trials - hits, rates), at_least(trials - hits, hits, 1 - rates)
+    exact = -ndtri(np.where(gaps > 0, above, below))
+    return np.where(few, np.fmax(normal, exact), normal)
+
+
+def rows_to_tell(outcomes: Outcomes, tolerance: float, alpha: float) -> float:
+    """How many times these rows it takes to find odds that are off by a factor of two.
+
+    It is 1 where they are enough, and infinite where no number of such rows would be.
+    """
+    dependence, information = outcomes.dependence, float(outcomes.information.sum())
+    variance = float(dependence.expected(outcomes.variances)[0])
+    if (groups := dependence.few_groups) is not None:
+        variance = max(variance, dependence.centered(outcomes.residuals, outcomes.information)[0])
+    if information < 1e-12 or not dependence.is_measurable:
+        return math.inf
+    if groups is None and information**2 > 1_000 * variance:  # so that large reports skip the rest
+        return 1
+
+    multiples = np.geomspace(1, 1e15, 700)
+    freedom = np.maximum(multiples * groups - 1, 1) if groups else np.inf
+    critical, margin = (stdtrit(freedom, level) for level in (1 - alpha * _LEVEL / 2, _POWER))
+    enough, p = np.ones(len(multiples), bool), outcomes.predicted
+    factor = max(2, math.exp(2 * tolerance))
+    for odds in (factor, 1 / factor):
+        true = p * odds / (1 + p * (odds - 1))
+        gap = abs(dot(outcomes.weights, true - p))
+        wider = math.sqrt(dot(outcomes.weights, true * (1 - true)) / information)
+        reach = (critical * max(wider, 1) + margin * wider) * math.sqrt(variance)
+        enough &= gap * np.sqrt(multiples) >= reach
+    return float(multiples[enough.argmax()]) if enough.any() else math.inf

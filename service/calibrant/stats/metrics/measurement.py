@@ -1,5 +1,6 @@
 """The figures of one set of probabilities, at each level of detail."""
 
+import math
 from functools import cached_property
 from typing import get_args
 
@@ -13,11 +14,19 @@ from calibrant.schemas.options import ReportRecipe, Strategy
 from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Status, Summary
 from calibrant.stats.metrics.auc import binary_auc, macro_auc
 from calibrant.stats.metrics.binning import Bins, classwise_ece
-from calibrant.stats.metrics.gaps import has_class_gap, has_gap
+from calibrant.stats.metrics.gaps import has_class_gap, has_gap, rows_to_tell
 from calibrant.stats.metrics.kernels import mmce, smooth_ece
 from calibrant.stats.metrics.outcomes import Outcomes
-from calibrant.stats.metrics.recalibration import calibration_line, decompose_brier
+from calibrant.stats.metrics.recalibration import decompose_brier
 from calibrant.stats.metrics.scoring import brier_losses, log_losses, mean_interval
+from calibrant.stats.metrics.smooth_curve import SmoothCurve, smooth_curve
+from calibrant.stats.metrics.validation import (
+    Estimate,
+    calibration_in_the_large,
+    calibration_line,
+    one_sided_tests,
+    ratio_interval,
+)
 
 ALPHA = 0.05
 _BIN_COUNTS = (5, 10, 20, 50)
@@ -28,7 +37,7 @@ class Measurement:
 
     def __init__(self, sample: Rows) -> None:
         self.sample = sample
-        self._statuses: dict[tuple[float, float], bool] = {}
+        self._gaps: dict[tuple[float, float], bool] = {}
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -50,12 +59,27 @@ class Measurement:
         """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
         if self.sample.score_type == "raw":
             return None
-        if (test := (tolerance, alpha)) not in self._statuses:
-            self._statuses[test] = has_gap(self.outcomes, self._logits(), *test) or (
+        if (test := (tolerance, alpha)) not in self._gaps:
+            self._gaps[test] = has_gap(self.outcomes, self._logits, *test) or (
                 not self.sample.task.binary
                 and has_class_gap(self.probabilities, self.sample, *test)
             )
-        return "miscalibrated" if self._statuses[test] else "consistent"
+        if self._gaps[test]:
+            return "miscalibrated"
+        return "consistent" if rows_to_tell(self.outcomes, *test) == 1 else "inconclusive"
+
+    def rows_needed(self, tolerance: float, alpha: float = ALPHA) -> int | None:
+        """For an inconclusive status to become another, to two digits."""
+        if self.status(tolerance, alpha) != "inconclusive":
+            return None
+        if (needed := self.sample.n * rows_to_tell(self.outcomes, tolerance, alpha)) > 1e18:
+            return None
+        step: int = 10 ** max(int(math.log10(needed)) - 1, 0)
+        return math.ceil(needed / step) * step
+
+    @cached_property
+    def curve(self) -> SmoothCurve:
+        return smooth_curve(self.outcomes, self._logits)
 
     def summary(self, options: ReportRecipe, *, intervals: bool = False) -> Summary:
         auc = self._auc(interval=False)[0]
@@ -75,10 +99,16 @@ class Measurement:
         bins = Bins(outcomes, options.bins, options.strategy)
         summary = self._summary(bins)
         particular: dict[str, object]
+        level = slope = Estimate()
         if sample.task.binary:
-            slope, intercept = calibration_line(outcomes, self._logits())
-            parts = decompose_brier(outcomes, summary["brier"])
-            particular = {"slope": slope, "intercept": intercept, "brier_decomposition": parts}
+            level = calibration_in_the_large(outcomes, self._logits)
+            slope, intercept = calibration_line(outcomes, self._logits)
+            particular = self._events() | {
+                "calibration_in_the_large": level.value,
+                "slope": slope.value,
+                "intercept": intercept,
+                "brier_decomposition": decompose_brier(outcomes, summary["brier"]),
+            }
         else:
             rows = (self.probabilities, sample.labels, sample.masses)
             particular = {
@@ -91,6 +121,7 @@ class Measurement:
             auc=auc,
             reliability=bins.reliability(intervals=True),
             status=self.status(options.tolerance, alpha),
+            rows_needed=self.rows_needed(options.tolerance, alpha),
             ece_noise_floor=bins.noise_floor(),
             ece_by_binning=[
                 BinnedEce(strategy=strategy, bins=count, ece=Bins(outcomes, count, strategy).ece())
@@ -101,7 +132,14 @@ class Measurement:
                 brier=self._loss_interval(self.brier_losses),
                 log_loss=self._loss_interval(self.log_losses),
                 auc=auc_interval,
+                calibration_in_the_large=level.interval,
+                slope=slope.interval,
+                predicted_over_observed=ratio_interval(outcomes),
             ),
+            smooth_curve=self.curve.points,
+            ici=self.curve.ici,
+            e90=self.curve.e90,
+            emax=self.curve.emax,
             smooth_ece=smooth_ece(outcomes),
             mmce=mmce(outcomes),
         )
@@ -120,6 +158,16 @@ class Measurement:
             "observed_rate": float(self.outcomes.positives.sum()) / self.outcomes.total,
         }
 
+    def _events(self) -> dict[str, object]:
+        outcomes = self.outcomes
+        events, (binomial, jeffreys) = float(outcomes.positives.sum()), one_sided_tests(outcomes)
+        return {
+            "events": round(events, 6),  # equal weights are 1 only up to rounding
+            "expected_events": float(outcomes.expected.sum()),
+            "binomial_p": binomial,
+            "jeffreys_p": jeffreys,
+        }
+
     def _auc(self, *, interval: bool) -> tuple[float | None, Interval | None]:
         sample = self.sample
         if not sample.task.binary:
@@ -133,6 +181,7 @@ class Measurement:
         ranked = Outcomes.sort(sample.scores, sample.labels, sample)
         return binary_auc(ranked, interval=interval)
 
+    @cached_property
     def _logits(self) -> Floats:
         """The logits of ``outcomes``, in their order."""
         if self.sample.task.binary and self.sample.score_type == "logit":

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums, sort_rows
-from calibrant.rows.container import Rows
+from calibrant.rows.container import Index, Rows
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.variance import residual_variances
 
@@ -22,15 +22,28 @@ class Outcomes:
     weights: Floats
     groups: Integers | None = None
     counts: Integers | None = None
+    inflation: Floats | None = None
 
     @classmethod
     def sort(cls, predicted: Floats, happened: NDArray[Any], sample: Rows) -> Self:
-        groups, counts = sample.group_codes, sample.counts
-        if groups is None and counts is None:
+        if sample.group_codes is None and sample.counts is None:
             return cls(*sort_rows(predicted, happened, sample.masses))
-        order = np.argsort(predicted)
-        groups, counts = (None if column is None else column[order] for column in (groups, counts))
-        return cls(predicted[order], happened[order] * 1.0, sample.masses[order], groups, counts)
+        return cls.as_they_come(predicted, happened, sample, np.argsort(predicted))
+
+    @classmethod
+    def as_they_come(
+        cls, predicted: Floats, happened: NDArray[Any], sample: Rows, rows: Index = slice(None)
+    ) -> Self:
+        """For sums over all rows, which need no order."""
+        groups, counts, inflation = sample.group_codes, sample.counts, sample.inflation
+        return cls(
+            predicted[rows],
+            happened[rows] * 1.0,
+            sample.masses[rows],
+            None if groups is None else groups[rows],
+            None if counts is None else counts[rows],
+            None if inflation is None else inflation[rows],
+        )
 
     @property
     def n(self) -> int:
@@ -38,11 +51,31 @@ class Outcomes:
 
     @cached_property
     def dependence(self) -> Dependence:
-        return Dependence.estimate(self.groups, self.counts, self.residuals, self.variances)
+        among = Dependence.among(self.groups, self.independent_counts, self.variances)
+        return among.with_correlation(self.residuals, self.information, self.variances)
+
+    @property
+    def independent_counts(self) -> Floats | Integers | None:
+        if self.counts is None or self.inflation is None:
+            return self.counts
+        return self.counts / self.inflation
 
     @property
     def design_effect(self) -> float:
-        return 1.0 if self.groups is None else self.dependence.design_effect(self.variances)
+        """How many of these rows are worth one independent row."""
+        if self.groups is None and self.inflation is None:
+            return 1.0
+        alone = self.variances if self.inflation is None else self.variances / self.inflation
+        return float(
+            (self.dependence.expected(self.variances)[0] + 1e-300) / (alone.sum() + 1e-300)
+        )
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each prediction weighs the same, and no group holds more than one."""
+        units = self.weights if self.counts is None else self.weights / self.counts
+        alone = self.groups is None or len(np.unique(self.groups)) == self.n
+        return alone and bool(units.max() <= units.min() * (1 + 1e-9))
 
     @cached_property
     def total(self) -> float:
@@ -72,7 +105,8 @@ class Outcomes:
     @cached_property
     def variances(self) -> Floats:
         """The variance of each residual where the probabilities are right."""
-        return residual_variances(self.predicted, self.happened, self.weights, self.counts)
+        alone = residual_variances(self.predicted, self.happened, self.weights, self.counts)
+        return alone if self.inflation is None else alone * self.inflation
 
     @cached_property
     def ties(self) -> Integers:

@@ -1,22 +1,49 @@
 """Telling rows that repeat one case from rows that merely share a score."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.container import Rows
+
+_LEAST_SURPRISE = 10
 
 
-def plain_repeats(scores: Floats, labels: Integers) -> Integers | None:
-    """Where each distinct score begins, if the rows plainly repeat. Equal scores are adjacent.
+def plain_repeats(
+    scores: Floats, labels: Integers, counts: Integers | None = None
+) -> Integers | None:
+    """Where each case begins, if the rows plainly repeat. Equal scores must be adjacent.
 
     Independent rows with one score disagree on the label as often as rows with neighboring scores
     do. Repeats never disagree.
     """
-    differs = (scores[1:] != scores[:-1]).reshape(len(scores) - 1, scores[0].size).any(axis=1)
-    firsts = np.flatnonzero(np.append(True, differs))
-    if len(firsts) > 0.75 * len(labels):
+    n = len(labels)
+    begins = np.append(True, (scores[1:] != scores[:-1]).reshape(n - 1, scores[0].size).any(axis=1))
+    if begins.sum() > 0.75 * (n if counts is None else counts.sum()):
         return None
-    repeated = np.diff(firsts, append=len(labels)) > 1
+    firsts = np.flatnonzero(begins)
+    lengths = np.diff(firsts, append=n)
+    sizes = lengths if counts is None else np.add.reduceat(counts, firsts)
     mixed = np.minimum.reduceat(labels, firsts) < np.maximum.reduceat(labels, firsts)
-    unlike_the_next = labels[firsts] != np.append(labels[firsts[1:]], labels[firsts[-1]])
-    expected = int((unlike_the_next & repeated).sum())
-    return firsts if expected >= 10 and mixed.sum() <= expected / 4 else None
+    # With more classes, neighbors are alike only in how often their top label is right.
+    events = labels[firsts] if scores.ndim == 1 else scores[firsts].argmax(axis=1) == labels[firsts]
+    turns = np.flatnonzero((events[1:] != events[:-1]) & (sizes[:-1] > 1))
+    if not len(turns) or mixed.sum() > len(turns) / 4:
+        return None
+    # A turn between two large runs says more. Scores that separate the classes have one turn.
+    surprises = np.maximum(np.minimum(sizes[turns], sizes[turns + 1]) - 1, 1)
+    if surprises.sum() - surprises.max() < _LEAST_SURPRISE:
+        return None
+    piled = sizes > sizes[1:-1].max()  # clipped scores pile up at the ends
+    return np.flatnonzero(begins | (mixed | piled).repeat(lengths))
+
+
+def with_repeats_grouped(cells: Rows) -> Rows | None:
+    """None unless the cells, in their canonical order and without groups, plainly repeat."""
+    if cells.group_codes is not None:
+        return None
+    if (firsts := plain_repeats(cells.scores, cells.labels, cells.counts)) is None:
+        return None
+    cases = np.arange(len(firsts)).repeat(np.diff(firsts, append=len(cells)))
+    return replace(cells, group_codes=cases, inflation=None, folds=None)

@@ -9,8 +9,6 @@ from calibrant.rows.container import Rows
 from calibrant.stats.evidence import effective_rows
 from calibrant.stats.metrics.dependence import Dependence
 
-Z_95 = 1.959963984540054
-
 
 def brier_losses(probabilities: Floats, sample: Rows) -> Floats:
     if sample.task.binary:
@@ -30,7 +28,7 @@ def mean_interval(values: Floats, sample: Rows) -> tuple[float, float] | None:
     if n < 1.5:
         return None
     center = mean(values, sample.masses)
-    variance = Dependence(sample.group_codes, sample.counts).observed(
+    variance = Dependence(sample.group_codes, sample.independent_counts).observed(
         sample.masses * (values - center)
     )
     error = np.sqrt(variance[0] * n / (n - 1)) / sample.total_weight

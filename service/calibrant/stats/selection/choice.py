@@ -71,10 +71,10 @@ def _auto(sample: Rows) -> Choice:
     """Average the candidates, each weighed by exp(-½ × its total held-out log loss)."""
     splitter = Splitter(sample)
     whole = splitter.whole()
-    names = [name for name, entry in METHODS.items() if entry.in_auto and entry.suits(sample)]
+    tried = {name: fit for name, entry in METHODS.items() if (fit := entry.candidate(sample))}
     if sample.task.n_classes > _AUTO_MATRIX_CLASSES:
-        names = [name for name in names if not METHODS[name].quadratic]
-    fitters = [METHODS[name].fit for name in names]
+        tried = {name: fit for name, fit in tried.items() if not METHODS[name].quadratic}
+    names, fitters = list(tried), list(tried.values())
     worth, handicaps = worth_of_a_weight(sample), _handicaps(names, sample)
 
     held_out, losses = None, np.zeros((0, len(names)))
@@ -187,7 +187,7 @@ def _handicaps(names: list[str], sample: Rows) -> Floats:
 
 def _design_effect(trials: list[_Trial], sample: Rows) -> float:
     """From the held-out residuals of the best candidate."""
-    if sample.group_codes is None:
+    if sample.is_independent:
         return 1.0
     best = min(trials[0].maps, key=lambda index: sum(trial.losses[index] for trial in trials))
     held_out = np.empty(sample.scores.shape)

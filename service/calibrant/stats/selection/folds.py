@@ -42,7 +42,7 @@ def _is_uncommon(sample: Rows) -> Booleans:
 
 def with_counts_split(sample: Rows) -> Rows:
     """Deal each row's predictions out at random, as one row for each fold that gets any."""
-    if sample.counts is None or sample.group_codes is not None:
+    if sample.counts is None or not sample.is_independent:
         return sample
     drawn = np.random.default_rng(0).multinomial(sample.counts, [1 / FOLDS] * FOLDS)
     rows, folds = np.nonzero(drawn)

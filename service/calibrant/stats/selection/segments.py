@@ -16,7 +16,7 @@ from calibrant.schemas.models import SegmentEffect
 from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, pool
 from calibrant.stats.evidence import worth_of_a_weight
 from calibrant.stats.metrics.measurement import measure
-from calibrant.stats.metrics.scoring import Z_95
+from calibrant.stats.proportions import Z_95
 
 _MOST_PAIRS, _PAIR_VALUES, _ROWS_A_COMBINATION = 6, 5_000, 20
 _MOST_SHIFTS = 500_000  # values times classes; beyond it a column changes only the slopes
@@ -33,9 +33,7 @@ class Segmented:
 
 
 def evidence_weights(sample: Rows, held_out: Floats) -> Floats:
-    design_effect = (
-        1 if sample.group_codes is None else measure(held_out, sample).outcomes.design_effect
-    )
+    design_effect = 1 if sample.is_independent else measure(held_out, sample).outcomes.design_effect
     return sample.masses * (worth_of_a_weight(sample) / design_effect)
 
 

@@ -16,6 +16,7 @@ from calibrant.text import (
     sentences,
     snippets,
     time_charts,
+    validation_charts,
 )
 from calibrant.text.doors import on_a_page
 from calibrant.text.notices import worded
@@ -39,6 +40,7 @@ def environment(*more_templates: Path) -> Environment:
         map_charts=map_charts,
         snippets=snippets,
         time_charts=time_charts,
+        validation_charts=validation_charts,
         conclusion_of_report=partial(conclusions.of_report, door=on_a_page),
         conclusion_of_fit=partial(conclusions.of_fit, door=on_a_page),
         release=__version__,

@@ -1,0 +1,89 @@
+"""The cells that one cutoff is for, and how it carries over to their scores."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.maps.base import Map
+from calibrant.maps.export import Export
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.container import Rows
+from calibrant.stats.decisions.cutoffs import first_reaching
+
+
+@dataclass(frozen=True)
+class Decided:
+    cells: Rows
+    export: Export | None
+    served: Floats | None
+    """The export's probabilities for the cells."""
+    sign: int
+    """-1 where raw scores fall as the probability rises."""
+    fitted_on: bool
+    """Whether the export saw these rows."""
+    only_class: int | None = None
+    """The class or label that the cells are narrowed to."""
+
+    def take(self, rows: Integers, only_class: int | None = None) -> Self:
+        served = None if self.served is None else self.served[rows]
+        return replace(self, cells=self.cells[rows], served=served, only_class=only_class)
+
+    @cached_property
+    def values(self) -> Floats:
+        """What a threshold applies to: probabilities or, without any, the scores made to rise."""
+        return self.claimed(self.cells.scores) if self.served is None else self.served
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.export is not None or self.cells.score_type != "raw"
+
+    @cached_property
+    def has_one_cutoff(self) -> bool:
+        """Whether a cutoff on the probabilities is one on the scores."""
+        cells, export = self.cells, self.export
+        if not cells.task.binary or (cells.outputs and self.only_class is None):
+            return False
+        if export is None:
+            return True
+        segments = export.own_segments(cells) if export.segment_columns else None
+        columns = segments.columns.values() if segments else ()
+        one_map = all(np.ptp(column.codes) == 0 for column in columns)
+        return (
+            export.method != "histogram"
+            and one_map
+            and (bool(segments) or not export.segment_columns)
+        )
+
+    def claimed(self, scores: Floats) -> Floats:
+        if self.cells.score_type == "raw":
+            return self.sign * scores
+        return self.cells.task.claimed(scores, self.cells.score_type)
+
+    def on_scores(self, threshold: float, own: Map | None = None) -> float | None:
+        """The cutoff on the scores as given, for the export's probabilities or those of ``own``."""
+        kind, sign, export = self.cells.score_type, self.sign, self.export
+        if not (own or export) and kind != "logit":
+            return sign * threshold
+        if not self.has_one_cutoff:
+            return None
+
+        def rising(x: Floats) -> Floats:
+            if own:
+                return own.apply(sign * x)
+            return self._answer(export, sign * x) if export else self.claimed(x)
+
+        span = (0.0, 1.0) if kind == "probability" else (-limits.MAGNITUDE, limits.MAGNITUDE)
+        found = first_reaching(rising, threshold, *span)
+        falls = rising(np.array(span[:1]))[0] > rising(np.array(span[1:]))[0]
+        return None if found is None or falls else sign * found
+
+    def _answer(self, export: Export, score: Floats) -> Floats:
+        """To one score, in the segments that all the cells share."""
+
+        def apply(scores: Floats) -> Floats:
+            return export.apply(replace(self.cells[:1], space=export.space, scores=scores))
+
+        return export.space.task.answers_alone(apply, score, self.only_class or 0)

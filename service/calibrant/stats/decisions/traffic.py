@@ -1,0 +1,40 @@
+"""Comparing labeled rows with the scores that a model has recorded."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.maps.reference import DECILES, Reference
+from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.container import Rows
+from calibrant.stats.evidence import effective_rows
+
+_LEAST_SCORES = 200
+_VERY_DIFFERENT = 0.25  # the customary PSI
+
+
+@dataclass(frozen=True)
+class Recorded:
+    reference: Reference
+    counts: Integers
+    """As `Reference.count` gives them."""
+
+    def mismatch(self, cells: Rows) -> tuple[float, Floats] | None:
+        """Where the cells are plainly not the traffic: their PSI, and masses that match it."""
+        if (n := int(self.counts[:DECILES].sum())) < _LEAST_SCORES:
+            return None
+        reference, rows = self.reference, effective_rows(cells)
+        low, high = np.split(self.counts[DECILES:][: len(reference.tail_edges)], [2])
+        below = np.sort(np.concatenate([self.counts[: DECILES - 1].cumsum(), low, n - high]))
+        recorded = np.diff(below, prepend=0, append=n) / n
+        edges = np.sort(np.append(reference.edges, reference.tail_edges))
+        strata = edges.searchsorted(reference.ranks(cells.scores), "right")
+        given = np.bincount(strata, cells.masses, len(recorded)) / cells.total_weight
+
+        least = 0.5 / min(n, rows)
+        ours, theirs = np.maximum(given, least), np.maximum(recorded, least)
+        psi = float((ours - theirs) @ np.log(ours / theirs))
+        if psi < _VERY_DIFFERENT + 2 * len(edges) * (1 / n + 1 / rows):
+            return None
+        masses = cells.masses * (np.maximum(recorded, 0.5 / n) / np.maximum(given, 1e-300))[strata]
+        return psi, masses * (cells.total_weight / masses.sum())

@@ -1,0 +1,158 @@
+"""When only a sample is labeled: each label's weight, and the rate over all predictions.
+
+The rate is the mean probability of all rows plus the labeled rows' weighted mean residual
+(prediction-powered inference, Angelopoulos et al. 2023). It holds however wrong the map is.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtrc
+
+from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts
+from calibrant.rows.tasks import Task
+from calibrant.schemas.base import Interval
+from calibrant.stats.drift.sums import EDGES, WP, WW, N, Outcome, Sums, Table, W
+from calibrant.stats.proportions import wilson
+
+_BINS = len(EDGES) + 1
+_LABELS_A_STRATUM = 10
+_NEIGHBORS, _MISSED_LABELS = 5, 12  # by chance, a run lacks that many of its due once in 500 times
+_UNEVEN, _ALPHA = 1.1, 1e-4
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Sums by the bin of the served probability."""
+
+    negative: Floats
+    positive: Floats
+    unlabeled: Floats
+
+    @classmethod
+    def of(cls, sums: Sums, task: Task, guess: int | None) -> Self:
+        events = sums.only(Table.PROBABILITIES)
+        totals = np.zeros((3, _BINS, events.values.shape[1]))
+        kinds = np.minimum(events.outcomes(task, guess), Outcome.PENDING)
+        np.add.at(totals, (kinds, events.bins), events.values)
+        return cls(*totals)
+
+    @cached_property
+    def _labeled(self) -> Floats:
+        return self.negative + self.positive
+
+    @cached_property
+    def weights_are_the_labels(self) -> bool:
+        """Whether each prediction was recorded, and the weights came later, with the labels.
+
+        They then stand for rows that are stored too, which must not count twice.
+        """
+        labeled, others = self._labeled.sum(axis=0), self.unlabeled.sum(axis=0)
+        others_are_plain = others[N] and np.allclose(others[[W, WW]], others[N])
+        stood_for = labeled[W] - labeled[N]
+        return bool(others_are_plain and 0 < stood_for < 3 * others[N])
+
+    @cached_property
+    def traffic(self) -> Floats:
+        """The sums of all predictions, labeled or not."""
+        labeled = self._labeled
+        if self.weights_are_the_labels:
+            labeled = labeled * (labeled[:, N] / np.maximum(labeled[:, W], 1e-300))[:, None]
+            labeled[:, [N, WW]] = self._labeled[:, [N]]
+        return labeled + self.unlabeled
+
+    @cached_property
+    def _blind(self) -> Booleans:
+        """Runs of bins without a label, where chance would have brought some."""
+        held = np.flatnonzero(self.traffic[:, N])
+        rows, labels = self.traffic[held, N], self._labeled[held, N] * (self._labeled[held, W] > 0)
+        firsts, blind = run_starts(labels > 0), np.zeros(_BINS, bool)
+        for first, end in zip(firsts, [*firsts[1:], len(held)], strict=True):
+            if not labels[first]:
+                sides = np.arange(first)[::-1], np.arange(end, len(held))
+                shares = [_nearby_share(rows[side], labels[side]) for side in sides if len(side)]
+                blind[held[first:end]] = (
+                    rows[first:end].sum() * min(shares, default=1) > _MISSED_LABELS
+                )
+        return blind
+
+    @cached_property
+    def _strata(self) -> Integers:
+        """Neighboring bins, joined until each has enough labels to show its share."""
+        strata, number, labels = np.zeros(_BINS, np.int64), 0, 0.0
+        for place, own in enumerate((self._labeled[:, N] * (self._labeled[:, W] > 0)).tolist()):
+            strata[place], labels = number, labels + own
+            if labels >= _LABELS_A_STRATUM:
+                number, labels = number + 1, 0
+        return np.minimum(strata, max(number - 1, 0))
+
+    @cached_property
+    def factors(self) -> Floats:
+        """For each bin, by how much to multiply a labeled row's weight to stand for the traffic."""
+        seen, labeled = self.traffic[:, W] * ~self._blind, self._labeled[:, W]
+        if self.weights_are_the_labels:
+            return np.full(_BINS, seen.sum() / labeled.sum())
+        stood_for, own = (np.bincount(self._strata, part) for part in (seen, labeled))
+        return np.asarray(stood_for / np.maximum(own, 1e-300))[self._strata]
+
+    @property
+    def blind_share(self) -> float:
+        """Of the traffic, that in ranges of scores with no labels at all."""
+        return float(self.traffic[self._blind, W].sum() / self.traffic[:, W].sum())
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        """Whether the labeled rows, with their own weights, are spread unlike the traffic."""
+        labeled = self._labeled
+        if not labeled[:, W].any() or not self.unlabeled[:, W].any():
+            return False
+        if self.blind_share > 0.02:
+            return True
+        due = np.bincount(self._strata, self.traffic[:, W]) / self.traffic[:, W].sum()
+        found = np.bincount(self._strata, labeled[:, W]) / labeled[:, W].sum()
+        excess = float(((found - due) ** 2 / np.maximum(due, 1e-300)).sum())
+        labels = labeled[:, W].sum() ** 2 / max(labeled[:, WW].sum(), 1e-300)
+        is_sure = chdtrc(max(len(due) - 1, 1), labels * excess) < _ALPHA
+        return bool(is_sure and 1 + excess > _UNEVEN and not self.weights_are_the_labels)
+
+    def rate(self, design_effect: float = 1) -> tuple[float, Interval]:
+        """Over all predictions, with its 95% interval. A blind range could have any rate."""
+        factors, labeled, blind = self.factors, self._labeled, self.blind_share
+        traffic = self.traffic[~self._blind]
+        total = traffic[:, W].sum()
+        predicted = traffic[:, WP].sum() / total
+        residuals = factors @ (self.positive[:, W] - labeled[:, WP])
+        rate = float(np.clip(predicted + residuals / total, 0, 1))
+
+        sandwich = (
+            self.positive[:, WW] * (1 - _means(self.positive)) ** 2
+            + self.negative[:, WW] * _means(self.negative) ** 2
+        )
+        # A few heavy labels may all be negative by chance. The map says how much they could vary.
+        odds = max(rate / max(predicted, 1e-12), 1)
+        claimed = _means(labeled) * odds / (1 + _means(labeled) * (odds - 1))
+        model = labeled[:, WW] * claimed * (1 - claimed)
+        spread = traffic[:, WW] @ (_means(traffic) - predicted) ** 2
+        variance = (
+            design_effect * (max(factors**2 @ sandwich, factors**2 @ model) + spread) / total**2
+        )
+        # Wilson's interval, on as many plain rows as would be this sure.
+        plain = total**2 / max(factors**2 @ labeled[:, WW], 1e-300) / design_effect
+        n = rate * (1 - rate) / variance if 0 < rate < 1 and variance > 0 else plain
+        low, high = (float(end[0]) for end in wilson(np.array([rate]), np.array([max(n, 1e-9)])))
+
+        guessed = self.traffic[self._blind, WP].sum() / self.traffic[:, W].sum()
+        ends = (1 - blind) * low, min((1 - blind) * high + blind, 1)
+        return min((1 - blind) * rate + float(guessed), 1), ends
+
+
+def _means(sums: Floats) -> Floats:
+    return np.asarray(sums[:, WP] / np.maximum(sums[:, W], 1e-300)).clip(0, 1)
+
+
+def _nearby_share(rows: Floats, labels: Floats) -> float:
+    """The labeled share of the first bins that hold a few labels."""
+    end = np.cumsum(labels).searchsorted(_NEIGHBORS) + 1
+    return float(labels[:end].sum() / rows[:end].sum())

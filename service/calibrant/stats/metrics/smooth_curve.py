@@ -1,0 +1,70 @@
+"""The smooth calibration curve, and the rows' distances from it (Austin and Steyerberg 2019)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.numerics.arrays import Floats, dot, quantile_edges, run_sums
+from calibrant.numerics.links import expit
+from calibrant.schemas.reports import CurvePoint
+from calibrant.stats.metrics.outcomes import Outcomes
+from calibrant.stats.metrics.validation import half_widths
+from calibrant.stats.smoothing import SmoothRate
+
+_BINS, _POINTS = 1_000, 20
+_FARTHEST = 14.0  # logits: one score of 1e-300 would otherwise steer the curve's end
+
+
+@dataclass(frozen=True)
+class SmoothCurve:
+    points: list[CurvePoint] | None = None
+    ici: float | None = None
+    e90: float | None = None
+    emax: float | None = None
+
+
+def smooth_curve(outcomes: Outcomes, logits: Floats) -> SmoothCurve:
+    """It is fitted on narrow bins, so its cost hardly grows with the rows."""
+    if outcomes.happened.min() == outcomes.happened.max():
+        return SmoothCurve()
+    logits = logits.clip(-_FARTHEST, _FARTHEST)
+    starts = np.unique(logits.searchsorted(_edges(logits, outcomes, _BINS)))
+    masses = run_sums(outcomes.weights, starts)
+    x, predicted, rates = (
+        run_sums(values, starts) / masses
+        for values in (outcomes.weights * logits, outcomes.expected, outcomes.positives)
+    )
+    curve = SmoothRate.fit(x, rates.clip(0, 1), masses * (outcomes.n / outcomes.total))
+    fitted = curve.at(x)
+
+    distances = np.abs(fitted - predicted)
+    order = np.argsort(distances)
+    e90 = distances[
+        order[np.cumsum(masses[order]).searchsorted(0.9 * outcomes.total * (1 - 1e-10))]
+    ]
+
+    shown = np.unique(
+        outcomes.predicted.searchsorted(_edges(outcomes.predicted, outcomes, _POINTS))
+    )
+    middle, contrasts = curve.logits(logits[shown]), curve.design(logits[shown]).T
+    reach = half_widths(outcomes, curve.design(x), fitted, contrasts, starts)
+    bands = (
+        [None] * len(shown)
+        if reach is None
+        else expit(middle + np.outer([-1, 1], reach)).T.tolist()
+    )
+    points = [
+        CurvePoint(predicted=claimed, observed=observed, observed_interval=band)
+        for claimed, observed, band in zip(
+            outcomes.predicted[shown], expit(middle), bands, strict=True
+        )
+    ]
+    at_the_points = np.abs(expit(middle) - outcomes.predicted[shown])
+    emax = max(distances.max(), at_the_points.max())
+    return SmoothCurve(points, dot(distances, masses) / outcomes.total, float(e90), float(emax))
+
+
+def _edges(ordered: Floats, outcomes: Outcomes, count: int) -> Floats:
+    """That many by mass, and that many evenly spaced, for the tails."""
+    even = np.linspace(ordered[0], ordered[-1], count).clip(max=ordered[-1])
+    return np.append(quantile_edges(ordered, outcomes.cumulative_weights, count), even)

@@ -1,0 +1,117 @@
+"""What validators ask of probabilities: calibration-in-the-large, the slope, and exact tests."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc
+
+from calibrant.numerics.arrays import Floats, Integers, chunks, run_sums
+from calibrant.numerics.links import expit
+from calibrant.schemas.base import Interval
+from calibrant.stats.logistic import fit_logistic, fit_shift, standardize
+from calibrant.stats.metrics.outcomes import Outcomes
+from calibrant.stats.proportions import at_least
+
+
+class Estimate(NamedTuple):
+    value: float | None = None
+    interval: Interval | None = None
+
+
+def calibration_in_the_large(outcomes: Outcomes, logits: Floats) -> Estimate:
+    """The intercept of the label on the logit, with the slope fixed at 1."""
+    if not 0 < (rate := float(outcomes.positives.sum()) / outcomes.total) < 1 - 1e-12:
+        return Estimate()
+    shift = fit_shift(logits, outcomes.weights, rate)
+    return _with_interval(shift, outcomes, [], expit(logits + shift))
+
+
+def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[Estimate, float | None]:
+    """The slope and intercept of the label on the logit: 1 and 0 where all is well.
+
+    They do not exist where a threshold separates the classes.
+    """
+    yes = outcomes.happened == 1
+    first_yes, first_no = yes.argmax(), yes.argmin()
+    last_yes, last_no = -1 - yes[::-1].argmax(), -1 - yes[::-1].argmin()
+    overlap = logits[first_yes] < logits[last_no] and logits[first_no] < logits[last_yes]
+    if first_yes == first_no or not overlap:
+        return Estimate(), None
+    center, scale = standardize(logits, outcomes.weights)
+    standard, weights = (logits - center) / scale, outcomes.weights * (outcomes.n / outcomes.total)
+    slope, level = fit_logistic([standard], outcomes.happened, weights).tolist()
+    fitted = expit(slope * standard + level)
+    estimate = _with_interval(slope / scale, outcomes, [standard], fitted, 1 / scale)
+    return estimate, level - slope * center / scale
+
+
+def _with_interval(
+    value: float, outcomes: Outcomes, features: list[Floats], fitted: Floats, unit: float = 1
+) -> Estimate:
+    """Of a logistic regression's first coefficient, times ``unit``."""
+    design = np.array([*features, np.ones(len(fitted))])
+    first = unit * np.eye(len(design))[:1]
+    reach = half_widths(outcomes, design, fitted, first)
+    return Estimate(value, None if reach is None else (value - reach[0], value + reach[0]))
+
+
+def half_widths(
+    outcomes: Outcomes,
+    design: Floats,
+    fitted: Floats,
+    contrasts: Floats,
+    starts: Integers | None = None,
+) -> Floats | None:
+    """Of the 95% intervals of ``contrasts`` of a logistic regression's coefficients.
+
+    They are Wald's, widened by what weights and groups do to the sandwich estimate. ``design`` has
+    one row a feature. With ``starts``, it and ``fitted`` are for runs of rows.
+    """
+    dependence, weights = outcomes.dependence, outcomes.weights
+    if not dependence.is_measurable:
+        return None
+    spreads = fitted * (1 - fitted) * (weights if starts is None else run_sums(weights, starts))
+    information = sum(
+        (design[:, part] * spreads[part]) @ design[:, part].T for part in chunks(len(spreads))
+    )
+    inverse = np.linalg.inv(
+        information + (1e-9 + 1e-12 * np.trace(information)) * np.eye(len(design))
+    )
+
+    def along_contrasts(middle: Floats) -> Floats:
+        pulls = contrasts @ inverse
+        return np.asarray(((pulls @ middle) * pulls).sum(axis=1).clip(1e-200))
+
+    variances = (contrasts @ inverse * contrasts).sum(axis=1)
+    if outcomes.is_plain and outcomes.inflation is None:
+        variances *= outcomes.total / outcomes.n
+    else:
+        lengths = 1 if starts is None else np.diff(starts, append=len(weights))
+        scores = (
+            design.repeat(lengths, axis=1) * weights * (outcomes.happened - fitted.repeat(lengths))
+        )
+        plain = (scores / weights) @ scores.T
+        variances *= along_contrasts(dependence.covariance(scores)) / along_contrasts(plain)
+    return np.asarray(dependence.reach * np.sqrt(variances.clip(0, 1e200)))
+
+
+def ratio_interval(outcomes: Outcomes) -> Interval | None:
+    """Of predicted over observed, by the delta method on its logarithm."""
+    expected, observed = float(outcomes.expected.sum()), float(outcomes.positives.sum())
+    dependence = outcomes.dependence
+    if min(expected, observed) < 1e-100 or not dependence.is_measurable:
+        return None
+    influence = outcomes.expected / expected - outcomes.positives / observed
+    factor = math.exp(min(dependence.reach * math.sqrt(dependence.observed(influence)[0]), 100))
+    return expected / observed / factor, expected / observed * factor
+
+
+def one_sided_tests(outcomes: Outcomes) -> tuple[float, float] | tuple[None, None]:
+    """The binomial and Jeffreys p-values of the events, at the mean probability."""
+    if not outcomes.is_plain:
+        return None, None
+    rate = min(float(outcomes.expected.sum()) / outcomes.total, 1)
+    events = np.rint(outcomes.positives.sum() / outcomes.total * outcomes.n)
+    others = outcomes.n - events
+    return float(at_least(events, others, rate)), float(betainc(events + 0.5, others + 0.5, rate))

@@ -1,0 +1,128 @@
+"""What to do with a cutoff, and the rule in Python and SQL."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from calibrant.errors import quote
+from calibrant.schemas.decisions import Cutoff, Goal, Rule
+
+Basis = Literal["calibrated", "miscalibrated", "fitted_here"]
+Doubt = Literal["rows_of_the_fit", "not_the_traffic"]
+
+_BASES: dict[Basis, str] = {
+    "calibrated": "if the probabilities are calibrated",
+    "miscalibrated": (
+        "if the probabilities are calibrated, which on these rows they are not: refit first"
+    ),
+    "fitted_here": "going by a calibrator that was fitted on these rows",
+}
+_DOUBTS: dict[Doubt, str] = {
+    "rows_of_the_fit": "they are the rows of the calibrator's fit",
+    "not_the_traffic": "they are no random sample of the model's traffic",
+}
+_CONDITION = (
+    "The rows must be a random sample of the predictions, or carry weights that say how many "
+    "each stands for."
+)
+
+
+@dataclass(frozen=True)
+class Wording:
+    cutoff: float
+    """On the probabilities."""
+    binary: bool
+    applies_to: Literal["calibrated", "claimed", "raw"]
+    of_one_class: bool
+
+
+def advice(found: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doubt | None) -> str:
+    action, aim = _action(found, goal, words), _aim(goal, words.binary)
+    if goal.cost_false_positive:
+        text = f"{action}: that has the least expected cost, {_BASES[basis]}."
+    elif doubt:
+        text = f"{action}: {aim} on these rows, but that is no promise, because {_DOUBTS[doubt]}."
+    else:
+        sure = "on average" if goal.set_coverage else f"with {_percent(goal.confidence)} confidence"
+        rough = (
+            " With weights or groups, the bound is approximate."
+            if found.bound_is_approximate
+            else ""
+        )
+        text = f"{action}: {sure}, {aim}. {_CONDITION}{rough}"
+    rule = found.rule
+    if (
+        rule
+        and rule.applies_to == "score"
+        and words.applies_to != "raw"
+        and rule.cutoff != words.cutoff
+    ):
+        text += f" On the scores as given, that is {_side(rule)} {number(rule.cutoff)}."
+    return text
+
+
+def unreachable(goal: Goal, needed: int | None, *, binary: bool) -> str:
+    if goal.cost_false_positive:
+        return "Flag nothing: at these costs, these rows show no score to be worth it."
+    why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
+    return f"These rows cannot show that {_aim(goal, binary)}: {why}."
+
+
+def _action(found: Cutoff, goal: Goal, words: Wording) -> str:
+    cutoff = number(words.cutoff)
+    which = f"class {quote(found.flagged_class)}" if words.of_one_class else "every class"
+    if goal.set_coverage:
+        return f"Answer with {which} at or above {cutoff}"
+    if not words.binary:
+        top = f"top label is {quote(found.flagged_class)} and its" if words.of_one_class else "top"
+        return f"Abstain where the {top} probability is below {cutoff}"
+    if words.applies_to == "raw" and found.rule:
+        return f"Flag scores {_side(found.rule)} {number(found.rule.cutoff)}"
+    kind = "calibrated probabilities" if words.applies_to == "calibrated" else "probabilities"
+    return f"Flag {kind} at or above {cutoff}"
+
+
+def _aim(goal: Goal, binary: bool) -> str:
+    if goal.set_coverage:
+        return f"the set holds the truth at least {_percent(goal.set_coverage)} of the time"
+    if goal.min_recall:
+        return f"recall is at least {_percent(goal.min_recall)}"
+    what = "precision" if binary else "the top label's accuracy"
+    return f"{what} is at least {_percent(goal.min_precision or 0)}"
+
+
+def comparison(rule: Rule) -> str:
+    """It reads the same in Python and in SQL."""
+    sign = "<=" if rule.direction == "at_or_below" else ">="
+    return f"{rule.applies_to} {sign} {number(rule.cutoff)}"
+
+
+def number(cutoff: float) -> str:
+    """In full: a rounded cutoff could flag other rows."""
+    return repr(cutoff).removesuffix(".0")
+
+
+def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
+    def shares(*found: float | None) -> list[str]:
+        return ["–" if share is None else f"{share:.1%}" for share in found]
+
+    rows = [
+        [
+            key,
+            comparison(part.rule) if part.rule else _lack(part),
+            *shares(part.flagged, part.precision, part.recall, part.bound),
+        ]
+        for key, part in parts.items()
+    ]
+    return ["Part", "Rule", "Flagged", "Precision", "Recall", "Promised"], rows
+
+
+def _lack(part: Cutoff) -> str:
+    return f"needs about {part.labels_needed:,} labels" if part.labels_needed else "none reaches it"
+
+
+def _side(rule: Rule) -> str:
+    return rule.direction.replace("_", " ")
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.10g}%"
