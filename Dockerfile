@@ -4,8 +4,8 @@ FROM ${PYTHON_IMAGE} AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY service service
-RUN python -m venv /opt/calibrant \
- && /opt/calibrant/bin/pip install --no-cache-dir --constraint constraints.txt ".[postgres]"
+RUN python3 -m venv /opt/calibrant \
+ && /opt/calibrant/bin/pip install --no-cache-dir --constraint constraints.txt ".[postgres,parquet,onnx]"
 
 FROM ${PYTHON_IMAGE}
 RUN useradd --uid 10001 --no-create-home calibrant && install -d -o calibrant /data

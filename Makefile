@@ -5,13 +5,22 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-real lint openapi constraints
+.PHONY: run test test-image test-trino test-real lint openapi constraints
 
 run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibrant.db
 	$(BIN)/calibrant serve $(ARGS)
 
 test: .venv/installed-dev  ## Tests that need a missing tool are left out, and listed at the end
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-image: .venv/installed-dev  ## As root, with buildah and mmdebstrap
+	$(BIN)/pytest tests/image.py
+
+test-trino: .venv/installed-dev .venv-trino  ## Every method's SQL on a real Trino
+	PATH="$(CURDIR)/.venv-trino/bin:$$PATH" $(BIN)/pytest tests/formats/portable --trino -k trino
+
+.venv-trino:
+	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge trino-server
 
 test-real: .venv/installed-dev  ## DATA names a folder of real scores: see docs/development.md
 	DATA="$(or $(DATA),$(error Name the folder: make test-real DATA=FOLDER))" $(BIN)/pytest tests/real_scores.py

@@ -1,10 +1,12 @@
 """Counts and SQL maps in DuckDB and Spark: python bench/warehouse.py [--only PART]"""
 
 import time
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
+import psycopg
 from scipy.special import expit, logit, xlogy
 from sklearn.isotonic import IsotonicRegression
 
@@ -12,6 +14,7 @@ import calibrant
 from harness.data import binary
 from harness.engines import spark_session
 from harness.printing import Targets, best_times, run_parts
+from harness.servers import Postgres
 
 ROWS, SPARK_ROWS = 100_000_000, 10_000_000
 CLICKS = f"""CREATE VIEW clicks AS SELECT 1 / (1 + EXP(-z)) AS score,
@@ -65,6 +68,29 @@ def in_spark(targets: Targets) -> None:
         targets.at_least("executor processes", executors, 2, "d")
 
 
+def beside_platt(targets: Targets) -> None:
+    """With each engine's defaults. The table is large enough for PostgreSQL to compile for."""
+    rows = np.loadtxt(Path(__file__).parents[1] / "examples/scores.csv", delimiter=",", skiprows=1)
+    maps = [calibrant.fit(*rows.T, method=method) for method in ("auto", "platt")]
+    with Postgres() as server, psycopg.connect(server.new_database()) as postgres:
+        postgres.execute("SET statement_timeout = '2min'")
+        for dialect, engine, n in (
+            ("postgres", postgres, 5_000_000),
+            ("duckdb", duckdb, 20_000_000),
+        ):
+            engine.execute(
+                f"CREATE TABLE t AS SELECT RANDOM() AS score FROM GENERATE_SERIES(1, {n}); ANALYZE"
+            )
+            queries = [f"SELECT AVG({fitted.to_sql(dialect=dialect)}) FROM t" for fitted in maps]
+            auto, platt = best_times(
+                *(lambda q=q, e=engine: e.execute(q).fetchall() for q in queries), rounds=3
+            )
+            targets.at_most(
+                f"{dialect}: `auto` ({auto:.1f} s), × a Platt map's time", auto / platt, 5
+            )
+            targets.at_most(f"{dialect}: `auto`, in kB", len(queries[0]) / 1e3, 50, ".0f")
+
+
 if __name__ == "__main__":
-    parts = {"duckdb": in_duckdb, "spark": in_spark}
+    parts = {"platt": beside_platt, "duckdb": in_duckdb, "spark": in_spark}
     run_parts(__doc__, parts)

@@ -83,3 +83,7 @@ def watched(database_url, monkeypatch):
         watched = Watched(database)
         monkeypatch.setattr(clock, "now", lambda: watched.now)
         yield watched
+
+
+def pytest_addoption(parser):
+    parser.addoption("--trino", action="store_true", help="Also run the SQL on trino-server.")

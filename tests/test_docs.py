@@ -77,7 +77,7 @@ def test_the_examples_run(page, own_server, tmp_path):
         (
             "command-line",
             [
-                f"`calibrant {command.callback.__name__.replace('_', '-')}"
+                f"`calibrant {command.name or command.callback.__name__.replace('_', '-')}"
                 for command in app.registered_commands
             ],
         ),
@@ -118,6 +118,7 @@ LIMIT_ROWS = {
     "SQL_CLASSES": "Classes of a SQL export",
     "BINS": "`bins`",
     "SEGMENTS": "Segments in a report",
+    "FITTED_PARTS": "Parts of a threshold",
     "SEGMENT_CELLS": "Segments in a report",
     "NAME_LENGTH": "An ID, segment",
     "TEXT_LENGTH": "A description",
@@ -157,6 +158,10 @@ def test_the_alert_rules_and_grafanas_queries_pass_promtool(tmp_path):
     (tmp_path / "panels").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
     files = ROOT / "examples" / "prometheus_rules.yml", tmp_path / "panels"
     subprocess.run([require_tool("promtool"), "check", "rules", *files], check=True)
+    cases = ROOT / "examples" / "prometheus_rules_test.yml"
+    subprocess.run([require_tool("promtool"), "test", "rules", cases], check=True)
+    (database,) = (panel for panel in panels if panel["title"] == "Database up")
+    assert database["fieldConfig"]["defaults"]["thresholds"]["steps"][0]["color"] == "red"
 
 
 @pytest.mark.parametrize("page", PAGES)

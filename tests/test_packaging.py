@@ -73,6 +73,35 @@ def test_a_built_wheel_serves_outside_the_checkout(tmp_path):
         )
 
 
+def test_the_client_needs_only_what_it_declares_and_yields_to_the_whole_product(
+    server, model_id, tmp_path
+):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT / "client", check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert not any(name.startswith("calibrant/") for name in wheel.namelist())
+        wheel.extractall(site := tmp_path / "site")
+    server.client.fit(model_id, *binary(200))
+    job = f"""
+import sys
+sys.path[:] = [{str(site)!r}, *(path for path in sys.path if not path.endswith("service"))]
+sys.modules.update(dict.fromkeys(["scipy", "sklearn", "plotly", "fastapi", "sqlglot", "typer"]))
+import calibrant, calibrant.results
+with calibrant.Client({server.url!r}) as client, client.follow({model_id!r}) as follower:
+    loaded = calibrant.load(client.export({model_id!r}))
+    print(calibrant.__file__, loaded.apply([0.5]) == follower.apply([0.5], ids=["a"]))
+calibrant.fit([0.5], [1])
+"""
+    done = python(job, cwd=tmp_path)
+    assert (done.stdout.startswith(str(site)), done.stdout.split()[-1]) == (True, "True]"), (
+        done.stderr
+    )
+    assert "not part of calibrant-client" in done.stderr
+    assert server.client.drift(model_id).pending == 1
+    both = python("import calibrant.server", env=os.environ | {"PYTHONPATH": str(site)})
+    assert both.returncode == 0, both.stderr
+
+
 def test_loading_and_applying_need_numpy_and_pydantic_alone(tmp_path):
     calibrant.fit(*binary(200)).save(tmp_path / "m.json")
     code = "import sys, calibrant; calibrant.load('m.json').apply([0.5]); print(*sys.modules)"

@@ -42,6 +42,7 @@ def test_both_clients_have_the_same_methods():
         {name: inspect.signature(call) for name, call in methods(kind).items()}
         for kind in (calibrant.Client, calibrant.AsyncClient)
     )
+    assert blocking.pop("follow").parameters == awaited.pop("follow").parameters
     assert blocking == awaited
     assert {"fit", "observe", "erase"} <= blocking.keys()
 

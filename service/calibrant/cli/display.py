@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from pydantic import BaseModel
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -10,16 +11,16 @@ from rich.text import Text
 
 from calibrant.cli.flags import printable
 from calibrant.errors import listed
-from calibrant.schemas.base import Notice, Result
+from calibrant.schemas.base import Notice
 from calibrant.schemas.decisions import Backtest, Thresholds
 from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
-from calibrant.schemas.monitoring import AlertPage, Drift, Ingested
+from calibrant.schemas.monitoring import AlertPage, Drift, Ingested, MonitorSettings
 from calibrant.schemas.reports import Report
 from calibrant.text import conclusions, decisions, sentences
 from calibrant.text.doors import on_the_command_line
 from calibrant.text.notices import worded
 
-Shown = TypeVar("Shown", bound=Result)
+Shown = TypeVar("Shown", bound=BaseModel)
 _WINDOWS = 14
 _console = Console(highlight=False, markup=False, emoji=False)
 
@@ -161,6 +162,11 @@ def _versions(model: Model) -> tuple[object, int]:
 def demo(page: ModelPage) -> None:
     models(page)
     _say("Open the service's address in a browser, or try `calibrant drift demo-drifting`.")
+
+
+def settings(found: MonitorSettings) -> None:
+    rows = ((name, f"{value:.12g}" if type(value) is float else value) for name, value in found)
+    _table(["Setting", "Value"], ([name, "none" if v is None else v] for name, v in rows))
 
 
 def activated(model: Model) -> None:

@@ -5,16 +5,18 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, get_args
 
 import httpx2
 
 from calibrant.addresses import may_use_proxy
-from calibrant.client import calls, monitoring
+from calibrant.client import calls, monitoring, registry
+from calibrant.client.following import BUFFER, AsyncFollower, Follower
 from calibrant.client.retries import Flow, Outcome, Request, with_retries
 from calibrant.errors import InvalidInputError, quote
 
-__all__ = ["AsyncClient", "Client"]
+__all__ = ["AsyncClient", "AsyncFollower", "Client", "Follower"]
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -26,20 +28,7 @@ def _blocking(
     call: Callable[Parameters, Flow[Result]],
 ) -> Callable[Concatenate["Client", Parameters], Result]:
     def method(self: "Client", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        flow = with_retries(call(*args, **kwargs), self._retries)
-        outcome: Outcome = None
-        while True:
-            try:
-                step = flow.send(outcome)
-            except StopIteration as done:
-                return cast(Result, done.value)
-            try:
-                if isinstance(step, Request):
-                    outcome = self._http.request(**step.arguments(self._timeout))
-                else:
-                    time.sleep(step)
-            except httpx2.TransportError as error:
-                outcome = error
+        return self._run(call(*args, **kwargs))
 
     return _described_as(call, method)
 
@@ -114,6 +103,8 @@ class _Connection(Generic[Http]):
                 f"The proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used: {error}"
             ) from None
         self._timeout, self._retries = timeout, retries
+        # A follower retries by itself, and must outlive this connection and a fork.
+        self._another = partial(Client, url, api_key, timeout=timeout or 15, retries=0)
 
 
 class Client(_Connection[httpx2.Client]):
@@ -129,17 +120,17 @@ class Client(_Connection[httpx2.Client]):
     calibrate = _blocking(calls.calibrate)
     report = _blocking(calls.report)
     thresholds = _blocking(calls.thresholds)
-    models = _blocking(calls.models)
-    model = _blocking(calls.model)
-    delete = _blocking(calls.delete)
-    versions = _blocking(calls.versions)
-    version = _blocking(calls.version)
-    activate = _blocking(calls.activate)
-    history = _blocking(calls.history)
-    export = _blocking(calls.export)
-    export_sql = _blocking(calls.export_sql)
-    export_onnx = _blocking(calls.export_onnx)
-    import_version = _blocking(calls.import_version)
+    models = _blocking(registry.models)
+    model = _blocking(registry.model)
+    delete = _blocking(registry.delete)
+    versions = _blocking(registry.versions)
+    version = _blocking(registry.version)
+    activate = _blocking(registry.activate)
+    history = _blocking(registry.history)
+    export = _blocking(registry.export)
+    export_sql = _blocking(registry.export_sql)
+    export_onnx = _blocking(registry.export_onnx)
+    import_version = _blocking(registry.import_version)
     observe = _blocking(monitoring.observe)
     observations = _blocking(monitoring.observations)
     observation_page = _blocking(monitoring.observation_page)
@@ -149,8 +140,45 @@ class Client(_Connection[httpx2.Client]):
     configure_monitor = _blocking(monitoring.configure_monitor)
     alerts = _blocking(monitoring.alerts)
     refit = _blocking(monitoring.refit)
-    ready = _blocking(calls.ready)
-    metrics = _blocking(calls.metrics)
+    ready = _blocking(registry.ready)
+    metrics = _blocking(registry.metrics)
+
+    def follow(
+        self, model_id: str, *, classifier: str | None = None, buffer: int = BUFFER
+    ) -> Follower:
+        """Apply the active version in this process, and keep it current in the background.
+
+        Args:
+            model_id: The model's ID.
+            classifier: Follow the version that was last active for this tag.
+            buffer: How many scores with IDs may wait to be recorded.
+
+        Returns:
+            A follower, with ``apply``, ``version``, ``dropped``, ``flush`` and ``close``.
+
+        >>> with client.follow("churn") as churn:
+        ...     churn.apply([0.9], ids=["a"])
+        array([0.75])
+        """
+        follower = Follower(self._another, model_id, classifier, buffer)
+        follower._start()
+        return follower
+
+    def _run(self, call: Flow[Result]) -> Result:
+        flow = with_retries(call, self._retries)
+        outcome: Outcome = None
+        while True:
+            try:
+                step = flow.send(outcome)
+            except StopIteration as done:
+                return cast(Result, done.value)
+            try:
+                if isinstance(step, Request):
+                    outcome = self._http.request(**step.arguments(self._timeout))
+                else:
+                    time.sleep(step)
+            except httpx2.TransportError as error:
+                outcome = error
 
     def close(self) -> None:
         self._http.close()
@@ -170,17 +198,17 @@ class AsyncClient(_Connection[httpx2.AsyncClient]):
     calibrate = _awaitable(calls.calibrate)
     report = _awaitable(calls.report)
     thresholds = _awaitable(calls.thresholds)
-    models = _awaitable(calls.models)
-    model = _awaitable(calls.model)
-    delete = _awaitable(calls.delete)
-    versions = _awaitable(calls.versions)
-    version = _awaitable(calls.version)
-    activate = _awaitable(calls.activate)
-    history = _awaitable(calls.history)
-    export = _awaitable(calls.export)
-    export_sql = _awaitable(calls.export_sql)
-    export_onnx = _awaitable(calls.export_onnx)
-    import_version = _awaitable(calls.import_version)
+    models = _awaitable(registry.models)
+    model = _awaitable(registry.model)
+    delete = _awaitable(registry.delete)
+    versions = _awaitable(registry.versions)
+    version = _awaitable(registry.version)
+    activate = _awaitable(registry.activate)
+    history = _awaitable(registry.history)
+    export = _awaitable(registry.export)
+    export_sql = _awaitable(registry.export_sql)
+    export_onnx = _awaitable(registry.export_onnx)
+    import_version = _awaitable(registry.import_version)
     observe = _awaitable(monitoring.observe)
     observations = _awaitable(monitoring.observations)
     observation_page = _awaitable(monitoring.observation_page)
@@ -190,8 +218,14 @@ class AsyncClient(_Connection[httpx2.AsyncClient]):
     configure_monitor = _awaitable(monitoring.configure_monitor)
     alerts = _awaitable(monitoring.alerts)
     refit = _awaitable(monitoring.refit)
-    ready = _awaitable(calls.ready)
-    metrics = _awaitable(calls.metrics)
+    ready = _awaitable(registry.ready)
+    metrics = _awaitable(registry.metrics)
+
+    def follow(
+        self, model_id: str, *, classifier: str | None = None, buffer: int = BUFFER
+    ) -> AsyncFollower:
+        """As ``Client.follow``. Await it, or use it with ``async with``."""
+        return AsyncFollower(self._another, model_id, classifier, buffer)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -26,7 +26,10 @@ def spellings(value: str) -> list[str]:
     """The usual ways to write a value, for engines that cannot work out an identity."""
     text = tidy(value)
     if re.fullmatch("-?[0-9]+", text):
-        return [text, f"{text}.0", f"{text}.00", f"{text}.0E0"]
+        digits = text.lstrip("-")
+        mantissa = f"{text.removesuffix(digits)}{digits[0]}.{digits[1:].rstrip('0') or 0}"
+        as_in_trino = "0E0" if text == "0" else f"{mantissa}E{len(digits) - 1}"
+        return [text, f"{text}.0", f"{text}.00", as_in_trino]
     cases = text, text.lower(), text.upper(), text.capitalize(), text.title()
     forms = (normalize(form, case) for case in cases for form in ("NFC", "NFD"))
     return [form for form in dict.fromkeys(forms) if identity(form) == identity(value)]

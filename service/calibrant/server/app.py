@@ -14,7 +14,14 @@ from calibrant.server.api import openapi, problems
 from calibrant.server.api.middleware import Middleware
 from calibrant.server.api.request import Worker
 from calibrant.server.api.rights import require_declared_rights
-from calibrant.server.api.routes import calibrate, inference, models, monitoring, operations
+from calibrant.server.api.routes import (
+    calibrate,
+    following,
+    inference,
+    models,
+    monitoring,
+    operations,
+)
 from calibrant.server.settings import Settings
 from calibrant.server.store import Database
 from calibrant.server.tuning import tune_process
@@ -64,7 +71,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     reference_routes = len(app.routes)  # /docs and its files, which are public
-    for section in (calibrate, models, monitoring, inference, operations):
+    for section in (calibrate, following, models, monitoring, inference, operations):
         app.include_router(section.router)
     pages.install(app)
     problems.own_the_framework_errors(app)

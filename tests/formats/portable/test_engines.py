@@ -2,6 +2,7 @@
 
 import runpy
 from functools import cache, partial
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from scipy.special import expit, logit, softmax
 
 import calibrant
 from calibrant.errors import InvalidInputError, TooLargeError
+from calibrant.schemas.options import Dialect
 from calibrant.stats.selection.choice import METHOD_NAMES
 from harness import engines
 from harness.data import binary, draw_classes, multiclass
@@ -22,7 +24,12 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:PySpark", "ignore:::pyspark", "ignore::ResourceWarning"
 )
 ODD = ["it's", 'a"b\\', "${env:HOME}", "São; --", "%s {0}"]
-LARGE = {("auto", "logit of 3"), ("spline", "probability"), ("venn_abers", "raw")}
+LARGE = {
+    ("auto", "probability"),
+    ("auto", "logit of 3"),
+    ("spline", "probability"),
+    ("venn_abers", "raw"),
+}
 COLUMN = 'the "p`'
 
 
@@ -57,7 +64,7 @@ def cases():
         case(f"{method} on {kind}", *data, method=method, score_type=kind.split()[0])
         for kind, data in kinds.items()
         for method in METHOD_NAMES
-        # These give knots on any scores, and thousands of them.
+        # These give knots on any scores, and many of them.
         if method not in ("auto", "spline", "venn_abers") or (method, kind) in LARGE
     ]
     n = 8_000
@@ -79,9 +86,20 @@ def expected(fitted, rows, grid):
     return fitted.apply(grid, segments=segments)
 
 
-@pytest.fixture(scope="module", params=["duckdb", "spark", "sqlite", "postgres"])
+def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames:
+        names = ["duckdb", "spark"]
+        if metafunc.function is not test_the_guides_example_runs:
+            names += ["sqlite", "postgres", "trino"][: 3 if metafunc.config.option.trino else 2]
+        metafunc.parametrize("engine", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def engine(request):
-    if request.param == "spark":
+    if request.param == "trino":
+        with engines.trino_server() as url:
+            yield "trino", partial(engines.in_trino, url)
+    elif request.param == "spark":
         require_tool("java")
         require_module("pyspark")
         with engines.spark_session() as session:
@@ -99,7 +117,8 @@ def test_sql_gives_the_librarys_answers(engine):
     for name, fitted, rows, grid in cases():
         found = fitted.to_sql([c for c in rows if c.startswith(COLUMN)], dialect=dialect)
         listed = ", ".join(f"{text} AS p{k}" for k, text in enumerate(found))
-        answers = run(f"SELECT {listed} FROM rows", rows).to_numpy(float).reshape(grid.shape)
+        answers = run(f"SELECT {listed} FROM rows ORDER BY n", rows.assign(n=rows.index))
+        answers = answers.to_numpy(float).reshape(grid.shape)
         np.testing.assert_allclose(answers, expected(fitted, rows, grid), 0, 1e-9, err_msg=name)
 
 
@@ -112,6 +131,35 @@ def test_integers_and_decimals_are_read_and_invalid_scores_give_null(engine):
         answers = run(query, rows).q.to_numpy(float)
         np.testing.assert_allclose(answers[chosen], fitted.apply(rows.x[chosen]), 0, 1e-9)
         assert np.isnan(answers[3:]).all()
+
+
+def test_text_that_is_no_number_gives_null(engine):
+    dialect, run = engine
+    rows = pd.DataFrame({"p": ["0.25", "n/a", "", "1e999", "2.5e-1"], "y": 1, "n": range(5)})
+    fitted, three = calibrant.fit(*binary(500)), next(c[1] for c in cases() if "of 3" in c[0])
+    first = three.to_sql(["p", "p", "p"], dialect=dialect)[0]
+    found = run(
+        f"SELECT {fitted.to_sql('p', dialect=dialect)} AS q, {first} AS r FROM rows ORDER BY n",
+        rows,
+    )
+    (answer,) = fitted.apply([0.25])
+    np.testing.assert_allclose(found.q.to_numpy(float), [answer, np.nan, np.nan, np.nan, answer])
+    assert found.r.isna().all()
+    counted = run(
+        calibrant.summary_sql("rows", dialect=dialect, score_column="p", label_column="y"), rows
+    )
+    assert counted["count"][counted.score.isna()].tolist() == [3]
+
+
+def test_whole_numbers_in_a_column_of_doubles_find_their_segments(engine):
+    dialect, run = engine
+    (scores, labels), shops = binary(4_000), np.resize([0, 1, 120, -35], 4_000)
+    fitted = calibrant.fit(
+        logit(scores) + shops % 3, labels, segments={"shop": shops}, score_type="logit"
+    )
+    rows = pd.DataFrame({"score": 0.0, "shop": [-35.0, 0.0, 1.0, 120.0]})
+    found = run(f"SELECT {fitted.to_sql(dialect=dialect)} AS q FROM rows ORDER BY shop", rows)
+    np.testing.assert_allclose(found.q, fitted.apply(rows.score, segments=rows[["shop"]]))
 
 
 @pytest.mark.parametrize("kind", [int, bool, float])
@@ -135,7 +183,7 @@ def test_a_summary_keeps_every_row_and_counts_the_invalid_ones(engine, kind):
     assert summary.raw.brier == pytest.approx(whole.raw.brier, rel=1e-3)
 
 
-@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "trino"])
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
 def test_the_other_dialects_parse(dialect):
     for _, fitted, rows, _ in cases()[-3:]:
         sql = fitted.to_sql([f"p{k}" for k in range(len(rows.columns) - 2)], dialect=dialect)[0]
@@ -144,7 +192,26 @@ def test_the_other_dialects_parse(dialect):
         }
         assert {value.lower() for value in ODD} <= texts
     query = sqlglot.parse_one(calibrant.summary_sql("db.t", dialect=dialect), dialect)
-    assert query.named_selects == ["score", "count", "positives"]
+    assert [name.lower() for name in query.named_selects] == ["score", "count", "positives"]
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_the_other_dialects_use_only_what_their_engines_allow(dialect):
+    sql = cases()[-3][1].to_sql("score", dialect=dialect)
+    assert "LIMIT" not in sql
+    assert "WITH" not in sql
+    assert ("SELECT" not in sql and '"SCORE"' in sql) if dialect == "snowflake" else "UNNEST" in sql
+
+
+def test_an_auto_map_is_small_and_one_too_large_for_its_engine_is_refused():
+    fitted = calibrant.fit(*binary(20_000, scale=1.5))
+    assert all(len(fitted.to_sql(dialect=dialect)) < 50_000 for dialect in get_args(Dialect))
+    knots = np.linspace(0.01, 0.99, 30_000).tolist()
+    huge = calibrant.load(
+        fitted.export() | {"map": {"kind": "knots", "scores": knots, "probabilities": knots}}
+    )
+    with pytest.raises(TooLargeError, match="trino takes 1,000,000"):
+        huge.to_sql(dialect="trino")
 
 
 def test_onnx_gives_the_librarys_answers():
@@ -180,7 +247,6 @@ def test_the_route_and_the_command_export_the_same(server, model_id, command, tm
     assert_problem(server.http.get(f"{route}?format=sql"), 422, "dialect")
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "spark"], indirect=True)
 def test_the_guides_example_runs(engine, server, monkeypatch, capsys):
     monkeypatch.setenv("CALIBRANT_URL", server.url)
     runpy.run_path(ROOT / "examples" / "warehouse.py")["main"](engine[0])

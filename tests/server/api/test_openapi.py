@@ -24,7 +24,11 @@ def unused():
 
 @pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
 def test_the_examples_run_in_the_order_of_the_page(unused, media_type):
-    document = unused.http.get("/openapi.json").json()
+    run_the_examples(unused.http, media_type)
+
+
+def run_the_examples(http, media_type):
+    document = http.get("/openapi.json").json()
     sections = [tag["name"] for tag in document["tags"]]
     every = [
         (path, *pair) for path, methods in document["paths"].items() for pair in methods.items()
@@ -41,7 +45,7 @@ def test_the_examples_run_in_the_order_of_the_page(unused, media_type):
             body = typed(example if kind == "text/csv" else json.dumps(example), kind)
             if kind == "text/csv" and path in NEEDED_BESIDE_CSV:
                 path += NEEDED_BESIDE_CSV[path]
-        response = unused.http.request(method, path, **body)
+        response = http.request(method, path, **body)
         assert response.is_success, (path, response.text)
     assert "churn" not in json.dumps(document)
 

@@ -158,7 +158,7 @@ def test_status_needs_a_gap_beyond_both_chance_and_tolerance():
     slight = binary(400_000, shift=0.06)
     assert figures(*slight).status == "consistent"
     assert figures(*slight, tolerance=0).status == "miscalibrated"
-    assert figures(*binary(20, shift=0.4)).status == "consistent"
+    assert figures(*binary(20, shift=0.4)).status == "inconclusive"
     assert figures(*binary(2_000, shift=0.4)).status == "miscalibrated"
     assert figures(*binary(2_000, scale=1.5, mean=0)).status == "miscalibrated"
 

@@ -1,12 +1,26 @@
 """Names, text and numbers as each SQL engine spells them."""
 
+import json
+import re
 from typing import get_args
 
 from sqlglot import exp
 
 from calibrant.errors import InvalidInputError, listed, quote
+from calibrant.numerics.arrays import Floats
 from calibrant.rows.identity import Vocabulary, identity, spellings
 from calibrant.schemas.options import Dialect
+
+MOST_CHARACTERS = {"trino": 1_000_000, "bigquery": 1_048_576, "snowflake": 1_000_000}
+"""Of one query, by the engine's defaults."""
+_TRY_CAST = {
+    "duckdb": "TRY_CAST",
+    "spark": "TRY_CAST",
+    "trino": "TRY_CAST",
+    "bigquery": "SAFE_CAST",
+}
+# Short enough that PostgreSQL's cast cannot overflow.
+_NUMERAL = "^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?[0-9]{1,2})? *$"
 
 
 class Spelling:
@@ -28,6 +42,15 @@ class Spelling:
                 f"{quote(name)} cannot be a name in {self.dialect}: it must be text without "
                 f"{listed(map(quote, unsafe))}."
             )
+        if self.dialect == "snowflake":  # it stores `score` as SCORE, unless that was quoted
+            quoted = re.fullmatch('"(.+)"', name)
+            name = (
+                quoted[1]
+                if quoted
+                else name.upper()
+                if re.fullmatch(r"[A-Za-z_][\w$]*", name, re.A)
+                else name
+            )
         # SQLite would read an unknown name in double quotes as a string.
         quoting = "mysql" if self.dialect == "sqlite" else self.dialect
         return exp.to_identifier(name, quoted=True).sql(quoting)
@@ -39,10 +62,39 @@ class Spelling:
     def as_double(self, expression: str) -> str:
         return f"CAST({expression} AS {self.double})"
 
+    def as_score(self, column: str) -> str:
+        """A double, or null for text that is no number."""
+        score = self.as_double(column)
+        if function := _TRY_CAST.get(self.dialect):
+            return f"{function}({column} AS {self.double})"
+        is_number = {
+            "sqlite": f"{score} = {column}",  # it would cast other text to 0
+            "snowflake": f"TRY_TO_DOUBLE({self.as_text(column)}) IS NOT NULL",
+            "postgres": f"pg_typeof({column}) IN ('float8', 'float4') OR "
+            f"{self.as_text(column)} ~ '{_NUMERAL}'",
+        }[self.dialect]
+        return f"CASE WHEN {is_number} THEN {score} END"
+
+    def as_checked_score(self, column: str) -> str:
+        """The same, where ``within`` has passed."""
+        return self.as_score(column) if self.dialect in _TRY_CAST else self.as_double(column)
+
+    def array(self, numbers: Floats) -> str:
+        """A constant, which engines parse once and never compile."""
+        texts = ",".join(repr(float(own)) for own in numbers)
+        if self.dialect == "postgres":
+            return f"(CAST('{{{texts}}}' AS FLOAT8[]))"
+        if self.dialect == "trino":
+            return f"CAST(JSON '[{texts}]' AS ARRAY(DOUBLE))"
+        texts = ", ".join(map(number, numbers))
+        return f"ARRAY({texts})" if self.dialect == "spark" else f"[{texts}]"
+
     def as_text(self, expression: str) -> str:
         return f"CAST({expression} AS {self.text})"
 
-    def by_segment(self, column: str, known: Vocabulary, answers: list[str], otherwise: str) -> str:
+    def by_segment(
+        self, column: str, known: Vocabulary, answers: list[str] | Floats, otherwise: str
+    ) -> str:
         """The answer for the column's value, however it is spelled.
 
         Engines fold case differently beyond ASCII, and few can normalize Unicode. So the column is
@@ -60,22 +112,30 @@ class Spelling:
             places = {
                 n: places[b] for n, b in (("1", "true"), ("0", "false")) if b in places
             } | places
-        result = self._case(folded, {form: answers[k] for form, k in places.items()}, otherwise)
+        result = self._case(folded, places, answers, otherwise)
         if len(set(map(identity, known.values))) == len(known.values):
             return result
-        return self._case(text, dict(zip(known.values, answers, strict=True)), result)
+        return self._case(text, {value: k for k, value in enumerate(known.values)}, answers, result)
 
-    def _case(self, subject: str, answers: dict[str, str], otherwise: str) -> str:
-        whens = " ".join(
-            f"WHEN {self.string(key)} THEN {answer}" for key, answer in answers.items()
-        )
+    def _case(
+        self, subject: str, places: dict[str, int], answers: list[str] | Floats, otherwise: str
+    ) -> str:
+        """``answers`` are SQL or numbers. An engine that compiles gets numbers as a constant."""
+        if not isinstance(answers, list) and self.dialect in ("postgres", "trino"):
+            table = self.string(
+                json.dumps({key: answers[k] for key, k in places.items()}, ensure_ascii=False)
+            )
+            found = f"ELEMENT_AT(CAST(JSON {table} AS MAP(VARCHAR, DOUBLE)), {subject})"
+            if self.dialect == "postgres":
+                found = self.as_double(f"CAST({table} AS JSONB) ->> {subject}")
+            return f"COALESCE({found}, {otherwise})"
+        texts = answers if isinstance(answers, list) else list(map(number, answers))
+        whens = " ".join(f"WHEN {self.string(key)} THEN {texts[k]}" for key, k in places.items())
         return f"CASE {subject} {whens} ELSE {otherwise} END"
 
     def within(self, column: str, low: float, high: float) -> str:
-        """Not true for null and NaN. SQLite would cast text that is no number to 0."""
-        score = self.as_double(column)
-        numeric = f"{score} = {column} AND " if self.dialect == "sqlite" else ""
-        return f"{numeric}{score} BETWEEN {number(low)} AND {number(high)}"
+        """Not true for null, NaN and text that is no number."""
+        return f"{self.as_score(column)} BETWEEN {number(low)} AND {number(high)}"
 
 
 def number(value: float) -> str:

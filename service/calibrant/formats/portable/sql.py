@@ -8,23 +8,18 @@ from typing import Literal
 import numpy as np
 
 from calibrant import limits
-from calibrant.errors import InvalidInputError
+from calibrant.errors import InvalidInputError, TooLargeError
 from calibrant.formats.portable import formulas
 from calibrant.formats.portable.algebra import Algebra, Operand, Operation, Value
-from calibrant.formats.portable.dialects import Spelling, number
+from calibrant.formats.portable.dialects import MOST_CHARACTERS, Spelling, number
+from calibrant.formats.portable.knot_search import interpolation
+from calibrant.formats.portable.steps import name_of, with_steps
 from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.reading.probabilities import SUM_TOLERANCE
 from calibrant.rows.tasks import Multiclass
-
-# Where an engine has functions on lists, a list of one row names values faster than a subquery.
-_LAMBDAS = {
-    "duckdb": "LIST_TRANSFORM([[{values}]], LAMBDA {name}: {body})[1]",
-    "spark": "ELEMENT_AT(TRANSFORM(ARRAY(ARRAY({values})), {name} -> {body}), 1)",
-    "trino": "TRANSFORM(ARRAY[ARRAY[{values}]], {name} -> {body})[1]",
-}
 
 
 @dataclass(frozen=True)
@@ -48,19 +43,25 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
         raise InvalidInputError(f"{len(columns)} score columns are named, but it takes {wanted}.")
     named = isinstance(task, Multiclass) or bool(export.segment_map or export.correction)
     names, sql = list(map(spelling.name, columns)), _Sql(spelling, named)
-    scores = Value(sql, [_Term(spelling.as_double(name)) for name in names], width)
+    scores = Value(sql, [_Term(spelling.as_checked_score(name)) for name in names], width)
     checks = [spelling.within(name, *formulas.valid_range(export)) for name in names]
     if formulas.sums_to_one(export):
-        total = sql.across("Add", scores).held[0].text
+        total = " + ".join(map(spelling.as_score, names))
         checks.append(f"ABS({total} - 1) <= {number(SUM_TOLERANCE)}")
     if isinstance(task, Multiclass):
         checks = [" AND ".join(checks)] * width
     model = f"model {export.model_id}, version {export.version}, " if export.model_id else ""
     comment = re.sub(r"[^\w ,.-]", "", f"Calibrant {model}data {export.data_sha256}")
-    return [
+    found = [
         f"/* {comment} */ CASE WHEN {check} THEN {spelling.as_double(sql.whole(term))} END"
         for check, term in zip(checks, formulas.probabilities(export, scores).held, strict=True)
     ]
+    if (size := sum(map(len, found))) > (most := MOST_CHARACTERS.get(dialect, size)):
+        raise TooLargeError(
+            f"This version is {size:,} characters of SQL, but {dialect} takes {most:,} in a query. "
+            "Fit it with a smaller method, such as temperature or beta, or export it as ONNX."
+        )
+    return found
 
 
 def select_list(export: Export, columns: Sequence[str], dialect: str) -> str:
@@ -114,17 +115,17 @@ class _Sql(Algebra):
         return self._value(column.held[0] for column in columns)
 
     def interpolate(self, knots: KnotMap, value: Value) -> Value:
-        form = _searched(knots) if self._spelling.dialect == "spark" else _tree(knots)
-        return self._value([_filled(form, value.held)])
+        return self._value([_filled(interpolation(knots, self._spelling), value.held)])
 
     def look_up(self, effect: Effect, table: Floats) -> Value:
         spelling = self._spelling
 
         def cases(names: list[str], numbers: Floats) -> str:
-            if not names or not numbers.any():
-                return number(numbers[0])
-            known = effect.vocabularies[names[0]]
-            answers = [cases(names[1:], own) for own in numbers.reshape(len(known.values), -1)]
+            if not numbers.any():
+                return "0e0"
+            known, rest = effect.vocabularies[names[0]], names[1:]
+            rows = numbers.reshape(len(known.values), -1)
+            answers = [cases(rest, own) for own in rows] if rest else numbers
             return spelling.by_segment(names[0], known, answers, otherwise="0e0")
 
         return self._value(_Term(cases(list(effect.values), numbers)) for numbers in table.T)
@@ -134,28 +135,16 @@ class _Sql(Algebra):
 
     def whole(self, term: _Term) -> str:
         """The term with the steps that it builds on."""
-        body, steps = term.text, list(enumerate(self._steps[: term.step], 1))
-        if form := _LAMBDAS.get(self._spelling.dialect):
-            for step, values in reversed(steps):
-                used = (text if name.text in term.uses else "0e0" for text, name in values.items())
-                body = form.format(values=", ".join(used), name=f"step_{step}", body=body)
-            return body
-        tables = []
-        for step, values in steps:
-            selected = ", ".join(
-                f"{text} AS {name.text}" for text, name in values.items() if name.text in term.uses
-            )
-            source = f"*, {selected} FROM step_{step - 1}" if step > 1 else selected
-            # The OFFSET stops the planner from copying each value into its uses.
-            tables.append(f"step_{step} AS (SELECT {source} LIMIT 1 OFFSET 0)")
-        return f"(WITH {', '.join(tables)} SELECT {body} FROM step_{term.step})" if steps else body
+        steps = [
+            [(name.text, text) for text, name in own.items()] for own in self._steps[: term.step]
+        ]
+        return with_steps(self._spelling.dialect, steps, term.uses, term.text)
 
     def _named(self, term: _Term) -> _Term:
         if term.step == len(self._steps):
             self._steps.append({})
-        values, step, dialect = self._steps[term.step], term.step + 1, self._spelling.dialect
-        place = len(values) + (dialect != "spark")
-        name = f"step_{step}[{place}]" if dialect in _LAMBDAS else f"value_{step}_{place}"
+        values, step = self._steps[term.step], term.step + 1
+        name = name_of(self._spelling.dialect, step, len(values))
         return values.setdefault(term.text, _Term(name, step, term.uses | {name}))
 
     def _value(self, terms: Iterable[_Term]) -> Value:
@@ -166,31 +155,3 @@ class _Sql(Algebra):
 def _filled(form: str, terms: Sequence[_Term]) -> _Term:
     text, step = form.format(*(term.text for term in terms)), max(term.step for term in terms)
     return _Term(text, step, frozenset().union(*(term.uses for term in terms)))
-
-
-def _tree(knots: KnotMap) -> str:
-    """A balanced tree of CASE, with a line in each leaf."""
-    origins, slopes, bases = (list(map(number, part)) for part in knots.lines)
-
-    def among(first: int, last: int) -> str:
-        if first == last:
-            rise = f"({{0}} - {origins[first]}) * {slopes[first]} + "
-            return (rise if float(slopes[first]) else "") + bases[first]
-        middle = (first + last + 1) // 2
-        below, above = among(first, middle - 1), among(middle, last)
-        return f"CASE WHEN {{0}} < {origins[middle]} THEN {below} ELSE {above} END"
-
-    return f"({among(0, len(origins) - 1)})"
-
-
-def _searched(knots: KnotMap) -> str:
-    """A binary search over arrays. A tree of CASE is too large for the JVM to compile."""
-    edges, strides = knots.search_plan()
-    origins, slopes, bases, borders = (
-        f"ARRAY({', '.join(map(number, part))})" for part in (*knots.lines, edges)
-    )
-    steps = f"ARRAY({', '.join(map(str, strides))})"
-    place, stride = "knot_place", "knot_stride"
-    step = f"IF({{0}} < {borders}[{place} + {stride}], {place}, {place} + {stride})"
-    line = f"({{0}} - {origins}[{place}]) * {slopes}[{place}] + {bases}[{place}]"
-    return f"AGGREGATE({steps}, 0, ({place}, {stride}) -> {step}, {place} -> {line})"

@@ -48,7 +48,7 @@ def summary_sql(
         if name.lower() in ("score", "count", "positives", *map(str.lower, names[:index])):
             raise InvalidInputError(f"The result would have two columns named {quote(name)}.")
     column, label = spelling.name(score_column), spelling.name(label_column)
-    x, size = spelling.as_double(column), limits.MAGNITUDE
+    x, size = spelling.as_checked_score(column), limits.MAGNITUDE
     valid = spelling.within(column, *((0, 1) if score_type == "probability" else (-size, size)))
     p = f"{spelling.least}({spelling.greatest}({x}, {number(FLOOR)}), {number(1 - FLOOR)})"
     scaled = {
@@ -71,8 +71,9 @@ WITH calibrant_rows AS (
 ), calibrant_bins AS (
   SELECT bin, SUM(x) AS total, COUNT(*) AS n, CASE
     WHEN bin IS NULL THEN NULL
-    WHEN {text} IN ('1', 'true') OR {text} LIKE '1.%' AND REPLACE({text}, '0', '') = '1.' THEN 1
-    WHEN {text} IN ('0', 'false') OR REPLACE({text}, '0', '') = '.' THEN 0
+    WHEN {text} IN ('1', 'true', '1.0e0')
+      OR {text} LIKE '1.%' AND REPLACE({text}, '0', '') = '1.' THEN 1
+    WHEN {text} IN ('0', 'false', '0e0', '0.0e0') OR REPLACE({text}, '0', '') = '.' THEN 0
   END AS outcome{parts}
   FROM calibrant_rows GROUP BY bin, given{parts}
 )

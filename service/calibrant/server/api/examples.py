@@ -5,6 +5,7 @@ from typing import Any
 from calibrant.schemas import options
 from calibrant.schemas.base import Options
 from calibrant.schemas.decisions import ThresholdOptions
+from calibrant.schemas.following import ScoreCounts
 from calibrant.schemas.monitoring import MonitorPatch, RefitOptions
 from calibrant.schemas.records import Erasure
 
@@ -50,6 +51,7 @@ JSON_BODIES: dict[type[Options], dict[str, Any]] = {
     options.ImportOptions: _EXPORT,
     # Enough rows for the refit's example, which would otherwise get a 409.
     options.ObserveOptions: {"scores": [0.2, 0.9] * 100, "labels": [0, 1, 0, 0, 1, 1, 0, 1] * 25},
+    ScoreCounts: {"version": 1, "tally": [10] * 10 + [1, 5, 5, 1]},
     Erasure: {"ids": ["pay-1"]},
     MonitorPatch: {"tolerance": 0.1, "retention_days": 365},
     RefitOptions: {"activate": False},

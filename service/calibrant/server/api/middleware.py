@@ -11,7 +11,7 @@ from calibrant.errors import CalibrantError
 from calibrant.server.api import problems
 from calibrant.server.api.keys import Right
 from calibrant.server.api.request import Request, Worker
-from calibrant.server.api.routes import calibrate, inference
+from calibrant.server.api.routes import calibrate, following, inference
 from calibrant.server.jobs import patience
 from calibrant.server.usecases import telemetry
 
@@ -25,7 +25,14 @@ _QUIET_ROUTES = frozenset(
         "/v2/health/ready",
         inference.ACTIVE,
         inference.PINNED,
+        following.TRAFFIC,
     }
+)
+_SERVING_ROUTES = (
+    "/calibrate",
+    inference.ACTIVE,
+    inference.PINNED,
+    "/models/{model_id}/observations",
 )
 
 log = logging.getLogger("calibrant.requests")
@@ -39,6 +46,7 @@ class Middleware:
         error_page: Callable[[Request, CalibrantError], Response],
     ) -> None:
         self._app, self._worker, self._error_page = app, worker, error_page
+        telemetry.expect_failures(_SERVING_ROUTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -83,7 +91,8 @@ class Middleware:
             route = route or getattr(scope.get("route"), "path", "other")
             seconds = perf_counter() - started
             telemetry.count_request(method, route, request.status, seconds)
-            quiet = route in _QUIET_ROUTES and request.status < 400
+            is_poll = (method, route) == ("GET", following.ACTIVE)
+            quiet = (route in _QUIET_ROUTES or is_poll) and request.status < 400
             if log.isEnabledFor(level := logging.DEBUG if quiet else logging.INFO):
                 _log(level, request, seconds)
 

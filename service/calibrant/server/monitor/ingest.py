@@ -9,7 +9,7 @@ from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.server.monitor import ledger
-from calibrant.server.monitor.late_labels import join, revisions
+from calibrant.server.monitor.late_labels import STORED, join, revisions
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.store import observations
 from calibrant.server.store.database import clock_offset
@@ -23,6 +23,41 @@ def ingest(
 
     ``version`` served the scores, and ``requested_at`` is when each row's request came.
     """
+    if not _are_plain_labels(batch, requested_at):
+        return _ingest(monitor, batch, version, requested_at, arrived_at)
+    done = _label_waiting(monitor, batch, int(requested_at[0]))
+    outcomes = np.full(len(batch), STORED)
+    if len(done) < len(batch):
+        rest = np.array([name not in done for name in batch.ids or ()])
+        outcomes[rest] = _ingest(monitor, batch[rest], version, requested_at[rest], arrived_at)
+    found: list[int] = outcomes.tolist()
+    return found
+
+
+def _are_plain_labels(batch: Rows, requested_at: Integers) -> bool:
+    """Binary ones, each for another ID, from one request."""
+    if not batch.task.binary or batch.columns().keys() != {"ids", "labels"}:
+        return False
+    return bool(batch.labels.min() >= 0 and not np.ptp(requested_at)) and len(
+        set(batch.ids or ())
+    ) == len(batch)
+
+
+def _label_waiting(monitor: ModelMonitor, batch: Rows, requested_at: int) -> set[str]:
+    """The IDs that got their first label. What ``join`` would do, without a step for each row."""
+    labels = dict(zip(batch.ids or (), batch.labels.tolist(), strict=True))
+    now = observations.label_waiting(monitor.connection, monitor.model, labels, requested_at)
+    if len(now):
+        ledger.enter(monitor, added=now, removed=replace(now, labels=np.full(len(now), NO_LABEL)))
+        monitor.state.count({Stage.UNLABELED: -len(now), Stage.LABELED: len(now)})
+        monitor.state.last_label_at = monitor.now
+        monitor.state.note_labels(strays=0, matched=len(now))
+    return set(now.ids or ())
+
+
+def _ingest(
+    monitor: ModelMonitor, batch: Rows, version: int, requested_at: Integers, arrived_at: int
+) -> list[int]:
     connection, key, state = monitor.connection, monitor.model.key, monitor.state
     if len(batch.scores):  # before the join, since segments that come with a label were not served
         batch = replace(batch, served=monitor.export_of(version).apply(batch))

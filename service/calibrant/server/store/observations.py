@@ -16,7 +16,8 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.reading.labels import NO_LABEL
-from calibrant.rows.segments import FLAT
+from calibrant.rows.segments import FLAT, Segments
+from calibrant.server.store.models import StoredModel
 from calibrant.server.store.tables import observations
 
 _C = observations.c
@@ -38,6 +39,21 @@ _REVISE = (
     " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
+# `stage + 0` keeps the planners off the index by stage, which would scan all that wait.
+_IF_WAITING = (
+    "stage + 0 = 1 AND count IS NULL AND outcome_at IS NULL AND episode IS NOT NULL RETURNING id,"
+    ' label, score, probability, predicted_at, version, episode, weight, "group", segment, segments'
+)
+_SET_LABEL = "UPDATE observations SET stage = 3, label = new.outcome, outcome_at ="
+_LABEL = {
+    "sqlite": f"{_SET_LABEL} ? FROM (SELECT o.seq AS place, j.value AS outcome FROM json_each(?)"
+    " AS j CROSS JOIN observations AS o ON o.model_key = ? AND o.id = j.key) AS new"
+    f" WHERE seq = new.place AND {_IF_WAITING}",
+    "postgresql": f"{_SET_LABEL} %s FROM (SELECT o.ctid AS place, j.value::smallint AS outcome"
+    " FROM json_each_text(%s::json) AS j, LATERAL (SELECT ctid FROM observations"
+    " WHERE model_key = %s AND id = j.key LIMIT 1) AS o) AS new"
+    f" WHERE ctid = new.place AND {_IF_WAITING}",
+}
 # Statistics lag behind a growing table, and would have each part of a large request scan all of it.
 _BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 
@@ -109,6 +125,33 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
             _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
         ).fetchall()
     return {row[0]: _known(*row[1:]) for row in found}
+
+
+def label_waiting(
+    connection: Connection, model: StoredModel, labels: dict[str, int], outcome_at: int
+) -> Rows:
+    """Give binary labels to the single predictions that wait for their first, and return those.
+
+    It is the common case of a late label, in one statement.
+    """
+    with closing(_cursor(connection)) as cursor:
+        if connection.dialect.name == "postgresql":
+            cursor.execute(_BY_INDEX)
+        given = outcome_at, orjson.dumps(labels).decode(), model.key
+        found = cursor.execute(_LABEL[connection.dialect.name], given).fetchall()
+    if not found:
+        return Rows(model.space)
+    ids, *numbers, weights, groups, flat, named = zip(*found, strict=True)
+    outcomes, scores, served, times, versions, episodes = map(np.array, numbers)
+    rows = Rows(model.space, scores.astype(np.float64), outcomes, ids=list(ids), timestamps=times)
+    rows.served, rows.versions, rows.episodes = served, versions, episodes
+    if weights.count(None) < len(weights):
+        rows.weights = np.nan_to_num(np.array(weights, np.float64), nan=1)
+    if any(groups):
+        rows.groups = [group or "" for group in groups]
+    if any(flat) or any(named):
+        rows.segments = Segments.of_rows(list(map(segments_from, flat, named)))
+    return rows
 
 
 def oldest(

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -79,6 +80,12 @@ def count_request(method: str, route: str, status: int, seconds: float) -> None:
     requests, latency = _series(method if method in _METHODS else "other", route, status)
     requests.inc()
     latency.observe(seconds)
+
+
+def expect_failures(routes: Iterable[str]) -> None:
+    """A counter must be scraped at 0, or `rate` misses its first step."""
+    for route, status in product(routes, (500, 503)):
+        _series("POST", route, status)[0].inc(0)
 
 
 @cache  # looking up labels costs more than counting

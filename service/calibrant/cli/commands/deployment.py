@@ -1,0 +1,68 @@
+"""The commands that set a model up in a deployment."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import calibrant
+from calibrant.cli.commands.base import app, command, given_options
+from calibrant.cli.flags import Classifier, Json, Model, OneValueCommand, with_flags
+
+
+@app.command("import", cls=OneValueCommand)
+@with_flags()
+def import_version(
+    model: Model,
+    export: Annotated[Path, Argument(metavar="EXPORT", help="Its JSON file, or - for stdin.")],
+    activate: Annotated[bool | None, Option(help="By default, if it passes the check.")] = None,
+    classifier: Classifier = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Store an export as the model's next version. It is safe to run again."""
+    from calibrant.cli import display
+    from calibrant.cli.sources import on_disk
+
+    with on_disk(export) as path, calibrant.Client(**flags) as client:
+        document = calibrant.load(path).export()
+        stored = client.import_version(model, document, activate=activate, classifier=classifier)
+    display.show(stored, display.version, json)
+
+
+@command
+@with_flags()
+def monitor(
+    model: Model,
+    tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
+    false_alarms_per_year: Annotated[float | None, Option(help="On a steady stream.")] = None,
+    label_delay_seconds: Annotated[float | None, Option(help="How late labels come.")] = None,
+    missing_label: Annotated[
+        str | None, Option(help="The class of a mature row without a label; '' for none.")
+    ] = None,
+    stale_after_seconds: Annotated[float | None, Option(help="How long labels may stop.")] = None,
+    auto_refit: Annotated[bool | None, Option(help="Track the stream.")] = None,
+    retention_days: Annotated[
+        str | None, Option(metavar="FLOAT", help="How long rows are kept; '' keeps all.")
+    ] = None,
+    confirm_erase: Annotated[
+        bool | None, Option("--confirm-erase", help="Let a shorter retention erase rows.")
+    ] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show the monitor's settings, and change those that are given."""
+    given = given_options(locals(), but=("model",))
+    from calibrant.cli import display
+    from calibrant.formats.query import read_option
+
+    changes = {name: value for name, value in given.items() if value is not None}
+    with calibrant.Client(**flags) as client:
+        if retention_days:
+            changes["retention_days"] = read_option("retention_days", [retention_days], {"number"})
+        if missing_label:
+            classes = {str(name): name for name in (0, 1, *client.model(model).classes)}
+            changes["missing_label"] = classes.get(missing_label, missing_label)
+        changes = {name: None if value == "" else value for name, value in changes.items()}
+        settings = client.configure_monitor(model, **changes) if changes else client.monitor(model)
+    display.show(settings, display.settings, json)

@@ -1,0 +1,134 @@
+"""What a follower has served and not yet sent: rows with IDs, and counts of the other scores."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from calibrant import clock
+from calibrant.maps.export import Export
+from calibrant.maps.tally import Tally
+from calibrant.numerics.arrays import Floats, Integers, chunks
+from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
+from calibrant.schemas.following import Active
+
+_BATCH_ROWS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Followed:
+    """A version, as the service applies it."""
+
+    active: Active
+    export: Export
+    space: Space
+
+
+@dataclass(eq=False)
+class Batch:
+    """Rows of one version that came in one form. Plain lists make one more row cheap."""
+
+    followed: Followed
+    shape: tuple[int, ...]
+    names: dict[str, list[str]]
+    segments: dict[str, list[str | None]]
+    scores: bytearray = field(default_factory=bytearray)
+    ids: list[str] = field(default_factory=list)
+    times: list[int] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+
+    def arguments(self) -> dict[str, Any]:
+        """For ``observe``."""
+        return {
+            "scores": np.frombuffer(self.scores).reshape(-1, *self.shape),
+            "ids": self.ids,
+            "timestamps": np.array(self.times, "M8[us]"),
+            "segments": self.segments or None,
+            "groups": self.groups or None,
+            "columns": self.names or None,
+            "version": self.followed.active.version,
+        }
+
+
+class Backlog:
+    """Safe across threads. It holds at most ``capacity`` scores."""
+
+    def __init__(self, capacity: int) -> None:
+        self.dropped = 0
+        self.has_full_batch = threading.Event()
+        self._room, self._lock = capacity, threading.Lock()
+        self._open: dict[tuple[object, ...], Batch] = {}
+        self._sealed: deque[Batch] = deque()
+        self._tallies: dict[Followed, Tally] = {}
+
+    def add(self, followed: Followed, rows: Rows) -> None:
+        if rows.ids is None:
+            with self._lock:
+                self._tally(followed).add(rows.scores)
+        elif len(rows.ids) <= _BATCH_ROWS:
+            self._keep(followed, rows, np.asarray(rows.source.scores))
+        else:
+            for part in chunks(len(rows), _BATCH_ROWS):
+                self._keep(followed, rows[part], np.asarray(rows.source.scores)[part])
+
+    def _keep(self, followed: Followed, rows: Rows, scores: Floats) -> None:
+        """``scores`` are as they were given, so the service reads them as the follower did."""
+        ids, names = rows.ids or [], rows.source.columns
+        segments = rows.segments.columns if rows.segments else {}
+        times = rows.timestamps.tolist() or [clock.now()] * len(ids)
+        form = followed, scores.shape[1:], rows.groups is None, str(names), *segments
+        with self._lock:
+            if scores.size > self._room:
+                self.dropped += len(ids)
+                self._tally(followed).add(rows.scores)
+                return
+            self._room -= scores.size
+            if (batch := self._open.get(form)) is None:
+                batch = Batch(followed, scores.shape[1:], names, {name: [] for name in segments})
+                self._open[form] = batch
+            batch.scores += scores.tobytes()
+            batch.ids += ids
+            batch.times += times
+            batch.groups += rows.groups or ()
+            for name, column in segments.items():
+                batch.segments[name] += column.cells()
+            if len(batch.ids) >= _BATCH_ROWS:
+                self._sealed.append(self._open.pop(form))
+                self.has_full_batch.set()
+
+    def _tally(self, followed: Followed) -> Tally:
+        if followed not in self._tallies:
+            self._tallies[followed] = Tally(followed.export.drift_reference)
+        return self._tallies[followed]
+
+    def seal(self) -> list[Batch]:
+        """All that waits, oldest first. A batch keeps its room until it is removed."""
+        with self._lock:
+            self._sealed += (batch for batch in self._open.values() if batch.ids)
+            self._open.clear()
+            return list(self._sealed)
+
+    def remove(self, batch: Batch, *, stored: bool) -> None:
+        with self._lock:
+            if batch in self._sealed:
+                self._sealed.remove(batch)
+                self._room += len(batch.scores) // 8
+                self.dropped += 0 if stored else len(batch.ids)
+
+    def close(self) -> None:
+        """From now on, every row counts as dropped."""
+        with self._lock:
+            self._room = 0
+
+    def take_counts(self) -> dict[Followed, Integers]:
+        with self._lock:
+            tallies, self._tallies = self._tallies, {}
+        return {followed: tally.total() for followed, tally in tallies.items() if tally.rows}
+
+    def put_back(self, counts: dict[Followed, Integers]) -> None:
+        with self._lock:
+            for followed, own in counts.items():
+                self._tally(followed).add_counts(own)

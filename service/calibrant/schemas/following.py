@@ -1,0 +1,36 @@
+"""What a caller that applies a version in its own process exchanges with the service."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from calibrant import limits
+from calibrant.schemas.base import Name, Options, Result, ScoreRange, VersionNumber
+
+
+class ActiveOptions(Options):
+    classifier: Name | None = None
+    """Asks for the version that was last active for this tag."""
+
+
+class Active(Result):
+    """The version that /calibrate serves, and what it checks scores against."""
+
+    version: int
+    model_key: int
+    """A model that is deleted and fitted anew has another."""
+    score_range: ScoreRange | None
+    score_columns: list[str] | None
+    later_columns: list[str] | None
+    """The version's own names for the score columns, where they are not the first fit's."""
+
+
+class ScoreCounts(Options):
+    version: VersionNumber
+    """The one that served the scores."""
+    tally: Annotated[
+        list[Annotated[int, Field(ge=0, le=limits.COUNT // 1_000)]],
+        Field(min_length=14, max_length=14),
+    ]
+    """By its export's `drift_reference`: in each of the ten deciles of `edges`; then below each of
+    the first two `tail_edges`, and from each of the other two on."""

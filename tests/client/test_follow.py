@@ -1,0 +1,139 @@
+"""A version applied in the caller's process, against a real service."""
+
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+
+import calibrant
+from calibrant.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
+from harness.data import binary, multiclass
+from harness.servers import Server, wait_until
+
+
+@pytest.fixture
+def client(server, model_id):
+    server.client.fit(model_id, *binary(2_000, scale=2), method="platt", score_range=[0, 0.99999])
+    return server.client
+
+
+def test_it_answers_and_refuses_as_the_service_does(client, model_id):
+    with client.follow(model_id) as follower:
+        for scores in ([0.3], np.array([[0.2, 0.8], [0.6, 0.4]]), []):
+            np.testing.assert_array_equal(
+                follower.apply(scores), client.calibrate(model_id, scores)
+            )
+        for bad in ({"scores": [1.0]}, {"scores": [0.5], "ids": [1, 2]}):
+            with pytest.raises(InvalidInputError):
+                follower.apply(**bad)
+    with pytest.raises(NotFoundError):
+        client.follow("no-such-model")
+
+
+def test_rows_are_recorded_with_the_version_that_served_them(client, model_id):
+    with client.follow(model_id) as follower:
+        follower.apply(
+            [0.9], ids=["a"], segments={"shop": ["x"]}, groups=["g"], timestamps=["2026-01-05"]
+        )
+        client.fit(model_id, *binary(2_000, 1), method="platt", activate=True)
+        wait_until(lambda: follower.version == 2)
+        assert follower.apply([0.9], ids=["b"]) == client.calibrate(model_id, [0.9])
+    first, second = client.observations(model_id)
+    assert (first.id, first.version, first.segments, first.group) == ("a", 1, {"shop": "x"}, "g")
+    assert (first.timestamp.month, second.version, follower.dropped) == (1, 2, 0)
+    follower.apply([0.9], ids=["late"])
+    assert follower.dropped == 1
+
+
+def test_named_columns_in_another_order_are_recorded_by_class(server, model_id):
+    logits, labels = multiclass(500, 3)
+    frame = pd.DataFrame(softmax(logits, axis=1), columns=["oak", "elm", "ash"])
+    server.client.fit(model_id, frame, frame.columns[labels], method="temperature")
+    turned = frame[["ash", "oak", "elm"]][:1]
+    with server.client.follow(model_id) as follower:
+        np.testing.assert_allclose(
+            follower.apply(turned, ids=[1]), server.client.calibrate(model_id, turned)
+        )
+    assert server.client.observations(model_id)[0].score == pytest.approx(frame.iloc[0].tolist())
+
+
+def test_scores_without_ids_reach_the_monitor(client, model_id):
+    with client.follow(model_id) as follower:
+        follower.apply(np.full(900, 0.97))
+        for _ in range(100):
+            follower.apply([0.97])
+    scores = client.drift(model_id).scores
+    assert (scores.status, scores.n) == ("shifted", 1_000)
+
+
+def test_threads_lose_no_row(client, model_id):
+    with client.follow(model_id) as follower, ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda k: follower.apply([0.5, 0.6], ids=[k, -k - 1]), range(4_000)))
+        follower.apply(np.full(12_000, 0.4), ids=np.arange(12_000) + 10_000)
+        follower.flush()
+        assert client.drift(model_id).pending == 20_000
+
+
+def test_it_serves_through_an_outage_and_counts_what_did_not_fit():
+    with Server() as server:
+        server.client.fit("m", *binary(500), method="platt")
+        with server.client.follow("m", buffer=100) as follower:
+            server.kill()
+            assert len({follower.apply([0.5], ids=[k])[0] for k in range(130)}) == 1
+            with pytest.raises(UnavailableError):
+                follower.flush(timeout=0.3)
+            server.start()
+            follower.flush()
+            assert (server.client.drift("m").pending, follower.dropped) == (100, 30)
+
+
+def test_rows_of_a_deleted_model_do_not_reach_its_successor():
+    with Server() as server:
+        server.client.fit("m", *binary(500), method="platt")
+        with server.client.follow("m") as follower:
+            with follower._courier._sending:  # so that the row still waits
+                follower.apply([0.5], ids=["old"])
+                server.client.delete("m")
+                server.client.fit("m", *binary(500, 1, shift=2), method="platt")
+            with pytest.raises(ConflictError):
+                follower.flush()
+            wait_until(lambda: follower.apply([0.5]) == server.client.calibrate("m", [0.5]))
+            assert (server.client.drift("m").pending, follower.dropped) == (0, 1)
+
+
+def test_each_forked_worker_follows_and_records_for_itself(server, client, model_id):
+    program = f"""
+import os, sys, time, calibrant
+client = calibrant.Client({server.url!r})
+follower = client.follow({model_id!r})
+follower.apply([0.5], ids=["parent"])
+for worker in range(2):
+    if os.fork() == 0:
+        while follower.version == 1:
+            time.sleep(0.05)
+        follower.apply([0.5], ids=[worker])
+        sys.exit()
+client.fit({model_id!r}, [0.2, 0.8] * 9, [0, 1] * 9, activate=True)
+assert os.wait()[1] == os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+    found = {row.id: row.version for row in client.observations(model_id)}
+    assert found == {"parent": 1, "0": 2, "1": 2}
+
+
+def test_the_async_client_follows_too(server, client, model_id):
+    async def serve():
+        async with calibrant.AsyncClient(server.url) as own, own.follow(model_id) as follower:
+            follower.apply([0.5], ids=["a"])
+            await follower.flush()
+            pending = (await own.drift(model_id)).pending
+            follower.apply([0.5], ids=["b"])
+            await (await own.follow(model_id)).aclose()
+        return pending
+
+    assert (asyncio.run(serve()), client.drift(model_id).pending) == (1, 2)
