@@ -1,5 +1,6 @@
-"""Four generated models, for a first look at the dashboard."""
+"""Five generated models, for a first look at the dashboard."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.links import expit
 from calibrant.schemas.models import ModelPage
 
-_FRAUD = "demo-fraud"
+_FRAUD, _TRACKED = "demo-fraud", "demo-tracked"
 _DAYS, _ROWS_A_DAY, _CHANGED_DAYS_AGO = 40, 600, 10
 # Each model's description, its scores' error (a scale and a shift of the logit), and its drift.
 _MODELS = {
@@ -38,9 +39,11 @@ def populate(client: Client) -> ModelPage:
         client.observe(model_id, scores, labels, timestamps=_times(days_ago))
     if _FRAUD not in existing:
         _add_fraud(client)
-    for model_id in (*_MODELS, _FRAUD):
+    if _TRACKED not in existing:
+        _add_tracked(client)
+    for model_id in (*_MODELS, _FRAUD, _TRACKED):
         client.alerts(model_id)  # waits for the monitor, so that the overview is complete
-    return ModelPage(models=list(map(client.model, [*_MODELS, _FRAUD])), next_cursor=None)
+    return ModelPage(models=list(map(client.model, [*_MODELS, _FRAUD, _TRACKED])), next_cursor=None)
 
 
 def _add_fraud(client: Client) -> None:
@@ -64,6 +67,29 @@ def _add_fraud(client: Client) -> None:
     client.fit(_FRAUD, **payments(np.full(60_000, _DAYS)), description=description)
     days_ago = np.linspace(_DAYS, 0, _DAYS * 3_000)
     client.observe(_FRAUD, **payments(days_ago), timestamps=_times(days_ago))
+
+
+def _add_tracked(client: Client) -> None:
+    """Its days come a few at a time, so that each is served by what tracking knew before it."""
+    rng, days_ago = np.random.default_rng(4), np.linspace(70, 0, 70 * _ROWS_A_DAY)
+    season = 0.9 * expit((28 - days_ago) / 5)
+    scores, labels = _draw(rng, season + rng.normal(0, 0.15, 71)[days_ago.astype(int)], 1.5, 0)
+    times, fitted = _times(days_ago), 30 * _ROWS_A_DAY
+    description = "Generated: its days differ, and its rate rose over a month."
+    client.fit(
+        _TRACKED,
+        scores[:fitted],
+        labels[:fitted],
+        timestamps=times[:fitted],
+        description=description,
+    )
+    client.configure_monitor(_TRACKED, auto_refit=True)
+    for rows in np.array_split(np.arange(fitted, len(times)), 13):
+        before, deadline = client.model(_TRACKED).latest_version, time.monotonic() + 1.5
+        client.observe(_TRACKED, scores[rows], labels[rows], timestamps=times[rows])
+        client.alerts(_TRACKED)  # waits for the monitor
+        while client.model(_TRACKED).latest_version == before and time.monotonic() < deadline:
+            time.sleep(0.05)
 
 
 def _times(days_ago: Floats) -> Any:

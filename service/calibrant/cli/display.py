@@ -149,7 +149,7 @@ def ingested(counts: Ingested) -> None:
 
 def models(page: ModelPage) -> None:
     if not page.models:
-        _say("No models yet. `calibrant fit MODEL FILE` makes one, and `calibrant demo` four.")
+        _say("No models yet. `calibrant fit MODEL FILE` makes one, and `calibrant demo` five.")
         return
     rows = ([m.model_id, m.score_type, listed(m.classes, 3), *_versions(m)] for m in page.models)
     _table(["Model", "Scores", "Classes", "Active", "Latest"], rows)

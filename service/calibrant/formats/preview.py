@@ -1,5 +1,6 @@
 """A first look at a table, for the upload form: its columns, and the classes that they hold."""
 
+import io
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -7,11 +8,12 @@ from typing import Literal
 from calibrant import limits
 from calibrant.errors import InvalidInputError
 from calibrant.formats import forms
-from calibrant.formats.bodies import Body
+from calibrant.formats.bodies import XLSX, Body
 from calibrant.formats.tables.base import Record
 from calibrant.formats.tables.columns import select
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.numbers import is_number
+from calibrant.formats.tables.workbook import filled_sheets
 from calibrant.rows.fields import FIELDS, FILE_FIELDS
 from calibrant.rows.identity import identity
 from calibrant.rows.reading.column_names import (
@@ -36,6 +38,9 @@ class Head:
     """The roles that a column can have."""
     roles: dict[int, str]
     """Those that the columns' names suggest."""
+    sheets: list[str]
+    """Those of a workbook that hold rows."""
+    sheet: str | None
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,18 @@ class Pairing:
     values: list[str]
     """The labels at the head of the file."""
     positive: str = ""
+    is_open: bool = False
+    """Whether the user may choose the positive one of two columns."""
 
 
 def head(body: Body, options: TableOptions) -> Head:
+    sheets = (
+        filled_sheets(io.BytesIO(body.content), body.most_unpacked)
+        if body.media_type == XLSX
+        else []
+    )
+    if sheets and options.sheet not in sheets:
+        options = options.model_copy(update={"sheet": sheets[0]})
     table, roles = _opened(body, options), dict[int, str]()
     for fields in (*([field] for field in forms.REPORT.fields), ["counts", "positives"]):
         with suppress(InvalidInputError):  # no default column, so the user chooses
@@ -60,7 +74,7 @@ def head(body: Body, options: TableOptions) -> Head:
     header, *rows = (
         [_shown(cell) for cell in row] for row in (table.header, *table.head(_SHOWN_ROWS))
     )
-    return Head(header, list(rows), choices, roles)
+    return Head(header, list(rows), choices, roles, sheets, options.sheet)
 
 
 def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing | None:
@@ -68,6 +82,8 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
     table = _opened(body, options)
     chosen = select(table.header, options, forms.REPORT.fields, ["scores"])
     names, labels = [_shown(table.header[i]) for i in chosen["scores"]], chosen.get("labels", [])
+    if not table.head(1):
+        raise InvalidInputError("The file has a header, but no rows.", "empty_file")
     if not labels or "predictions" in chosen:
         return None
     if labels[1:]:
@@ -89,9 +105,10 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
         named = classes_named_by(names, cells) if len(names) > 1 else None
         classes, by = (named, "names") if named else (tuple(values), "nothing")
     positive = str(classes[-1]) if classes else ""
+    is_open = len(names) == len(classes) == 2 and by in ("names", "nothing")
     if order := class_order(names, classes, known.score_columns if known else None):
         classes, by = tuple(classes[k] for k in order), "names"
-    return Pairing(names, list(map(str, classes)), by, values, positive)
+    return Pairing(names, list(map(str, classes)), by, values, positive, is_open)
 
 
 def _shown(cell: str) -> str:

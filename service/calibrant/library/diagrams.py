@@ -33,11 +33,13 @@ def diagrams_of(
         cells = sample.outputs.members()
         for k in _most_frequent(sample.outputs.codes[sample.labels == 1], len(cells)):
             if len(cells[k]):
-                views.append(_of_rows(f"Label {space.classes[k]}", cells[k], *sides))
+                view = _of_rows(f"Label {space.classes[k]}", cells[k], *sides)
+                views.append(view.model_copy(update={"only": str(space.classes[k])}))
     elif not space.task.binary:
         for k in _most_frequent(sample.labels, len(space.classes)):
             one, other = (side and _of_class(side, k) for side in sides)
-            views.append(Diagram(title=f"Class {space.classes[k]}", raw=one, calibrated=other))
+            name = str(space.classes[k])
+            views.append(Diagram(title=f"Class {name}", only=name, raw=one, calibrated=other))
     members = (
         (key, np.flatnonzero(sample.segments.having(key))) for key in segments if sample.segments
     )

@@ -25,6 +25,8 @@ class Side(Result):
 
 class Diagram(Result):
     title: str
+    only: str | None = None
+    """The class or label that it shows alone."""
     raw: Side | None = None
     calibrated: Side | None = None
     of_raw_scores: bool = False

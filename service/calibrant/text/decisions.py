@@ -1,7 +1,7 @@
 """What to do with a cutoff, and the rule in Python and SQL."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from calibrant.errors import quote
 from calibrant.schemas.decisions import Cutoff, Goal, Rule
@@ -114,6 +114,21 @@ def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
         for key, part in parts.items()
     ]
     return ["Part", "Rule", "Flagged", "Precision", "Recall", "Promised"], rows
+
+
+def explorer(found: Cutoff) -> dict[str, Any]:
+    """The curve for the page's slider. It starts on the recommended cutoff itself."""
+    side = "At or below" if found.curve[0].threshold > found.curve[-1].threshold else "At or above"
+    curve: list[dict[str, Any]] = [
+        dict(point) | {"words": f"{side} {number(point.threshold)}"} for point in found.curve
+    ]
+    if found.rule is None or found.flagged is None:
+        return {"curve": curve, "start": len(curve) // 2}
+    own = {name: getattr(found, name) for name in ("flagged", "precision", "recall")}
+    more = [point for point in curve if point["flagged"] > found.flagged]
+    fewer = [point for point in curve if point["flagged"] < found.flagged]
+    words = f"Recommended, {comparison(found.rule)}"
+    return {"curve": [*more, own | {"words": words}, *fewer], "start": len(more)}
 
 
 def _lack(part: Cutoff) -> str:

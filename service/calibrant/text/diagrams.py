@@ -1,6 +1,6 @@
 """Reliability diagrams, as the data that the page's script draws and lets the reader switch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from calibrant.rows.space import Space
@@ -23,6 +23,11 @@ def as_data(diagrams: Iterable[Diagram]) -> list[dict[str, Any]]:
         }
         for diagram in diagrams
     ]
+
+
+def place_of(views: Sequence[Diagram], only: str | None) -> int:
+    """That of one class's or label's view, or of the whole."""
+    return next((place for place, view in enumerate(views) if only and view.only == only), 0)
 
 
 def from_figures(version: Version) -> Diagrams:

@@ -18,11 +18,13 @@ _LABELS = {
     "missing_label": "the class for a missing label",
     "model_id": "the model ID",
     "multilabel": "independent labels",
+    "per": "“Also for each”",
     "retention_days": "the retention",
     "score_range": "the model's score range",
     "score_type": "“The scores are”",
     "set_coverage": "the coverage goal",
     "since": "start date",
+    "until": "the last date",
     "stale_after_seconds": "the time until labels are stale",
 }
 _CHOICES = {"logit": "logits"}

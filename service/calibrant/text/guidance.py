@@ -7,9 +7,17 @@ from itertools import takewhile
 from calibrant.maps.export import Export
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Event, HeldBack, Version
-from calibrant.schemas.monitoring import Alert, Drift, Health, MonitorSettings, Recent
+from calibrant.schemas.monitoring import (
+    Alert,
+    CalibrationState,
+    Drift,
+    Health,
+    MonitorSettings,
+    Recent,
+)
 from calibrant.stats.selection.findings import doubt_in
 from calibrant.text import sentences
+from calibrant.text.alarms import headline
 from calibrant.text.doors import on_a_page
 from calibrant.text.notices import worded
 
@@ -19,6 +27,8 @@ class Message:
     tone: str
     text: str
     needs_refit: bool = False
+    code: str = ""
+    """Of the warning or alert behind it, for the page to offer its remedy."""
 
 
 def _is_off(calibration: str, recent: Recent) -> bool:
@@ -55,17 +65,19 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Mes
     """None while nothing has come from production."""
     state, raised = drift.calibration, {a.kind: a.summary for a in alerts if not a.resolved_at}
     if drift.version is None:
-        return Message("warning", "No version is active, so calls fail. Promote one below.")
+        return Message("warning", "No version is active, so calls fail.", code="no_active_version")
     if state.status == "inconclusive":
         why = worded(drift.warnings[0], on_a_page)
-        return Message("warning", f"{sentences.calibration(state)} {why}")
+        return Message(
+            "warning", f"{sentences.calibration(state)} {why}", code=drift.warnings[0].code
+        )
     if state.status == "drift":
-        return Message("bad", raised.get("calibration_drift") or sentences.calibration(state), True)
+        return Message("bad", raised.get("calibration_drift") or f"{headline(state)}.", True)
     if _is_off(state.status, state.recent):
         return Message("warning", sentences.calibration(state, with_remedy=False), True)
     for kind in ("labels_stale", "score_shift"):
         if kind in raised:
-            return Message("warning", raised[kind])
+            return Message("warning", raised[kind], code=kind)
     if state.status != "no_data":
         return Message("" if state.recent.too_few else "ok", sentences.calibration(state))
     held = drift.labeled + drift.pending
@@ -90,12 +102,20 @@ def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:
     return None if moved_on else version.held_back
 
 
+def class_behind(state: CalibrationState) -> str | None:
+    """The class or label that an alarm names."""
+    column, _, value = (state.segment or "").partition("=")
+    return value if column == "label" else None if state.class_ is None else str(state.class_)
+
+
 def doubt_behind(held: HeldBack | None, version: Version | Export) -> Notice | None:
     """The warning that held a refit back, if one did."""
     return doubt_in(version.warnings) if held and held.reason == "doubtful_rows" else None
 
 
 def event_title(event: Event) -> str:
+    if event.kind == "track":
+        return f"Tracked to version {event.version}"
     if event.kind != "activate":
         return event.kind.capitalize() + (f": version {event.version}" if event.version else "")
     if event.previous_version in (None, event.version):

@@ -156,6 +156,10 @@ def window_row(window: Window) -> list[str]:
     ]
 
 
+def mean_brier(windows: list[Window]) -> str:
+    return number(sum(w.n * w.brier for w in windows) / sum(w.n for w in windows))
+
+
 def part_rows(
     kind: str, parts: dict[str, SegmentReport], worst: list[str] | None = None
 ) -> tuple[list[str], list[list[str]]]:
@@ -263,7 +267,7 @@ def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
     if state.status == "ok" and recent.too_few:
         so_far = f" So far {rates}." if recent.n else ""
         rows = f"{recent.n:,} labeled row{'s' * (recent.n != 1)}"
-        return f"With {rows}, there are too few to tell.{so_far}"
+        return f"With {rows}, there are too few to tell: a factor of two could hide.{so_far}"
     if state.status == "ok" and recent.status == "miscalibrated":
         return (
             f"Unchanged since the fit, but miscalibrated on the newest {recent.n:,} rows, where "

@@ -15,6 +15,8 @@ def _example(export: Export) -> dict[str, Any]:
     else:
         even = export.score_type == "probability" and not export.space.task.cell_task.binary
         rows = {"scores": [[float(f"{1 / k:.4g}") if even else score] * k]}
+    if export.classes != [0, 1]:  # the service then checks their order
+        rows["classes"] = export.classes
     values = {effect.column: effect.value for effect in reversed(export.segment_effects)}
     segments = {name: [values.get(name)] for name in export.segment_columns}
     return rows | ({"segments": segments} if segments else {})

@@ -1,7 +1,10 @@
-"""Calibration over time: as it was served, and as a backtest replays it."""
+"""Calibration over time: as it was served, against its first fit, and as a backtest replays it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
+from typing import Any, Generic, TypeVar
 
 from calibrant.schemas.decisions import Backtest
 from calibrant.schemas.models import Event
@@ -10,77 +13,177 @@ from calibrant.text import plotting
 from calibrant.text.plotting import Figure, axis, figure_of, line_of
 from calibrant.text.sentences import POLICIES
 
+Period = TypeVar("Period", Window, Expected)
+Span = tuple[datetime, datetime]
+"""From the first stored row to the last. Nothing is drawn outside it."""
+
 _DOTTED: Figure = {"mode": "lines+markers", "marker": {"size": 5}}
 _TIME = "Time of prediction (UTC)"
+_LABEL_WIDTH = 0.15  # of the axis, on a phone
 
 
-def history(drift: Drift, events: list[Event], alerts: list[Alert]) -> Figure:
-    """ECE against what noise alone would give, above the predicted and observed rates."""
-    windows, traces = drift.windows, list[Figure]()
-    times, lower = _middles(windows), _DOTTED | {"yaxis": "y2"}
-    if windows:
-        noise = plotting.band(
-            "Noise", times, [0] * len(times), [w.ece_noise_floor.p95 for w in windows]
+@dataclass(frozen=True)
+class _Series(Generic[Period]):
+    """Windows in time order. A line breaks where one is missing."""
+
+    windows: Sequence[Period]
+    span: Span
+
+    def _with_gaps(self) -> list[Period | None]:
+        found: list[Period | None] = list(self.windows[:1])
+        for before, window in pairwise(self.windows):
+            found += [window] if window.start == before.end else [None, window]
+        return found
+
+    def _ends(self, window: Period) -> Span:
+        start, end = max(window.start, self.span[0]), min(window.end, self.span[1])
+        return start, max(start, end)
+
+    def _middle(self, window: Period) -> str:
+        start, end = self._ends(window)
+        return _moment(start + (end - start) / 2)
+
+    def line(self, name: str, color: str, figure: Callable[[Period], float | None]) -> Figure:
+        shown = self._with_gaps()
+        times = [window and self._middle(window) for window in shown]
+        return (
+            line_of(name, color, times, [window and figure(window) for window in shown]) | _DOTTED
         )
-        if len(windows) == 1:  # a band needs two points
-            noise = [
-                noise[1] | {"mode": "markers", "marker": {"symbol": "line-ew-open", "size": 40}}
-            ]
-        traces += [
-            *noise,
-            line_of("ECE", plotting.VIOLET, times, [w.ece for w in windows]) | _DOTTED,
-            line_of("Predicted", plotting.CALIBRATED, times, [w.mean_predicted for w in windows])
-            | lower,
-            line_of("Observed", plotting.GREEN, times, [w.observed_rate for w in windows]) | lower,
+
+    def band(self, name: str, color: str, ends: Callable[[Period], Sequence[float]]) -> Figure:
+        """A bar for each window, so that nothing is shaded between two that are far apart."""
+        lows, highs = zip(*map(ends, self.windows), strict=True)
+        spans = [(self._ends(window), window.end - window.start) for window in self.windows]
+        widths = [
+            max(end - start, whole / 20).total_seconds() * 1e3 for (start, end), whole in spans
         ]
-    if sum(w.n for w in drift.expected) > sum(w.n for w in windows):
-        expected = line_of(
-            "Expected, all rows", None, _middles(drift.expected), [w.rate for w in drift.expected]
+        return {
+            "type": "bar",
+            "name": name,
+            "x": list(map(self._middle, self.windows)),
+            "base": lows,
+            "y": [high - low for low, high in zip(lows, highs, strict=True)],
+            "width": widths,
+            "marker": {"color": color, "line": {"width": 0}},
+            "hoverinfo": "skip",
+        }
+
+
+def history(drift: Drift, span: Span, events: list[Event], alerts: list[Alert]) -> Figure:
+    """ECE against what noise alone would give, above the predicted and observed rates."""
+    windows, traces, rates = drift.windows, list[Figure](), list[Figure]()
+    series, has_unlabeled = (
+        _Series(windows, span),
+        sum(w.n for w in drift.expected) > sum(w.n for w in windows),
+    )
+    if windows:
+        traces += [
+            series.band("Noise", plotting.SHADE, lambda w: (0, w.ece_noise_floor.p95)),
+            series.line("ECE", plotting.VIOLET, lambda w: w.ece),
+        ]
+        rates += [
+            series.line("Predicted", plotting.CALIBRATED, lambda w: w.mean_predicted),
+            series.line("Observed", plotting.GREEN, lambda w: w.observed_rate),
+        ]
+    if is_sampled(drift):
+        shade = series.band(
+            "Its 95% interval",
+            "rgba(219, 39, 119, 0.2)",
+            lambda w: w.estimated_rate_interval or (0, 0),
         )
-        traces.append(expected | lower | {"line": {"color": plotting.RAW, "dash": "dot"}})
+        rates += [series.line("Estimated, all rows", "#db2777", lambda w: w.estimated_rate), shade]
+    if has_unlabeled:
+        expected = _Series(drift.expected, span).line(
+            "Expected, all rows", plotting.RAW, lambda w: w.rate
+        )
+        rates.append(expected | {"line": {"color": plotting.RAW, "dash": "dot"}})
     periods: list[Window | Expected] = [*windows, *drift.expected]
-    first, last = min(w.start for w in periods), max(w.end for w in periods)
-    activations = [
-        (e.created_at, f"v{e.version}", plotting.GUIDE) for e in events if e.kind == "activate"
+    shown = min(w.start for w in periods), max(w.end for w in periods)
+    activations = [(e.created_at, f"v{e.version}") for e in events if e.kind == "activate"]
+    alarms = [
+        (a.alarm_at or a.created_at, "alarm") for a in alerts if a.kind == "calibration_drift"
     ]
-    drifts = [alert for alert in alerts if alert.kind == "calibration_drift"]
-    alarms = [(alert.alarm_at or alert.created_at, "alarm", plotting.ALARM) for alert in drifts]
-    marks = [_mark(*mark) for mark in (*activations, *alarms) if first <= mark[0] <= last]
     return figure_of(
-        traces,
-        xaxis=axis(_TIME, type="date", anchor="y2", range=[_moment(first), _moment(last)]),
+        traces + [trace | {"yaxis": "y2"} for trace in rates],
+        xaxis=axis(_TIME, type="date", anchor="y2", range=list(map(_moment, shown))),
         yaxis=axis("ECE", domain=[0.54, 1], rangemode="tozero", visible=bool(windows)),
         yaxis2=axis("Rate", domain=[0, 0.46 if windows else 1]),
-        shapes=marks,
+        shapes=_marks(activations, plotting.GUIDE, shown) + _marks(alarms, plotting.ALARM, shown),
+        barmode="overlay",
+    )
+
+
+def is_sampled(drift: Drift) -> bool:
+    """Whether the labeled rows are a small or an uneven part of the windows' predictions."""
+    every = {window.start: window.n for window in drift.expected}
+    return any(
+        w.sampled or w.n < every.get(w.start, 0) / 2 for w in drift.windows[:-1] or drift.windows
+    )
+
+
+def tracking(served: Sequence[Window], first_fit: Sequence[Window], span: Span) -> Figure:
+    """The same windows as they were served, and as the fit alone would have answered them."""
+    ours, fits = _Series(served, span), _Series(first_fit, span)
+    traces = [
+        ours.line("Observed", plotting.GREEN, lambda w: w.observed_rate),
+        ours.line("As served", plotting.CALIBRATED, lambda w: w.mean_predicted),
+        fits.line("First fit", plotting.RAW, lambda w: w.mean_predicted),
+    ]
+    lower = {"yaxis": "y2", "showlegend": False}
+    traces += [
+        ours.line("As served", plotting.CALIBRATED, lambda w: w.ece) | lower,
+        fits.line("First fit", plotting.RAW, lambda w: w.ece) | lower,
+    ]
+    return figure_of(
+        traces,
+        xaxis=axis(_TIME, type="date", anchor="y2"),
+        yaxis=axis("Rate", domain=[0.44, 1]),
+        yaxis2=axis("ECE", domain=[0, 0.36], rangemode="tozero"),
     )
 
 
 def backtest(result: Backtest) -> Figure:
-    times = [_moment(period.start) for period in result.periods]
+    periods: list[Any] = result.periods[:1]
+    steps = [later.start - earlier.start for earlier, later in pairwise(result.periods)]
+    for step, period in zip(steps, result.periods[1:], strict=True):
+        periods += [None, period] if step > 1.5 * sorted(steps)[len(steps) // 2] else [period]
+    times = [period and _moment(period.start) for period in periods]
     colors = plotting.RAW, plotting.GUIDE, plotting.ALARM, plotting.CALIBRATED
     traces = [
-        line_of(title, color, times, [getattr(period, name) for period in result.periods]) | _DOTTED
+        line_of(title, color, times, [period and getattr(period, name) for period in periods])
+        | _DOTTED
         for (name, title), color in zip(POLICIES.items(), colors, strict=True)
         if getattr(result.log_loss, name) is not None
     ]
-    alarms = [_mark(alarm.known_at, "alarm", plotting.ALARM) for alarm in result.alarms]
-    return figure_of(traces, xaxis=axis(_TIME, type="date"), yaxis=axis("Log loss"), shapes=alarms)
+    alarms = [(alarm.known_at, "alarm") for alarm in result.alarms]
+    starts = [period.start for period in result.periods] + [at for at, _ in alarms]
+    shapes = _marks(alarms, plotting.ALARM, (min(starts), max(starts)))
+    return figure_of(traces, xaxis=axis(_TIME, type="date"), yaxis=axis("Log loss"), shapes=shapes)
 
 
-def _mark(at: datetime, text: str, color: str) -> Figure:
-    """An activation's name stands at the foot, so that it never covers its alarm's."""
+def _marks(marks: list[tuple[datetime, str]], color: str, shown: Span) -> list[Figure]:
+    """Of lines that crowd, only the newest has its name. An activation's stands at the foot."""
     end, side = ("end", "top") if color == plotting.ALARM else ("start", "bottom")
-    label = {"text": text, "textposition": end, "textangle": 0, "xanchor": "right", "yanchor": side}
-    place = {"x0": _moment(at), "x1": _moment(at), "yref": "paper", "y0": 0, "y1": 1}
-    return {
-        "type": "line",
-        "line": {"color": color, "dash": "dash", "width": 1.5},
-        "label": label,
-    } | place
-
-
-def _middles(windows: Sequence[Window | Expected]) -> list[str]:
-    return [_moment(w.start + (w.end - w.start) / 2) for w in windows]
+    shapes, free_until = [], shown[1]
+    for at, text in sorted(
+        (mark for mark in marks if shown[0] <= mark[0] <= shown[1]), reverse=True
+    ):
+        named = at <= free_until
+        free_until = at - (shown[1] - shown[0]) * _LABEL_WIDTH if named else free_until
+        label = {"text": text if named else "", "textposition": end, "textangle": 0}
+        shapes.append(
+            {
+                "type": "line",
+                "x0": _moment(at),
+                "x1": _moment(at),
+                "yref": "paper",
+                "y0": 0,
+                "y1": 1,
+            }
+            | {"line": {"color": color, "dash": "dash", "width": 1.5}}
+            | {"label": label | {"xanchor": "right", "yanchor": side}}
+        )
+    return shapes
 
 
 def _moment(at: datetime) -> str:

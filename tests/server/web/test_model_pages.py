@@ -11,6 +11,8 @@ from scipy.special import logit
 
 from harness import slips
 from harness.data import at_rate, binary, multiclass
+from harness.servers import Server, wait_until
+from tests.server.monitor.test_webhooks import receiver
 from tests.support import require_tool
 
 
@@ -23,9 +25,20 @@ def named(data, name):
     return next(trace for trace in data if trace.get("name") == name)
 
 
+@pytest.fixture(params=["sqlite", "postgresql, two workers"])
+def hooked(request):
+    url = None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    with (
+        receiver([204] * 20) as (hook, received),
+        Server(url, workers=2 if url else 1, webhooks=json.dumps([{"url": hook}])) as server,
+    ):
+        yield server, lambda: [json.loads(body)["type"] for *_, body in received]
+
+
 @pytest.fixture
-def drifted(page, server, model_id):
+def drifted(page, hooked, model_id):
     """Thirty sound days and ten bad ones, on more rows than /drift reads."""
+    server = hooked[0]
     server.client.fit(model_id, *binary(20_000, scale=2))
     shift = np.repeat([0, 1.0], [60_000, 20_000])
     rows = binary(80_000, 1, scale=2, shift=2 * shift, mean=-0.55 - shift)
@@ -34,7 +47,8 @@ def drifted(page, server, model_id):
 
 
 @pytest.mark.usefixtures("drifted")
-def test_from_an_alert_to_its_repair_with_a_true_history(page, server, model_id, traces):
+def test_from_an_alert_to_its_repair_with_a_true_history(page, hooked, model_id, traces):
+    server, told = hooked
     expect(page.get_by_role("alert")).to_contain_text("overpredicts")
     expect(page.get_by_text("Use the calibrator")).to_have_count(0)
     before = named(traces("over time")[0], "ECE")["y"]
@@ -53,6 +67,8 @@ def test_from_an_alert_to_its_repair_with_a_true_history(page, server, model_id,
         "Promoted from version 1 to version 2. Prices changed."
     )
     assert len(server.client.versions(model_id)) == 2
+    wait_until(lambda: "alert.resolved" in told())
+    assert "alert.calibration_drift" in told()
 
     data, layout = traces("over time")
     assert named(data, "ECE")["y"] == before

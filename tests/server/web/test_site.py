@@ -44,15 +44,17 @@ def sign_in(page, url, key="admin"):
 def test_the_overview_leads_with_trouble_and_searches_filters_sorts_and_pages(page, site):
     sign_in(page, f"{site[0]}/")
     names = page.locator("tbody th")
-    expect(page.get_by_text("2 of 64 models need attention")).to_be_visible()
+    expect(page.get_by_text("2 of 65 models need attention")).to_be_visible()
     assert names.all_inner_texts()[:2] == ["demo-drifting", "demo-fraud"]
     page.get_by_role("link", name="Next").click()
-    expect(names).to_have_count(14)
+    expect(names).to_have_count(15)
     page.get_by_role("link", name="Previous").click()
     page.get_by_role("link", name="2 drift").click()
     expect(names).to_have_text(["demo-drifting", "demo-fraud"])
     page.goto(f"{site[0]}/?q=DEMO&sort=labeled")
-    expect(names).to_have_text(["demo-fraud", "demo-distorted", "demo-drifting", "demo-sound"])
+    expect(names).to_have_text(
+        ["demo-fraud", "demo-distorted", "demo-drifting", "demo-sound", "demo-tracked"]
+    )
 
 
 def test_every_page_fits_and_axe_finds_nothing_serious_in_light_or_dark(page, site):
@@ -72,8 +74,9 @@ def test_every_page_fits_and_axe_finds_nothing_serious_in_light_or_dark(page, si
     check()
     sign_in(page, f"{site[0]}/")
     page.expected_to_fail.add(f"{site[0]}/nowhere")
-    tabs = ("", "/recent", "/explorer", "/refit", "/monitor", "/activate?version=1")
-    for path in ("/", "/nowhere", *(f"/ui/models/demo-fraud{tab}" for tab in tabs), "/ui/upload"):
+    tabs = ("", "/recent", "/explorer", "/refit", "/monitor", "/activate?version=1", "/history")
+    pages = [*(f"/ui/models/demo-fraud{tab}" for tab in tabs), "/ui/models/demo-tracked/tracking"]
+    for path in ("/", "/nowhere", *pages, "/ui/upload"):
         assert page.goto(site[0] + path).status == (404 if path == "/nowhere" else 200)
         expect(page.get_by_role("heading", level=1)).to_be_visible()
         check()
@@ -81,6 +84,21 @@ def test_every_page_fits_and_axe_finds_nothing_serious_in_light_or_dark(page, si
     page.get_by_role("button", name="Show a report").click()
     expect(page.locator(".chart .point").first).to_be_visible()
     check()
+
+
+def test_tracking_is_drawn_against_the_first_fit(page, site, traces):
+    sign_in(page, f"{site[0]}/ui/models/demo-tracked/tracking")
+    observed, served, first = (np.array(t["y"]) for t in traces("against the first fit")[0][:3])
+    assert len(observed) >= 40
+    assert abs(np.mean((served - observed)[-10:])) < abs(np.mean((first - observed)[-10:])) / 2
+
+
+def test_a_key_sees_only_the_actions_that_it_may_take(page, site):
+    sign_in(page, f"{site[0]}/", "client")
+    for tab in ("", "/recent", "/tracking"):
+        page.goto(f"{site[0]}/ui/models/demo-drifting{tab}")
+        targets = page.locator("main a").evaluate_all("links => links.map(link => link.pathname)")
+        assert not any(path.endswith(("/refit", "/activate", "/monitor")) for path in targets)
 
 
 def test_signing_in_returns_to_the_page_and_signing_out_ends_the_session(page, site):
@@ -168,5 +186,5 @@ def test_markup_stays_text(page, server, model_id, command, tmp_path):
     )
     command("report", "s.csv", "--html", "report.html")
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.get_by_role("rowheader", name=MARKUP)).to_be_visible()
+    expect(page.get_by_role("rowheader", name=MARKUP).first).to_be_visible()
     expect(page.locator(".chart .point").first).to_be_visible()

@@ -158,3 +158,62 @@ def test_a_fit_whose_reply_is_lost_is_retried_and_stored_once(form, choose, serv
     press(form, "Fit a calibrator")
     expect(form.get_by_role("heading", name="Version 1 active")).to_be_visible()
     assert (len(form.expected_to_fail), len(server.client.versions(model_id))) == (1, 1)
+
+
+def test_a_replacement_says_what_callers_lose_and_asks_again_if_the_model_moved_on(
+    form, choose, server, model_id
+):
+    (scores, labels), client = binary(1_000), server.client
+    client.fit(
+        model_id,
+        600 + 40 * logit(scores),
+        labels,
+        score_type="raw",
+        segments={"shop": ["a", "b"] * 500},
+    )
+    form.reload()
+    choose({"score": scores, "label": labels})
+    form.get_by_label("Model ID").fill(model_id)
+    expect(form.get_by_label("Method").locator("option", has_text="temperature")).to_have_count(0)
+    press(form, "Fit a calibrator")
+    expect(form.get_by_role("alert")).to_contain_text(
+        re.compile('"shop" are lost.*scores run from 0', re.S)
+    )
+    client.fit(model_id, scores, labels, activate=True)
+    press(form, "Replace version 1")
+    expect(form.get_by_text("Version 2 is active now")).to_be_visible()
+    assert client.model(model_id).latest_version == 2
+    press(form, "Replace version 2")
+    expect(form.locator("#replaced")).to_contain_text("Version 3 replaced version 2")
+
+
+def test_the_positive_one_of_two_named_columns_can_be_chosen(form, choose, server, model_id):
+    scores, labels = binary(1_000)
+    choose(
+        {
+            "p_churned": scores,
+            "p_stayed": 1 - scores,
+            "label": np.array(["stayed", "churned"])[labels],
+        }
+    )
+    pick(form, p_churned="score", p_stayed="score")
+    form.get_by_label("Positive class").select_option(label="churned")
+    form.get_by_label("Model ID").fill(model_id)
+    press(form, "Fit a calibrator")
+    expect(form.locator("#python")).to_contain_text("classes=['stayed', 'churned']")
+    assert server.client.calibrate(model_id, [0.9])[0] == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_workbooks_sheets_are_a_list_and_a_bare_header_is_named(form, choose, tmp_path):
+    choose({"score": [], "label": []})
+    expect(form.locator("#pairing")).to_have_text("The file has a header, but no rows.")
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        for name, n in (("old", 50), ("new", 70)):
+            rows = dict(zip(("score", "label"), binary(n), strict=True))
+            pd.DataFrame(rows).to_excel(book, sheet_name=name, index=False)
+    form.get_by_label("CSV file").set_input_files(tmp_path / "book.xlsx")
+    form.get_by_label("Sheet").select_option("new")
+    press(form, "Show a report")
+    expect(form.locator("#result")).to_contain_text(
+        re.compile("Report on 70 rows.*Inconclusive", re.S)
+    )

@@ -54,7 +54,7 @@ def test_a_compiled_blend_is_small_and_well_inside_its_sampling_error(
     names = (
         ["platt", "beta"]
         if smooth_only
-        else [n for n, m in METHODS.items() if m.in_auto and m.suits(sample)]
+        else [n for n, m in METHODS.items() if m.in_auto and m.suits(space)]
     )
     maps, weights = (
         [METHODS[name].fit(sample) for name in names],

@@ -188,7 +188,7 @@ def export(
 @command
 @with_flags()
 def demo(json: Json = False, **flags: Any) -> None:
-    """Fill a running service with generated models: distorted, sound, drifting, and rare fraud."""
+    """Fill a running service with generated models: distorted, sound, drifting, fraud, tracked."""
     from calibrant.cli import display
     from calibrant.cli.demo import populate
 

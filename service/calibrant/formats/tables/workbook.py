@@ -9,10 +9,10 @@ import zlib
 from typing import IO
 from xml.parsers.expat import ExpatError
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from calibrant import limits
-from calibrant.errors import Hint, InvalidInputError, Option, UnreadableError, listed, quote, say
+from calibrant.errors import InvalidInputError, Option, UnreadableError, listed, quote, say
 from calibrant.formats.arrays import unpacked_size
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.extent import extent_of, is_sheet
@@ -22,9 +22,15 @@ _XLSX_ERROR = re.compile(rb"""(<(?:\w+:)?c\s[^<>]*?)\bt=["']e["']""")
 _ODS_ERROR = re.compile(rb'office:string-value=""(?=[^<>]*value-type="error")')
 
 
-def read_workbook(
-    stream: IO[bytes], options: TableOptions, most_bytes: int = sys.maxsize
-) -> DelimitedTable:
+def filled_sheets(stream: IO[bytes], most_bytes: int) -> list[str]:
+    return _filled(_sheets(stream, most_bytes))
+
+
+def _filled(sheets: dict[str, CalamineSheet]) -> list[str]:
+    return [name for name, sheet in sheets.items() if sheet.height > 1]
+
+
+def _sheets(stream: IO[bytes], most_bytes: int) -> dict[str, CalamineSheet]:
     try:
         if zipfile.is_zipfile(stream):
             archive = zipfile.ZipFile(stream)
@@ -34,7 +40,7 @@ def read_workbook(
             stream = _with_errors_as_text(archive) if extent.has_errors else stream
         stream.seek(0)
         workbook = CalamineWorkbook.from_filelike(stream)
-        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
+        return {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
     except InvalidInputError:
         raise
     except (CalamineError, zipfile.BadZipFile, zlib.error, ExpatError, ValueError) as error:
@@ -42,15 +48,19 @@ def read_workbook(
             f"The file is not a readable workbook ({str(error)[:100]}). If it is an archive, "
             "unpack it."
         ) from None
-    filled = [name for name, sheet in sheets.items() if sheet.height > 1]
+
+
+def read_workbook(
+    stream: IO[bytes], options: TableOptions, most_bytes: int = sys.maxsize
+) -> DelimitedTable:
+    filled = _filled(sheets := _sheets(stream, most_bytes))
     if options.sheet not in sheets and (options.sheet or len(filled) > 1):
         raise InvalidInputError(
             say(
                 f"The sheets with data are {listed(map(quote, filled), 20)}. ",
-                Hint(
-                    say("Choose one with ", Option("sheet"), "."),
-                    page="Choose the sheet under More options.",
-                ),
+                "Choose one with ",
+                Option("sheet"),
+                ".",
             ),
             "ambiguous_sheet",
         )

@@ -16,21 +16,30 @@ from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions
 from calibrant.schemas.reports import Report
 from calibrant.stats.decisions.traffic import Recorded
+from calibrant.text import replacing
 
 
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
     """The fitted calibrator, and the caller's choice of `activate`."""
+    options, batch = _rows_to_fit(upload, known)
+    return fit_rows(batch, options, drawn=True), options.activate
+
+
+def what_callers_notice(upload: Upload[FitOptions], known: Space, active: Export) -> list[str]:
+    return replacing.what_callers_notice(_rows_to_fit(upload, known)[1], active)
+
+
+def _rows_to_fit(upload: Upload[FitOptions], known: Space | None) -> tuple[FitOptions, Rows]:
     options, payload = upload.read()
     space = Space.resolve(options, known)
     try:
-        batch = payload.labeled(space, options)
+        return options, payload.labeled(space, options)
     except InvalidInputError as error:
         if known and error.code == "width_mismatch":
             raise ConflictError(
                 f"{error} Other classes need a new model ID.", "classes_mismatch"
             ) from None
         raise
-    return fit_rows(batch, options, drawn=True), options.activate
 
 
 def report(

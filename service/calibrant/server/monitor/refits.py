@@ -1,8 +1,10 @@
 """Refitting on stored observations: gather the rows, run the job, store its result."""
 
 import logging
+import uuid
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -10,8 +12,11 @@ from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.library.period import MIN_ROWS
 from calibrant.library.refit import DATED_DAYS, Plan, Refit, recipe_after, refit, segment_columns
+from calibrant.maps.export import Export
 from calibrant.rows.reading.scores import within
-from calibrant.schemas.models import Version
+from calibrant.schemas.base import Result
+from calibrant.schemas.diagrams import Diagrams
+from calibrant.schemas.models import Contest, HeldBack, Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.server.jobs.processes import Jobs
 from calibrant.server.monitor import tracking
@@ -20,7 +25,7 @@ from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import append
-from calibrant.server.store import Database, models, monitors, sums
+from calibrant.server.store import Database, models, monitors, replies, sums
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.sums import Span
 
@@ -32,6 +37,28 @@ class Attempt:
     model: StoredModel
     lineage: int
     job: Future[Refit]
+
+
+class _Finished(Result):
+    """A refit, with the state of the model that it was compared in."""
+
+    model_id: str
+    activation: int | None
+    lineage: int
+    export: Export
+    diagrams: Diagrams | None
+    comparison: Contest
+    held_back: HeldBack | None
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self:
+        result, model = attempt.job.result(), attempt.model
+        place = {
+            "model_id": model.model_id,
+            "activation": model.activation,
+            "lineage": attempt.lineage,
+        }
+        return cls(**place, **vars(result), diagrams=result.export.diagrams)
 
 
 class Refits:
@@ -73,18 +100,45 @@ class Refits:
         return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
 
     def finish(self, attempt: Attempt, activate: bool | None, caller: Caller) -> Version:
-        result = attempt.job.result()
-        with self._database.write(attempt.model.model_id) as connection:
+        return self._store(_Finished.of(attempt), activate, caller)
+
+    def set_aside(self, attempt: Attempt) -> str:
+        """Keep a previewed refit for a day, where any worker finds it by the token."""
+        token, model_id = uuid.uuid4().hex, attempt.model.model_id
+        text = _Finished.of(attempt).model_dump_json()
+        with self._database.write(model_id) as connection:
+            replies.save(connection, f"/preview/{model_id}/{token}", model_id, "", text)
+        return token
+
+    def keep(
+        self, model_id: str, token: str, reason: str, activate: bool | None, caller: Caller
+    ) -> Version:
+        """Store the very map that was previewed."""
+        with self._database.read() as connection:
+            found = replies.find(connection, f"/preview/{model_id}/{token}")
+        if found is None:
+            raise ConflictError(
+                "That preview is over a day old. Nothing was stored.", "stale_preview"
+            )
+        result = _Finished.model_validate_json(found[1])
+        export = result.export.model_copy(
+            update={"description": reason, "diagrams": result.diagrams}
+        )
+        return self._store(result.model_copy(update={"export": export}), activate, caller)
+
+    def _store(self, result: _Finished, activate: bool | None, caller: Caller) -> Version:
+        with self._database.write(result.model_id) as connection:
             if first := caller.first_reply(connection, Version):
                 return first
-            model = models.get(connection, attempt.model.model_id)
-            if model.activation != attempt.model.activation:
+            model = models.get(connection, result.model_id)
+            if model.activation != result.activation:
                 raise ConflictError(
-                    "A version was activated while the refit ran, so its comparison is out of "
+                    "A version was activated after the refit began, so its comparison is out of "
                     "date. Nothing was stored.",
                     "active_version_changed",
                 )
-            held_back = None if result.wins and activate is not None else result.held_back
+            wins = result.comparison.verdict == "helps"
+            held_back = None if wins and activate is not None else result.held_back
             note, advice = result.export.description, result.comparison.advice
             version = append(
                 connection,
@@ -96,7 +150,7 @@ class Refits:
                 held_back=held_back,
                 comparison=result.comparison,
                 reason=f"{note.rstrip('.')}. {advice}" if note else advice,
-                lineage=attempt.lineage,
+                lineage=result.lineage,
             )
             caller.remember(connection, version)
         self._cache.sync_after_write()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant import clock, limits
-from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.errors import ConflictError, Hint, InvalidInputError, say
 from calibrant.library.window_figures import implied, measured
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Integers, run_starts
@@ -35,6 +35,7 @@ class Windows(NamedTuple):
     measured: list[Window]
     expected: list[Expected]
     truncated: bool
+    size: WindowSize | None = None
 
 
 class _Source(NamedTuple):
@@ -53,7 +54,16 @@ def read(monitor: ModelMonitor, options: DriftOptions, only_class: int | None = 
     since = clock.from_datetime(options.since) if options.since else _EVER
     until = clock.from_datetime(options.until) if options.until else -_EVER
     if options.since and options.until and since > until:
-        raise InvalidInputError("since is after until, but it must come before it.")
+        raise InvalidInputError(
+            say(
+                Hint(
+                    "since is after until",
+                    command="--since is after --until",
+                    page="“From” is after “Before”",
+                ),
+                ", but it must come first.",
+            )
+        )
     shadow = monitor.export_of(options.version) if options.version else None
     if monitor.export is None:
         return Windows([], [], False)
@@ -72,7 +82,7 @@ def read(monitor: ModelMonitor, options: DriftOptions, only_class: int | None = 
         if (figures := implied(sums, source.task))
     ]
     truncated = source.truncated or len(labeled) > limits.WINDOWS
-    return Windows(labeled[-limits.WINDOWS :], expected[-limits.WINDOWS :], truncated)
+    return Windows(labeled[-limits.WINDOWS :], expected[-limits.WINDOWS :], truncated, source.size)
 
 
 def _from_sums(monitor: ModelMonitor, size: WindowSize | None, since: int, until: int) -> _Source:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from calibrant import clock
-from calibrant.errors import InvalidInputError
+from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.schemas.base import Result
 from calibrant.server.store import Connection, Database, replies
 
@@ -18,6 +18,16 @@ class Caller:
     request: str = ""
     """A fingerprint of the request that came with the key."""
     model_id: str | None = None
+    saw_active: int | None = None
+    """The active version that their page showed, or 0 for none. Only the dashboard says."""
+
+    def require_unchanged(self, active_version: int | None) -> None:
+        if self.saw_active not in (None, active_version or 0):
+            now = f"Version {active_version}" if active_version else "No version"
+            raise ConflictError(
+                f"{now} is active now, which is not what the page showed. Nothing was changed.",
+                "active_version_changed",
+            )
 
     def first_reply(self, connection: Connection, kind: type[Reply]) -> Reply | None:
         found = None

@@ -39,6 +39,7 @@ class Registry:
                 return first
             model = models.find(connection, model_id)
             model = model or models.create(connection, model_id, export.space)
+            caller.require_unchanged(model.active_version)
             model.space.confirm(export)
             if version := kind == "import" and self._stored_already(connection, model, export):
                 if activate and not version.active:
@@ -72,6 +73,7 @@ class Registry:
             if first := caller.first_reply(connection, Model):
                 return first
             model = models.get(connection, model_id)
+            caller.require_unchanged(model.active_version)
             version = models.get_version(connection, model, promotion.version)
             _activate(connection, model, version, caller, promotion.reason)
             activated = caller.remember(connection, models.get(connection, model_id).public())

@@ -14,6 +14,8 @@ class GoalForm(Options):
     )
     value: Annotated[float, Field(gt=0)] = 0.9
 
+    per: Literal["segment", "class"] | None = None
+
     def options(self) -> ThresholdOptions:
         unit = {"cost_false_positive": 1} if self.goal == "cost_false_negative" else {}
-        return ThresholdOptions.read({self.goal: self.value, **unit})
+        return ThresholdOptions.read({self.goal: self.value, "per": self.per, **unit})

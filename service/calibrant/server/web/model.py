@@ -19,7 +19,7 @@ from calibrant.schemas.options import Dialect, ExportOptions, PageOptions
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayRead
 from calibrant.server.api.routes.models import ModelId
-from calibrant.server.usecases import inspection
+from calibrant.server.usecases import drift, inspection
 from calibrant.server.web.goals import GoalForm
 from calibrant.server.web.responses import HEADERS, page, page_router, view_of
 
@@ -38,6 +38,10 @@ class ModelView(Options):
     segment: Name | None = None
     only: Name | None = None
     """A class, or a label."""
+    saved: bool | None = None
+    """After the settings were sent: whether any had changed."""
+    fitted: bool = False
+    """Whether the version shown has just been uploaded."""
 
     @property
     def start(self) -> datetime | None:
@@ -51,6 +55,11 @@ class ModelView(Options):
         return names.index(self.only) if self.only else None
 
 
+class RecentView(Options):
+    only: Name | None = None
+    """The class or label that the diagram opens on."""
+
+
 class SqlView(Options):
     version: VersionNumber
     dialect: Dialect
@@ -59,9 +68,16 @@ class SqlView(Options):
 
 @router.get("/ui/models/{model_id}")
 async def model_page(model_id: ModelId, request: MayRead) -> Response:
-    view, backend = view_of(request, ModelView), request.backend
+    backend = request.backend
 
-    def build() -> Response:
+    def build_or_complain() -> Response:
+        """A filter that cannot be used leaves the page whole."""
+        try:
+            return build(view_of(request, ModelView), None)
+        except InvalidInputError as error:
+            return build(ModelView(), error)
+
+    def build(view: ModelView, complaint: InvalidInputError | None) -> Response:
         catalog, monitors = backend.catalog, backend.monitors
         model = catalog.model(model_id)
         shown = catalog.version(
@@ -82,6 +98,8 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             "model.html",
             model=model,
             view=view,
+            complaint=complaint,
+            stored=inspection.stored(backend, model_id),
             shown=shown,
             export=backend.cache.fetch(model_id, shown.version).export,
             drawn=catalog.diagrams(model_id, shown.version),
@@ -98,31 +116,78 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
         )
 
     async with backend.wide_reads.of(model_id):
+        return await request.run(build_or_complain)
+
+
+@router.get("/ui/models/{model_id}/tracking")
+async def tracking_page(model_id: ModelId, request: MayRead) -> Response:
+    backend = request.backend
+
+    def build() -> Response:
+        events = backend.catalog.history(model_id, _MARKED).events
+        return page(
+            request,
+            "tracking.html",
+            model_id=model_id,
+            settings=backend.monitors.settings(model_id),
+            tracked=inspection.tracked(backend, model_id),
+            stored=inspection.stored(backend, model_id),
+            updates=[event for event in events if event.kind == "track"],
+        )
+
+    async with backend.wide_reads.of(model_id):
         return await request.run(build)
+
+
+@router.get("/ui/models/{model_id}/history")
+async def history_page(model_id: ModelId, request: MayRead) -> Response:
+    found = await request.run(
+        request.backend.catalog.history, model_id, view_of(request, PageOptions)
+    )
+    return page(
+        request, "log.html", model_id=model_id, events=found.events, older=found.next_cursor
+    )
+
+
+@router.get("/ui/models/{model_id}/alerts")
+async def alerts_page(model_id: ModelId, request: MayRead) -> Response:
+    found = await drift.alerts(request.backend, model_id, view_of(request, PageOptions))
+    return page(
+        request, "log.html", model_id=model_id, alerts=found.alerts, older=found.next_cursor
+    )
 
 
 @router.get("/ui/models/{model_id}/recent")
 async def recent_page(model_id: ModelId, request: MayRead) -> Response:
-    found: dict[str, Any] = {"error": None}
+    found: dict[str, Any] = {"error": None, "only": view_of(request, RecentView).only}
+    alerts = (await drift.alerts(request.backend, model_id, _MARKED)).alerts
+    found["alarm"] = next(
+        (a for a in alerts if a.kind == "calibration_drift" and not a.resolved_at), None
+    )
+    found["model"] = await request.run(request.backend.catalog.model, model_id)
     try:
         found["present"], found["report"], found["drawn"] = await inspection.recent_report(
             request.backend, model_id
         )
     except ConflictError as error:
         found["error"] = error
-    return page(request, "recent.html", model_id=model_id, **found)
+    return page(request, "recent.html", **found)
 
 
 @router.get("/ui/models/{model_id}/explorer")
 async def explorer_page(model_id: ModelId, request: MayRead) -> Response:
-    form, found = view_of(request, GoalForm), dict[str, Any](error=None)
+    form, found = GoalForm(), dict[str, Any](error=None)
+    model = await request.run(request.backend.catalog.model, model_id)
     try:
+        form = view_of(request, GoalForm)
         found["present"], found["found"] = await inspection.recent_thresholds(
             request.backend, model_id, form.options()
         )
     except (ConflictError, InvalidInputError) as error:
         found["error"] = error
-    return page(request, "explorer.html", model_id=model_id, form=form, **found)
+    return page(
+        request, "explorer.html", model=model, task=Space.of(model).task.name, form=form, **found
+    )
 
 
 @router.get("/ui/models/{model_id}/sql")

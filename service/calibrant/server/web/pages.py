@@ -10,7 +10,7 @@ from fastapi.staticfiles import StaticFiles
 from calibrant.errors import CalibrantError, UnauthorizedError
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import Public
-from calibrant.server.web import model, overview, repair, sign_in, upload
+from calibrant.server.web import model, overview, repair, settings, sign_in, upload
 from calibrant.server.web.responses import page, page_router, redirect
 from calibrant.text.html import PLOTLY
 
@@ -19,7 +19,7 @@ router = page_router()
 
 
 def install(app: FastAPI) -> None:
-    for section in (overview, model, repair, upload, sign_in):
+    for section in (overview, model, repair, settings, upload, sign_in):
         app.include_router(section.router)
     app.include_router(router)
     app.mount(

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import wraps
-from typing import Any
+from typing import Any, get_args
 
 from fastapi import Response
 
@@ -12,14 +13,16 @@ from calibrant.errors import ConflictError, InvalidInputError, NotFoundError
 from calibrant.formats import forms, preview
 from calibrant.formats.bodies import XLSX
 from calibrant.formats.query import read_query
+from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.options import PageOptions, ReportOptions, TableOptions
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayFit, MayRead, MayScore
 from calibrant.server.api.routes.models import ModelId
+from calibrant.server.jobs import tasks
 from calibrant.server.usecases import fit as fitting
 from calibrant.server.usecases import report as reporting
 from calibrant.server.web.responses import page, page_router
-from calibrant.stats.selection.choice import METHOD_NAMES
+from calibrant.stats.selection.choice import methods_for
 
 router = page_router()
 Route = Callable[..., Awaitable[Response]]
@@ -33,7 +36,9 @@ def _or_refusal(route: Route) -> Route:
         try:
             return await route(request=request, **path)
         except (InvalidInputError, ConflictError, NotFoundError) as error:
-            return page(request, "refusal.html", error=error)
+            refusal = page(request, "refusal.html", error=error)
+            refusal.headers["Calibrant-Refusal"] = error.code
+            return refusal
 
     return answer
 
@@ -43,7 +48,12 @@ async def upload(request: MayRead) -> Response:
     every = PageOptions(limit=limits.PAGE)
     listed = await request.run(request.backend.catalog.models, every, request.key.reach)
     limit = request.worker.max_body_bytes
-    return page(request, "upload.html", models=listed.models, methods=METHOD_NAMES, limit=limit)
+    methods = {
+        f"{kind} of {k}": methods_for(Space(kind, tuple(range(k))))
+        for kind in get_args(ScoreType)
+        for k in (2, 3)
+    }
+    return page(request, "upload.html", models=listed.models, methods=methods, limit=limit)
 
 
 @router.post("/ui/columns")
@@ -82,25 +92,33 @@ async def thresholds(request: MayScore) -> Response:
     return page(request, "thresholds.html", found=found)
 
 
-@router.get("/ui/models/{model_id}/fit")
+@router.post("/ui/models/{model_id}/replaces")
+@_or_refusal
 async def what_a_fit_replaces(model_id: ModelId, request: MayFit) -> Response:
     """Empty where the ID is new."""
-    catalog = request.backend.catalog
-    if await request.run(catalog.space, model_id) is None:
+    catalog, rows = request.backend.catalog, await request.upload(forms.FIT)
+    if (known := await request.run(catalog.space, model_id)) is None:
         return Response()
     model = await request.run(catalog.model, model_id)
     version = await request.run(
         catalog.version, model_id, model.active_version or model.latest_version
     )
-    return page(request, "replaces.html", model=model, version=version)
+    export = (await request.backend.served(model_id, version.version)).export
+    noticed = await request.backend.jobs.run(tasks.what_callers_notice, rows, known, export)
+    return page(request, "replaces.html", model=model, version=version, noticed=noticed)
 
 
 @router.post("/ui/models/{model_id}/fit")
 @_or_refusal
 async def fit(model_id: ModelId, request: MayFit) -> Response:
     rows = await request.upload(forms.FIT)
-    version = await fitting.fit(request.backend, model_id, rows, await request.caller(rows.body))
-    address = f"{request.worker.settings.root_path}/ui/models/{model_id}?version={version.version}"
+    shown = request.headers.get(b"calibrant-saw-active", b"")[:10]
+    caller = replace(
+        await request.caller(rows.body), saw_active=int(shown) if shown.isdigit() else None
+    )
+    version = await fitting.fit(request.backend, model_id, rows, caller)
+    root = request.worker.settings.root_path
+    address = f"{root}/ui/models/{model_id}?version={version.version}&fitted=true"
     return Response(status_code=201, headers={"Location": address})
 
 

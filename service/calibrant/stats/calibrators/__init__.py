@@ -6,6 +6,7 @@ from typing import Literal
 
 from calibrant.maps import Map
 from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
 from calibrant.stats.calibrators.beta import fit_beta
 from calibrant.stats.calibrators.histogram import fit_histogram
 from calibrant.stats.calibrators.identity import fit_identity
@@ -35,12 +36,12 @@ class Method:
     def candidate(self, sample: Rows) -> Callable[[Rows], Map] | None:
         """The fit that `auto` tries on this sample."""
         if self.in_auto:
-            return self.fit if self.suits(sample) else None
+            return self.fit if self.suits(sample.space) else None
         return self.in_binary_auto if sample.task.binary else None
 
-    def suits(self, sample: Rows) -> bool:
-        return self.classes in ("any", "two" if sample.task.binary else "many") and (
-            self.takes_raw or sample.score_type != "raw"
+    def suits(self, space: Space) -> bool:
+        return self.classes in ("any", "two" if space.task.cell_task.binary else "many") and (
+            self.takes_raw or space.score_type != "raw"
         )
 
 

@@ -13,6 +13,7 @@ from calibrant.maps import Map
 from calibrant.maps.multiclass import average
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.rows.container import Rows
+from calibrant.rows.space import Space
 from calibrant.schemas.models import Candidate
 from calibrant.stats.calibrators import METHODS
 from calibrant.stats.calibrators.blend import blend
@@ -54,8 +55,12 @@ def choose(sample: Rows, method: str, bins: int | None = None) -> Choice:
     return Choice(fit(sample), held_out)
 
 
+def methods_for(space: Space) -> list[str]:
+    return ["auto", *(name for name, entry in METHODS.items() if entry.suits(space))]
+
+
 def _check_method(sample: Rows, method: str, bins: int | None) -> None:
-    suitable = ["auto", *(name for name, entry in METHODS.items() if entry.suits(sample))]
+    suitable = methods_for(sample.space)
     if method not in suitable:
         kind = f"{'binary' if sample.task.binary else 'multiclass'} {sample.score_type} scores"
         raise InvalidInputError(

@@ -10,6 +10,7 @@ from calibrant import __version__
 from calibrant.errors import listed
 from calibrant.text import (
     conclusions,
+    decisions,
     diagrams,
     guidance,
     map_charts,
@@ -35,6 +36,7 @@ def environment(*more_templates: Path) -> Environment:
     )
     templates.globals.update(
         sentences=sentences,
+        decisions=decisions,
         diagrams=diagrams,
         guidance=guidance,
         map_charts=map_charts,

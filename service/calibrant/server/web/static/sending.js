@@ -22,10 +22,9 @@ function newKey() {
 }
 
 // With one key, a fit whose reply was lost is not run again.
-async function send(address, body, key) {
-  const headers = key ? { "Idempotency-Key": key } : {};
+async function send(address, body, headers = {}) {
   for (let tries = 1; ; tries++) {
-    const response = await fetch(address, { method: body ? "POST" : "GET", headers, body }).catch(() => null);
+    const response = await fetch(address, { method: "POST", headers, body }).catch(() => null);
     if ((response && response.status < 502) || tries === TRIES) return response;
     await new Promise((resume) => setTimeout(resume, 500 * tries));
   }

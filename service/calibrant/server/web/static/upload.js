@@ -30,7 +30,7 @@ async function show(response, target) {
 function changed(...steps) {
   fitKey = newKey();
   result.replaceChildren();
-  for (const step of steps) settled = settled.then(step).catch((error) => note(chosen, "bad", `That did not work: ${error.message}`));
+  for (const step of [...steps, offerMethods]) settled = settled.then(step).catch((error) => note(chosen, "bad", `That did not work: ${error.message}`));
 }
 
 async function read() {
@@ -59,41 +59,71 @@ async function showClasses() {
     pairedFor = String(query);
     const answers = new Map([...classes.querySelectorAll("select")].map((select) => [select.parentElement.textContent, select.value]));
     await show(await send(`${root}/ui/classes?${query}`, file.head), classes);
-    for (const select of classes.querySelectorAll("select")) select.value = answers.get(select.parentElement.textContent) ?? "";
+    for (const select of classes.querySelectorAll("select")) select.value = answers.get(select.parentElement.textContent) ?? select.value;
   }
+}
+
+// Only the methods that these scores take.
+function offerMethods() {
+  const select = form.elements.namedItem("method");
+  if (!select) return;
+  const known = [...model.list.options].find((option) => option.value === model.value)?.dataset ?? {};
+  const hasClasses = pickers().filter((picker) => picker.value === "score").length > 2 && !(form.elements.multilabel.value || known.multilabel);
+  const names = JSON.parse(select.dataset.methods)[`${form.elements.score_type.value || known.type || "probability"} of ${hasClasses ? 3 : 2}`];
+  const before = select.value;
+  select.replaceChildren(...names.map((name) => new Option(name, name, false, name === before)));
 }
 
 function queryFor(action) {
   const query = filled(`[name]:not(#goal *${action === "fit" ? "" : ", [data-for=fit]"})`);
   if (!addColumns(query)) return note(result, "bad", file ? "Mark a score column and a label column above." : "Choose a file first.");
   for (const field of classes.querySelectorAll("[data-classes]")) {
-    if (!field.value) return note(result, "bad", "Say above which class is which.");
+    if (!field.value) return void field.reportValidity();
     for (const name of JSON.parse(field.value)) query.append("classes", name);
+  }
+  if (classes.querySelector("[data-positive]")?.value === "0") {
+    // The positive class comes second.
+    for (const name of ["score_column", "classes"]) {
+      const values = query.getAll(name).reverse();
+      query.delete(name);
+      values.forEach((value) => query.append(name, value));
+    }
   }
   if (action === "fit" && !model.value) return note(result, "bad", "Give a model ID to keep the calibrator under.");
   if (action !== "fit" && model.value) query.set("model_id", model.value);
   if (action === "thresholds") {
     const goal = filled("#goal [name]");
     query.set(goal.get("goal"), goal.get("value"));
+    if (goal.has("per")) query.set("per", goal.get("per"));
     if (query.has("cost_false_negative")) query.set("cost_false_positive", 1);
   }
   return query;
 }
 
+// Says whether there is something to confirm, or a refusal.
+async function askFirst(query) {
+  await show(await send(`${root}/ui/models/${model.value}/replaces?${query}`, file.whole), result);
+  result.querySelector("button")?.focus();
+  return result.childElementCount > 0;
+}
+
 async function run(button) {
-  const action = button === "replace" ? "fit" : button;
+  const action = button.value === "replace" ? "fit" : button.value;
   const [query, key] = [queryFor(action), fitKey];
   if (!query) return;
   const address = action === "fit" ? `${root}/ui/models/${model.value}/fit` : `${root}/ui/${action}`;
-  if (button === "fit") {
-    await show(await send(address), result);
-    if (result.childElementCount) return result.querySelector("button")?.focus();
-  }
+  if (button.value === "fit" && (await askFirst(query))) return key === fitKey || result.replaceChildren();
   note(result, "", action === "fit" ? "Fitting…" : "Measuring…");
-  const response = await send(`${address}?${query}`, file.whole, action === "fit" && key);
+  const headers = action === "fit" ? { "Idempotency-Key": key, "Calibrant-Saw-Active": button.dataset.saw ?? 0 } : {};
+  const response = await send(`${address}?${query}`, file.whole, headers);
   if (response?.status === 201) return location.assign(response.headers.get("Location"));
   if (key !== fitKey) return; // the form has changed meanwhile
   await show(response, result);
+  if (response?.headers.get("Calibrant-Refusal") === "active_version_changed") {
+    const refusal = result.firstElementChild;
+    await askFirst(query);
+    return result.prepend(refusal);
+  }
   result.querySelector("h2")?.append(` · ${file.name}`);
   drawCharts(result);
 }
@@ -103,7 +133,7 @@ form.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (running) return;
   running = true;
-  await settled.then(() => run(event.submitter.value)).finally(() => (running = false));
+  await settled.then(() => run(event.submitter)).finally(() => (running = false));
   result.scrollIntoView({ block: "nearest" });
 });
 
@@ -122,5 +152,6 @@ function takeWaitingFile() {
   if (input.files.length && !file) changed(read, showColumns, showClasses);
 }
 model.value ||= new URLSearchParams(location.search).get("model") ?? "";
+offerMethods();
 addEventListener("pageshow", () => setTimeout(() => settled.then(takeWaitingFile)));
 takeWaitingFile();

@@ -30,6 +30,7 @@ function drawDiagram(element) {
   const axes = addChoice(controls, "Axes", [["linear", "linear"], ["logit", "logit"]]);
   const caption = add(element, "p", { className: views[1] ? "hint printed" : "hint" });
   const chart = addChart(element, "Reliability diagram");
+  view.value = element.dataset.first;
   view.parentElement.hidden = views.length === 1;
   caption.hidden = !views[1] && element.classList.contains("small");
   axes.parentElement.hidden = views[0].ofRawScores;
@@ -49,17 +50,16 @@ function drawDiagram(element) {
 }
 
 function drawExplorer(element) {
-  const { curve, threshold } = JSON.parse(element.dataset.cutoffs);
-  const nearest = curve.reduce((best, point, index) => (Math.abs(point.threshold - threshold) < Math.abs(curve[best].threshold - threshold) ? index : best), 0);
+  const { curve, start } = JSON.parse(element.dataset.cutoffs);
   const label = add(element, "label", { textContent: "Cutoff" });
-  const slider = add(label, "input", { type: "range", max: curve.length - 1, value: threshold === null ? curve.length >> 1 : nearest });
+  const slider = add(label, "input", { type: "range", max: curve.length - 1, value: start });
   const readout = add(element, "output");
   const chart = addChart(element, "Precision and recall against the share of rows flagged");
   const percent = (share) => (share === null ? "undefined" : `${short(100 * share)}%`);
 
   function draw() {
     const at = curve[slider.value];
-    readout.textContent = `At ${short(at.threshold)}: ${percent(at.flagged)} flagged, precision ${percent(at.precision)}, recall ${percent(at.recall)}.`;
+    readout.textContent = `${at.words}: ${percent(at.flagged)} flagged, precision ${percent(at.precision)}, recall ${percent(at.recall)}.`;
     const data = [["Precision", "#3b78f0"], ["Recall", "#12a07b"]].map(([name, color]) => ({
       name,
       x: curve.map((point) => point.flagged),
