@@ -54,6 +54,12 @@ def rate_draw(seed: int, folder: Path, name: str) -> dict[str, float]:
             found[f"weights {how}, map off by {shift}"] = low <= truth <= high
             if (shift, how) == (0, "learned"):
                 found["width"] = high - low
+    few = rng.permutation(len(rows))[:1_000]
+    low, high = window(served[few], labels[few], None).estimated_rate_interval
+    found["weights learned on 1,000 rows, map off by -0.5"] = low <= rows.label[few].mean() <= high
+    sloped = np.where(rng.random(len(rows)) < 0.01 + 0.5 * rows.score**2, rows.label, -1)
+    low, high = window(served, sloped, None).estimated_rate_interval
+    found["weights learned where they rise smoothly, map off by -0.5"] = low <= truth <= high
     audit = rows.label[rng.random(len(rows)) < AUDITED]
     found["audit's width"] = 2 * 1.96 * audit.std() / np.sqrt(len(audit))
     return found

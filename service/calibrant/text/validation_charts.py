@@ -33,14 +33,14 @@ def decisions(diagram: Diagram) -> Figure | None:
     if not curves:
         return None
     traces = [line_of(name, color, own.thresholds, own.net_benefits) for name, color, own in curves]
-    rate, x = curves[0][2].rate, max((own.thresholds for *_, own in curves), key=max)
+    rate, x = curves[-1][2].rate, curves[-1][2].thresholds
     traces += [
         line_of("Act on all", plotting.GUIDE, x, [rate - (1 - rate) * t / (1 - t) for t in x]),
         line_of("Act on none", None, [0, x[-1]], [0, 0]) | _GUIDE,
     ]
     return figure_of(
         traces,
-        xaxis=axis("Threshold probability"),
+        xaxis=axis("Threshold probability", range=[0, x[-1]]),
         yaxis=axis("Net benefit", range=[-0.25 * rate, 1.1 * rate]),
     )
 

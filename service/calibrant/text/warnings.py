@@ -216,13 +216,13 @@ def undefined_figures(
 def sampled_labels(windows: Sequence[Window]) -> Notice | None:
     if not (sampled := [window for window in windows if window.sampled]):
         return None
-    last = sampled[-1]
+    largest = max(sampled, key=lambda window: window.n)
     rates = percents(
-        last.observed_rate, last.estimated_rate or 0, *last.estimated_rate_interval or ()
+        largest.observed_rate, largest.estimated_rate or 0, *largest.estimated_rate_interval or ()
     )
     detail = (
         "Some scores are labeled more often than others, so the windows' figures describe the "
-        "labeled rows alone, except for the estimated rate. In the newest such window, {} of the "
+        "labeled rows alone, except for the estimated rate. In the largest such window, {} of the "
         "labels are positive, and the rate over all predictions is about {} ({} to {})."
     )
     return Notice(code="labels_sampled", detail=detail.format(*rates))

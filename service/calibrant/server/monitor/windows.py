@@ -97,7 +97,8 @@ def _from_sums(monitor: ModelMonitor, size: WindowSize | None, since: int, until
         end = mature_until if sizes(Span.DAY, mature_until, 1) else until
         days, hours = sizes(Span.DAY, end, 2**31 - 1), sizes(Span.HOUR, end, _USEFUL_COUNT + 1)
         starts = np.array(list(hours), np.int64), np.array(list(days), np.int64)
-        size = _useful_size(*starts, sum(days.values()))
+        state, n = monitor.state, sum(days.values())
+        size = _useful_size(*starts, min(n, state.labeled or n) if monitor.guess is None else n)
     span = Span.HOUR if size == "hour" else Span.DAY
 
     def newest(end: int) -> tuple[Sums, bool]:

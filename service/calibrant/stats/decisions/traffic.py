@@ -9,7 +9,7 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
 from calibrant.stats.evidence import effective_rows
 
-_LEAST_SCORES = 200
+_LEAST_SCORES, _LEAST_ROWS = 200, 20
 _VERY_DIFFERENT = 0.25  # the customary PSI
 
 
@@ -36,5 +36,11 @@ class Recorded:
         psi = float((ours - theirs) @ np.log(ours / theirs))
         if psi < _VERY_DIFFERENT + 2 * len(edges) * (1 / n + 1 / rows):
             return None
-        masses = cells.masses * (np.maximum(recorded, 0.5 / n) / np.maximum(given, 1e-300))[strata]
+        # Strata with few rows are joined, or one row would get a huge weight.
+        sizes = np.bincount(strata, minlength=len(given))
+        joined = np.minimum(
+            (sizes.cumsum() - sizes) // _LEAST_ROWS, len(cells) // _LEAST_ROWS - 1
+        ).clip(0)
+        due, found = (np.bincount(joined, shares) for shares in (theirs, given))
+        masses = cells.masses * (due / np.maximum(found, 1e-300))[joined[strata]]
         return psi, masses * (cells.total_weight / masses.sum())

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, logit, xlogy
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts
 from calibrant.rows.tasks import Task
@@ -18,7 +18,7 @@ from calibrant.stats.drift.sums import EDGES, WP, WW, N, Outcome, Sums, Table, W
 from calibrant.stats.proportions import wilson
 
 _BINS = len(EDGES) + 1
-_LABELS_A_STRATUM = 10
+_LABELS_A_STRATUM, _LEAST_GAIN = 5, 4.0  # the latter in log likelihood
 _NEIGHBORS, _MISSED_LABELS = 5, 12  # by chance, a run lacks that many of its due once in 500 times
 _UNEVEN, _ALPHA = 1.1, 1e-4
 
@@ -57,11 +57,15 @@ class Sampling:
     @cached_property
     def traffic(self) -> Floats:
         """The sums of all predictions, labeled or not."""
-        labeled = self._labeled
-        if self.weights_are_the_labels:
-            labeled = labeled * (labeled[:, N] / np.maximum(labeled[:, W], 1e-300))[:, None]
-            labeled[:, [N, WW]] = self._labeled[:, [N]]
-        return labeled + self.unlabeled
+        return self._own(self.negative) + self._own(self.positive) + self.unlabeled
+
+    def _own(self, labeled: Floats) -> Floats:
+        """Labeled rows' sums, less what they stand for among the other stored rows."""
+        if not self.weights_are_the_labels:
+            return labeled
+        own = labeled * (labeled[:, N] / np.maximum(labeled[:, W], 1e-300))[:, None]
+        own[:, [N, WW]] = labeled[:, [N]]
+        return own
 
     @cached_property
     def _blind(self) -> Booleans:
@@ -80,13 +84,10 @@ class Sampling:
 
     @cached_property
     def _strata(self) -> Integers:
-        """Neighboring bins, joined until each has enough labels to show its share."""
-        strata, number, labels = np.zeros(_BINS, np.int64), 0, 0.0
-        for place, own in enumerate((self._labeled[:, N] * (self._labeled[:, W] > 0)).tolist()):
-            strata[place], labels = number, labels + own
-            if labels >= _LABELS_A_STRATUM:
-                number, labels = number + 1, 0
-        return np.minimum(strata, max(number - 1, 0))
+        """Runs of bins in which about the same share is labeled."""
+        labels = self._labeled[:, N] * (self._labeled[:, W] > 0)
+        cuts = _changes(labels, self.traffic[:, N] * ~self._blind)
+        return np.searchsorted(cuts, np.arange(_BINS), "right")
 
     @cached_property
     def factors(self) -> Floats:
@@ -122,22 +123,30 @@ class Sampling:
         factors, labeled, blind = self.factors, self._labeled, self.blind_share
         traffic = self.traffic[~self._blind]
         total = traffic[:, W].sum()
-        predicted = traffic[:, WP].sum() / total
-        residuals = factors @ (self.positive[:, W] - labeled[:, WP])
-        rate = float(np.clip(predicted + residuals / total, 0, 1))
+        # The labeled rows themselves bound it.
+        least, most = (
+            self._own(sums)[:, W].sum() / total for sums in (self.positive, self.negative)
+        )
 
+        def estimate(odds: float) -> tuple[float, float]:
+            """The mean probability and the rate, with the map's odds multiplied by ``odds``."""
+            predicted = traffic[:, W] @ _means(traffic, odds) / total
+            residuals = self.positive[:, W] - labeled[:, W] * _means(labeled, odds)
+            rate = predicted + factors @ residuals / total
+            return predicted, float(np.clip(rate, least, max(1 - most, least)))
+
+        # With the map's level mended, uneven labeling inside a stratum has little left to bias.
+        odds = float(np.exp(np.diff(logit(np.clip(estimate(1), 1e-6, 1 - 1e-6))).clip(-3, 3))[0])
+        predicted, rate = estimate(odds)
         sandwich = (
-            self.positive[:, WW] * (1 - _means(self.positive)) ** 2
-            + self.negative[:, WW] * _means(self.negative) ** 2
+            self.positive[:, WW] * (1 - _means(self.positive, odds)) ** 2
+            + self.negative[:, WW] * _means(self.negative, odds) ** 2
         )
         # A few heavy labels may all be negative by chance. The map says how much they could vary.
-        odds = max(rate / max(predicted, 1e-12), 1)
-        claimed = _means(labeled) * odds / (1 + _means(labeled) * (odds - 1))
-        model = labeled[:, WW] * claimed * (1 - claimed)
-        spread = traffic[:, WW] @ (_means(traffic) - predicted) ** 2
-        variance = (
-            design_effect * (max(factors**2 @ sandwich, factors**2 @ model) + spread) / total**2
-        )
+        models = (labeled[:, WW] * p * (1 - p) for p in (_means(labeled, 1), _means(labeled, odds)))
+        of_labels = max(factors**2 @ terms for terms in (sandwich, *models))
+        spread = traffic[:, WW] @ (_means(traffic, odds) - predicted) ** 2
+        variance = design_effect * (of_labels + spread) / total**2
         # Wilson's interval, on as many plain rows as would be this sure.
         plain = total**2 / max(factors**2 @ labeled[:, WW], 1e-300) / design_effect
         n = rate * (1 - rate) / variance if 0 < rate < 1 and variance > 0 else plain
@@ -148,8 +157,25 @@ class Sampling:
         return min((1 - blind) * rate + float(guessed), 1), ends
 
 
-def _means(sums: Floats) -> Floats:
-    return np.asarray(sums[:, WP] / np.maximum(sums[:, W], 1e-300)).clip(0, 1)
+def _changes(labels: Floats, rows: Floats) -> list[int]:
+    """Where the labeled share changes, by binary segmentation of its binomial likelihood."""
+
+    def likelihood(k: Floats, n: Floats) -> Floats:
+        return np.asarray(xlogy(k, k) + xlogy((n - k).clip(0), (n - k).clip(0)) - xlogy(n, n))
+
+    k, n = np.cumsum(labels), np.cumsum(rows)
+    gains = likelihood(k, n) + likelihood(k[-1] - k, n[-1] - n) - likelihood(k[-1:], n[-1:])
+    gains[np.minimum(k, k[-1] - k) < _LABELS_A_STRATUM] = 0
+    if gains.max() < _LEAST_GAIN:
+        return []
+    cut = int(gains.argmax()) + 1
+    later = (cut + own for own in _changes(labels[cut:], rows[cut:]))
+    return [*_changes(labels[:cut], rows[:cut]), cut, *later]
+
+
+def _means(sums: Floats, odds: float) -> Floats:
+    means = (sums[:, WP] / np.maximum(sums[:, W], 1e-300)).clip(0, 1)
+    return np.asarray(means * odds / (1 + means * (odds - 1)))
 
 
 def _nearby_share(rows: Floats, labels: Floats) -> float:
