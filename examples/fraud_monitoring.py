@@ -1,6 +1,6 @@
 """A fraud model through declined payments, late labels, a retrain, an alert and a repair.
 
-The payments are generated. docs/monitoring.md follows this script. Start the service, then:
+The payments are generated. docs/guides/monitoring.md follows this script. Start the service, then:
 python examples/fraud_monitoring.py
 """
 

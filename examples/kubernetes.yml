@@ -33,7 +33,7 @@ spec:
             - secretRef: {name: calibrant}
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {memory: 6Gi}  # for the largest request: see docs/limits.md
+            limits: {memory: 6Gi}  # for the largest request: see docs/reference/limits.md
           startupProbe:  # a migration runs before the first answer
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

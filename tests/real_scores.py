@@ -107,3 +107,37 @@ def test_files_as_their_authors_saved_them_need_only_options(server, real_folder
         assert report(name, query).json()["raw"]["brier"] == pytest.approx(expected, abs=1e-6)
     tie = report("fivethirtyeight_nfl_games.csv", "score_column=elo_prob1&label_column=result1")
     assert_problem(tie, 422, "Line 14", "0.5", "remove such rows")
+
+
+def field(name):
+    return pd.read_csv(next(Path(os.environ["DATA"]).glob(f"field/{name}.*")))
+
+
+def test_gusto_has_the_figures_of_statsmodels_and_rms():
+    rows = field("gusto_mortality")
+    found = calibrant.report(rows.score, rows.label).raw
+    level = found.calibration_in_the_large, *found.intervals.calibration_in_the_large
+    assert (found.events, round(found.expected_events, 1)) == (2_716, 2_560.5)
+    assert level == pytest.approx((0.0799, 0.0360, 0.1237), abs=5e-5)
+    assert (found.slope, *found.intervals.slope) == pytest.approx(
+        (0.7834, 0.7545, 0.8123), abs=5e-5
+    )
+    assert found.ici == pytest.approx(0.0129, abs=0.003)
+
+
+def test_defaults_have_scipys_tails_and_ten_years_show_a_tenfold_error():
+    rows = field("sp_defaults").rename(columns={"count": "counts"})
+    one, later = rows.query("year == 1990 and grade == 'BB'"), rows.query("year > 1990")
+    found = calibrant.report(one.score, counts=one.counts, positives=one.positives).raw
+    assert (found.binomial_p, found.jeffreys_p) == pytest.approx((0.000625, 0.000311), abs=5e-7)
+    given = {"counts": later.counts, "positives": later.positives, "groups": later.year}
+    assert calibrant.report(later.score / 10, **given).raw.status == "miscalibrated"
+
+
+def test_auto_keeps_a_search_engines_ranking():
+    rows = field("trec_bm25")
+    half = rows[rows["query"].isin(rows["query"].unique()[::2])]
+    scores = np.unique(rows.score)
+    assert (
+        np.diff(calibrant.fit(half.score, half.label, score_type="raw").apply(scores)) > 0
+    ).all()

@@ -20,7 +20,7 @@ from calibrant.stats.selection.choice import METHOD_NAMES
 from harness.servers import Server, clean_environment
 from tests.support import ROOT, require_module, require_tool
 
-PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
 SOURCE = "".join(file.read_text() for file in (ROOT / "service").rglob("*.py"))
 
 
@@ -59,6 +59,8 @@ def test_the_examples_run(page, own_server, tmp_path):
         "README": r'"probabilities":\[0\.6',
         "monitoring": r"underpredicts.*\nThe refit beats.*\nVersion 3 is consistent",
         "training": r"accuracy 9\d",
+        "validate": r"(?s)\nmiscalibrated .*\nBBB miscalibrated",
+        "sampled-labels": r"\A0\.[12]\d* 0\.0[4-8].*\nFlag .* recall is at least 80%",
     }
     assert re.search(outcomes.get(page, "."), printed), printed
 
@@ -67,11 +69,11 @@ def test_the_examples_run(page, own_server, tmp_path):
     ("page", "names"),
     [
         ("operations", [f"`CALIBRANT_{name.upper()}`" for name in Settings.model_fields]),
-        ("monitoring", [f"`{name}`" for name in MonitorSettings.model_fields]),
+        ("monitor", [f"`{name}`" for name in MonitorSettings.model_fields]),
         ("files", [f"`{name}`" for name in TableOptions.model_fields]),
         ("methods", [f"`{name}`" for name in METHOD_NAMES]),
         (
-            "reports monitoring",
+            "reports monitor",
             [f"`{code}`" for code in re.findall(r'(?:Notice\(\s*code=|advised\()"(\w+)"', SOURCE)],
         ),
         (
@@ -138,7 +140,7 @@ def test_each_limit_stands_in_its_own_row(name):
 def test_every_route_and_metric_is_documented(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     routes = [f"`{method.upper()} {path}`" for path, methods in paths.items() for method in methods]
-    text = PAGES["api"].read_text() + PAGES["inference-protocol"].read_text()
+    text = PAGES["api"].read_text()
     assert [route for route in routes if route not in text] == []
     metrics = set(re.findall(r"^# TYPE (\w+)", server.client.metrics(), re.M))
     section = PAGES["operations"].read_text().partition("## Metrics")[2]

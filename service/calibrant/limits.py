@@ -1,4 +1,4 @@
-"""Fixed limits on input. docs/limits.md lists each, with the answer past it."""
+"""Fixed limits on input. docs/reference/limits.md lists each, with the answer past it."""
 
 from calibrant.errors import TooLargeError
 

@@ -1,4 +1,4 @@
-"""The service's settings, from `CALIBRANT_*` variables. docs/operations.md lists them."""
+"""The service's settings, from `CALIBRANT_*` variables. docs/reference/operations.md lists them."""
 
 import base64
 import hashlib

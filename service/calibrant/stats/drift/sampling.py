@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtrc, logit, xlogy
+from scipy.special import chdtrc, xlogy
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers, run_starts
+from calibrant.numerics.links import logit
 from calibrant.rows.tasks import Task
 from calibrant.schemas.base import Interval
 from calibrant.stats.drift.sums import EDGES, WP, WW, N, Outcome, Sums, Table, W
