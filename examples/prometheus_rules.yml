@@ -69,11 +69,11 @@ groups:
         expr: |
           sum(
             calibrant_requests_total{status=~"5..", route!~"/healthz|/readyz|/metrics|/v2/health/.*|.*/active"}
-              unless calibrant_requests_total offset 5m
+              unless last_over_time(calibrant_requests_total[1d] offset 5m)
             or increase(calibrant_requests_total{status=~"5..", route!~"/healthz|/readyz|/metrics|/v2/health/.*|.*/active"}[5m])
           ) / sum(
             calibrant_requests_total{route!~"/healthz|/readyz|/metrics|/v2/health/.*|.*/active"}
-              unless calibrant_requests_total offset 5m
+              unless last_over_time(calibrant_requests_total[1d] offset 5m)
             or increase(calibrant_requests_total{route!~"/healthz|/readyz|/metrics|/v2/health/.*|.*/active"}[5m])
           ) > 0.01
         for: 2m

@@ -46,6 +46,15 @@ tests:
         exp_samples: [{labels: '{alertname="CalibrantErrors"}', value: 1}]
       - {expr: *firing, eval_time: 20m, exp_samples: []}
 
+  - name: Old failures do not page again after a gap in the scrapes
+    interval: 1m
+    input_series:
+      - {series: calibrant_database_up, values: 1+0x60}
+      - {series: 'calibrant_requests_total{route="/report", status="200"}', values: 0+20x19 stale _x9 600+20x30}
+      - {series: 'calibrant_requests_total{route="/report", status="500"}', values: 50+0x19 stale _x9 50+0x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 33m, exp_samples: []}
+
   - name: Slow calls to /infer count
     interval: 1m
     input_series:

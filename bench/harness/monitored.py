@@ -1,5 +1,6 @@
 """One model under the service's own use cases, without HTTP or job processes."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -80,7 +81,7 @@ class Monitored:
         return {name: count for name, count in counts if count and isinstance(count, int)}
 
     def configure(self, **settings: Any) -> MonitorSettings:
-        return self.monitors.configure(self.model_id, MonitorPatch(**settings), Caller(), True)
+        return self.monitors.configure(self.model_id, MonitorPatch(**settings), Caller(), math.inf)
 
     def drift(self, **options: Any) -> Drift:
         return self.monitors.drift(self.model_id, DriftOptions(**options))

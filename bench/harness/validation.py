@@ -27,7 +27,7 @@ Case = Callable[[int], Columns]
 def status(case: Case, seed: int) -> str | None:
     """A report's status, without the cost of its other figures."""
     rows = read_labeled(case(seed), Space(), False)
-    return Measurement(with_dependence(rows, ordered_cells(rows, None))[0]).status(0.1)
+    return Measurement(with_dependence(ordered_cells(rows, None))[0]).status(0.1)
 
 
 def share(case: Case, wanted: str) -> float:

@@ -1,9 +1,13 @@
 """A version applied in the caller's process, against a real service."""
 
 import asyncio
+import os
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pandas as pd
@@ -11,7 +15,13 @@ import pytest
 from scipy.special import softmax
 
 import calibrant
-from calibrant.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
+from calibrant.errors import (
+    CalibrantError,
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+)
 from harness.data import binary, multiclass
 from harness.servers import Server, wait_until
 
@@ -92,11 +102,58 @@ def test_it_serves_through_an_outage_and_counts_what_did_not_fit():
             assert (server.client.drift("m").pending, follower.dropped) == (100, 30)
 
 
+def test_rows_outlast_a_proxy_that_answers_in_the_services_place():
+    class NotFound(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+    with Server() as server:
+        server.client.fit("m", *binary(500), method="platt")
+        with server.client.follow("m") as follower:
+            server.kill()
+            with HTTPServer(("127.0.0.1", server.port), NotFound) as proxy:
+                threading.Thread(target=proxy.serve_forever).start()
+                follower.apply([0.5], ids=["a"])
+                wait_until(lambda: "not from Calibrant" in failure_of(follower))
+                proxy.shutdown()
+            server.start()
+            follower.flush()
+            assert (server.client.drift("m").pending, follower.dropped) == (1, 0)
+
+
+def failure_of(follower):
+    with pytest.raises(CalibrantError) as raised:
+        follower.flush(timeout=0.2)
+    return raised.value.detail
+
+
+def test_a_flush_gives_up_on_a_service_that_hangs():
+    with Server() as server:
+        server.client.fit("m", *binary(500), method="platt")
+        with server.client.follow("m") as follower:
+            os.kill(server.process.pid, signal.SIGSTOP)
+            follower.apply([0.5], ids=["a"])
+            failure = failure_of(follower)
+            os.kill(server.process.pid, signal.SIGCONT)
+        assert failure == "The service has not answered in time."
+        assert (server.client.drift("m").pending, follower.dropped) == (1, 0)
+
+
+def test_a_multiprocessing_worker_flushes_as_it_ends(server, client, model_id):
+    program = f"""
+import multiprocessing, calibrant
+follower = calibrant.Client({server.url!r}).follow({model_id!r})
+multiprocessing.get_context("fork").Process(target=lambda: follower.apply([0.5], ids=["a"])).start()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+    assert client.drift(model_id).pending == 1
+
+
 def test_rows_of_a_deleted_model_do_not_reach_its_successor():
     with Server() as server:
         server.client.fit("m", *binary(500), method="platt")
         with server.client.follow("m") as follower:
-            with follower._courier._sending:  # so that the row still waits
+            with follower._courier._rounds:  # so that the row still waits
                 follower.apply([0.5], ids=["old"])
                 server.client.delete("m")
                 server.client.fit("m", *binary(500, 1, shift=2), method="platt")

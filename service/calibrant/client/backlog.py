@@ -58,8 +58,10 @@ class Backlog:
 
     def __init__(self, capacity: int) -> None:
         self.dropped = 0
-        self.has_full_batch = threading.Event()
-        self._room, self._lock = capacity, threading.Lock()
+        self.is_due = threading.Event()
+        """Set to have it sent without waiting for the next turn."""
+        self._room: float = capacity
+        self._lock = threading.Lock()
         self._open: dict[tuple[object, ...], Batch] = {}
         self._sealed: deque[Batch] = deque()
         self._tallies: dict[Followed, Tally] = {}
@@ -97,7 +99,7 @@ class Backlog:
                 batch.segments[name] += column.cells()
             if len(batch.ids) >= _BATCH_ROWS:
                 self._sealed.append(self._open.pop(form))
-                self.has_full_batch.set()
+                self.is_due.set()
 
     def _tally(self, followed: Followed) -> Tally:
         if followed not in self._tallies:
@@ -121,14 +123,13 @@ class Backlog:
     def close(self) -> None:
         """From now on, every row counts as dropped."""
         with self._lock:
-            self._room = 0
+            self._room = -np.inf
+
+    @property
+    def has_counts(self) -> bool:
+        return bool(self._tallies)
 
     def take_counts(self) -> dict[Followed, Integers]:
         with self._lock:
             tallies, self._tallies = self._tallies, {}
         return {followed: tally.total() for followed, tally in tallies.items() if tally.rows}
-
-    def put_back(self, counts: dict[Followed, Integers]) -> None:
-        with self._lock:
-            for followed, own in counts.items():
-                self._tally(followed).add_counts(own)

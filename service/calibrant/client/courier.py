@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from pydantic import ValidationError
+
 from calibrant.client import monitoring, registry
 from calibrant.client.backlog import Backlog, Batch, Followed
 from calibrant.client.encoding import encode_json, given
@@ -44,49 +46,45 @@ class Courier:
         known: Followed | None,
     ) -> None:
         self._line, self._model_id, self._classifier = line, model_id, classifier
-        self.backlog, self._stopped, self._sending = (
-            Backlog(capacity),
-            threading.Event(),
-            threading.Lock(),
-        )
+        self.backlog, self._stopped = Backlog(capacity), threading.Event()
+        # The sender's rounds. Only it touches the wire, so that a caller's timeout always holds.
+        self._rounds, self._begun, self._completed = threading.Condition(), 0, 0
         self._refusal: CalibrantError | None = None
+        self._failure: CalibrantError | None = None
         self.followed = known or line._run(self._current(None))
         jobs = (
             (self._poll, lambda: self._stopped.wait(_POLL_SECONDS)),
-            (self._send, lambda: self.backlog.has_full_batch.wait(_SEND_SECONDS)),
+            (self._send, lambda: self.backlog.is_due.wait(_SEND_SECONDS)),
         )
         for job in jobs:
             threading.Thread(target=self._repeat, args=job, name=log.name, daemon=True).start()
 
     def flush(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        while True:
-            try:
-                self._send(deadline)
-                break
-            except CalibrantError:
-                if time.monotonic() + _RETRY_SECONDS > deadline:
-                    raise
-                time.sleep(_RETRY_SECONDS)
+        with self._rounds:
+            wanted = self._begun + 1
+            while self._completed < wanted and not self._stopped.is_set():
+                if (left := deadline - time.monotonic()) <= 0:
+                    late = UnavailableError("The service has not answered in time.", "unreachable")
+                    raise self._failure or late
+                self.backlog.is_due.set()
+                self._rounds.wait(min(left, _RETRY_SECONDS))
         refusal, self._refusal = self._refusal, None
         if refusal:
             raise refusal
 
     def stop(self, timeout: float) -> None:
         """What cannot be stored in that time is dropped."""
-        if self._stopped.is_set():
-            return
-        self._stopped.set()
-        self.backlog.has_full_batch.set()
+        self.backlog.close()
         try:
             self.flush(timeout)
         except CalibrantError as error:
             for batch in self.backlog.seal():
                 self.backlog.remove(batch, stored=False)
-            log.warning(
-                "%s: %d rows were not recorded. %s", self._model_id, self.backlog.dropped, error
-            )
-        self.backlog.close()
+            dropped = self.backlog.dropped
+            log.warning("%s: %d rows were not recorded. %s", self._model_id, dropped, error)
+        self._stopped.set()
+        self.backlog.is_due.set()
         self._line.close()
 
     def _repeat(self, work: Callable[[], None], pause: Callable[[], object]) -> None:
@@ -122,54 +120,58 @@ class Courier:
         }
         return Followed(active, export, replace(export.space, **checks))
 
-    def _send(self, deadline: float | None = None) -> None:
-        """All that waits. A row's ID makes it safe to send again."""
-        if not self._sending.acquire(
-            timeout=-1 if deadline is None else max(deadline - time.monotonic(), 0)
-        ):
-            raise UnavailableError("The service has not answered in time.", "unreachable")
+    def _send(self) -> None:
+        with self._rounds:
+            self.backlog.is_due.clear()
+            self._begun += 1
         try:
-            self.backlog.has_full_batch.clear()
             for batch in self.backlog.seal():
                 self._store(batch)
-            counts = self.backlog.take_counts()
-            try:
-                for followed in list(counts):
-                    if refusal := self._deliver(
-                        followed, self._counted(followed, counts[followed])
-                    ):
-                        log.info("%s: score counts were refused. %s", self._model_id, refusal)
-                    del counts[followed]
-            finally:
-                self.backlog.put_back(counts)
-        finally:
-            self._sending.release()
+            if self.backlog.has_counts:
+                self._send_counts()
+        except CalibrantError as error:
+            self._failure = error
+            raise
+        with self._rounds:
+            self._completed, self._failure = self._begun, None
+            self._rounds.notify_all()
 
     def _store(self, batch: Batch) -> None:
-        refusal = self._deliver(
-            batch.followed, monitoring.observe(self._model_id, **batch.arguments())
-        )
+        """A row's ID makes it safe to send again."""
+        refusal = None
+        try:
+            if self._model_key() != batch.followed.active.model_key:
+                raise ConflictError("The model was deleted and fitted anew.", "model_replaced")
+            self._line._run(monitoring.observe(self._model_id, **batch.arguments()))
+        except CalibrantError as error:
+            if _may_pass(error):
+                raise
+            self._refusal = refusal = error
+            log.warning("%s: %d rows were refused. %s", self._model_id, len(batch.ids), error)
         self.backlog.remove(batch, stored=refusal is None)
-        if refusal:
-            self._refusal = refusal
-            log.warning("%s: %d rows were refused. %s", self._model_id, len(batch.ids), refusal)
+
+    def _send_counts(self) -> None:
+        """Counts have no IDs, so they go at most once, and only to a service that answers."""
+        try:
+            model_key = self._model_key()
+            for followed, counts in self.backlog.take_counts().items():
+                if followed.active.model_key == model_key:
+                    self._line._run(self._counted(followed, counts))
+        except CalibrantError as error:
+            if _may_pass(error):
+                raise
+            log.info("%s: score counts were refused. %s", self._model_id, error)
+
+    def _model_key(self) -> int:
+        """Asked anew: after an outage, the poll may not yet have seen that the model is another."""
+        return self._line._run(self._current(self.followed)).active.model_key
 
     def _counted(self, followed: Followed, counts: Integers) -> Flow[None]:
         body = encode_json({"version": followed.active.version, "tally": counts})
         yield with_body("POST", path_of(self._model_id, "/traffic"), body)
 
-    def _deliver(self, followed: Followed, flow: Flow[Any]) -> CalibrantError | None:
-        """The refusal, where it is final. A failure that may pass is raised."""
-        try:
-            # After an outage, the poll may not yet have seen that the model is another.
-            if (
-                self._line._run(self._current(self.followed)).active.model_key
-                != followed.active.model_key
-            ):
-                return ConflictError("The model was deleted and fitted anew.", "model_replaced")
-            self._line._run(flow)
-        except CalibrantError as error:
-            if error.status >= 500:
-                raise
-            return error
-        return None
+
+def _may_pass(error: CalibrantError) -> bool:
+    """During a deployment, a proxy may answer in the service's place, or a key may be missing."""
+    from_a_proxy = isinstance(error.__cause__, ValidationError) and error.status != 413
+    return from_a_proxy or error.status >= 500 or error.status == 401

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import os
 from collections.abc import Callable, Generator
+from multiprocessing.util import Finalize, register_after_fork
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -135,5 +136,12 @@ def _restart_all() -> None:
         follower._start()
 
 
+def _at_worker_exit(work: Callable[[], None]) -> None:
+    """A forked ``multiprocessing`` worker leaves without running ``atexit``."""
+    Finalize(None, work, exitpriority=0)
+
+
+_at_worker_exit(_close_all)
+register_after_fork(_close_all, _at_worker_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_restart_all)

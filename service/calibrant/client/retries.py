@@ -86,8 +86,10 @@ def _error(outcome: Outcome) -> errors.CalibrantError | None:
     kind = _ERRORS.get(outcome.status_code, errors.CalibrantError)
     try:
         problem = Problem.model_validate_json(outcome.content)
-    except ValidationError:  # a proxy's page, or another service
-        return kind(
+    except ValidationError as cause:  # a proxy's page, or another service
+        error = kind(
             f"The answer was {outcome.status_code} {outcome.reason_phrase}, and not from Calibrant."
         )
+        error.__cause__ = cause
+        return error
     return kind(problem.detail, problem.code)

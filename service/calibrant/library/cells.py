@@ -47,9 +47,9 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
     return replace(cells, weights=None)
 
 
-def with_dependence(rows: Rows, cells: Rows) -> tuple[Rows, Notice | None]:
+def with_dependence(cells: Rows) -> tuple[Rows, Notice | None]:
     """Ordered cells with the groups that their task brings, or that they plainly show."""
-    cells = rows.task.grouped(cells)
+    cells = cells.task.grouped(cells)
     if (grouped := with_repeats_grouped(cells)) is not None:
         return grouped, warnings.repeated_rows(grouped)
     return cells, warnings.dispersed_counts(cells)

@@ -146,7 +146,9 @@ def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: b
     if (threshold := found.threshold) is None:
         n = cells.n if cells.outputs is None else len(np.unique(cells.origins))
         needed = math.ceil(min(found.rows_needed * n, 1e18) - 1e-6) if found.rows_needed else None
-        advice = decisions.unreachable(goal, needed, binary=cells.task.binary)
+        advice = decisions.unreachable(
+            goal, needed, binary=cells.task.binary, grouped=batch.groups is not None
+        )
         return Cutoff(reachable=False, labels_needed=needed, advice=advice, **figures)
 
     doubt: Doubt | None = None if is_traffic else "not_the_traffic"

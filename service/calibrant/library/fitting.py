@@ -58,7 +58,7 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         _require_fittable(rows, whole)
         if recipe.target_rate:
             rows.task.require("target_rate")
-        cells, dependent = with_dependence(rows, whole)
+        cells, dependent = with_dependence(whole)
         fitted = _fit_maps(with_counts_split(cells), recipe)
         flaw = warnings.flaw(fitted.cells, fitted.figures.auc, whole.space.classes)
         evaluation = diagrams = None

@@ -1,6 +1,9 @@
 """A report, from validated rows and perhaps a calibrator."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from calibrant import limits
 from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
@@ -8,7 +11,7 @@ from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
-from calibrant.rows.segments import FLAT, Segments, key_of
+from calibrant.rows.segments import FLAT, key_of
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.diagrams import Diagrams
@@ -19,8 +22,15 @@ from calibrant.stats.metrics.measurement import ALPHA, Measurement, measure
 from calibrant.text import warnings
 from calibrant.text.advice import ON_THE_SAME_ROWS, judge, on_parts
 
-Part = tuple[str, int, Integers]
-"""A segment or a label: its key, its size, and its rows in the sample."""
+
+class Part(NamedTuple):
+    """A segment or a label."""
+
+    key: str
+    n: int
+    rows: Integers
+    is_a_group: bool = False
+    """Its column is the groups themselves, such as sites. Its own gap is then what is asked for."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ def measure_sides(
     sample = ordered_cells(batch, base_rate)
     # Counting first spares nearly every other report the hash.
     same_rows = bool(export and export.n == batch.n and export.data_sha256 == fingerprint(sample))
-    (sample, dependent), calibrated, served = with_dependence(batch, sample), None, None
+    (sample, dependent), calibrated, served = with_dependence(sample), None, None
     if export:
         served = batch.task.answers(export.apply, batch, sample)
         calibrated = measure(served, sample)
@@ -89,9 +99,9 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
     if outputs := sample.outputs:
         sizes = outputs.sizes(sample.counts).tolist()
         members = zip(outputs.values, sizes, outputs.members(), strict=True)
-        labels = _parts(sides, list(members), recipe)[0]
+        labels = _parts(sides, [Part(*member) for member in members], recipe)[0]
     if batch.segments and sample.segments:
-        found, unlisted = _segments(sides.rows, sample.segments, recipe, export)
+        found, unlisted = _segments(sides.rows, sample, recipe, export)
         segments, off = _parts(sides, found, recipe)
 
     notices = [
@@ -123,17 +133,18 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
 
 
 def _segments(
-    batch: Rows, ordered: Segments, recipe: ReportRecipe, export: Export | None
+    batch: Rows, sample: Rows, recipe: ReportRecipe, export: Export | None
 ) -> tuple[list[Part], Notice | None]:
     """A version may need more segments than a report can list. Then it lists the largest."""
     given = batch.segments.compact().columns if batch.segments else {}
-    found = [
-        (key_of(name, value), n, rows)
-        for name, column in ordered.columns.items()
-        for value, n, rows in zip(
-            column.values, given[name].sizes(batch.counts).tolist(), column.members(), strict=True
+    found: list[Part] = []
+    for name, column in (sample.segments.columns if sample.segments else {}).items():
+        sizes = given[name].sizes(batch.counts).tolist()
+        are_groups = batch.groups is not None and _same_partition(column.codes, sample.group_codes)
+        found += (
+            Part(key_of(name, value), n, rows, are_groups)
+            for value, n, rows in zip(column.values, sizes, column.members(), strict=True)
         )
-    ]
     width = max(recipe.bins, len(batch.space.classes))
     if list(given) == [FLAT] and not (export and export.segment_columns):
         limits.require(len(found), limits.SEGMENTS, "segments")
@@ -145,9 +156,23 @@ def _segments(
     detail = (
         f"There are {len(found):,} segments, and only the largest {most:,} are listed and tested."
     )
-    return sorted(found, key=lambda part: -part[1])[:most], Notice(
+    return sorted(found, key=lambda part: -part.n)[:most], Notice(
         code="segments_left_out", detail=detail
     )
+
+
+def _same_partition(codes: Integers, groups: Integers | None) -> bool:
+    if groups is None or codes.max() - codes.min() < groups.max():
+        return False
+    pairs = np.unique(codes * (groups.max() + 1) + groups)
+    return len(pairs) == len(np.unique(codes)) == len(np.unique(groups))
+
+
+def _measured(whole: Measurement, part: Part) -> Measurement:
+    cells = whole.sample[part.rows]
+    if part.is_a_group and len(cells):
+        cells = with_dependence(replace(cells, group_codes=None))[0]
+    return Measurement(cells)
 
 
 def _parts(
@@ -156,16 +181,19 @@ def _parts(
     """Each part's figures, and those that are miscalibrated, the largest gap in logits first."""
     alpha = ALPHA / max(len(parts), 1)  # Bonferroni correction across parts
     reports, gaps = {}, {}
-    for key, n, rows in parts:
-        raw, calibrated = sides.raw.take(rows), sides.calibrated and sides.calibrated.take(rows)
-        reports[key] = report = SegmentReport(
-            n=n,
+    for part in parts:
+        raw, calibrated = (
+            _measured(sides.raw, part),
+            sides.calibrated and _measured(sides.calibrated, part),
+        )
+        reports[part.key] = report = SegmentReport(
+            n=part.n,
             raw=_figures(raw, recipe, alpha),
             calibrated=calibrated and _figures(calibrated, recipe, alpha),
         )
         if getattr(report.calibrated or report.raw, "status", None) == "miscalibrated":
             outcomes = (calibrated or raw).outcomes
-            gaps[key] = (
+            gaps[part.key] = (
                 Bins(outcomes, 4, "quantile").ece()
                 * outcomes.total
                 / (outcomes.information.sum() + 1e-9)

@@ -60,10 +60,13 @@ def advice(found: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doubt
     return text
 
 
-def unreachable(goal: Goal, needed: int | None, *, binary: bool) -> str:
+def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) -> str:
     if goal.cost_false_positive:
         return "Flag nothing: at these costs, these rows show no score to be worth it."
-    why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
+    source = ", from more groups of this size," if grouped else ""
+    why = (
+        f"about {needed:,} labeled rows{source} might" if needed else "no cutoff reaches it on them"
+    )
     return f"These rows cannot show that {_aim(goal, binary)}: {why}."
 
 

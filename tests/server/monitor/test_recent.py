@@ -28,7 +28,7 @@ def test_unchanged_is_not_the_same_as_calibrated(watched):
 
 
 def test_five_rows_are_too_few(watched):
-    watched.observe(scores=[0.9] * 5, labels=[0] * 5)
+    watched.observe(scores=[0.9] * 5, labels=[0, 0, 1, 1, 1])
     state = watched.drift().calibration
     assert sentences.status(state.status, state.recent) == "too few rows"
     assert "too few to tell" in sentences.calibration(state)

@@ -1,3 +1,4 @@
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,6 +16,7 @@ from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import Registry
 from calibrant.server.store import Database, tables
 from calibrant.server.store.database import abandoned
+from calibrant.server.store.observations import LABEL_WAITING
 from harness.data import binary
 
 NUMBER = select(tables.revision.c.number)
@@ -91,3 +93,14 @@ def test_a_deleted_model_gives_its_memory_back(database):
         registry.add(name, export, "import", True, Caller())
         registry.delete(name, Caller())
     assert cache.peek("kept", None)
+
+
+def test_late_labels_find_their_rows_without_walking_the_table(watched):
+    watched.observe(ids=range(20_000), scores=binary(20_000)[0])
+    with watched.database.read() as connection:
+        name = connection.dialect.name
+        explain = "EXPLAIN QUERY PLAN " if name == "sqlite" else "EXPLAIN "
+        steps = connection.exec_driver_sql(explain + LABEL_WAITING[name], (1, 0, '["7"]', 1))
+        plan = "\n".join(step[-1] for step in steps)
+    assert re.search("SEARCH observations USING INTEGER PRIMARY KEY|Tid Scan on observations", plan)
+    assert not re.search(r"SCAN o|Seq Scan", plan)

@@ -220,3 +220,17 @@ def test_a_shorter_retention_is_confirmed_with_the_count(page, server, model_id)
     assert server.client.drift(model_id).labeled == 100
     confirm.click()
     expect(page.locator("#history")).to_contain_text("Erased 90 observations")
+
+
+def test_a_confirmation_covers_only_the_rows_that_it_counted(page, server, model_id):
+    server.client.fit(model_id, *binary(300))
+    server.client.observe(model_id, *binary(100), timestamps=days_back(100, 99))
+    page.goto(f"{server.url}/ui/models/{model_id}/monitor")
+    page.get_by_label("Retention").fill("9.5")
+    page.get_by_role("button", name="Save", exact=True).click()
+    confirm = page.get_by_role("button", name="Erase 90 and save")
+    expect(confirm).to_be_visible()
+    server.client.observe(model_id, *binary(100, 1), timestamps=days_back(100, 99))
+    confirm.click()
+    expect(page.get_by_role("button", name="Erase 180 and save")).to_be_visible()
+    assert server.client.drift(model_id).labeled == 200

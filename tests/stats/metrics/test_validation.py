@@ -202,3 +202,23 @@ def test_auto_keeps_every_rank_within_and_beyond_its_range(score_type, sign, sig
     probes = as_given(np.linspace(-30, 30, 5_001))
     steps = np.diff(calibrant.fit(as_given(x), labels, score_type=score_type).apply(probes))
     assert (steps * sign > 0).all() or (not signal and (steps * sign < 0).all())
+
+
+def test_a_grade_rated_at_zero_fails_on_five_defaults_and_not_on_one():
+    def figures(defaults):
+        return calibrant.report(np.zeros(1_000), np.arange(1_000) < defaults).raw
+
+    assert (figures(5).status, figures(1).status) == ("miscalibrated", "inconclusive")
+    assert figures(5).calibration_in_the_large is None
+
+
+def test_sites_that_are_also_the_groups_are_each_judged_on_their_own_rows():
+    sites = np.arange(12_000) % 6
+    scores, labels = binary(12_000)
+    scores = np.where(sites == 2, expit(logit(scores) - 1), scores)
+    grouped = calibrant.report(scores, labels, segments=sites, groups=sites)
+    assert grouped.segments == calibrant.report(scores, labels, segments=sites).segments
+    assert (grouped.miscalibrated_segments, grouped.segments["0"].raw.status) == (
+        ["2"],
+        "consistent",
+    )

@@ -1,5 +1,7 @@
 """Changing a monitor's settings. Each change is in the history, and none erases rows by a slip."""
 
+import math
+
 from calibrant.errors import (
     ConflictError,
     Hint,
@@ -30,13 +32,17 @@ class WouldEraseError(ConflictError):
         self.rows = rows
 
 
-def configure(monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, may_erase: bool) -> None:
+def configure(
+    monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, most_erased: float
+) -> None:
+    """``most_erased`` is how many rows the caller's confirmation can cover."""
     before, given = monitor.settings, patch.model_dump(exclude_unset=True)
-    confirmed = given.pop("confirm_erase", False) and may_erase
+    confirmed = most_erased if given.pop("confirm_erase", False) else 0
     after = _checked(before.model_copy(update=given), monitor.model.space.outcomes)
-    if after.retention_days and not confirmed:
+    if after.retention_days and confirmed < math.inf:
         cut_off = monitor.kept_from, monitor.kept_from_with(after)
-        if rows := timeline.count_between(monitor.connection, monitor.model.key, *cut_off):
+        rows = timeline.count_between(monitor.connection, monitor.model.key, *cut_off)
+        if rows > confirmed:
             raise WouldEraseError(rows, after.retention_days)
     changes = [
         f"{name} from {quote(getattr(before, name))} to {quote(value)}"

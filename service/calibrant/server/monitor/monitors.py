@@ -98,10 +98,10 @@ class Monitors:
             return ModelMonitor(connection, self._cache, model_id).settings
 
     def configure(
-        self, model_id: str, patch: MonitorPatch, caller: Caller, may_erase: bool
+        self, model_id: str, patch: MonitorPatch, caller: Caller, most_erased: float
     ) -> MonitorSettings:
         with self.change(model_id) as monitor:
-            configure(monitor, patch, caller, may_erase)
+            configure(monitor, patch, caller, most_erased)
         return monitor.settings
 
     def drift(self, model_id: str, options: DriftOptions, only_class: int | None = None) -> Drift:
@@ -146,7 +146,8 @@ class Monitors:
             windows=found.measured,
             expected=found.expected,
             windows_truncated=found.truncated,
-            warnings=[*review.warnings, *filter(None, [sampled_labels(found.measured)])],
+            # Where the labels are in doubt, so is a rate that is estimated from them.
+            warnings=review.warnings or list(filter(None, [sampled_labels(found.measured)])),
         )
 
     def recorded_scores(self, model_id: str, lineage: int) -> Recorded | None:

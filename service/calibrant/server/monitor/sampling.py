@@ -23,7 +23,7 @@ def as_traffic(monitor: "ModelMonitor", rows: Rows) -> Rows:
     since = int(rows.timestamps[0]) // ledger.HOUR * ledger.HOUR
     sums = ledger.between(monitor, since, monitor.mature_until, Span.DAY)
     sampling = Sampling.of(sums, space.task, monitor.guess)
-    if not sampling.is_uneven:
+    if not sampling.needs_weights:
         return rows
     served = space.task.event(rows.served, rows.labels)[0]
     factors = sampling.factors[EDGES.searchsorted(served, "right")]

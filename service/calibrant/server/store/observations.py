@@ -44,15 +44,14 @@ _IF_WAITING = (
     "stage + 0 = 1 AND count IS NULL AND outcome_at IS NULL AND episode IS NOT NULL RETURNING id,"
     ' label, score, probability, predicted_at, version, episode, weight, "group", segment, segments'
 )
-_SET_LABEL = "UPDATE observations SET stage = 3, label = new.outcome, outcome_at ="
-_LABEL = {
-    "sqlite": f"{_SET_LABEL} ? FROM (SELECT o.seq AS place, j.value AS outcome FROM json_each(?)"
-    " AS j CROSS JOIN observations AS o ON o.model_key = ? AND o.id = j.key) AS new"
-    f" WHERE seq = new.place AND {_IF_WAITING}",
-    "postgresql": f"{_SET_LABEL} %s FROM (SELECT o.ctid AS place, j.value::smallint AS outcome"
-    " FROM json_each_text(%s::json) AS j, LATERAL (SELECT ctid FROM observations"
-    " WHERE model_key = %s AND id = j.key LIMIT 1) AS o) AS new"
-    f" WHERE ctid = new.place AND {_IF_WAITING}",
+# The rows are found first. Given a join, SQLite would walk the whole table for them.
+LABEL_WAITING = {
+    "sqlite": "UPDATE observations SET stage = 3, label = ?, outcome_at = ? WHERE seq IN"
+    " (SELECT o.seq FROM json_each(?) AS j CROSS JOIN observations AS o"
+    f" ON o.model_key = ? AND o.id = j.value) AND {_IF_WAITING}",
+    "postgresql": "UPDATE observations SET stage = 3, label = %s, outcome_at = %s WHERE ctid = ANY"
+    " (ARRAY(SELECT o.ctid FROM json_array_elements_text(%s::json) AS j, LATERAL (SELECT ctid"
+    f" FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o)) AND {_IF_WAITING}",
 }
 # Statistics lag behind a growing table, and would have each part of a large request scan all of it.
 _BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
@@ -132,13 +131,14 @@ def label_waiting(
 ) -> Rows:
     """Give binary labels to the single predictions that wait for their first, and return those.
 
-    It is the common case of a late label, in one statement.
+    It is the common case of a late label, in one statement for each class.
     """
+    found = []
     with closing(_cursor(connection)) as cursor:
-        if connection.dialect.name == "postgresql":
-            cursor.execute(_BY_INDEX)
-        given = outcome_at, orjson.dumps(labels).decode(), model.key
-        found = cursor.execute(_LABEL[connection.dialect.name], given).fetchall()
+        for label in set(labels.values()):
+            ids_of_class = orjson.dumps([id_ for id_, own in labels.items() if own == label])
+            given = label, outcome_at, ids_of_class.decode(), model.key
+            found += cursor.execute(LABEL_WAITING[connection.dialect.name], given).fetchall()
     if not found:
         return Rows(model.space)
     ids, *numbers, weights, groups, flat, named = zip(*found, strict=True)

@@ -15,6 +15,7 @@ from calibrant.server.api.routes.models import ModelId
 from calibrant.server.web.responses import page, page_router, redirect, submitted
 
 _DAY = 86_400
+_AGED_MEANWHILE = 1.01  # a live stream's rows pass the cutoff while the confirmation is read
 _IN_DAYS = {"delay_days": "label_delay_seconds", "stale_days": "stale_after_seconds"}
 
 router = page_router()
@@ -41,7 +42,8 @@ class Fields(Options):
 class SettingsForm(Fields):
     shown: Text
     """The fields as the page showed them, in JSON."""
-    confirm_erase: bool = False
+    erase: int = 0
+    """How many rows the confirmation said would go."""
 
     @property
     def before(self) -> Fields:
@@ -58,7 +60,7 @@ class SettingsForm(Fields):
             edits[_IN_DAYS[field]] = round(edits.pop(field) * _DAY, 3)
         if label := edits.get("missing_label"):
             edits["missing_label"] = {str(name): name for name in classes}.get(label, label)
-        return MonitorPatch.read(edits | {"confirm_erase": self.confirm_erase})
+        return MonitorPatch.read(edits | {"confirm_erase": self.erase > 0})
 
 
 @router.get("/ui/models/{model_id}/monitor")
@@ -81,7 +83,8 @@ async def configure(model_id: ModelId, request: MayFit) -> Response:
                 "their value with yours, save again."
             )
         patch = form.patch(model.classes)
-        await request.run(monitors.configure, model_id, patch, caller, request.key.may_erase)
+        most_erased = form.erase * _AGED_MEANWHILE if request.key.may_erase else 0
+        await request.run(monitors.configure, model_id, patch, caller, most_erased)
     except (InvalidInputError, ConflictError) as error:
         return await _page(request, model_id, edits, error)
     return redirect(request, f"/ui/models/{model_id}?saved={str(bool(edits)).lower()}")

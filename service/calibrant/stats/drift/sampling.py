@@ -107,12 +107,19 @@ class Sampling:
     @cached_property
     def is_uneven(self) -> bool:
         """Whether the labeled rows, with their own weights, are spread unlike the traffic."""
-        labeled = self._labeled
-        if not labeled[:, W].any() or not self.unlabeled[:, W].any():
+        return self._is_partly_labeled and (self.blind_share > 0.02 or self.needs_weights)
+
+    @property
+    def _is_partly_labeled(self) -> bool:
+        return bool(self._labeled[:, W].any() and self.unlabeled[:, W].any())
+
+    @cached_property
+    def needs_weights(self) -> bool:
+        """The same, among the scores that get any labels. No weight can stand in for the others."""
+        if not self._is_partly_labeled:
             return False
-        if self.blind_share > 0.02:
-            return True
-        due = np.bincount(self._strata, self.traffic[:, W]) / self.traffic[:, W].sum()
+        labeled, seen = self._labeled, self.traffic[:, W] * ~self._blind
+        due = np.bincount(self._strata, seen) / seen.sum()
         found = np.bincount(self._strata, labeled[:, W]) / labeled[:, W].sum()
         excess = float(((found - due) ** 2 / np.maximum(due, 1e-300)).sum())
         labels = labeled[:, W].sum() ** 2 / max(labeled[:, WW].sum(), 1e-300)

@@ -90,7 +90,10 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
     squares = total(outcomes.residuals**2 / outcomes.weights)
     unit = np.maximum(unit, observed / np.maximum(squares, 1e-300))
     # A score of exactly 0 or 1 is taken as rounded, so that one miss does not decide the test.
-    claimed = outcomes.predicted.clip(*logit_bounds(outcomes.predicted))
+    ends = logit_bounds(outcomes.predicted)
+    if not outcomes.information.any():  # no other score shows the rounding, so allow half a row
+        ends = 0.5 / (outcomes.n + 1), 1 - 0.5 / (outcomes.n + 1)
+    claimed = outcomes.predicted.clip(*ends)
     rates = (total(outcomes.weights * claimed) + np.sign(gaps) * tolerance * information) / masses
     rates, trials = rates.clip(0, 1), masses / unit
     hits = (total(outcomes.positives) / unit).clip(0, trials)

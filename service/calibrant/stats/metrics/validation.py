@@ -23,6 +23,8 @@ def calibration_in_the_large(outcomes: Outcomes, logits: Floats) -> Estimate:
     """The intercept of the label on the logit, with the slope fixed at 1."""
     if not 0 < (rate := float(outcomes.positives.sum()) / outcomes.total) < 1 - 1e-12:
         return Estimate()
+    if not outcomes.information.any():  # every score is 0 or 1, and no shift moves those
+        return Estimate()
     shift = fit_shift(logits, outcomes.weights, rate)
     return _with_interval(shift, outcomes, [], expit(logits + shift))
 

@@ -1,5 +1,7 @@
 """Observations, drift, alerts and refit."""
 
+import math
+
 from fastapi import APIRouter
 
 from calibrant import limits
@@ -66,8 +68,9 @@ async def get_monitor(model_id: ModelId, request: MayRead) -> MonitorSettings:
 async def configure_monitor(model_id: ModelId, request: MayFit) -> MonitorSettings:
     """Change the settings that are sent, and keep the others. The history records each change."""
     patch, caller = await request.options(MonitorPatch), await request.caller()
+    most_erased = math.inf if request.key.may_erase else 0
     return await request.run(
-        request.backend.monitors.configure, model_id, patch, caller, request.key.may_erase
+        request.backend.monitors.configure, model_id, patch, caller, most_erased
     )
 
 
