@@ -11,7 +11,7 @@ run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibr
 	$(BIN)/calibrant serve $(ARGS)
 
 test: .venv/installed-dev  ## Tests that need a missing tool are left out, and listed at the end
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-image: .venv/installed-dev  ## As root, with buildah and mmdebstrap
 	$(BIN)/pytest tests/image.py

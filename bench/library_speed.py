@@ -2,6 +2,8 @@
 
 import argparse
 import resource
+import subprocess
+import sys
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -17,8 +19,16 @@ from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.calibrators.isotonic import fit_isotonic
 from harness.data import Array, binary, real_files
 from harness.printing import Targets, best_times, table
+from harness.released import LAST_RELEASE, released
 
 N = 1_000_000
+_TIMED_REPORT = f"""
+import calibrant
+from harness.data import binary
+from harness.printing import best_times
+rows, fitted = binary({N}, scale=1.5), calibrant.fit(*binary(4_000, 1, scale=1.5), method="platt")
+print(*best_times(lambda: calibrant.report(*rows, calibrator=fitted)))
+"""
 
 
 def jobs(n: int) -> dict[str, Callable[[], object]]:
@@ -45,6 +55,11 @@ def allocated(work: Callable[[], object]) -> int:
     return peak
 
 
+def report_seconds(prefix: tuple[str, ...]) -> float:
+    command = [*prefix, sys.executable, "-c", _TIMED_REPORT]
+    return float(subprocess.check_output(command, cwd=Path(__file__).parent))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -54,6 +69,10 @@ def main() -> None:
             targets.at_most(
                 f"Peak MB of a {name}", process.submit(process_peak, name).result(), 1_000, ",.0f"
             )
+
+    turns = [[report_seconds(prefix) for prefix in ((), released(LAST_RELEASE))] for _ in range(3)]
+    ours, old = np.min(turns, axis=0)
+    targets.at_most(f"Time of a full report, × {LAST_RELEASE}'s", ours / old, 1.3)
 
     from sklearn import calibration, isotonic, metrics
 

@@ -16,7 +16,7 @@ from harness.data import binary
 from harness.load import Call
 from harness.monitored import Monitored
 from harness.printing import Targets, best_times, run_parts
-from harness.released import FIRST_RELEASE, released
+from harness.released import FIRST_RELEASE, LAST_RELEASE, released
 from harness.servers import Postgres, Server
 
 _WIDE_FIT = """
@@ -60,15 +60,15 @@ def late_labels(targets: Targets) -> None:
     n, seconds = 1_000_000, []
     (scores, labels), ids = binary(n, 1), np.arange(n)
     with Postgres() as postgres:
-        for prefix in ((), released(FIRST_RELEASE)):
+        for prefix in ((), released(LAST_RELEASE)):
             with Server(postgres.new_database(), prefix=prefix) as server:
                 server.client.fit("m", *binary(4_000))
                 server.client.calibrate("m", scores, ids=ids)
                 started = time.perf_counter()
                 server.client.observe("m", labels=labels, ids=ids)
                 seconds.append(time.perf_counter() - started)
-    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {FIRST_RELEASE}'s speed"
-    targets.at_least(what, seconds[1] / seconds[0], 5)
+    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {LAST_RELEASE}'s speed"
+    targets.at_least(what, seconds[1] / seconds[0], 2)
 
 
 def fill(server: Server, models: int) -> None:

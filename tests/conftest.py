@@ -87,3 +87,9 @@ def watched(database_url, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--trino", action="store_true", help="Also run the SQL on trino-server.")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, or one worker would still be running them at the end."""
+    slowest = ("test_docs", "test_engines", "test_programs", "test_model_pages", "test_site")
+    items.sort(key=lambda item: item.path.stem not in slowest)
