@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import logging
 import tempfile
 import threading
 import time
@@ -59,6 +60,7 @@ def speed(targets: Targets, environment: Path) -> None:
 
 def kills(targets: Targets) -> None:
     Server.forks, rng, done = True, np.random.default_rng(0), threading.Event()
+    logging.getLogger("calibrant.follow").setLevel(logging.ERROR)  # it warns of each outage
     sent, flushed, missing = [0], 0, 0
     with Server() as server:
         server.client.fit("m", *binary(1_000))

@@ -76,7 +76,7 @@ def _error(outcome: Outcome) -> errors.CalibrantError | None:
         url = outcome.request.url
         detail = (
             f"No answer from {url.scheme}://{url.netloc.decode()}: "
-            f"{str(outcome) or type(outcome).__name__}."
+            f"{str(outcome).rstrip('.') or type(outcome).__name__}."
         )
         return errors.UnavailableError(
             f"{detail} Is `calibrant serve` running there?", "unreachable"

@@ -85,14 +85,6 @@ class Monitors:
         with self.change(model_id) as monitor:
             return store(monitor, group)
 
-    def keep_up(self, model_id: str) -> None:
-        """Review the rows, if that is due."""
-        with suppress(NotFoundError):
-            with self._database.read() as connection:
-                monitor = ModelMonitor(connection, self._cache, model_id)
-            if monitor.review_due_at is not None and monitor.review_due_at <= monitor.now:
-                self._review(model_id)
-
     def settings(self, model_id: str) -> MonitorSettings:
         with self._database.read() as connection:
             return ModelMonitor(connection, self._cache, model_id).settings
@@ -183,9 +175,10 @@ class Monitors:
         for model_id in due:
             try:
                 with suppress(NotFoundError):
-                    with self.change(model_id):
+                    with self.change(model_id) as monitor:
                         pass
-                    self.keep_up(model_id)
+                    if (due_at := monitor.review_due_at) is not None and due_at <= monitor.now:
+                        self._review(model_id)
             except UnavailableError:
                 raise
             except Exception as error:  # one model's fault must not stop the others' monitors

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from calibrant import clock
-from calibrant.errors import InvalidInputError, UnavailableError
+from calibrant.errors import InvalidInputError
 from calibrant.formats.bodies import Upload
 from calibrant.rows.container import Rows
 from calibrant.rows.parts import Parts
@@ -17,7 +16,6 @@ from calibrant.schemas.records import Erased, Erasure
 from calibrant.server.jobs import tasks
 from calibrant.server.jobs.patience import CallerLeftError, has_left, see_it_through
 from calibrant.server.monitor.arrivals import Arrival, ModelReplacedError
-from calibrant.server.monitor.model_monitor import PROMPT_CHANGES
 from calibrant.server.monitor.posts import Posting
 from calibrant.server.monitor.records import Erasing
 from calibrant.server.registry.idempotency import Caller
@@ -51,9 +49,6 @@ async def observe(
         )
         counts = await store(backend, model_id, rows, arrival)
         telemetry.rows("observe").inc(len(rows))
-        if len(rows) >= PROMPT_CHANGES:
-            with suppress(UnavailableError):  # the rows are stored, and a tick will catch up
-                await backend.threads.run(backend.monitors.keep_up, model_id)
         return counts
 
     return await for_the_current_model(backend, attempt)
