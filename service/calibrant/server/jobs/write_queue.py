@@ -43,6 +43,12 @@ class _Queue(Generic[Item, Outcome]):
     seconds_a_row: float = 0.0
     longest_wait: float = _LONGEST_WAIT
     """Shorter once callers have hung up: then more would only be read and dropped."""
+    emptied_at: float = 0.0
+
+    @property
+    def behind(self) -> float:
+        """Once the callers' patience is known, the queue is short enough for all to be in time."""
+        return _BEHIND if self.longest_wait == _LONGEST_WAIT else 1.5 * self.longest_wait
 
 
 class WriteQueue(Generic[Item, Outcome]):
@@ -53,6 +59,8 @@ class WriteQueue(Generic[Item, Outcome]):
     ) -> None:
         self._threads, self._write = threads, write
         self._queues: dict[str, _Queue[Item, Outcome]] = {}
+        self._impatient: dict[str, _Queue[Item, Outcome]] = {}
+        """Empty queues whose callers hung up. One empties often in a burst, and must not forget."""
         self._ready: deque[str] = deque()
         self._writing: set[asyncio.Task[None]] = set()
         self._waiting = 0
@@ -73,7 +81,10 @@ class WriteQueue(Generic[Item, Outcome]):
         else:
             left = bool  # never waits, so its connection need not be watched
         if queue is None:
-            queue = self._queues[model_id] = _Queue()
+            queue = self._impatient.pop(model_id, None)
+            if queue is None or monotonic() > queue.emptied_at + _BEHIND:
+                queue = _Queue()
+            self._queues[model_id] = queue
             self._ready.append(model_id)
         write = _Write(item, rows, monotonic(), left, asyncio.get_running_loop().create_future())
         queue.waiting.append(write)
@@ -114,6 +125,8 @@ class WriteQueue(Generic[Item, Outcome]):
             self._ready.append(model_id)
         else:
             del self._queues[model_id]
+            if queue.longest_wait < _LONGEST_WAIT:
+                self._impatient[model_id], queue.emptied_at = queue, monotonic()
 
     def _next_group(self, queue: _Queue[Item, Outcome]) -> list[_Write[Item, Outcome]]:
         group: list[_Write[Item, Outcome]] = []
@@ -121,7 +134,7 @@ class WriteQueue(Generic[Item, Outcome]):
         while waiting and rows < _GROUP_ROWS:
             waited = now - waiting[0].since
             stale = waited > _LONGEST_WAIT or waiting[0].left()
-            write = waiting.pop() if waited > _BEHIND and not stale else waiting.popleft()
+            write = waiting.pop() if waited > queue.behind and not stale else waiting.popleft()
             queue.rows, self._waiting = queue.rows - write.rows, self._waiting - 1
             if write.left():
                 queue.longest_wait = max(min(queue.longest_wait, (now - write.since) / 2), _BEHIND)

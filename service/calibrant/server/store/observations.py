@@ -24,7 +24,7 @@ _C = observations.c
 _OUTCOME = 'label, labels, count, positives, outcome_at, segment, segments, weight, "group"'
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
 _FOUND += ", o.probability, o.probabilities, o.predicted_at, o.version, o.episode"
-_ROWS_A_STATEMENT = 250
+_ROWS_A_STATEMENT = 1_000
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
     " ON o.model_key = ? AND o.id = j.value",
