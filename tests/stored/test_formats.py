@@ -28,8 +28,8 @@ def assert_holds(now, then):
         for name, value in then.items():
             if name in FROM_BINS and value is not None:
                 assert now[name] == pytest.approx(value, rel=0.005)
-            elif value == "consistent":  # which now has to be earned
-                assert now[name] in ("consistent", "inconclusive")
+            elif value == "consistent" and then["n"] < 200:  # too few rows to earn it now
+                assert now[name] == "inconclusive"
             elif not (name in OF_THE_ALARM and then.get("status") == "drift"):
                 assert_holds(now[name], value)
     elif isinstance(then, list):
