@@ -270,3 +270,20 @@ def test_every_kind_of_file_gives_the_same_rows(name, save, tmp_path):
     save(pd.read_csv(io.StringIO(CLEAN)), tmp_path / name)
     with open_table(tmp_path / name, TableOptions()) as table:
         assert found(table.read_all(FIELDS, ()).validate(read_rows, Space())) == ROWS
+
+
+def test_json_lines_spell_dates_as_csv_files_do(tmp_path):
+    def times(*dates, **options):
+        lines = (json.dumps({"score": 0.5, "timestamp": date}) for date in dates)
+        (tmp_path / "a.jsonl").write_text("\n".join(lines))
+        with open_table(tmp_path / "a.jsonl", TableOptions(**options)) as table:
+            rows = table.read_all(FIELDS, ()).validate(read_rows, Space())
+        return rows.timestamps.astype("M8[us]").astype("M8[D]").astype(str).tolist()
+
+    assert times("01.02.2026", "25 Jan 2026 09:30", "25.01.2026")[:2] == [
+        "2026-02-01",
+        "2026-01-25",
+    ]
+    with pytest.raises(InvalidInputError, match=r"Line 1.*date_order"):
+        times("01/02/2026", "01/03/2026")
+    assert times("01/02/2026", "01/03/2026", date_order="mdy") == ["2026-01-02", "2026-01-03"]

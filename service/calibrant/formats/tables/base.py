@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from operator import itemgetter
 from types import MappingProxyType
@@ -14,6 +15,7 @@ from calibrant import limits
 from calibrant.errors import InvalidRowError
 from calibrant.formats.payload import Origin, Payload
 from calibrant.formats.tables.columns import Selection, select
+from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.exported import is_export, segment_column
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.text import is_undecodable, undecodable
@@ -76,6 +78,10 @@ class Table(ABC):
     def decimal_comma(self) -> bool:
         return False
 
+    @cached_property
+    def _dates(self) -> DateReader:
+        return DateReader(self.options.date_order)
+
     def chunks(self, fields: Sequence[str], required: Sequence[str]) -> Iterator[Chunk]:
         """The rows, a bounded number at a time."""
         return self._chunks(self._select(fields, required))
@@ -103,6 +109,8 @@ class Table(ABC):
 
     def _convert(self, field: str, columns: list[Column]) -> object:
         """One field's columns, as ``read_rows`` takes them."""
+        if field == "timestamps" and _is_text(dates := columns[0]):
+            return self._dates.read(list(dates))
         columns = [_from_text(field, column) for column in columns]
         if len(columns) == 1:
             return columns[0]
@@ -140,6 +148,10 @@ class Table(ABC):
         if is_export(self.header):
             return list(map(segment_column, headings))
         return headings if len(headings) > 1 else None
+
+
+def _is_text(column: Column) -> bool:
+    return isinstance(column, list) and set(map(type, column)) == {str}
 
 
 def _from_text(field: str, column: Column) -> Column:

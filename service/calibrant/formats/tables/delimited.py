@@ -63,7 +63,7 @@ class DelimitedTable(Table):
             for name, field in FIELDS.items()
             if field.is_numeric
         }
-        self._readers |= {"timestamps": DateReader(self.options.date_order), "ids": IdReader()}
+        self._readers |= {"timestamps": self._dates, "ids": IdReader()}
 
     @property
     def decimal_comma(self) -> bool:

@@ -76,7 +76,7 @@ class Refits:
             # Without tags, only the caller can know that the classifier has stayed the same.
             trusted = monitor.classifiers.untagged() if by_hand and not active.classifier else []
             lineages = monitor.classifiers.lineages(rows.versions)
-            ever = range(-(2**31), monitor.mature_until // clock.DAY + 1)
+            ever = range(sums.FIRST_PERIOD, monitor.mature_until // clock.DAY + 1)
             days = sums.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, DATED_DAYS)
         others = np.unique(rows.versions[lineages != served.lineage])
         own = rows[lineages == served.lineage]

@@ -31,7 +31,6 @@ from calibrant.text.notices import advised
 _LEAST_ROWS, _MOST_ROWS = 5_000, 50_000
 _INFORMATION = 1_000  # Σ p (1 - p), so the rarer the events, the more rows are read
 _FINE_STEPS = 50
-_DAYS = 1_100  # with rows; fewer where there are very many classes
 _EVER = -(2**62)
 
 
@@ -125,9 +124,8 @@ class _Look:
     def _days(self, until: int, most: int) -> range:
         """Up to ``most`` days with rows."""
         monitor, last = self.monitor, -(-until // clock.DAY)
-        held = stored.sizes(
-            monitor.connection, monitor.model.key, Span.DAY, range(-(2**31), last), most, self.scope
-        )
+        ever = range(stored.FIRST_PERIOD, last)
+        held = stored.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, most, self.scope)
         return range(min(held, default=last), max(held, default=last) + 1)
 
     def stream(self) -> tuple[Stream, bool]:
@@ -135,7 +133,7 @@ class _Look:
         monitor, (rows, whole_from) = self.monitor, self.newest
         until = monitor.mature_until
         many = len(self.active.classes) > BINNED_OUTPUTS
-        days = self._days(until, SEGMENT_DAYS if many else _DAYS)
+        days = self._days(until, SEGMENT_DAYS if many else stored.MOST_DAYS)
         by_day = ledger.between(monitor, days.start * clock.DAY, until, Span.DAY, self.scope)
         by_day = by_day[by_day.tables != Table.PROBABILITIES]
         rows = rows[rows.timestamps >= max(whole_from, days.start * clock.DAY)]
@@ -162,7 +160,9 @@ class _Look:
         limit = min(shift.RECENT, self._most_rows)
         rows, whole_from = self._read(SCORED, limit, _EVER, mature=False)
         if len(rows) and rows.timestamps[0] < whole_from:
-            return self._counts(Span.HOUR, range((whole_from - 1) // ledger.HOUR, 2**31))
+            return self._counts(
+                Span.HOUR, range((whole_from - 1) // ledger.HOUR, stored.LAST_PERIOD)
+            )
         return shift.buckets_of(rows[self.scope.holds(rows)], self.active.drift_reference)
 
     def score_days(self) -> shift.Buckets:

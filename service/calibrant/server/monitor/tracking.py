@@ -16,7 +16,7 @@ from calibrant.stats.drift import views
 from calibrant.stats.drift.sums import Sums, Table
 from calibrant.stats.tracking.period import Served
 
-_DAYS, _SEGMENT_DAYS = 1_100, 50_000  # the latter over all segments
+_SEGMENT_DAYS = 50_000  # over all segments
 
 
 def next_version(monitor: ModelMonitor) -> Export | None:
@@ -30,13 +30,13 @@ def next_version(monitor: ModelMonitor) -> Export | None:
     corrections_served = {number: origin.correction} | corrections
     scope = Scope([Share(episode.began, list(corrections_served))])
 
-    ever = range(-(2**31), monitor.review.whole_day + 1)
+    ever = range(stored.FIRST_PERIOD, monitor.review.whole_day + 1)
     names = stored.largest_segments(connection, key, ever, scope, limits.WATCHED_SEGMENTS)
     segments = trackable_segments(names, monitor.state.segment_columns, origin)
     late = monitor.state.unserved_columns
     unserved = late | set(origin.names_for(list(late)).values())
     segments = {identity: own for identity, own in segments.items() if own[0] not in unserved}
-    most = min(_DAYS, _SEGMENT_DAYS // max(len(segments), 1))
+    most = min(stored.MOST_DAYS, _SEGMENT_DAYS // max(len(segments), 1))
     days = range(
         min(stored.sizes(connection, key, Span.DAY, ever, most, scope), default=0), ever.stop
     )

@@ -21,6 +21,9 @@ _C = table.c
 _ENTRY = np.dtype([("cell", "<i4"), ("values", "<f8", 5)])
 _KEY = (_C.span, _C.period, _C.episode, _C.version, _C.segment)
 _MOST_LISTED = 2_000
+FIRST_PERIOD, LAST_PERIOD = -(2**31), 2**31 - 1
+MOST_DAYS = 1_100
+"""The detector and tracking look back over this many days with rows, at most."""
 
 
 class Span(IntEnum):
@@ -43,7 +46,7 @@ class Share:
 
     episode: int
     versions: list[int]
-    day: int = -(2**31)
+    day: int = FIRST_PERIOD
 
 
 @dataclass(frozen=True)
