@@ -18,6 +18,7 @@ import calibrant
 from calibrant.errors import (
     CalibrantError,
     ConflictError,
+    ForbiddenError,
     InvalidInputError,
     NotFoundError,
     UnavailableError,
@@ -112,13 +113,56 @@ def test_rows_outlast_a_proxy_that_answers_in_the_services_place():
         with server.client.follow("m") as follower:
             server.kill()
             with HTTPServer(("127.0.0.1", server.port), NotFound) as proxy:
-                threading.Thread(target=proxy.serve_forever).start()
+                threading.Thread(target=proxy.serve_forever, daemon=True).start()
                 follower.apply([0.5], ids=["a"])
                 wait_until(lambda: "not from Calibrant" in failure_of(follower))
                 proxy.shutdown()
             server.start()
             follower.flush()
             assert (server.client.drift("m").pending, follower.dropped) == (1, 0)
+
+
+def test_a_batch_that_a_proxy_always_rejects_holds_up_no_other(server, client, model_id):
+    class Firewall(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if b"segments" in body:
+                return self.send_error(403)
+            answer = server.http.request(
+                self.command,
+                self.path,
+                content=body,
+                headers={"Content-Type": self.headers.get("Content-Type", "")},
+            )
+            self.send_response(answer.status_code)
+            self.end_headers()
+            return self.wfile.write(answer.content)
+
+        do_POST = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Firewall) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        with (
+            calibrant.Client(f"http://127.0.0.1:{proxy.server_port}") as own,
+            own.follow(model_id) as follower,
+        ):
+            follower.apply([0.5], ids=["a"], segments=["forbidden"])
+            follower.apply([0.5], ids=["b"])
+            with pytest.raises(ForbiddenError):
+                follower.flush()
+        proxy.shutdown()
+    assert ([row.id for row in client.observations(model_id)], follower.dropped) == (["b"], 1)
+
+
+def test_a_flush_raises_when_another_thread_closes_before_its_rows_are_stored():
+    with Server() as server, ThreadPoolExecutor(1) as thread:
+        server.client.fit("m", *binary(500), method="platt")
+        follower = server.client.follow("m")
+        server.kill()
+        follower.apply([0.5], ids=["a"])
+        waiting = thread.submit(follower.flush)
+        follower.close(0.3)
+        assert isinstance(waiting.exception(), UnavailableError)
 
 
 def failure_of(follower):

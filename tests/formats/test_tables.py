@@ -284,6 +284,7 @@ def test_json_lines_spell_dates_as_csv_files_do(tmp_path):
         "2026-02-01",
         "2026-01-25",
     ]
+    assert times("2026-01-05T09:30:00Z", "1767605400") == ["2026-01-05"] * 2
     with pytest.raises(InvalidInputError, match=r"Line 1.*date_order"):
         times("01/02/2026", "01/03/2026")
     assert times("01/02/2026", "01/03/2026", date_order="mdy") == ["2026-01-02", "2026-01-03"]

@@ -137,3 +137,14 @@ def test_the_scikit_learn_wrapper_takes_segments():
     each = pd.DataFrame({"x": 0.0, "country": list(SHIFTS)})
     answers = wrapper.fit(features, LABELS).predict_proba(each)[:, 1]
     np.testing.assert_allclose(answers, expit(list(SHIFTS.values())), atol=0.025)
+
+
+def test_a_shift_that_comes_from_a_bend_has_an_interval():
+    rng = np.random.default_rng(0)
+    logits, bent = rng.normal(0, 1.5, 20_000), rng.choice([-1, 1], 20_000)
+    labels = rng.random(20_000) < expit(logits + 0.6 * bent * (np.abs(logits) - 0.87))
+    effects = calibrant.fit(expit(logits), labels, segments=bent, method="platt").segment_effects
+    for effect in effects:
+        low, high = effect.interval
+        assert low + 0.01 < effect.shift < high - 0.01
+    assert sorted(effect.shift for effect in effects) == pytest.approx([-0.52, 0.52], abs=0.12)

@@ -175,10 +175,11 @@ def activated(model: Model) -> None:
 
 def drift(result: Drift, segment: str | None = None) -> None:
     counts = f"{result.labeled:,} labeled predictions, {result.pending:,} pending"
-    _say(
-        f"{result.model_id}: {counts}" + f", {result.censored:,} censored" * (result.censored > 0),
-        "bold",
-    )
+    if result.censored:
+        counts += f", {result.censored:,} censored"
+    _say(f"{result.model_id}: {counts}", "bold")
+    if result.unmatched:
+        _say(f"{result.unmatched:,} labels wait for a score. `calibrate --record` stores scores.")
     state = result.calibration
     _say(
         f"Calibration: {sentences.status(state.status, state.recent)}. "

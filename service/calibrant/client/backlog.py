@@ -39,6 +39,8 @@ class Batch:
     ids: list[str] = field(default_factory=list)
     times: list[int] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
+    rejections: int = 0
+    """By a proxy that let other requests through."""
 
     def arguments(self) -> dict[str, Any]:
         """For ``observe``."""

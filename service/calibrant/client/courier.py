@@ -22,6 +22,7 @@ from calibrant.schemas.following import Active
 Result = TypeVar("Result")
 
 _POLL_SECONDS, _SEND_SECONDS, _RETRY_SECONDS = 0.5, 1.0, 0.2
+_MOST_REJECTIONS = 5  # or one batch that a firewall dislikes would hold up all the later ones
 
 log = logging.getLogger("calibrant.follow")
 
@@ -49,7 +50,8 @@ class Courier:
         self.backlog, self._stopped = Backlog(capacity), threading.Event()
         # The sender's rounds. Only it touches the wire, so that a caller's timeout always holds.
         self._rounds, self._begun, self._completed = threading.Condition(), 0, 0
-        self._refusal: CalibrantError | None = None
+        self._loss: CalibrantError | None = None
+        self._losses = self._reported = 0
         self._failure: CalibrantError | None = None
         self.followed = known or line._run(self._current(None))
         jobs = (
@@ -62,16 +64,16 @@ class Courier:
     def flush(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         with self._rounds:
-            wanted = self._begun + 1
+            wanted, reported = self._begun + 1, self._reported
             while self._completed < wanted and not self._stopped.is_set():
                 if (left := deadline - time.monotonic()) <= 0:
                     late = UnavailableError("The service has not answered in time.", "unreachable")
                     raise self._failure or late
                 self.backlog.is_due.set()
                 self._rounds.wait(min(left, _RETRY_SECONDS))
-        refusal, self._refusal = self._refusal, None
-        if refusal:
-            raise refusal
+            self._reported = self._losses
+            if self._loss and self._reported > reported:
+                raise self._loss
 
     def stop(self, timeout: float) -> None:
         """What cannot be stored in that time is dropped."""
@@ -80,7 +82,7 @@ class Courier:
             self.flush(timeout)
         except CalibrantError as error:
             for batch in self.backlog.seal():
-                self.backlog.remove(batch, stored=False)
+                self._drop(batch, error)
             dropped = self.backlog.dropped
             log.warning("%s: %d rows were not recorded. %s", self._model_id, dropped, error)
         self._stopped.set()
@@ -138,17 +140,25 @@ class Courier:
 
     def _store(self, batch: Batch) -> None:
         """A row's ID makes it safe to send again."""
-        refusal = None
+        model_key = None
         try:
-            if self._model_key() != batch.followed.active.model_key:
+            if (model_key := self._model_key()) != batch.followed.active.model_key:
                 raise ConflictError("The model was deleted and fitted anew.", "model_replaced")
             self._line._run(monitoring.observe(self._model_id, **batch.arguments()))
         except CalibrantError as error:
-            if _may_pass(error):
+            if model_key and _is_a_proxys(error) and not isinstance(error, UnavailableError):
+                batch.rejections += 1
+            if _may_pass(error) and batch.rejections < _MOST_REJECTIONS:
                 raise
-            self._refusal = refusal = error
             log.warning("%s: %d rows were refused. %s", self._model_id, len(batch.ids), error)
-        self.backlog.remove(batch, stored=refusal is None)
+            self._drop(batch, error)
+        else:
+            self.backlog.remove(batch, stored=True)
+
+    def _drop(self, batch: Batch, error: CalibrantError) -> None:
+        self.backlog.remove(batch, stored=False)
+        with self._rounds:
+            self._loss, self._losses = error, self._losses + 1
 
     def _send_counts(self) -> None:
         """Counts have no IDs, so they go at most once, and only to a service that answers."""
@@ -173,5 +183,8 @@ class Courier:
 
 def _may_pass(error: CalibrantError) -> bool:
     """During a deployment, a proxy may answer in the service's place, or a key may be missing."""
-    from_a_proxy = isinstance(error.__cause__, ValidationError) and error.status != 413
-    return from_a_proxy or error.status >= 500 or error.status == 401
+    return _is_a_proxys(error) or error.status >= 500 or error.status == 401
+
+
+def _is_a_proxys(error: CalibrantError) -> bool:
+    return isinstance(error.__cause__, ValidationError)

@@ -155,7 +155,7 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
         raise ConflictError(f"The change is not yet {plan.least_days} days old.", "too_few_rows")
     if plan.from_last_change:
         observed = since_last_change(observed, active, plan.guess, plan.tolerance)
-        observed = whole if days_in(observed) < plan.least_days <= days_in(whole) else observed
+        observed = whole if days_in(observed) < plan.least_days else observed
     found = usable(observed, active, plan.guess)
     rows = found.rows
     _require_rows(rows, found.warnings)

@@ -28,12 +28,19 @@ _TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for
 def few_rows(sample: Rows) -> Notice | None:
     if (effective := effective_rows(sample)) >= _FEW_ROWS - 1e-6:
         return None
-    cause = "weights" if sample.inflation is None else "counts"
-    cause = cause if sample.group_codes is None else "groups"
-    worth = (
-        f", which their {cause} make worth {effective:.0f}" if effective < 0.9 * sample.n else ""
-    )
-    detail = f"There are only {sample.n:,} rows{worth}. Below {_FEW_ROWS}, every figure is noisy."
+    detail = f"There are only {sample.n:,} rows. Below {_FEW_ROWS}, every figure is noisy."
+    if effective < 0.9 * sample.n and sample.group_codes is not None:
+        groups = len(np.unique(sample.group_codes))
+        detail = (
+            f"The {sample.n:,} rows come from only {groups:,} group{'' if groups == 1 else 's'}. "
+            "Tests and intervals allow for that, and are as wide as the groups differ."
+        )
+    elif effective < 0.9 * sample.n:
+        cause = "weights" if sample.inflation is None else "counts"
+        detail = (
+            f"Their {cause} make the {sample.n:,} rows worth only {effective:.0f}. "
+            f"Below {_FEW_ROWS}, every figure is noisy."
+        )
     return Notice(code="few_rows", detail=detail)
 
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
+from itertools import filterfalse
 
 from dateutil import parser
 
@@ -66,7 +67,7 @@ class DateReader:
 def _are_plain(cells: list[str]) -> bool:
     """Whether they are Unix times or ISO 8601, which validation reads as it does from JSON."""
     with suppress(ValueError):
-        return all(map(unix_time, cells)) or all(map(datetime.fromisoformat, cells))
+        return all(map(datetime.fromisoformat, filterfalse(unix_time, cells)))
     return False
 
 

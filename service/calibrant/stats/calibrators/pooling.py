@@ -213,18 +213,16 @@ class _Model:
         return theta
 
     def by_factor(self, theta: Floats, errors: Floats) -> tuple[list[Floats], list[Floats]]:
-        found = [np.zeros((4, factor.size)) for factor in self.factors]
+        found = [np.zeros((2, 3, factor.size)) for factor in self.factors]
         for term, (index, feature) in enumerate(self.terms):
-            found[index][feature] = theta[self.term_of == term]
-            if feature == SHIFT:
-                found[index][3] = errors[self.term_of == term]
+            found[index][:, feature] = theta[self.term_of == term], errors[self.term_of == term]
         effects = [
             np.column_stack(
                 [a - self.typical * c, (b - c) / self.scale, (b + c) / self.scale]
             ).clip(-1e3, 1e3)
-            for a, b, c, _ in found
+            for (a, b, c), _ in found
         ]
-        return effects, [rows[3] for rows in found]
+        return effects, [np.hypot(own[SHIFT], self.typical * own[BEND]) for _, own in found]
 
     def _sum(self, values: Floats, feature: int) -> Floats:
         terms = values if feature == SHIFT else values * self.features[feature]
