@@ -30,7 +30,11 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _run(
-    arguments: list[str], environment: dict[str, str], folder: Path, outputs: Sequence[Path]
+    arguments: list[str],
+    environment: dict[str, str],
+    folder: Path,
+    outputs: Sequence[Path],
+    serves: bool,
 ) -> None:
     gc.freeze()  # a collection would copy every page that it shares with the fork server
     os.setsid()
@@ -39,7 +43,7 @@ def _run(
     os.environ.update(environment)
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
-    if arguments[:1] == ["serve"]:
+    if serves:
         _fork_first_job_process()
     sys.argv = ["calibrant", *arguments]
     runpy.run_module("calibrant", run_name="__main__", alter_sys=True)
@@ -65,9 +69,11 @@ class Forked:
         environment: dict[str, str],
         folder: Path,
         outputs: Sequence[Path],
+        *,
+        serves: bool = False,
     ) -> None:
         self._process = _CONTEXT.Process(
-            target=_run, args=(arguments, environment, folder, outputs)
+            target=_run, args=(arguments, environment, folder, outputs, serves)
         )
         self._process.start()
         self.pid, self.terminate = self._process.pid, self._process.terminate

@@ -85,7 +85,9 @@ class Server:
     def launch(self) -> None:
         if self._forked:
             self.log.touch()
-            self.process = Forked(self._arguments, self._environment, self.folder, [self.log] * 2)
+            self.process = Forked(
+                self._arguments, self._environment, self.folder, [self.log] * 2, serves=True
+            )
             return
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(

@@ -97,6 +97,7 @@ def test_each_webhook_gets_its_models_alerts_and_then_their_resolutions(database
             for name in ("ads-1", "fraud"):
                 server.client.fit(name, *binary(4_000))
                 server.client.observe(name, *DRIFTED)
+                assert server.client.drift(name).calibration.status == "drift"
                 server.client.activate(name, 1)
                 (alert,) = server.client.alerts(name)
             wait_until(lambda: "calibrant_webhooks_pending 0" in server.client.metrics())
