@@ -88,7 +88,7 @@ class Settings(BaseSettings):
     max_running_jobs: Annotated[int, Field(ge=1)] = 2
     max_queued_jobs: Annotated[int, Field(ge=0)] = 64
     job_timeout_seconds: Annotated[float, Field(gt=0)] = 900
-    cache_bytes: Annotated[int, Field(ge=0)] = 512 * _MIB
+    cache_bytes: Annotated[int, Field(ge=0)] = 640 * _MIB
     keep_alive_seconds: Annotated[int, Field(ge=1)] = 620  # the longest common balancer's is 600
     webhook_url: HttpUrl | None = None
     webhook_secret: SecretStr | None = None
