@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 import calibrant
 from calibrant.errors import InvalidInputError
-from calibrant.library.tracked_replay import tracked
+from calibrant.library.backtesting.tracked_replay import tracked
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
 from harness.data import Array
@@ -31,7 +31,8 @@ STREAMS = {
 """The end of each one's fit, and two label delays in days. With 0, labels come the next day."""
 RUNS, DAILY = 20, 500
 _TIMED = """
-import sys, time, pandas, calibrant, calibrant.library.replay
+import importlib, sys, time, pandas, calibrant
+importlib.import_module(sys.argv[2])
 rows, started = pandas.read_csv(sys.argv[1]), time.process_time()
 calibrant.backtest(rows.score, rows.label, timestamps=rows.timestamp, fit_until="2013-04-01")
 print(time.process_time() - started)
@@ -185,8 +186,11 @@ def simulated(targets: Targets) -> None:
 def speed(targets: Targets) -> None:
     command = [sys.executable, "-c", _TIMED, str(_path(data_folder(), "streams/flights_late"))]
     ours, old = (
-        float(subprocess.check_output([*prefix, *command]))
-        for prefix in ((), released(LAST_RELEASE))
+        float(subprocess.check_output([*prefix, *command, f"calibrant.library.{imported_first}"]))
+        for prefix, imported_first in (
+            ((), "backtesting.replay"),
+            (released(LAST_RELEASE), "replay"),
+        )
     )
     targets.at_most(
         f"A backtest of flights_late: {ours:.1f} s, against {old:.1f} s", ours / old, 0.2

@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 import calibrant
 from calibrant import clock
 from calibrant.errors import ConflictError
-from calibrant.library.refit import Plan, refit
+from calibrant.library.repair.refit import Plan, refit
 from calibrant.maps.export import read_export
 from calibrant.rows.container import Rows
 from calibrant.schemas.options import FitRecipe

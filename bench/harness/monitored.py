@@ -25,11 +25,11 @@ from calibrant.schemas.monitoring import (
 from calibrant.schemas.options import PageOptions, Promotion
 from calibrant.schemas.records import Erasure
 from calibrant.server.monitor.activation import check_activation
-from calibrant.server.monitor.arrivals import Arrival
 from calibrant.server.monitor.monitors import Monitors
-from calibrant.server.monitor.posts import Posting, Posts
-from calibrant.server.monitor.records import Erasing, Records
-from calibrant.server.monitor.refits import Refits
+from calibrant.server.monitor.observations.arrivals import Arrival
+from calibrant.server.monitor.observations.posts import Posting, Posts
+from calibrant.server.monitor.observations.records import Erasing, Records
+from calibrant.server.monitor.repair.refits import Refits
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import Registry

@@ -8,7 +8,7 @@ import numpy as np
 
 import calibrant
 from calibrant import clock
-from calibrant.library.replay import stream_of
+from calibrant.library.backtesting.replay import stream_of
 from calibrant.maps.export import Export, read_export
 from calibrant.rows.container import Rows
 from calibrant.schemas.monitoring import MonitorSettings

@@ -27,8 +27,8 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
-from calibrant.rows.reading.columns import frame_columns
-from calibrant.rows.reading.weights import read_weights
+from calibrant.rows.checks.columns import frame_columns
+from calibrant.rows.checks.weights import read_weights
 
 __all__ = ["CalibratedClassifier", "CalibratorTransformer"]
 _UNSEEN_MARGIN = 5

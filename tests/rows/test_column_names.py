@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import calibrant
 from calibrant.errors import InvalidInputError
-from calibrant.rows.reading.column_names import class_order
+from calibrant.rows.checks.column_names import class_order
 from calibrant.text import conclusions
 from harness.data import binary, multiclass
 from tests.support import assert_problem, codes, typed

@@ -8,8 +8,8 @@ import pytest
 from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.rows.checking import read_rows
-from calibrant.rows.reading.columns import Cells
-from calibrant.rows.reading.labels import NO_LABEL
+from calibrant.rows.checks.columns import Cells
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.space import Space
 
 BINARY = Space(classes=(0, 1))

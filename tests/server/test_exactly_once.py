@@ -12,7 +12,7 @@ from sqlalchemy import select, text
 import calibrant
 from calibrant import clock
 from calibrant.rows.checking import read_observations
-from calibrant.server.monitor.arrivals import Arrival
+from calibrant.server.monitor.observations.arrivals import Arrival
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store import Database, tables
 from harness.data import binary

@@ -11,8 +11,8 @@ from calibrant.client import Client
 from calibrant.errors import InvalidInputError, NotFoundError
 from calibrant.formats.bodies import Form
 from calibrant.formats.forms import BACKTEST, FIT, REPORT, THRESHOLDS
+from calibrant.library.backtesting.replay import backtest_of
 from calibrant.library.cutoffs import thresholds_of
-from calibrant.library.replay import backtest_of
 from calibrant.library.reporting import (
     diagrams_for,
     measure_sides,

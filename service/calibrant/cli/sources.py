@@ -19,9 +19,9 @@ from calibrant.formats.bodies import Chosen, Form
 from calibrant.formats.files import open_table
 from calibrant.formats.query import read_option
 from calibrant.formats.tables.base import Chunk, Table
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
 
 Flags = dict[str, Any]

@@ -18,9 +18,9 @@ from calibrant.client.requests import (
 from calibrant.client.retries import Flow, Request
 from calibrant.formats.arrays import read_npy, write_npy
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.reading.column_names import Names
-from calibrant.rows.reading.columns import read_numbers
-from calibrant.rows.reading.segments import SegmentsLike
+from calibrant.rows.checks.column_names import Names
+from calibrant.rows.checks.columns import read_numbers
+from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.rows.space import ScoreType
 from calibrant.schemas.base import split_arguments
 from calibrant.schemas.decisions import Thresholds

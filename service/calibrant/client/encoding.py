@@ -7,11 +7,11 @@ import pydantic_core
 from numpy.typing import NDArray
 
 from calibrant.formats.arrays import write_npz
+from calibrant.rows.checks.column_names import read_column_names
+from calibrant.rows.checks.columns import as_column, is_null, read_numbers
+from calibrant.rows.checks.metadata import read_names, read_timestamps
+from calibrant.rows.checks.segments import read_segments
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.column_names import read_column_names
-from calibrant.rows.reading.columns import as_column, is_null, read_numbers
-from calibrant.rows.reading.metadata import read_names, read_timestamps
-from calibrant.rows.reading.segments import read_segments
 from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import plain
 

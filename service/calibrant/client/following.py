@@ -13,7 +13,7 @@ from calibrant.client.courier import Courier, Line
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
-from calibrant.rows.reading.segments import SegmentsLike
+from calibrant.rows.checks.segments import SegmentsLike
 
 BUFFER = 500_000
 _FLUSH_SECONDS, _CLOSE_SECONDS = 60.0, 10.0

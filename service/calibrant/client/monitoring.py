@@ -16,9 +16,9 @@ from calibrant.client.requests import (
     with_body,
 )
 from calibrant.client.retries import Flow, Request
-from calibrant.rows.reading.column_names import Names
-from calibrant.rows.reading.metadata import read_names
-from calibrant.rows.reading.segments import SegmentsLike
+from calibrant.rows.checks.column_names import Names
+from calibrant.rows.checks.metadata import read_names
+from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.schemas.base import plain, split_arguments
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import Alert, Drift, Ingested, MonitorSettings, WindowSize

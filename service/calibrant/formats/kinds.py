@@ -11,7 +11,7 @@ import numpy as np
 
 from calibrant.formats.payload import Payload
 from calibrant.numerics.arrays import Booleans, Integers
-from calibrant.rows.reading.labels import LabelColumns
+from calibrant.rows.checks.labels import LabelColumns
 
 _OPTIONAL = ("ids", "scores", "labels", "counts", "positives", "weights", "groups")
 

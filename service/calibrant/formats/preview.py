@@ -14,16 +14,16 @@ from calibrant.formats.tables.columns import select
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.numbers import is_number
 from calibrant.formats.tables.workbook import filled_sheets
-from calibrant.rows.fields import FIELDS, FILE_FIELDS
-from calibrant.rows.identity import identity
-from calibrant.rows.reading.column_names import (
+from calibrant.rows.checks.column_names import (
     ClassNames,
     class_order,
     classes_named_by,
     label_order,
 )
-from calibrant.rows.reading.columns import Cells
-from calibrant.rows.reading.labels import BLANKS, naturally, read_labels, text_counts
+from calibrant.rows.checks.columns import Cells
+from calibrant.rows.checks.labels import BLANKS, naturally, read_labels, text_counts
+from calibrant.rows.fields import FIELDS, FILE_FIELDS
+from calibrant.rows.identity import identity
 from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 

@@ -17,7 +17,7 @@ from calibrant.errors import UnreadableError
 from calibrant.library.calibrator import Calibrator
 from calibrant.maps.export import read_export
 from calibrant.rows.checking import read_labeled
-from calibrant.rows.reading.segments import SegmentsLike
+from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.base import split_arguments
 from calibrant.schemas.decisions import Backtest, BacktestOptions, ThresholdOptions, Thresholds
@@ -257,7 +257,7 @@ def backtest(
     (400, [])
     """
     rows, options = split_arguments(locals())
-    from calibrant.library.replay import backtest_of
+    from calibrant.library.backtesting.replay import backtest_of
 
     plan = BacktestOptions.read(options)
     batch = read_labeled(rows, Space.of(plan), skip_missing, "timestamps")

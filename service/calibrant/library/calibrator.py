@@ -11,7 +11,7 @@ import calibrant
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
-from calibrant.rows.reading.segments import SegmentsLike
+from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.rows.space import ScoreType
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Candidate, SegmentEffect

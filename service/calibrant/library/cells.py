@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Integers, chunks, run_starts
+from calibrant.rows.checks.weights import relative_weights
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.weights import relative_weights
 from calibrant.rows.segments import Categories
 from calibrant.schemas.base import Notice
 from calibrant.stats.dispersion import dispersion_of

@@ -12,9 +12,9 @@ from calibrant.maps.export import FORMAT_VERSION, Export, apply_maps
 from calibrant.maps.reference import Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.checks.segments import require_categories
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
-from calibrant.rows.reading.segments import require_categories
 from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe

@@ -8,8 +8,8 @@ from calibrant.maps.export import Export
 from calibrant.maps.reference import Reference
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import logit
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Recent
 from calibrant.schemas.options import ReportRecipe

@@ -9,21 +9,21 @@ import numpy as np
 
 from calibrant.errors import Hint, InvalidInputError, InvalidRowError, say
 from calibrant.numerics.arrays import Booleans, Floats
-from calibrant.rows.container import Rows
-from calibrant.rows.fields import FIELDS, Kind
-from calibrant.rows.reading.column_names import (
+from calibrant.rows.checks.column_names import (
     Names,
     classes_named_by,
     names_the_negative,
     negative_column_error,
     read_column_names,
 )
-from calibrant.rows.reading.columns import as_column, read_numbers, refuse_first
-from calibrant.rows.reading.labels import CENSORED, NO_LABEL, LabelColumns, read_flags, text_counts
-from calibrant.rows.reading.metadata import read_names, read_timestamps
-from calibrant.rows.reading.scores import read_scores
-from calibrant.rows.reading.segments import read_segments
-from calibrant.rows.reading.weights import read_counts, read_weights, require_sampling_weights
+from calibrant.rows.checks.columns import as_column, read_numbers, refuse_first
+from calibrant.rows.checks.labels import CENSORED, NO_LABEL, LabelColumns, read_flags, text_counts
+from calibrant.rows.checks.metadata import read_names, read_timestamps
+from calibrant.rows.checks.scores import read_scores
+from calibrant.rows.checks.segments import read_segments
+from calibrant.rows.checks.weights import read_counts, read_weights, require_sampling_weights
+from calibrant.rows.container import Rows
+from calibrant.rows.fields import FIELDS, Kind
 from calibrant.rows.source import Source
 from calibrant.rows.space import Space
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers
-from calibrant.rows.reading.labels import NO_LABEL, of_rows
+from calibrant.rows.checks.labels import NO_LABEL, of_rows
 from calibrant.rows.segments import Categories, Segments
 from calibrant.rows.source import Source
 from calibrant.rows.space import ScoreType, Space

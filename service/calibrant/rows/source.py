@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.reading.column_names import ClassNames, Names
+from calibrant.rows.checks.column_names import ClassNames, Names
 
 
 @dataclass(slots=True, eq=False)

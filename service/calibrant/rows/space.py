@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Protocol, Self
 
 from calibrant.errors import ConflictError, Option, quote, say
-from calibrant.rows.reading.column_names import ClassNames
+from calibrant.rows.checks.column_names import ClassNames
 from calibrant.rows.tasks import Task, task_for
 
 ScoreType = Literal["probability", "logit", "raw"]

@@ -12,9 +12,9 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, InvalidRowError, Option, say
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.links import expit, softmax
-from calibrant.rows.reading.column_names import ClassNames
-from calibrant.rows.reading.labels import LabelColumns, read_label_cells, read_labels
-from calibrant.rows.reading.probabilities import renormalized
+from calibrant.rows.checks.column_names import ClassNames
+from calibrant.rows.checks.labels import LabelColumns, read_label_cells, read_labels
+from calibrant.rows.checks.probabilities import renormalized
 from calibrant.rows.segments import Categories
 
 if TYPE_CHECKING:

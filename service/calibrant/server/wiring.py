@@ -12,11 +12,11 @@ from calibrant.server.jobs.processes import Jobs
 from calibrant.server.jobs.threads import DatabaseThreads
 from calibrant.server.jobs.write_queue import WriteQueue
 from calibrant.server.monitor.activation import check_activation
+from calibrant.server.monitor.alerts.webhooks import Courier
 from calibrant.server.monitor.monitors import Monitors
-from calibrant.server.monitor.posts import Posts
-from calibrant.server.monitor.records import Records
-from calibrant.server.monitor.refits import Refits
-from calibrant.server.monitor.webhooks import Courier
+from calibrant.server.monitor.observations.posts import Posts
+from calibrant.server.monitor.observations.records import Records
+from calibrant.server.monitor.repair.refits import Refits
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.catalog import Catalog
 from calibrant.server.registry.idempotency import Claims

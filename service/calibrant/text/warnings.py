@@ -7,8 +7,8 @@ import numpy as np
 from calibrant.errors import listed, quote
 from calibrant.maps.base import Map
 from calibrant.numerics.arrays import mean, run_starts, run_sums
+from calibrant.rows.checks.column_names import ClassNames
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.column_names import ClassNames
 from calibrant.schemas.base import Interval, Notice
 from calibrant.schemas.monitoring import Window
 from calibrant.schemas.reports import Figures, SegmentReport, Summary

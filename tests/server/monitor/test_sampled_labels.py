@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, logit
 
 import calibrant
-from calibrant.server.monitor.present import read_present
+from calibrant.server.monitor.repair.present import read_present
 from harness.data import binary
 from harness.sampled import window
 from tests.support import codes

@@ -14,9 +14,9 @@ from calibrant.errors import ConflictError
 from calibrant.rows import parts
 from calibrant.rows.checking import read_observations
 from calibrant.schemas.records import Erasure, RecordOptions
-from calibrant.server.monitor.arrivals import Arrival
-from calibrant.server.monitor.posts import Posting
-from calibrant.server.monitor.records import Erasing, Records
+from calibrant.server.monitor.observations.arrivals import Arrival
+from calibrant.server.monitor.observations.posts import Posting
+from calibrant.server.monitor.observations.records import Erasing, Records
 from calibrant.server.registry.idempotency import Caller
 
 IDS = "abcdef"
@@ -142,7 +142,7 @@ class Service(RuleBasedStateMachine):
 def test_the_stored_rows_equal_a_plain_models(watched, monkeypatch):
     monkeypatch.setattr(limits, "ATOMIC_ROWS", 3)
     monkeypatch.setattr(parts, "_PART_ROWS", 2)
-    monkeypatch.setattr("calibrant.server.monitor.posts._STAGED_BYTES", 1)
+    monkeypatch.setattr("calibrant.server.monitor.observations.posts._STAGED_BYTES", 1)
     names = (f"m{n}" for n in itertools.count())
     run_state_machine_as_test(
         lambda: Service(watched, next(names)),

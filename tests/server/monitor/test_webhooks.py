@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from standardwebhooks import Webhook
 
-from calibrant.server.monitor.webhooks import Courier
+from calibrant.server.monitor.alerts.webhooks import Courier
 from calibrant.server.settings import Settings
 from calibrant.server.store import alerts
 from harness.data import binary

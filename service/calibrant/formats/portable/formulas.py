@@ -17,7 +17,7 @@ from calibrant.maps.multilabel import PerLabel
 from calibrant.maps.segments import LEAST_SLOPE, SegmentMap
 from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.links import FLOOR
-from calibrant.rows.reading.probabilities import ROUNDING
+from calibrant.rows.checks.probabilities import ROUNDING
 from calibrant.rows.tasks import Multiclass
 
 _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflows

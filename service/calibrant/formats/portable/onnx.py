@@ -13,8 +13,8 @@ from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.checks.probabilities import SUM_TOLERANCE
 from calibrant.rows.identity import PADDING, Vocabulary, spellings
-from calibrant.rows.reading.probabilities import SUM_TOLERANCE
 
 try:
     from onnx import TensorProto, helper, numpy_helper

@@ -18,7 +18,7 @@ from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.reading.probabilities import SUM_TOLERANCE
+from calibrant.rows.checks.probabilities import SUM_TOLERANCE
 from calibrant.rows.tasks import Multiclass
 
 

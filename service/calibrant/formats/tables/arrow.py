@@ -15,7 +15,7 @@ from calibrant.errors import InvalidInputError, UnreadableError
 from calibrant.formats.tables.base import Block, Record, Table
 from calibrant.formats.tables.columns import Selection
 from calibrant.formats.tables.typed import dense
-from calibrant.rows.reading.columns import Column
+from calibrant.rows.checks.columns import Column
 from calibrant.schemas.options import TableOptions
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -20,9 +20,9 @@ from calibrant.formats.tables.exported import is_export, segment_column
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.text import is_undecodable, undecodable
 from calibrant.formats.tables.top_label import were_right
+from calibrant.rows.checks.columns import Cells, Column
+from calibrant.rows.checks.labels import LabelColumns, read_marks
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.columns import Cells, Column
-from calibrant.rows.reading.labels import LabelColumns, read_marks
 from calibrant.schemas.options import TableOptions
 
 Record = Sequence[Any]

@@ -9,7 +9,7 @@ from itertools import filterfalse
 from dateutil import parser
 
 from calibrant.errors import InvalidRowError, Option, say
-from calibrant.rows.reading.metadata import unix_time
+from calibrant.rows.checks.metadata import unix_time
 
 _SPLIT = re.compile(r"(?P<day>.+?)(?:(?:[T_ ]|,? at |, )\s*(?P<clock>\d{1,2}:\d\d.*))?")
 _NUMERIC = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?")

@@ -25,8 +25,8 @@ from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.plain import PlainLines
 from calibrant.formats.tables.text import NEEDS_ENCODING, is_undecodable, undecodable, unescaped
+from calibrant.rows.checks.columns import Cells, Column
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.columns import Cells, Column
 from calibrant.schemas.options import TableOptions
 
 _HEAD_LINES = 100

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.errors import Hint, InvalidRowError, say
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.reading.labels import BLANKS
+from calibrant.rows.checks.labels import BLANKS
 
 _TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": "'"})
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3} ?%?")  # 1,234: about one, or over a thousand

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from calibrant.errors import InvalidRowError
+from calibrant.rows.checks.labels import BLANKS
 from calibrant.rows.identity import identity
-from calibrant.rows.reading.labels import BLANKS
 
 
 def were_right(predictions: Any, labels: Any) -> list[bool | None]:

@@ -12,8 +12,8 @@ from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.tables.base import Block, Record, Records, Table
 from calibrant.formats.tables.columns import Selection, chosen_columns
 from calibrant.numerics.arrays import chunks
+from calibrant.rows.checks.columns import Column
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.columns import Column
 from calibrant.schemas.base import plain
 from calibrant.schemas.options import TableOptions
 

@@ -11,8 +11,8 @@ from calibrant.errors import (
     quote,
     say,
 )
-from calibrant.rows.reading.column_names import ClassNames
-from calibrant.rows.reading.labels import read_labels
+from calibrant.rows.checks.column_names import ClassNames
+from calibrant.rows.checks.labels import read_labels
 from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
 from calibrant.server.monitor.model_monitor import PROMPT_CHANGES, ModelMonitor
 from calibrant.server.registry.idempotency import Caller

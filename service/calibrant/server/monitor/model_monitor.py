@@ -10,8 +10,8 @@ import numpy as np
 from calibrant import clock, limits
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Integers
+from calibrant.rows.checks.labels import read_labels
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.labels import read_labels
 from calibrant.rows.timeline import merged
 from calibrant.schemas.monitoring import (
     AlertKind,
@@ -21,7 +21,7 @@ from calibrant.schemas.monitoring import (
     ScoreState,
 )
 from calibrant.server.monitor import upkeep
-from calibrant.server.monitor.alerting import Alerting
+from calibrant.server.monitor.alerts.alerting import Alerting
 from calibrant.server.monitor.sampling import as_traffic
 from calibrant.server.monitor.scores import Scores
 from calibrant.server.monitor.state import Episode, Review, State

@@ -27,9 +27,9 @@ from calibrant.schemas.monitoring import (
 )
 from calibrant.schemas.options import PageOptions
 from calibrant.server.monitor import windows
-from calibrant.server.monitor.arrivals import Arrival, store
 from calibrant.server.monitor.configuring import configure
 from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.observations.arrivals import Arrival, store
 from calibrant.server.monitor.reviewing import review_rows
 from calibrant.server.monitor.traffic import Traffic
 from calibrant.server.reach import EVERY_MODEL, Reach

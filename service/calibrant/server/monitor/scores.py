@@ -5,7 +5,7 @@ from functools import cached_property
 
 from calibrant.maps.reference import Reference
 from calibrant.schemas.monitoring import ScoreState
-from calibrant.server.monitor.alerting import Alerting
+from calibrant.server.monitor.alerts.alerting import Alerting
 from calibrant.server.monitor.state import Episode
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.detector import CLEARED

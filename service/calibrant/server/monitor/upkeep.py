@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant import clock
 from calibrant.server.monitor import ledger
-from calibrant.server.monitor.late_labels import rows_of
+from calibrant.server.monitor.observations.late_labels import rows_of
 from calibrant.server.monitor.state import Expiry
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record

@@ -12,8 +12,8 @@ from calibrant.errors import ConflictError, Hint, InvalidInputError, say
 from calibrant.library.window_figures import implied, measured
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Integers, run_starts
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.rows.space import YES_OR_NO
 from calibrant.rows.tasks import Task
 from calibrant.schemas.monitoring import DriftOptions, Expected, Window, WindowSize

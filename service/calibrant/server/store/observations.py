@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, update
 
 from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.tables import observations

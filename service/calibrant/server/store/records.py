@@ -8,8 +8,8 @@ from sqlalchemy import Connection, select, tuple_, union_all
 
 from calibrant import clock
 from calibrant.errors import InvalidInputError, quote
+from calibrant.rows.checks.labels import CENSORED
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.reading.labels import CENSORED
 from calibrant.schemas.records import Observation, RecordOptions
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.observations import Stage, segments_from

@@ -130,7 +130,6 @@ observations = Table(
     ),
 )
 
-# A post that is too large for one transaction, until its caller has been answered.
 sums = Table(
     "sums",
     metadata,
@@ -144,6 +143,8 @@ sums = Table(
     Column("n", BigInteger, nullable=False),
     Column("cells", LargeBinary, nullable=False),
 )
+
+# A post that is too large for one transaction, until its caller has been answered.
 posts = Table(
     "posts",
     metadata,

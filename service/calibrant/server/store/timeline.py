@@ -11,9 +11,9 @@ import numpy as np
 from sqlalchemy import Connection, bindparam, func, select, union_all
 
 from calibrant import limits
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import spellings
-from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.rows.segments import Categories, Segments
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.observations import Stage, in_stage, segments_from

@@ -10,11 +10,11 @@ from calibrant.server.jobs.processes import Jobs
 from calibrant.server.jobs.threads import DatabaseThreads
 from calibrant.server.jobs.turns import Turns
 from calibrant.server.jobs.write_queue import WriteQueue
-from calibrant.server.monitor.arrivals import Arrival
 from calibrant.server.monitor.monitors import Monitors
-from calibrant.server.monitor.posts import Posts
-from calibrant.server.monitor.records import Records
-from calibrant.server.monitor.refits import Refits
+from calibrant.server.monitor.observations.arrivals import Arrival
+from calibrant.server.monitor.observations.posts import Posts
+from calibrant.server.monitor.observations.records import Records
+from calibrant.server.monitor.repair.refits import Refits
 from calibrant.server.registry.cache import Cache, Served
 from calibrant.server.registry.catalog import Catalog
 from calibrant.server.registry.idempotency import Caller, Claims, Reply

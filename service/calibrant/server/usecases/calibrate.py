@@ -12,7 +12,7 @@ from calibrant.rows.container import Rows
 from calibrant.rows.parts import in_parts
 from calibrant.rows.space import Space
 from calibrant.schemas.options import CalibrateOptions
-from calibrant.server.monitor.arrivals import Arrival
+from calibrant.server.monitor.observations.arrivals import Arrival
 from calibrant.server.registry.cache import Served
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend

@@ -6,7 +6,7 @@ from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import FitOptions
 from calibrant.server.jobs import tasks
 from calibrant.server.jobs.processes import finished
-from calibrant.server.monitor.refits import Attempt
+from calibrant.server.monitor.repair.refits import Attempt
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend

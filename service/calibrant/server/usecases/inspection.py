@@ -7,7 +7,7 @@ from datetime import datetime
 from calibrant import clock
 from calibrant.errors import ConflictError
 from calibrant.library.cutoffs import thresholds_of
-from calibrant.library.refit import Refit
+from calibrant.library.repair.refit import Refit
 from calibrant.library.reporting import report_with_diagrams
 from calibrant.maps.export import Export
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
@@ -17,7 +17,7 @@ from calibrant.schemas.monitoring import DriftOptions, RefitOptions, Window
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Report
 from calibrant.server.monitor import windows
-from calibrant.server.monitor.present import Present, Standing, read_present
+from calibrant.server.monitor.repair.present import Present, Standing, read_present
 from calibrant.server.store import timeline
 from calibrant.server.store.observations import SCORED
 from calibrant.server.usecases.backend import Backend

@@ -15,9 +15,9 @@ from calibrant.schemas.options import ObserveOptions
 from calibrant.schemas.records import Erased, Erasure
 from calibrant.server.jobs import tasks
 from calibrant.server.jobs.patience import CallerLeftError, has_left, see_it_through
-from calibrant.server.monitor.arrivals import Arrival, ModelReplacedError
-from calibrant.server.monitor.posts import Posting
-from calibrant.server.monitor.records import Erasing
+from calibrant.server.monitor.observations.arrivals import Arrival, ModelReplacedError
+from calibrant.server.monitor.observations.posts import Posting
+from calibrant.server.monitor.observations.records import Erasing
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend

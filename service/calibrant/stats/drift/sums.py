@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import expit
 
 from calibrant.numerics.arrays import Booleans, Floats, Integers, chunks
+from calibrant.rows.checks.labels import CENSORED, NO_LABEL
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.labels import CENSORED, NO_LABEL
 from calibrant.rows.tasks import Multiclass, Task
 
 

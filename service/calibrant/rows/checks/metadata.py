@@ -11,7 +11,7 @@ import numpy as np
 from calibrant import clock, limits
 from calibrant.errors import InvalidRowError
 from calibrant.numerics.arrays import Integers
-from calibrant.rows.reading.columns import as_column, as_list, refuse_first
+from calibrant.rows.checks.columns import as_column, as_list, refuse_first
 
 _UNIX_TEXT = re.compile(r"[0-9]{9,19}([.,][0-9]{1,9})?")
 _EARLIEST = clock.read("1000-01-01")

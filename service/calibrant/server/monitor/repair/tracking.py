@@ -4,7 +4,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from calibrant import limits
-from calibrant.library.tracking import Tracker, corrected, trackable_segments
+from calibrant.library.repair.tracking import Tracker, corrected, trackable_segments
 from calibrant.maps.export import Export
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.idempotency import Caller

@@ -5,8 +5,8 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import InvalidInputError, Option, quote, say
 from calibrant.numerics.arrays import Floats, Integers
-from calibrant.rows.reading.column_names import ClassNames
-from calibrant.rows.reading.columns import read_numbers, refuse_first
+from calibrant.rows.checks.column_names import ClassNames
+from calibrant.rows.checks.columns import read_numbers, refuse_first
 
 _BASE_RATE = Option("base_rate")
 _LIGHTEST = 1e-30  # as a share of the heaviest weight, so that no power of one underflows

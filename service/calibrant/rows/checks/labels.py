@@ -10,9 +10,9 @@ import numpy as np
 
 from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, listed, quote, say
 from calibrant.numerics.arrays import Booleans, Integers
+from calibrant.rows.checks.column_names import ClassNames, label_order
+from calibrant.rows.checks.columns import Cells, Column, as_column, as_list, is_null, refuse_first
 from calibrant.rows.identity import Vocabulary, identity, tidy
-from calibrant.rows.reading.column_names import ClassNames, label_order
-from calibrant.rows.reading.columns import Cells, Column, as_column, as_list, is_null, refuse_first
 
 NO_LABEL = -1
 CENSORED = -2
@@ -55,11 +55,13 @@ def read_labels(
         marks = values.marks
         blank = (marks.max(axis=1) < 0) & allow_blank
         if (wrong := ((marks.sum(axis=1) != 1) | (marks.min(axis=1) < 0)) & ~blank).any():
-            row, rule = (
-                int(wrong.argmax()),
-                "one-hot labels need exactly one 1, unless multilabel is set.",
+            row = int(wrong.argmax())
+            one_hot = say(
+                "one-hot labels need exactly one 1. Several are allowed with ",
+                Option("multilabel"),
+                ".",
             )
-            raise InvalidRowError("labels", (row,), values.marks[row], rule)
+            raise InvalidRowError("labels", (row,), values.marks[row], one_hot)
         return np.where(blank, NO_LABEL, marks.argmax(axis=1))
     column = as_column(field, values)
     if set(classes) != {0, 1}:

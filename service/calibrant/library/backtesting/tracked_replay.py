@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant import clock, limits
-from calibrant.library.tracking import Tracker, corrected, trackable_segments
+from calibrant.library.repair.tracking import Tracker, corrected, trackable_segments
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, run_starts
 from calibrant.rows.container import Rows

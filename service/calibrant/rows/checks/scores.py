@@ -7,8 +7,8 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, quote, say
 from calibrant.numerics.arrays import Booleans, Floats
-from calibrant.rows.reading.column_names import Names, class_order
-from calibrant.rows.reading.probabilities import ROUNDING
+from calibrant.rows.checks.column_names import Names, class_order
+from calibrant.rows.checks.probabilities import ROUNDING
 from calibrant.rows.source import Source
 from calibrant.rows.space import Space
 

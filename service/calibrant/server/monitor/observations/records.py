@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from calibrant import clock
 from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOptions
 from calibrant.server.monitor import upkeep
-from calibrant.server.monitor.arrivals import ModelReplacedError
 from calibrant.server.monitor.monitors import Monitors
-from calibrant.server.monitor.posts import store_next_part
+from calibrant.server.monitor.observations.arrivals import ModelReplacedError
+from calibrant.server.monitor.observations.posts import store_next_part
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
 from calibrant.server.store import Database, history, models, observations, records

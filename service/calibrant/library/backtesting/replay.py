@@ -9,14 +9,14 @@ import numpy as np
 
 from calibrant import clock, limits
 from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.library.backtesting.tracked_replay import Versions, tracked
 from calibrant.library.fitting import fit_rows
-from calibrant.library.refit import DATED_DAYS, Plan, recipe_after, refit, segment_columns
-from calibrant.library.tracked_replay import Versions, tracked
+from calibrant.library.repair.refit import DATED_DAYS, Plan, recipe_after, refit, segment_columns
 from calibrant.maps.export import Export
 from calibrant.maps.reference import Reference
 from calibrant.numerics.arrays import Floats, Integers, mean
+from calibrant.rows.checks.weights import require_sampling_weights
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.weights import require_sampling_weights
 from calibrant.rows.timeline import by_day, days_in, steps_of
 from calibrant.schemas.decisions import (
     Backtest,

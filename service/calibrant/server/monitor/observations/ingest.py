@@ -6,11 +6,11 @@ import numpy as np
 
 from calibrant import clock
 from calibrant.numerics.arrays import Integers
+from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.labels import NO_LABEL
 from calibrant.server.monitor import ledger
-from calibrant.server.monitor.late_labels import STORED, join, revisions
 from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.observations.late_labels import STORED, join, revisions
 from calibrant.server.store import observations
 from calibrant.server.store.database import clock_offset
 from calibrant.server.store.observations import Stage

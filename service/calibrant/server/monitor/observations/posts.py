@@ -16,10 +16,16 @@ from calibrant import clock
 from calibrant.rows.parts import Parts, unpack
 from calibrant.rows.source import Source
 from calibrant.schemas.monitoring import Ingested
-from calibrant.server.monitor.arrivals import Arrival, admit, counted, first_answer, name_segments
-from calibrant.server.monitor.ingest import ingest
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.monitor.observations.arrivals import (
+    Arrival,
+    admit,
+    counted,
+    first_answer,
+    name_segments,
+)
+from calibrant.server.monitor.observations.ingest import ingest
 from calibrant.server.store import Database, posts, replies
 from calibrant.server.store.database import clock_offset
 from calibrant.server.store.posts import StoredPost

@@ -14,9 +14,9 @@ from calibrant.rows.container import Rows
 from calibrant.rows.identity import Vocabulary
 from calibrant.rows.segments import FLAT
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
-from calibrant.server.monitor.ingest import ingest
-from calibrant.server.monitor.late_labels import OTHER_SCORE, OUTCOMES
 from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.observations.ingest import ingest
+from calibrant.server.monitor.observations.late_labels import OTHER_SCORE, OUTCOMES
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store.database import clock_offset
 

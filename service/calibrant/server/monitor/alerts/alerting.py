@@ -7,7 +7,7 @@ from typing import Any
 
 from calibrant import clock
 from calibrant.schemas.monitoring import Alert, AlertKind
-from calibrant.server.monitor.webhooks import payload_of
+from calibrant.server.monitor.alerts.webhooks import payload_of
 from calibrant.server.settings import Webhook
 from calibrant.server.store import Connection, alerts
 from calibrant.server.store.models import StoredModel

@@ -9,8 +9,8 @@ from calibrant.library.period import in_fair_order, since_last_change
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import mean
+from calibrant.rows.checks.scores import within
 from calibrant.rows.container import Rows
-from calibrant.rows.reading.scores import within
 from calibrant.rows.timeline import newest
 from calibrant.schemas.models import Version
 from calibrant.schemas.reports import Status, Verdict

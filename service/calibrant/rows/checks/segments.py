@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, InvalidRowError, quote
+from calibrant.rows.checks.columns import as_column, as_list, frame_columns
+from calibrant.rows.checks.metadata import read_names
 from calibrant.rows.identity import tidy
-from calibrant.rows.reading.columns import as_column, as_list, frame_columns
-from calibrant.rows.reading.metadata import read_names
 from calibrant.rows.segments import FLAT, Categories, Segments
 
 SegmentsLike = ArrayLike | Mapping[str, ArrayLike]

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant.numerics.arrays import Integers
+from calibrant.rows.checks.labels import CENSORED, NO_LABEL, of_rows
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
-from calibrant.rows.reading.labels import CENSORED, NO_LABEL, of_rows
 from calibrant.rows.segments import Segments
 from calibrant.rows.space import Space
 from calibrant.server.store.observations import Known, Stage, packed_cells

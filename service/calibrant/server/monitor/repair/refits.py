@@ -11,17 +11,24 @@ import numpy as np
 from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.library.period import MIN_ROWS
-from calibrant.library.refit import DATED_DAYS, Plan, Refit, recipe_after, refit, segment_columns
+from calibrant.library.repair.refit import (
+    DATED_DAYS,
+    Plan,
+    Refit,
+    recipe_after,
+    refit,
+    segment_columns,
+)
 from calibrant.maps.export import Export
-from calibrant.rows.reading.scores import within
+from calibrant.rows.checks.scores import within
 from calibrant.schemas.base import Result
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Contest, HeldBack, Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.server.jobs.processes import Jobs
-from calibrant.server.monitor import tracking
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.monitors import Monitors
+from calibrant.server.monitor.repair import tracking
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import append

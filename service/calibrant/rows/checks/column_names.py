@@ -9,8 +9,8 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
+from calibrant.rows.checks.columns import frame_columns
 from calibrant.rows.identity import identity, tidy
-from calibrant.rows.reading.columns import frame_columns
 
 ClassNames = tuple[int | str, ...]
 

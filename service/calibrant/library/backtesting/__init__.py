@@ -1,0 +1,1 @@
+"""Replaying dated rows through the monitor and its repairs."""

@@ -1,0 +1,1 @@
+"""Mending a version from production rows: by a refit, or by tracking."""

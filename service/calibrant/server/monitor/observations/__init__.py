@@ -1,0 +1,1 @@
+"""Storing observations, joining late labels to them, listing and erasing them."""

@@ -1,0 +1,1 @@
+"""Refits and tracking, on a model's stored rows."""
