@@ -254,7 +254,7 @@ CREATE INDEX ix_monitors_refit_due ON public.monitors USING btree (refit_due);
 CREATE INDEX ix_outbox_due_at ON public.outbox USING btree (due_at);
 CREATE INDEX ix_replies_created_at ON public.replies USING btree (created_at);
 CREATE INDEX ix_replies_model_id ON public.replies USING btree (model_id);
-CREATE UNIQUE INDEX observations_by_id ON public.observations USING btree (model_key, id);
+CREATE UNIQUE INDEX observations_by_id ON public.observations USING btree (model_key, id) WHERE (id IS NOT NULL);
 CREATE INDEX observations_by_segment ON public.observations USING btree (segment, stage, model_key, predicted_at, turn) WHERE (segment IS NOT NULL);
 CREATE INDEX observations_by_time ON public.observations USING btree (stage, model_key, predicted_at, turn);
 ALTER TABLE ONLY public.alerts

@@ -17,6 +17,7 @@ from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.segments import FLAT, Segments
+from calibrant.server.store import planner
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.tables import observations
 
@@ -53,8 +54,6 @@ LABEL_WAITING = {
     " (ARRAY(SELECT o.ctid FROM json_array_elements_text(%s::json) AS j, LATERAL (SELECT ctid"
     f" FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o)) AND {_IF_WAITING}",
 }
-# Statistics lag behind a growing table, and would have each part of a large request scan all of it.
-_BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 
 
 class Stage(IntEnum):
@@ -244,6 +243,8 @@ def insert(
             with cursor.copy(f"COPY {into} FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)
+    if connection.dialect.name == "postgresql":
+        planner.note_inserted(connection, len(new))
 
 
 def _values(new: Rows) -> dict[str, Any]:
@@ -287,7 +288,7 @@ def revise(connection: Connection, changed: Iterable[Known]) -> None:
     elif rows:
         # unnest pads a short array with nulls, so an unused column need not be sent.
         columns = (c if c.count(None) < len(c) else () for c in zip(*rows, strict=True))
-        connection.exec_driver_sql(_BY_INDEX)
+        planner.join_by_index(connection)
         connection.exec_driver_sql(_REVISE, tuple(map(_array, columns)))
 
 

@@ -115,7 +115,14 @@ observations = Table(
     Column("probability", Double),  # that was served
     Column("probabilities", LargeBinary),
     Column("episode", BigInteger),  # the last activation when its score arrived; null until summed
-    Index("observations_by_id", "model_key", "id", unique=True),
+    # Partial, or PostgreSQL would use it to read by time a model that its statistics do not know.
+    Index(
+        "observations_by_id",
+        "model_key",
+        "id",
+        unique=True,
+        postgresql_where=text("id IS NOT NULL"),
+    ),
     # The stage comes first so that no planner mistakes this for a way to look up IDs.
     Index("observations_by_time", "stage", "model_key", "predicted_at", "turn"),
     Index(

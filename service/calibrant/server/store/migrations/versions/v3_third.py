@@ -17,6 +17,7 @@ def upgrade() -> None:
     _remove_ids_from_replies()
     _create_sums()
     _retire_the_detectors()
+    _index_only_ids()
 
 
 def _shut_out_older_replicas() -> None:
@@ -96,6 +97,18 @@ def _retire_the_detectors() -> None:
         state["unsummed"] = {"activation": episode["activation"], "judged": judged}
         state["work_due_at"] = 0
         connection.execute(revised, {"key": key, "state": json.dumps(state)})
+
+
+def _index_only_ids() -> None:
+    if op.get_bind().dialect.name == "postgresql":
+        op.drop_index("observations_by_id")
+        op.create_index(
+            "observations_by_id",
+            "observations",
+            ["model_key", "id"],
+            unique=True,
+            postgresql_where=sa.text("id IS NOT NULL"),
+        )
 
 
 def _remove_ids_from_replies() -> None:
