@@ -11,14 +11,18 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def context():
     """Shared, so that Plotly is fetched and compiled once. No host name resolves in it."""
-    path, offline = (
-        require_tool("chromium"),
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    )
+    path = require_tool("chromium-headless-shell")
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    flags = [
+        offline,
+        "--disable-gpu",
+        "--renderer-process-limit=1",
+        "--disable-site-isolation-trials",
+    ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=[offline, "--disable-gpu"]
-        ).new_context()
+        context = playwright.chromium.launch(executable_path=path, args=flags).new_context()
+        context.new_page()  # keeps the one renderer alive between tests
+        yield context
 
 
 @pytest.fixture
