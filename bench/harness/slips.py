@@ -48,14 +48,47 @@ def balanced_rows(seed: int) -> tuple[Arguments, Arguments]:
     return good(seed), {name: column[kept] for name, column in rows.items()}
 
 
+def with_equal_weights(seed: int) -> tuple[Arguments, Arguments]:
+    first, second = failed_join(seed)
+    return first, second | {"weights": np.ones(ROWS)}
+
+
 def other_scale(seed: int) -> tuple[Arguments, Arguments]:
     first, second = good(seed), good([seed, 1])
     first["scores"] = (500 - 50 * logit(first["scores"])).clip(300, 850)
     return first | {"score_type": "raw"}, second | {"score_type": "raw"}
 
 
+def other_scale_with_a_placeholder(seed: int) -> tuple[Arguments, Arguments]:
+    first, second = other_scale(seed)
+    second["scores"][:40] = 999
+    return first, second
+
+
+def tags(seed: Any) -> Arguments:
+    rng = np.random.default_rng(seed)
+    logits = rng.normal([-1, -2, -2, 0], 1.5, (1_000, 4))
+    return {
+        "scores": expit(2 * logits),
+        "labels": rng.binomial(1, expit(logits)),
+        "multilabel": True,
+        "method": "platt",
+    }
+
+
+def failed_join_of_one_label(seed: int) -> tuple[Arguments, Arguments]:
+    rows = tags([seed, 1])
+    rows["labels"][:, 1] *= np.arange(1_000) % 14 == 0
+    return tags(seed), rows
+
+
+def swapped_labels(seed: int) -> tuple[Arguments, Arguments]:
+    rows = tags([seed, 1])
+    return tags(seed), rows | {"scores": rows["scores"][:, [0, 2, 1, 3]]}
+
+
 def by_country(
-    seed: Any, column: str = "country", values: tuple[str, str] = ("BR", "DE")
+    seed: Any, column: str = "country", values: tuple[str | None, ...] = ("BR", "DE")
 ) -> Arguments:
     side = np.arange(2_000) % 2
     shift = 2.0 * side - 1
@@ -69,6 +102,22 @@ FITS: dict[str, tuple[Callable[[int], tuple[Arguments, Arguments]], str]] = {
     "a join that left 7% of the positives": (failed_join, "rate_changed"),
     "balanced rows without `base_rate`": (balanced_rows, "rate_changed"),
     "scores from 0 to 1 after 300 to 850": (other_scale, "scale_changed"),
+    "that, with 999 for missing scores": (other_scale_with_a_placeholder, "scale_changed"),
+    "a failed join, with weights of 1": (with_equal_weights, "rate_changed"),
+    "a forgotten `target_rate`": (
+        lambda seed: (good(seed) | {"target_rate": 0.01}, good([seed, 1])),
+        "rate_changed",
+    ),
+    "a failed join of one label in four": (failed_join_of_one_label, "rate_changed"),
+    "two labels' scores, swapped": (swapped_labels, "useless_scores"),
+    "a segment column of nulls": (
+        lambda seed: (by_country(seed), by_country([seed, 1], values=(None, None))),
+        "segments_lost",
+    ),
+    "a segment column of one value": (
+        lambda seed: (by_country(seed), by_country([seed, 1], values=("BR", "BR"))),
+        "segments_lost",
+    ),
     "a dropped segment column": (
         lambda seed: (by_country(seed), by_country([seed, 1]) | {"segments": None}),
         "segments_lost",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, ndtri
 
 from calibrant.errors import listed, quote
 from calibrant.maps.export import Export
@@ -17,6 +17,7 @@ from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
+from calibrant.rows.segments import identities_in, identity_of
 from calibrant.schemas.base import Interval
 from calibrant.schemas.models import Contest, HeldBack, HoldReason
 from calibrant.stats.drift import shift
@@ -24,6 +25,7 @@ from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.proportions import Shares
 from calibrant.stats.selection.findings import doubt_in
+from calibrant.stats.selection.segments import BANDED_VALUES
 from calibrant.stats.selection.verdict import compare
 from calibrant.text.rates import percents
 
@@ -32,8 +34,9 @@ _FLAWS = {
     "no_signal": "The scores carry no signal",
 }
 _ENOUGH_ROWS = 200
-_SIMILAR_ODDS, _BROKEN_ODDS = 2.0, 8.0
+_SIMILAR_ODDS, _RESAMPLED_ODDS, _BROKEN_ODDS = 2.0, 3.0, 8.0
 _MATERIAL_LOGITS = 0.1
+_ALPHA = 0.001
 
 
 @dataclass(frozen=True)
@@ -108,12 +111,30 @@ def _auc(export: Export) -> float:
 def _useless_scores(change: Change) -> str | None:
     """A weak classifier can fail to show its signal on few rows, and be no worse than before."""
     new, old = change.candidate, change.active
-    if not (flaw := _flaw(new)) or _flaw(old):
+    if _flaw(old):
         return None
+    if not (flaw := _flaw(new)):
+        return _useless_label(new, old)
     by_chance = 2.58 * np.sqrt(_auc_variance(new) + _auc_variance(old))
-    if new.space.task.binary and old.evaluation and _auc(old) - _auc(new) < by_chance:
+    only_weak = new.drift_reference.task.binary or flaw == _FLAWS["no_signal"]
+    if only_weak and old.evaluation and _auc(old) - _auc(new) < by_chance:
         return None
     return f"{flaw}: their AUC is {_auc(new):.3f}, and was {_auc(old):.3f} for the active version."
+
+
+def _useless_label(new: Export, old: Export) -> str | None:
+    """One label whose scores have lost most of their signal, beyond chance."""
+    pairs = zip(new.classes, new.drift_reference.labels, old.drift_reference.labels, strict=False)
+    z = -ndtri(_ALPHA / len(new.classes))
+    for name, now, before in pairs:
+        events = [max(own.rows * own.rate * (1 - own.rate), 1) for own in (now, before)]
+        noise = np.sqrt((1 / events[0] + 1 / events[1]) / 12)
+        if now.auc - 0.5 < (before.auc - 0.5) / 3 and before.auc - now.auc > z * noise:
+            return (
+                f"The scores of the label {quote(name)} have an AUC of {now.auc:.3f}, and had "
+                f"{before.auc:.3f} for the active version. Are the columns in the same order?"
+            )
+    return None
 
 
 def _hurts(change: Change) -> str | None:
@@ -144,7 +165,11 @@ def _fitted_shares(export: Export) -> Shares | None:
     rate = export.evaluation.raw.observed_rate if export.evaluation else None
     if rate is None or not reference.task.binary:
         return None
-    return Shares(np.array([1 - rate, rate]), reference.rows)
+    return _binary(rate, reference.rows)
+
+
+def _binary(rate: float, n: float) -> Shares:
+    return Shares(np.array([1 - rate, rate]), n)
 
 
 def _observed_shares(rows: Rows, export: Export) -> Shares:
@@ -184,16 +209,18 @@ def _rate_changed(change: Change) -> str | None:
     now, before = _fitted_shares(new), _fitted_shares(old)
     if now is None or before is None:
         return None
-    if (k := now.differing_class(before, _SIMILAR_ODDS)) is None:
-        return None
     where = "in the active version's fit"
+    if old.target_rate and not new.target_rate:
+        before, where = _binary(old.target_rate, before.n), "as the active version's target rate"
+    if (k := now.differing_class(before, _SIMILAR_ODDS)) is None:
+        return _label_rate_changed(new, old, labeled)
     seen = _observed_shares(labeled, old) if labeled and labeled.n >= _ENOUGH_ROWS else None
     if seen and now.differing_class(seen, _SIMILAR_ODDS) is not None:
         before, where = seen, "in production"
     elif seen and seen.differing_class(before, 1) is not None:
         return None  # production has moved there too
-    elif new.base_rate not in (None, old.base_rate) or (new.weighted and not old.weighted):
-        return None  # the caller has said what the rate is
+    elif _states_its_rate(new, old, before):
+        return None
     rates = percents(now.of_classes[k], before.of_classes[k])
     what = _class_in_words(new, k)
     return (
@@ -202,21 +229,60 @@ def _rate_changed(change: Change) -> str | None:
     )
 
 
+def _label_rate_changed(new: Export, old: Export, labeled: Rows | None) -> str | None:
+    """One label's join can fail, and hardly move the rate of all labels together."""
+    pairs = zip(new.drift_reference.labels, old.drift_reference.labels, strict=False)
+    for k, pair in enumerate(pairs):
+        now, before = (_binary(own.rate, own.rows) for own in pair)
+        if now.differing_class(before, _SIMILAR_ODDS, _ALPHA / len(new.classes)) is None:
+            continue
+        if labeled and len(known := labeled.labels[labeled.labels[:, k] >= 0, k]) >= _ENOUGH_ROWS:
+            seen = _binary(known.mean(), len(known))
+            if seen.differing_class(before, 1) and not now.differing_class(seen, _SIMILAR_ODDS):
+                continue  # production has moved there too
+        rates = percents(pair[0].rate, pair[1].rate)
+        return (
+            f"{rates[0]} of its rows have the label {quote(new.classes[k])}, against {rates[1]} "
+            "in the active version's fit. Did a join lose labels?"
+        )
+    return None
+
+
+def _states_its_rate(new: Export, old: Export, before: Shares) -> bool:
+    """First weights do so only if they are what makes the difference."""
+    if new.base_rate not in (None, old.base_rate) or new.target_rate not in (None, old.target_rate):
+        return True
+    rate = new.drift_reference.unweighted_rate
+    if not new.weighted or old.weighted or rate is None:
+        return False
+    return _binary(rate, new.n).differing_class(before, _SIMILAR_ODDS) is None
+
+
 def _rate_collapsed(change: Change) -> str | None:
-    """Outcomes do not move this far while the scores stay put. A broken feed of labels does."""
+    """Outcomes do not move this far while the scores stay put. A broken feed of labels does.
+
+    Nor do they often land on an even split, as resampled rows do.
+    """
     old, rows = change.active, change.production.labeled
     if rows is None or (before := _fitted_shares(old)) is None:
         return None
     now, served = _observed_shares(rows, old), rows.as_cells(old.apply(rows))
     claimed = np.average(served.scores, axis=0, weights=served.weights)
     due = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
-    k = now.differing_class(due, _BROKEN_ODDS)
-    if k is None or now.differing_class(before, _BROKEN_ODDS) is None:
+    balanced = np.allclose(now.of_classes, 1 / len(now.of_classes), rtol=0.02)
+    odds = _RESAMPLED_ODDS if balanced else _BROKEN_ODDS
+    k = now.differing_class(due, odds)
+    if k is None or now.differing_class(before, odds) is None:
         return None
     rates = percents(now.of_classes[k], due.of_classes[k])
+    question = (
+        "Were the rows balanced, and sent without their weights?"
+        if balanced
+        else "Have all the labels come, and are they right?"
+    )
     return (
         f"{rates[0]} of its labels are {_class_in_words(old, k)}, where the active version "
-        f"expected {rates[1]}. Have all the labels come, and are they right?"
+        f"expected {rates[1]}. {question}"
     )
 
 
@@ -239,6 +305,14 @@ def _middle(export: Export) -> Interval:
     return low, high
 
 
+def _range(export: Export) -> Interval:
+    """Of the fit's scores, without far outliers such as a 999 for "missing"."""
+    (least, most), (low, high) = export.fitted_range, _middle(export)
+    if export.score_type == "probability" or not export.drift_reference.task.binary or low == high:
+        return least, most
+    return max(least, low - 3 * (high - low)), min(most, high + 3 * (high - low))
+
+
 def _overlap(one: Interval, other: Interval) -> float:
     """As a share of the wider interval."""
     wider = max(one[1] - one[0], other[1] - other[0])
@@ -250,22 +324,22 @@ def _scale_changed(change: Change) -> str | None:
     new, old, counts = change.candidate, change.active, change.production.score_counts
     # Probabilities have one scale, though a classifier of rare events uses little of it.
     least = 0.02 if new.score_type == "probability" else 0.2
-    overlaps = _overlap(new.fitted_range, old.fitted_range), _overlap(_middle(new), _middle(old))
+    overlaps = _overlap(_range(new), _range(old)), _overlap(_middle(new), _middle(old))
     if max(overlaps) >= least or _traffic_moved_to(new, old, counts):
         return None
     if new.classifier not in (None, old.classifier) and not counts.any():
         return None  # a declared new classifier, and no caller is known to send the old scale
     return (
-        "Its scores run from {:.4g} to {:.4g}, and the active version's from {:.4g} to {:.4g}. "
-        "Callers who still send those would all get about the same answer."
-    ).format(*new.fitted_range, *old.fitted_range)
+        "Its scores run mostly from {:.4g} to {:.4g}, and the active version's from {:.4g} to "
+        "{:.4g}. Callers who still send those would all get about the same answer."
+    ).format(*_range(new), *_range(old))
 
 
 def _traffic_moved_to(new: Export, old: Export, counts: Integers) -> bool:
     reference = old.drift_reference
     if counts.sum() < shift.MIN_SCORES or not reference.task.binary:
         return False
-    first, last = np.sort(reference.deciles(np.array(new.fitted_range)))
+    first, last = np.sort(reference.deciles(np.array(_range(new))))
     inside = slice(first, last + 1)
     return bool(counts[inside].sum() > 0.75 * counts.sum() and reference.shares[inside].sum() < 0.5)
 
@@ -278,6 +352,13 @@ def _values_that_matter(export: Export) -> dict[str, set[str]]:
             for name, values in effect.values.items():
                 found.setdefault(name, set()).update(values)
     return found
+
+
+def _lacks_values(export: Export, column: str, values: set[str]) -> bool:
+    """A column may also have no effect because a retrained classifier allows for it."""
+    seen = set().union(*map(identities_in, bands := export.drift_reference.segment_bands))
+    found = {identity_of(column, value) for value in values} & seen
+    return len(found) < min(len(values), 2) and len(bands) < BANDED_VALUES
 
 
 def _segments_lost(change: Change) -> str | None:
@@ -294,6 +375,11 @@ def _segments_lost(change: Change) -> str | None:
     for name, values in before.items():
         if name in dropped:
             return f"It lacks the segment column {quote(name)}, which earned its place."
+        if names[name] not in now and _lacks_values(new, names[name], values):
+            return (
+                f"Its rows hold at most one of the active version's values of the segment column "
+                f"{quote(name)}, which earned its place. Did a join lose them?"
+            )
         known = now.get(names[name], values)
         if set(map(identity, values)).isdisjoint(map(identity, known)):
             return (

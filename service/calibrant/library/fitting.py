@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+import numpy as np
+
 from calibrant import __version__, limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library.blas import OneThread
 from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import diagrams_of
 from calibrant.maps.export import FORMAT_VERSION, Export, apply_maps
-from calibrant.maps.reference import Reference
+from calibrant.maps.reference import LabelFigures, Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checks.segments import require_categories
@@ -21,6 +23,8 @@ from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
 from calibrant.stats.calibrators.intercept import at_rate
 from calibrant.stats.drift.reference import build_reference, label_bands
+from calibrant.stats.evidence import class_shares, effective_rows
+from calibrant.stats.metrics.auc import binary_auc
 from calibrant.stats.metrics.measurement import Measurement, measure
 from calibrant.stats.selection.choice import Choice, choose
 from calibrant.stats.selection.folds import deal, with_counts_split
@@ -151,7 +155,30 @@ def _reference(rows: Rows, fitted: _Fitted) -> Reference:
     answers = rows.task.answers(fitted.apply, rows, cells)
     repeats = 1 if cells.is_independent else measure(answers, cells).outcomes.design_effect
     bands = (fitted.segmented.bands if fitted.segmented else {}) | label_bands(cells, answers)
-    return build_reference(cells, answers, repeats).model_copy(update={"segment_bands": bands})
+    reference = build_reference(cells, answers, repeats)
+    return reference.model_copy(update={"segment_bands": bands, "labels": _label_figures(cells)})
+
+
+def _label_figures(cells: Rows) -> list[LabelFigures]:
+    if cells.outputs is None:
+        return []
+    order = cells.outputs.codes.argsort(kind="stable")
+    ends = np.bincount(cells.outputs.codes, minlength=len(cells.outputs.values)).cumsum()
+    figures = []
+    for own in np.split(order, ends[:-1]):
+        if not len(own):
+            figures.append(LabelFigures(rate=0, rows=0, auc=0.5))
+            continue
+        label = cells[own]
+        auc = binary_auc(Measurement(label).outcomes, interval=False)[0]
+        figures.append(
+            LabelFigures(
+                rate=class_shares(label)[1],
+                rows=effective_rows(label),
+                auc=0.5 if auc is None else min(auc, 1),
+            )
+        )
+    return figures
 
 
 def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:

@@ -17,6 +17,13 @@ DECILE_VIEWS = 4
 """With more than two classes, these look at the top label, and one view a class follows."""
 
 
+class LabelFigures(Parameters):
+    rate: Annotated[float, Field(ge=0, le=1)]
+    rows: Annotated[float, Field(ge=0, le=1e12)]
+    """The effective size of those in which the label is known."""
+    auc: Annotated[float, Field(ge=0, le=1)]
+
+
 class Reference(Parameters):
     ranked_by: Literal["score", "falling_score", "top_probability", "top_softmax"]
     edges: Vector
@@ -46,6 +53,8 @@ class Reference(Parameters):
     period_variances: Vector = Field(default_factory=lambda: np.empty(0))
     unweighted_rate: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of positives among a binary fit's rows as they came, before any weights."""
+    labels: list[LabelFigures] = Field(default_factory=list)
+    """Of a multi-label fit."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -6,6 +6,8 @@ from unicodedata import normalize
 
 # As pandas writes whole numbers beside a blank, and as a workbook holds a date.
 _NEEDLESS_ENDING = re.compile(r"(-?[0-9]+)[.,]00?|([0-9]{4}-[0-9]{2}-[0-9]{2})[ T]00:00:00")
+_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_TIME = re.compile(f"{_DATE.pattern}[ T][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}")
 PADDING = " \u00a0"
 
 
@@ -14,6 +16,8 @@ def tidy(text: str) -> str:
     text = normalize("NFC", text).replace("\u00a0", " ").strip()
     if short := _NEEDLESS_ENDING.fullmatch(text):
         return short[1] or short[2]
+    if _TIME.fullmatch(text):
+        return text.replace("T", " ")
     return text.lower() if text.lower() in ("true", "false") else text
 
 
@@ -30,6 +34,10 @@ def spellings(value: str) -> list[str]:
         mantissa = f"{text.removesuffix(digits)}{digits[0]}.{digits[1:].rstrip('0') or 0}"
         as_in_trino = "0E0" if text == "0" else f"{mantissa}E{len(digits) - 1}"
         return [text, f"{text}.0", f"{text}.00", as_in_trino]
+    if _DATE.fullmatch(text):
+        return [text, f"{text} 00:00:00", f"{text}T00:00:00"]
+    if _TIME.fullmatch(text):
+        return [text, text.replace(" ", "T")]
     cases = text, text.lower(), text.upper(), text.capitalize(), text.title()
     forms = (normalize(form, case) for case in cases for form in ("NFC", "NFD"))
     return [form for form in dict.fromkeys(forms) if identity(form) == identity(value)]

@@ -17,7 +17,9 @@ class Shares:
     n: float
     """How many independent rows they were counted on."""
 
-    def differing_class(self, other: "Shares", odds_ratio: float) -> int | None:
+    def differing_class(
+        self, other: "Shares", odds_ratio: float, alpha: float = _ALPHA
+    ) -> int | None:
         """A class whose odds differ by more than ``odds_ratio``, and beyond chance.
 
         Given a class's total, its count in one sample is binomial, which is exact for rare classes.
@@ -28,7 +30,7 @@ class Shares:
         tails = np.minimum(at_least(ours, theirs, share), at_least(theirs, ours, 1 - share))
         gaps = np.abs(_log_odds(self.of_classes) - _log_odds(other.of_classes))
         # Bonferroni correction across classes.
-        differs = (2 * tails < _ALPHA / (len(ours) - 1)) & (gaps > np.log(odds_ratio))
+        differs = (2 * tails < alpha / (len(ours) - 1)) & (gaps > np.log(odds_ratio))
         if not differs.any():
             return None
         return 1 if len(ours) == 2 else int(np.where(differs, tails, 1).argmin())

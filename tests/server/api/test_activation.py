@@ -88,6 +88,31 @@ def test_balanced_rows_with_their_base_rate_go_live(server, model_id):
     assert server.client.fit(model_id, **balanced, base_rate=slips.RATE).active
 
 
+def test_first_weights_that_explain_the_new_rate_go_live(server, model_id):
+    _, balanced = slips.balanced_rows(1)
+    server.client.fit(model_id, **balanced)
+    assert server.client.fit(model_id, **balanced, weights=13 - 12 * balanced["labels"]).active
+
+
+def test_a_retrain_that_needs_its_segments_no_more_goes_live(server, model_id):
+    server.client.fit(model_id, **slips.by_country(1))
+    segments = {"country": ["BR", "DE"] * 1_000}
+    assert server.client.fit(model_id, *binary(2_000, 2, mean=0), segments=segments).active
+
+
+def test_a_multilabel_retrain_goes_live(server, model_id):
+    server.client.fit(model_id, **slips.tags(1))
+    assert server.client.fit(model_id, **slips.tags(2)).active
+
+
+def test_a_refit_on_balanced_rows_is_not_served(server, model_id):
+    good, balanced = slips.balanced_rows(1)
+    server.client.fit(model_id, **good)
+    order = np.random.default_rng(0).permutation(len(balanced["labels"]))
+    server.client.observe(model_id, balanced["scores"][order], balanced["labels"][order])
+    assert "Were the rows balanced" in server.client.refit(model_id).held_back.detail
+
+
 def test_a_good_fit_replaces_a_first_one_that_was_a_slip(server, model_id):
     good, bad = slips.four_rows(1)
     assert server.client.fit(model_id, **bad).active

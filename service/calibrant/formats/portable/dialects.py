@@ -102,18 +102,20 @@ class Spelling:
         """
         text = self.as_text(self.name(column))
         folded = f"LOWER(TRIM(REPLACE({text}, {self.string(chr(0xA0))}, ' ')))"
-        places = {
-            lowered: known.place(identity(value))
+        pairs = dict.fromkeys(
+            (lowered, known.place(identity(value)))
             for value in known.values
             for form in spellings(value)
-            for lowered in (form.lower(), form.encode().lower().decode())  # or only its ASCII
-        }
+            for lowered in _lowered(form)
+        )
+        places = dict(pairs.keys())
+        is_ambiguous = len(places) < len(pairs)
         if self.dialect == "sqlite":  # it has no booleans
             places = {
                 n: places[b] for n, b in (("1", "true"), ("0", "false")) if b in places
             } | places
         result = self._case(folded, places, answers, otherwise)
-        if len(set(map(identity, known.values))) == len(known.values):
+        if not is_ambiguous and len(set(map(identity, known.values))) == len(known.values):
             return result
         return self._case(text, {value: k for k, value in enumerate(known.values)}, answers, result)
 
@@ -142,3 +144,9 @@ def number(value: float) -> str:
     """With an exponent, or Spark, Trino and DuckDB would read a decimal."""
     text = repr(float(value))
     return text if "e" in text else f"{text}e0"
+
+
+def _lowered(text: str) -> tuple[str, ...]:
+    """By Unicode's full rules, letter by letter, and in ASCII alone."""
+    by_letter = "".join(letter.lower()[0] for letter in text)
+    return text.lower(), by_letter, text.encode().lower().decode()

@@ -127,6 +127,8 @@ def _stems(names: Sequence[str]) -> list[str]:
 def names_the_negative(name: str, classes: ClassNames, fitted: Sequence[str]) -> bool | None:
     """Whether a lone column is named for the negative class. None if a final 0 is the only sign."""
     name, known = _fold(name), _spellings(classes)
+    if len(fitted) == 2 and name == _fold(fitted[0]) != _fold(fitted[1]):
+        return True
     endings = [
         word for word in known if re.fullmatch(rf"(.*[^a-z0-9]|p|prob)?{re.escape(word)}", name)
     ]

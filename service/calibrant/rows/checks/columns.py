@@ -35,6 +35,11 @@ def _from_tensor(values: Any) -> Any:
     )
 
 
+def _from_dictionary(values: Any) -> Any:
+    """NumPy would read a null in Arrow's categories as one of the values."""
+    return values.cast(values.type.value_type)
+
+
 def as_column(field: str, values: object, *, nested: bool = False) -> Column:
     """Unless ``nested``, a column of shape (n, 1) is the same as a flat one."""
     column: Column
@@ -42,6 +47,8 @@ def as_column(field: str, values: object, *, nested: bool = False) -> Column:
         values = _from_tensor(values)
     elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         values = [_from_tensor(row).tolist() if hasattr(row, "detach") else row for row in values]
+    elif hasattr(getattr(values, "type", None), "index_type"):
+        values = _from_dictionary(values)
     if isinstance(values, list) or (type(values) is np.ndarray and values.ndim):
         column = values
     elif isinstance(values, tuple | range | np.ma.MaskedArray):

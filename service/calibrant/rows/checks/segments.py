@@ -55,6 +55,10 @@ def _read_column(values: object, position: int | None) -> Categories:
             row = next(row for row, cell in enumerate(column) if cell.__hash__ is None)
             rule = "a segment is a string or an integer."
             raise InvalidRowError("segments", (row, *rest), column[row], rule) from None
+        if not {0, 1}.isdisjoint(found.values) and bool in set(
+            map(type, column)
+        ):  # True and 1 are one key, but two values
+            found = Categories.of([_name(c) if isinstance(c, bool) else c for c in column])
     names = list(map(_name, found.values))
     try:
         texts = iter(read_names("segments", [name for name in names if name is not None]))
@@ -71,6 +75,8 @@ def _name(value: Any) -> Any:
         return value if value.strip() else None
     if value is None or str(value) in ("nan", "<NA>", "NaT"):
         return None
+    if isinstance(value, np.floating):
+        value = float(str(value))
     if isinstance(value, float) and value.is_integer():
         return int(value)
     is_interval = hasattr(value, "left") and hasattr(value, "right")  # from pandas.cut

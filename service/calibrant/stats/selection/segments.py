@@ -20,6 +20,7 @@ from calibrant.stats.proportions import Z_95
 
 _MOST_PAIRS, _PAIR_VALUES, _ROWS_A_COMBINATION = 6, 5_000, 20
 _MOST_SHIFTS = 500_000  # values times classes; beyond it a column changes only the slopes
+BANDED_VALUES = 5 * limits.WATCHED_SEGMENTS
 _BAND = 2.5  # posterior standard deviations
 
 
@@ -103,9 +104,7 @@ def fit_segments(
                 strict=True,
             )
             listed += [(names[0], *entry) for entry in found]
-    for name, value, _, _, error in sorted(listed, key=lambda entry: -entry[2])[
-        : 5 * limits.WATCHED_SEGMENTS
-    ]:
+    for name, value, _, _, error in sorted(listed, key=lambda entry: -entry[2])[:BANDED_VALUES]:
         bands[key_of(name, value)] = _BAND * float(error)
     listed.sort(key=lambda entry: -abs(entry[3]))
 
