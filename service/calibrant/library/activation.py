@@ -7,6 +7,7 @@ the outcome, the rough quality and scale of the scores, and the segments that ca
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 from scipy.special import entr, ndtri
@@ -17,7 +18,7 @@ from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
-from calibrant.rows.segments import identities_in, identity_of
+from calibrant.rows.segments import identities_in, identity_of, key_of
 from calibrant.schemas.base import Interval
 from calibrant.schemas.models import Contest, HeldBack, HoldReason
 from calibrant.stats.drift import shift
@@ -27,6 +28,7 @@ from calibrant.stats.proportions import Shares
 from calibrant.stats.selection.findings import doubt_in
 from calibrant.stats.selection.segments import BANDED_VALUES
 from calibrant.stats.selection.verdict import compare
+from calibrant.stats.tracking.period import COLLAPSED
 from calibrant.text.rates import percents
 
 _FLAWS = {
@@ -37,6 +39,7 @@ _ENOUGH_ROWS = 200
 _SIMILAR_ODDS, _RESAMPLED_ODDS, _BROKEN_ODDS = 2.0, 3.0, 8.0
 _MATERIAL_LOGITS = 0.1
 _ALPHA = 0.001
+_SURELY_DUE = 30
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def check_refit(change: Change, contest: Contest, *, drops_segments: bool) -> He
         "no_win": lambda _: None if contest.verdict == "helps" else contest.advice,
         "doubtful_rows": _doubtful_rows,
         "useless_scores": _useless_scores,
-        "rate_changed": _rate_collapsed,
+        "rate_changed": lambda change: _rate_collapsed(change) or _part_collapsed(change),
     }
     if not drops_segments:
         rules["segments_lost"] = _segments_lost
@@ -252,10 +255,10 @@ def _states_its_rate(new: Export, old: Export, before: Shares) -> bool:
     """First weights do so only if they are what makes the difference."""
     if new.base_rate not in (None, old.base_rate) or new.target_rate not in (None, old.target_rate):
         return True
-    rate = new.drift_reference.unweighted_rate
-    if not new.weighted or old.weighted or rate is None:
+    shares = new.drift_reference.unweighted_shares
+    if not new.weighted or old.weighted or shares is None:
         return False
-    return _binary(rate, new.n).differing_class(before, _SIMILAR_ODDS) is None
+    return Shares(np.array(shares), new.n).differing_class(before, _SIMILAR_ODDS) is None
 
 
 def _rate_collapsed(change: Change) -> str | None:
@@ -284,6 +287,30 @@ def _rate_collapsed(change: Change) -> str | None:
         f"{rates[0]} of its labels are {_class_in_words(old, k)}, where the active version "
         f"expected {rates[1]}. {question}"
     )
+
+
+def _part_collapsed(change: Change) -> str | None:
+    """One segment's or label's feed can break, and leave the rate of all rows plausible."""
+    old, rows = change.active, change.production.labeled
+    if rows is None or not rows.task.cell_task.binary:
+        return None
+    cells = rows.as_cells(old.apply(rows))
+    columns = dict(cells.segments.columns) if cells.segments else {}
+    columns |= {"label": cells.outputs} if cells.outputs else {}
+    worth = cells.masses * effective_rows(cells) / cells.total_weight
+    for (name, column), outcome in product(columns.items(), (1, 0)):
+        chances = cells.scores if outcome else 1 - cells.scores
+        due, seen = (
+            np.bincount(column.codes + 1, worth * own, len(column.values) + 1)[1:]
+            for own in (chances, cells.labels == outcome)
+        )
+        if len(broken := np.flatnonzero((due >= _SURELY_DUE) & (seen <= COLLAPSED * due))):
+            key, k = key_of(name, str(column.values[broken[0]])), broken[0]
+            return (
+                f"{quote(key)} has {seen[k]:,.0f} {'positive' if outcome else 'negative'} labels, "
+                f"where the active version expected {due[k]:,.0f}. Has its feed of labels broken?"
+            )
+    return None
 
 
 def _class_in_words(export: Export, k: int) -> str:

@@ -20,6 +20,7 @@ from calibrant.stats.drift.missing_labels import (
     favors_positives,
     silent_range,
 )
+from calibrant.stats.evidence import class_shares
 from calibrant.stats.metrics.binning import default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.metrics.repeats import plain_repeats
@@ -58,7 +59,7 @@ def doubts(found: Assessment, labeled: Rows, active: Export, known: list[Notice]
     """Why a gap that the detector sees may be no drift, beside the ``known`` reasons."""
     if found.alarm and _look_unweighted(labeled, active.drift_reference):
         finding = (
-            "The rate of positives is near that of the fit's rows before their weights, so these "
+            "The labels' rates are near those of the fit's rows before their weights, so these "
             "rows were probably sampled in the same way."
         )
         return [advised("weights_missing", finding)]
@@ -72,13 +73,13 @@ def doubts(found: Assessment, labeled: Rows, active: Export, known: list[Notice]
 
 
 def _look_unweighted(rows: Rows, fit: Reference) -> bool:
-    if fit.unweighted_rate is None or fit.class_shares is None or not rows.n:
+    """By the class whose share the fit's weights moved most."""
+    if fit.unweighted_shares is None or fit.class_shares is None or not rows.n:
         return False
-    rate = np.average(rows.labels == 1, weights=rows.as_cells().masses) if rows.task.binary else 0
-    rates = np.array([fit.class_shares[1], fit.unweighted_rate, rate])
-    weighted, unweighted, now = logit(rates.clip(1e-12, 1 - 1e-12))
-    is_near = abs(unweighted - weighted) > max(2 * abs(unweighted - now), 0.2)
-    return bool(rows.task.binary and is_near)
+    shares = np.array([fit.class_shares, fit.unweighted_shares, class_shares(rows.as_cells())])
+    moved = int(np.abs(shares[1] - shares[0]).argmax())
+    weighted, unweighted, now = logit(shares[:, moved].clip(1e-12, 1 - 1e-12))
+    return bool(abs(unweighted - weighted) > max(2 * abs(unweighted - now), 0.2))
 
 
 def usable(rows: Rows, active: Export, guess: int | None) -> Usable:

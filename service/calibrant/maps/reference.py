@@ -51,8 +51,8 @@ class Reference(Parameters):
     period_changes: Vector = Field(default_factory=lambda: np.empty(0))
     """Where the fit had timestamps, how the gap moved from each period to the next, in logits."""
     period_variances: Vector = Field(default_factory=lambda: np.empty(0))
-    unweighted_rate: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The share of positives among a binary fit's rows as they came, before any weights."""
+    unweighted_shares: list[Annotated[float, Field(ge=0, le=1)]] | None = None
+    """The same as `class_shares`, among the rows as they came, before any weights."""
     labels: list[LabelFigures] = Field(default_factory=list)
     """Of a multi-label fit."""
 
@@ -82,7 +82,8 @@ class Reference(Parameters):
     def accepts(self, n_classes: int) -> bool:
         binary = n_classes == 2
         views = DECILE_VIEWS + (0 if binary else n_classes)
-        shared = self.class_shares is None or len(self.class_shares) == n_classes
+        given = self.class_shares, self.unweighted_shares
+        shared = all(len(shares) == n_classes for shares in given if shares is not None)
         return len(self.sizes) == views and self.ranked_by.endswith("score") == binary and shared
 
     @cached_property

@@ -3,6 +3,7 @@
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.links import logit
 
 
 def residual_variances(
@@ -12,7 +13,7 @@ def residual_variances(
 
     That is w² p (1 - p), unless the weights depend on the label, as those of a base rate do: then
     a row could have come with the other label and the other weight. So each weight is split into
-    its class's mean and a rest, and the mean is replaced by its expectation under w (y - p)².
+    its class's factor and a rest, and the factor is replaced by its expectation under w (y - p)².
     """
     sizes = np.ones(len(weights)) if counts is None else counts.astype(np.float64)
     units = weights / sizes
@@ -20,6 +21,22 @@ def residual_variances(
     positives, negatives = dot(sizes, happened), dot(sizes, 1 - happened)
     if units.min() == units.max() or not (positives and negatives):
         return variances
-    if_yes, if_no = dot(weights, happened) / positives, dot(weights, 1 - happened) / negatives
-    own = happened * if_yes + (1 - happened) * if_no
-    return variances * (if_yes * (1 - predicted) + if_no * predicted) / own
+    if_yes = _weight_of_a_positive(predicted, happened, units, sizes)
+    return variances * (if_yes * (1 - predicted) + predicted) / np.where(happened, if_yes, 1)
+
+
+def _weight_of_a_positive(
+    predicted: Floats, happened: Floats, units: Floats, sizes: Floats
+) -> float:
+    """Over that of a negative with a like probability: an audit's weights go by the score alone."""
+    strata = (2 * logit(predicted.clip(1e-6, 1 - 1e-6)) + 28).astype(np.int64)
+    classes = sizes * happened, sizes * (1 - happened)
+    rows, masses = (
+        np.array([np.bincount(strata, own * by) for own in classes]) for by in (1, units)
+    )
+    if not (shared := rows.min(axis=0) > 0).any():
+        rows, masses = rows.sum(axis=1, keepdims=True), masses.sum(axis=1, keepdims=True)
+    else:
+        rows, masses = rows[:, shared], masses[:, shared]
+    yes, no = np.log(masses.clip(1e-300) / rows)
+    return float(np.exp(np.average(yes - no, weights=1 / (1 / rows).sum(axis=0)).clip(-200, 200)))

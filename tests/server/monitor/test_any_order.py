@@ -217,3 +217,70 @@ def test_erasing_very_heavy_rows_leaves_nothing_of_them(watched):
         watched.erase(ids=ids[20:][k::3].tolist())
     (window,) = watched.drift().windows
     assert window.observed_rate == pytest.approx(np.average(labels[:20], weights=weights[:20]))
+
+
+@on_sqlite
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_new_rows_outweigh_last_years_many(watched, seed):
+    new, old = binary(700, [seed, 1]), binary(20_000, [seed, 2], shift=-0.7)
+    watched.observe(
+        scores=old[0], labels=old[1], timestamps=days_ago(watched, np.linspace(360, 300, 20_000))
+    )
+    assert watched.drift().calibration.status == "drift"
+    watched.observe(
+        scores=new[0], labels=new[1], timestamps=days_ago(watched, np.linspace(7, 0, 700))
+    )
+    assert watched.drift().calibration.status == "ok"
+
+
+@on_sqlite
+def test_a_gap_that_outlasts_a_hiatus_is_still_drift(watched):
+    scores, labels = binary(6_000, 1, shift=-0.7)
+    ages = np.append(np.linspace(360, 300, 5_300), np.linspace(7, 0, 700))
+    watched.observe(scores=scores, labels=labels, timestamps=days_ago(watched, ages))
+    assert watched.drift().calibration.status == "drift"
+
+
+@on_sqlite
+def test_a_large_sorted_post_raises_nothing_on_its_way_in(watched, monkeypatch):
+    scores, labels = binary(24_000, 1)
+    order, advance = np.argsort(-labels), watched.posts.advance
+
+    def reviewed_after_each_part(posting):
+        answer = advance(posting)
+        watched.assessment()
+        return answer
+
+    monkeypatch.setattr(watched.posts, "advance", reviewed_after_each_part)
+    watched.observe(scores=scores[order], labels=labels[order])
+    assert (watched.alerts(), watched.drift().calibration.status) == ([], "ok")
+
+
+@on_sqlite
+@pytest.mark.parametrize("with_the_scores", [True, False])
+def test_a_segment_whose_negatives_are_still_to_come_is_inconclusive(watched, with_the_scores):
+    (scores, labels), ids = binary(12_000, 1), np.arange(12_000)
+    shops = np.array(list("abcd"))[ids % 4]
+    watched.observe(ids=ids, scores=scores, segments=shops if with_the_scores else None)
+    come = (labels == 1) | (shops != "a")
+    watched.observe(ids=ids[come], labels=labels[come], segments=shops[come])
+    assert watched.drift().calibration.status == "inconclusive"
+
+
+@on_sqlite
+def test_forgotten_weights_of_several_classes_are_no_drift(watched):
+    def logged(n, seed):
+        logits, labels = multiclass(n, 3, seed)
+        kept = (labels > 0) | (np.arange(n) % 5 == 0)
+        return logits[kept], labels[kept]
+
+    logits, labels = logged(6_000, 1)
+    weights = np.where(labels, 1, 5)
+    watched.start(
+        "k",
+        calibrant.fit(logits, labels, weights=weights, score_type="logit", method="temperature"),
+    )
+    logits, labels = logged(9_000, 2)
+    watched.observe(scores=logits, labels=labels)
+    drift = watched.drift()
+    assert (drift.calibration.status, drift.warnings[0].code) == ("inconclusive", "weights_missing")

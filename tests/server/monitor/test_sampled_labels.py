@@ -72,3 +72,15 @@ def test_labels_on_every_row_give_their_own_rate_and_an_even_sample_needs_no_rem
         LABELS.mean() + [-reach, reach] * np.ones(2), abs=5e-4
     )
     assert not window(SCORES, np.where(drawn(chances=0.1), LABELS, -1), None).sampled
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(("shift", "status"), [(0, "ok"), (-1, "drift")])
+@pytest.mark.parametrize("by", ["score", "label"])
+def test_weights_that_stand_for_the_unlabeled_rows_leave_no_doubt(watched, by, shift, status):
+    (scores, labels), ids = binary(20_000, 1, mean=-1.5, shift=shift), np.arange(20_000)
+    chances = np.where(scores > 0.3 if by == "score" else labels, 0.9, 0.1)
+    kept = np.random.default_rng(0).random(20_000) < chances
+    watched.observe(ids=ids, scores=scores)
+    watched.observe(ids=ids[kept], labels=labels[kept], weights=1 / chances[kept])
+    assert watched.drift().calibration.status == status

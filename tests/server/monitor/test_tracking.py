@@ -1,5 +1,6 @@
 """`auto_refit` follows a stream, and stands still where it cannot know."""
 
+from dataclasses import replace
 from functools import partial
 
 import duckdb
@@ -12,7 +13,10 @@ from sklearn.metrics import log_loss
 
 import calibrant
 from calibrant import clock
-from calibrant.schemas.options import PageOptions
+from calibrant.library.repair.refit import Plan, refit
+from calibrant.maps.export import read_export
+from calibrant.rows.container import Rows
+from calibrant.schemas.options import FitRecipe, PageOptions
 from calibrant.server.registry.catalog import Catalog
 from harness.data import binary, draw_classes, multiclass
 
@@ -218,3 +222,46 @@ def test_segments_that_were_not_served_get_no_shift(watched, labels_first):
         watched.wait(1)
         if day:  # rows of one day would get a refit, as if they had no dates
             assert watched.serving().segment_columns == []
+
+
+@on_sqlite
+@pytest.mark.parametrize("lost", ["all of one segment's", "99 in 100"])
+def test_a_feed_that_loses_positives_moves_nothing(watched, lost):
+    shops = np.array(list("abc"))[np.arange(600) % 3]
+
+    def sound(rng):
+        return shifted(0, 600)(rng) | {"segments": shops}
+
+    def broken(rng):
+        rows = sound(rng)
+        kept = rng.random(600) < 0.01 if lost == "99 in 100" else shops != "a"
+        return rows | {"labels": rows["labels"] * kept}
+
+    begin(watched)
+    live(watched, 4, sound)
+    live(watched, 10, broken)
+    drift = watched.drift()
+    assert (drift.version, drift.calibration.status) == (1, "drift")
+
+
+def test_a_swing_that_is_over_before_its_labels_come_is_not_refitted():
+    days = np.arange(110).repeat(400)
+    scores, labels = binary(len(days), 1, shift=-1.0 * ((days >= 50) & (days < 62)))
+    result = calibrant.backtest(
+        scores,
+        labels,
+        timestamps=np.datetime64("2025-01-01") + days,
+        fit_until="2025-02-10",
+        label_delay_seconds=14 * 86_400,
+    )
+    assert [alarm.refit_at for alarm in result.alarms] == [None]
+    assert result.log_loss.auto_refit < 1.003 * result.log_loss.first_fit
+
+
+def test_a_refit_that_the_newest_rows_have_left_behind_wins_only_by_hand():
+    days, active = np.arange(20).repeat(500), read_export(FIT.export() | {"version": 1})
+    scores, labels = binary(len(days), 1, shift=np.where(days < 19, -1.0, 0.3))
+    rows = Rows(active.space, scores, labels, timestamps=days * clock.DAY)
+    plan = Plan(FitRecipe(method="platt"), from_last_change=False)
+    assert refit(rows, active, plan).wins
+    assert not refit(rows, active, replace(plan, by_hand=False)).wins

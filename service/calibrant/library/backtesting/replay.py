@@ -167,6 +167,7 @@ class _Replay:
                     dated=days_in(self.rows[: len(self.rows) - len(rows) + end]) >= DATED_DAYS,
                     period_noise=found.period_noise or 0,
                     by_hand=False,
+                    label_delay=self.delay,
                 )
                 with suppress(ConflictError):  # too few rows so far
                     if not (result := refit(known, active, plan)).held_back:

@@ -54,6 +54,7 @@ class Plan:
     """Whether the stream spans several days, even if these rows do not."""
     period_noise: float = 0
     by_hand: bool = True
+    label_delay: int = 0
 
     @property
     def least_days(self) -> int:
@@ -153,6 +154,14 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     plan = replace(plan, dated=dated)
     if days_in(whole) < plan.least_days and not plan.by_hand:
         raise ConflictError(f"The change is not yet {plan.least_days} days old.", "too_few_rows")
+    if (
+        plan.dated
+        and not plan.by_hand
+        and len(whole)
+        and np.ptp(whole.timestamps) < plan.label_delay
+    ):
+        # The refit would be served that much later, when a shorter change is probably over.
+        raise ConflictError("The change has not yet lasted as long as labels take.", "too_few_rows")
     if plan.from_last_change:
         observed = since_last_change(observed, active, plan.guess, plan.tolerance)
         observed = whole if days_in(observed) < plan.least_days else observed
@@ -229,6 +238,10 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
     if result.verdict == "helps" and days_in(rows) < plan.least_days:
         result = result.model_copy(update={"verdict": "no_clear_gain"})
         where += f", where this stream needs {math.ceil(plan.least_days / 2):,}"
+
+    if result.verdict == "helps" and still_off and not plan.by_hand:
+        # What it learned has already begun to pass.
+        result = result.model_copy(update={"verdict": "no_clear_gain"})
 
     if result.verdict == "helps" and plan.dated and active.correction and not plan.by_hand:
         level_and_slope = _straightened(older, newer, active)

@@ -1,7 +1,7 @@
 """Tracking: from the sums of whole days to a corrected version, for the service and a backtest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -15,13 +15,15 @@ from calibrant.maps.segments import Effect
 from calibrant.rows.identity import identity
 from calibrant.rows.segments import FLAT
 from calibrant.rows.tasks import Multiclass
+from calibrant.stats.tracking.feeds import BROKEN_DUE, Feeds
 from calibrant.stats.tracking.overall import OverallFilter
 from calibrant.stats.tracking.parts import PartFilter
 from calibrant.stats.tracking.period import Answer, Period, Served, period_of
 from calibrant.stats.tracking.record import Record
 
 _MATTERS, _MATTERS_TO_A_PART = 0.05, 0.075  # in logits
-_BROKEN_DUE, _BROKEN_ROWS = 12, 200
+_BROKEN_ROWS = 200
+_NEGLIGIBLE = 0.02  # of the rows; a larger part whose labels broke off would drag the level along
 
 
 def trackable_segments(
@@ -68,6 +70,7 @@ class Tracker:
         )
         self._overall.learn_from_fit(reference.period_changes, reference.period_variances)
         self._parts, self._record = PartFilter(start.parts), Record(start.slope, start.shift)
+        self._feeds = Feeds(len(start.parts))
 
     def answer_of(self, correction: Correction | None) -> Answer:
         correction, task = correction or Correction(), self.origin.space.task
@@ -89,10 +92,14 @@ class Tracker:
         )
         if not len(period.logits) or period.is_selective:
             return
+        if period.only_class is None and (broken := self._feeds.broken(period)).any():
+            if period.parts_due[:, broken].sum() > _NEGLIGIBLE * period.rows.sum():
+                return
+            period = replace(period, part_information=period.part_information * ~broken)
         run = self._one_class
         if run and period.only_class != run[0].only_class:
             due, rows = sum(own.others_due for own in run), sum(own.labeled for own in run)
-            for own in run if due < _BROKEN_DUE or rows < _BROKEN_ROWS else ():
+            for own in run if due < BROKEN_DUE or rows < _BROKEN_ROWS else ():
                 self._observe(own)
             run.clear()
         if period.only_class is None:

@@ -36,7 +36,7 @@ from calibrant.server.reach import EVERY_MODEL, Reach
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.settings import Webhook
-from calibrant.server.store import Database, alerts, monitors
+from calibrant.server.store import Database, alerts, monitors, posts
 from calibrant.stats.decisions.traffic import Recorded
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.diagnosis import describe
@@ -200,6 +200,8 @@ class Monitors:
         started = time.process_time()
         with self._database.snapshot() as connection:
             seen = ModelMonitor(connection, self._cache, model_id)
+            if posts.unfinished(connection, seen.model.key):
+                return False  # the first parts of a sorted file are no fair sample
             found = review_rows(seen)
         with self.change(model_id) as monitor:
             if kept := _position(monitor) == _position(seen):

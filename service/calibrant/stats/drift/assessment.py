@@ -16,7 +16,12 @@ from calibrant.rows.space import Space
 from calibrant.stats.drift import views
 from calibrant.stats.drift.detector import Baseline, Detector, Finding, Rule, Steps
 from calibrant.stats.drift.sums import Sums, Table
-from calibrant.stats.drift.unlabeled import explained_gaps, selection_odds
+from calibrant.stats.drift.unlabeled import (
+    are_stood_for,
+    explained_gaps,
+    is_selective,
+    selection_odds,
+)
 from calibrant.stats.drift.views import ratio
 
 SEGMENT_DAYS = 120
@@ -127,12 +132,14 @@ class Stream:
         shares = np.array([*_SHARES.values(), *[_OF_CLASSES / max(classes, 1)] * classes])
         rule = Rule(tolerance, false_alarms * shares, design_effect)
         overall = Detector(self.steps, self.overall, self._baseline, rule)
+        overall = overall.since_a_fresh_start(ALL)
         findings, doubted = _findings(overall, overall=True)
         strongest = int(np.argmax([finding.strength for finding in findings]))
         best = findings[strongest]
         alarm = self._alarm(self.overall[:, strongest], best, strongest)
 
-        segments = self._segment_findings(rule, false_alarms)
+        segments, doubted_segment = self._segment_findings(rule, false_alarms)
+        doubted = doubted or doubted_segment
         for key, finding in enumerate(segments):
             if finding.strength > best.strength:
                 best, alarm = finding, self._alarm(self.by_key[:, key], finding, ALL)
@@ -167,9 +174,11 @@ class Stream:
         gaps = fit.residuals / fit.information
         return Baseline(gaps, variances, periods, fit.period_changes, fit.period_variances)
 
-    def _segment_findings(self, rule: Rule, false_alarms: float) -> list[Finding]:
+    def _segment_findings(
+        self, rule: Rule, false_alarms: float
+    ) -> tuple[list[Finding], Finding | None]:
         if not self.keys:
-            return []
+            return [], None
         first = int(
             self.steps.starts.searchsorted(self.steps.starts[-1] - SEGMENT_DAYS * clock.DAY)
         )
@@ -179,9 +188,19 @@ class Stream:
         baseline = replace(fit, gaps=np.full(count, fit.gaps[ALL]), variances=variances)
         rule = replace(rule, budgets=np.full(count, false_alarms * _OF_SEGMENTS / count))
         detector = Detector(self.steps[first:], self.by_key[first:], baseline, rule)
-        return [
-            replace(own, start=own.start + first) for own in _findings(detector, overall=False)[0]
-        ]
+        findings, doubted = _findings(detector, overall=False)
+        whole = self.overall[first:, ALL].sum(axis=0)
+        came_with_labels = not detector.since[0, :, views.OTHER_ROWS].any()
+        if (
+            came_with_labels
+            and is_selective(whole, rule.design_effect)
+            and not are_stood_for(whole)
+        ):
+            # Any of the unlabeled rows may belong to the segment that shows a gap.
+            doubted = next((own for own in findings if own.strength >= 1), None)
+            findings = [Finding()] * count
+        findings = [replace(own, start=own.start + first) for own in findings]
+        return findings, doubted and replace(doubted, start=doubted.start + first)
 
     def _alarm(self, totals: Floats, finding: Finding, view: int) -> Alarm | None:
         if finding.strength < 1:
@@ -215,7 +234,7 @@ def _findings(detector: Detector, *, overall: bool) -> tuple[list[Finding], Find
     if overall and since.shape[1] > DECILE_VIEWS:  # any class's selection moves all the others
         widest = np.maximum(1 / odds[0], odds[1]).max(axis=1, keepdims=True)
         odds[0], odds[1] = 1 / widest, widest
-    excused = explained_gaps(since, odds)
+    excused = explained_gaps(since, odds) * ~are_stood_for(since[:, [ALL]] if overall else since)
     if overall:
         excused[:, :, TILT] = excused[:, :, :DECILE_VIEWS][:, :, [ALL, BOTTOM, TOP]].max(
             axis=(0, 2)

@@ -26,6 +26,7 @@ _AHEAD = 4  # a young monitor spends its budget as if it were this many times it
 _TOLERANCE_SLACK = 0.5  # in z; the second test only has to hold for a gap at the tolerance
 _RETURN = 14  # in z²
 _RETURN_ERROR = 0.2  # in logits; a few calm days of a wild stream do not show that it is sound
+_HIATUS = 90 * clock.DAY  # after this long without rows, an old gap has to show itself again
 _SORTED = 4  # in z
 
 
@@ -118,6 +119,26 @@ class Detector:
                 (finding,) = self._after(view, back).findings(own)
             found.append(finding)
         return found
+
+    def since_a_fresh_start(self, view: int) -> "Detector":
+        """Without the steps before a hiatus, if this view's gap did not outlast it.
+
+        The other views are narrower, and would need far more rows to show the same.
+        """
+        if not self._follows_hiatus.any():
+            return self
+        strengths = self._strengths(None)[:, view]
+        back = strengths.max() >= CLEARED and self._return(view, int(strengths.argmax()))
+        start = int(strengths.argmax()) + 1
+        if not back or not len(hiatus := np.flatnonzero(self._follows_hiatus[start:])):
+            return self
+        totals = self.totals.copy()
+        totals[: start + hiatus[np.abs(start + hiatus - back).argmin()]] = 0
+        return replace(self, totals=totals, known_noise=self.noise)
+
+    @cached_property
+    def _follows_hiatus(self) -> Booleans:
+        return np.append(False, self.steps.starts[1:] - self.steps.ends[:-1] >= _HIATUS)
 
     def _after(self, view: int, step: int) -> "Detector":
         """One view, without the steps before this one."""
@@ -244,8 +265,9 @@ class Detector:
         possible &= (was > sound) & ~self._sorted()
         possible &= (np.arange(len(since)) > start) & (since[:, views.ROWS] >= _LEAST_ROWS)
         possible &= before[:, views.ROWS] > 0
+        needed = np.where(self._follows_hiatus, 1, _RETURN)
         # The stretch that has gained most against the gap begins where the gap ended.
-        lead = np.where(possible & (gains >= _RETURN), before[:, RESIDUAL] * sign * was, -np.inf)
+        lead = np.where(possible & (gains >= needed), before[:, RESIDUAL] * sign * was, -np.inf)
         return int(lead.argmax())
 
 

@@ -27,9 +27,11 @@ class Silence:
 
 def silent_range(rows: Rows, ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
     """Rows come oldest first. A policy may be new, so the newest rows are also tested alone."""
+    # Rows of one time stay together, since they may have come sorted.
+    since = [newest(rows, rows.n // share).timestamps[:1] for share in (1, 4, 16)]
     found = [
         silence
-        for n in {len(newest(rows, rows.n // share)) for share in (1, 4, 16)}
+        for n in set((len(rows) - rows.timestamps.searchsorted(np.concatenate(since))).tolist())
         if (silence := _silence(ranks[-n:], due[-n:], reported[-n:], rows.sizes[-n:]))
     ]
     return max(found, key=lambda silence: (silence.sure, silence.due), default=None)

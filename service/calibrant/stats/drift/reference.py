@@ -47,13 +47,13 @@ def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 
     worth = np.divide(information, variances, out=np.ones_like(sizes), where=variances > 0)
     worth /= design_effect
     changes, change_variances = _period_changes(predicted, happened, sample, design_effect)
-    positives = int(sample.sizes[sample.labels == 1].sum())
+    unweighted = np.bincount(sample.labels, sample.sizes, sample.task.n_classes)
     return Reference(
         tail_edges=tails,
         tail_shares=np.array([weights[own].sum() / weights.sum() for own in beyond]).clip(0, 1),
         period_changes=changes,
         period_variances=change_variances,
-        unweighted_rate=positives / sample.n if sample.task.binary else None,
+        unweighted_shares=(unweighted / unweighted.sum()).tolist(),
         ranked_by=ranked_by,
         edges=edges,
         shares=masses / masses.sum(),

@@ -6,7 +6,7 @@ rises or falls along the probabilities. That slope bounds the selection, with no
 
 import numpy as np
 
-from calibrant.numerics.arrays import Floats
+from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.stats.drift import views
 from calibrant.stats.drift.views import ratio
 
@@ -19,6 +19,17 @@ def selection_odds(totals: Floats, design_effect: float) -> Floats:
     slopes = np.array([slope - _ERRORS * error, slope + _ERRORS * error])
     odds = (share + slopes * (1 - mean)).clip(1e-9, 1) / (share - slopes * mean).clip(1e-9, 1)
     return np.array([np.minimum(odds[0], 1), np.maximum(odds[1], 1)])
+
+
+def are_stood_for(totals: Floats) -> Booleans:
+    """Whether the labeled rows' weights add up to all the rows, as those of an audit do.
+
+    The unlabeled ones then explain nothing, however uneven the sample is.
+    """
+    rows, weight, others = (totals[..., c] for c in (views.ROWS, views.WEIGHT, views.OTHER_ROWS))
+    by_chance = np.minimum(_CHANCE * ratio(weight, np.sqrt(rows.clip(0))), others / 2)
+    are_plain = np.isclose(totals[..., views.OTHER_WEIGHT], others)
+    return np.asarray(are_plain & (weight - rows > others - by_chance))
 
 
 def is_selective(totals: Floats, design_effect: float) -> bool:

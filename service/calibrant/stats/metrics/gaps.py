@@ -1,7 +1,7 @@
 """Whether probabilities are off by more than chance, and by enough to matter.
 
 Each view sums the residuals over some rows, and is judged by a score test. Two views span all
-rows: the level, and the tilt along the logit. The others are local: a tenth, or a class.
+rows: the level, and the tilt along the logit. The others are local: a tenth, a grade or a class.
 """
 
 import math
@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.arrays import Floats, Integers, dot, run_starts
 from calibrant.numerics.links import logit_bounds
 from calibrant.rows.container import Rows
 from calibrant.stats.metrics.binning import Bins
@@ -20,6 +20,7 @@ from calibrant.stats.proportions import at_least
 # Shares of the error rate. They add up, however the views depend on each other.
 _LEVEL, _TILT, _TENTHS, _CLASSES = 0.5, 0.25, 0.15, 0.1
 _FEW_EVENTS = 30
+_MOST_GRADES = 30
 _POWER = 0.95
 
 
@@ -34,9 +35,17 @@ def has_gap(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) 
     if _has_tilt(outcomes, logits, tolerance, alpha * _TILT):
         return True
     # The worst of many views overstates its gap, so it must clear chance and tolerance together.
-    starts = Bins(outcomes, 10, "quantile").starts
+    starts = _grades_or_tenths(outcomes)
     critical = dependence.critical_value(alpha * _TENTHS / len(starts))
     return bool((_z_scores(outcomes, starts, tolerance) > critical).any())
+
+
+def _grades_or_tenths(outcomes: Outcomes) -> Integers:
+    """A tenth of a rating scale's rows can hold most of its events, in grades whose gaps cancel."""
+    p = outcomes.predicted
+    if np.count_nonzero(p[1:] != p[:-1]) < _MOST_GRADES:
+        return run_starts(p)
+    return Bins(outcomes, 10, "quantile").starts
 
 
 def has_class_gap(probabilities: Floats, sample: Rows, tolerance: float, alpha: float) -> bool:

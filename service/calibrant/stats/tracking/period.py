@@ -13,6 +13,9 @@ from calibrant.stats.drift.sums import BINNED_OUTPUTS, Sums, Table
 from calibrant.stats.drift.unlabeled import is_selective
 from calibrant.stats.drift.views import ratio
 
+COLLAPSED = 1 / 20
+"""Outcomes do not fall to this share of those due overnight. A broken feed of labels does."""
+
 _MOST_GAP = 2  # in logits; beyond it a residual is no longer near linear
 
 
@@ -46,10 +49,13 @@ class Period:
     part_information: Floats
     labeled: float
     only_class: int | None
-    """Where all its labels are the same, that label."""
+    """Where all its labels are the same, or all but a few of those due, that label."""
     others_due: float
     """How many other labels there should then have been."""
     is_selective: bool
+    parts_due: Floats
+    """By part, the negatives and the positives that were due, as independent rows."""
+    parts_seen: Floats
 
 
 def period_of(
@@ -102,6 +108,10 @@ def period_of(
     if not many:
         due, happened = (np.append(weight - column, column) for column in (due, happened))
     most = int(happened.argmax())
+    others, others_due = (float(c.sum() - c[most]) for c in (happened, due))
+    weights, expected, surplus = by_part.sum(axis=0).T[
+        [views.WEIGHT, views.PREDICTED, views.RESIDUAL]
+    ]
     return Period(
         day,
         np.concatenate(logits),
@@ -110,7 +120,9 @@ def period_of(
         ratio(was, information) + gaps.clip(-reach, reach),
         information.clip(0) / dispersion,
         float(classes[0, views.ROWS]),
-        most if happened.sum() - happened[most] < 1e-4 else None,
-        float(due.sum() - due[most]) / dispersion,
+        most if others < 1e-4 + others_due * COLLAPSED else None,
+        others_due / dispersion,
         is_selective(classes, design_effect),
+        np.array([weights - expected, expected]) / dispersion,
+        np.array([weights - expected - surplus, expected + surplus]) / dispersion,
     )

@@ -103,6 +103,7 @@ class Refits:
             dated=len(days) >= (DATED_DAYS if by_hand else 2) and options.since is None,
             period_noise=assessment.period_noise or 0,
             by_hand=by_hand,
+            label_delay=round(monitor.settings.label_delay_seconds * clock.SECOND),
         )
         return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
 

@@ -58,6 +58,7 @@ async function showClasses() {
   } else if (pairedFor !== String(query)) {
     pairedFor = String(query);
     const answers = new Map([...classes.querySelectorAll("select")].map((select) => [select.parentElement.textContent, select.value]));
+    for (const select of classes.querySelectorAll("select")) select.disabled = true; // an answer given now would be lost
     await show(await send(`${root}/ui/classes?${query}`, file.head), classes);
     for (const select of classes.querySelectorAll("select")) select.value = answers.get(select.parentElement.textContent) ?? select.value;
   }
