@@ -116,7 +116,8 @@ class Doors:
 
     def duckdb(self, frame):
         query = f"SELECT {self.calibrator.to_sql(dialect='duckdb')} FROM frame"
-        return np.ravel(duckdb.sql(query).fetchall())
+        with duckdb.connect() as database:
+            return np.ravel(database.sql(query).fetchall())
 
     def sqlite(self, frame):
         with closing(sqlite3.connect(":memory:")) as connection:

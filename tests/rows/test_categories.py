@@ -58,7 +58,8 @@ def test_true_and_one_stay_apart_in_any_order():
 def test_python_and_sql_know_a_value_in_another_form(value, in_python, in_sql):
     calibrator = fitted(value, "other")
     sql = calibrator.to_sql("p", dialect="duckdb")
-    (found,) = duckdb.execute(f"SELECT {sql} FROM (SELECT 0.5 AS p, {in_sql} AS g)").fetchone()
+    with duckdb.connect() as database:
+        [(found,)] = database.sql(f"SELECT {sql} FROM (SELECT 0.5 AS p, {in_sql} AS g)").fetchall()
     assert [found, *answers(calibrator, [in_python])] == pytest.approx([0.8, 0.8], abs=0.07)
 
 

@@ -140,10 +140,9 @@ def test_a_class_or_label_that_moves_is_followed(watched, multilabel):
     assert (now < was / 3, events(watched)[0]) == (True, "track")
     sql = serving.to_sql(["a", "b", "c"], dialect="duckdb")
     frame = pd.DataFrame(logits[:5], columns=list("abc"))
-    np.testing.assert_allclose(
-        duckdb.from_df(frame).query("t", f"SELECT {', '.join(sql)} FROM t").fetchall(),
-        serving.apply(logits[:5]),
-    )
+    with duckdb.connect() as database:
+        in_sql = database.from_df(frame).query("t", f"SELECT {', '.join(sql)} FROM t").fetchall()
+    np.testing.assert_allclose(in_sql, serving.apply(logits[:5]))
 
 
 @on_sqlite
