@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss
 
 import calibrant
 from calibrant import clock
+from calibrant.errors import ConflictError
 from calibrant.library.repair.refit import Plan, refit
 from calibrant.maps.export import read_export
 from calibrant.rows.container import Rows
@@ -263,4 +264,5 @@ def test_a_refit_that_the_newest_rows_have_left_behind_wins_only_by_hand():
     rows = Rows(active.space, scores, labels, timestamps=days * clock.DAY)
     plan = Plan(FitRecipe(method="platt"), from_last_change=False)
     assert refit(rows, active, plan).wins
-    assert not refit(rows, active, replace(plan, by_hand=False)).wins
+    with pytest.raises(ConflictError, match="still miscalibrated on the newest"):
+        refit(rows, active, replace(plan, by_hand=False))

@@ -169,7 +169,7 @@ class _Replay:
                     by_hand=False,
                     label_delay=self.delay,
                 )
-                with suppress(ConflictError):  # too few rows so far
+                with suppress(ConflictError):  # too early for a refit
                     if not (result := refit(known, active, plan)).held_back:
                         return result.export, now
         return None

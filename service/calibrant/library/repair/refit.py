@@ -170,13 +170,16 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
     _require_rows(rows, found.warnings)
 
     export = _fit(rows, active, plan, drawn=True)
+    still_off = _still_miscalibrated(rows, export, plan.tolerance)
+    if still_off and not plan.by_hand:
+        # What it learned has already begun to pass.
+        raise ConflictError(still_off.detail, still_off.code)
     # Production scores are compared with all the scores of this period, declined ones included.
     reference = export.drift_reference
     if len(rows) < len(observed):
         counts = shift.counts_of(observed, reference)
         shares, tails = np.split(counts / counts[:DECILES].sum(), [DECILES])
         reference = reference.model_copy(update={"shares": shares, "tail_shares": tails})
-    still_off = _still_miscalibrated(rows, export, plan.tolerance)
     notices = [
         *found.warnings,
         _rows_from_before_fit(rows, plan),
@@ -238,10 +241,6 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
     if result.verdict == "helps" and days_in(rows) < plan.least_days:
         result = result.model_copy(update={"verdict": "no_clear_gain"})
         where += f", where this stream needs {math.ceil(plan.least_days / 2):,}"
-
-    if result.verdict == "helps" and still_off and not plan.by_hand:
-        # What it learned has already begun to pass.
-        result = result.model_copy(update={"verdict": "no_clear_gain"})
 
     if result.verdict == "helps" and plan.dated and active.correction and not plan.by_hand:
         level_and_slope = _straightened(older, newer, active)

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -82,9 +83,16 @@ def unix_time(value: object) -> int | None:
     return None
 
 
+def _moment(value: object) -> int:
+    return unix_time(value) or clock.read(value)
+
+
+_moment_of_text = lru_cache(maxsize=1024)(_moment)  # many rows share a date
+
+
 def _read(row: int, value: Any) -> int:
     with suppress(ValueError):
-        return unix_time(value) or clock.read(value)
+        return _moment_of_text(value) if isinstance(value, str) else _moment(value)
     rule = (
         "timestamps are Unix times, or ISO 8601 dates or date-times, such as 2026-01-05T09:30:00Z."
     )
