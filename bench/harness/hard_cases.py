@@ -54,8 +54,9 @@ def retrain(seed: int, tagged: bool) -> tuple[bool, bool]:
             fresh = binary(5_000, [seed, 3, rows[0]], **after)
             model.observe(scores=fresh[0], labels=fresh[1])
             model.serving()
-        drift = model.drift()
-        return drift.calibration.status == "drift", drift.version != 2
+        refitted = model.drift().version != 2
+        # A refit ends the status, so the alerts say whether there was an alarm.
+        return any(kind == "calibration_drift" for kind, _ in model.alerts()), refitted
 
 
 def declined(seed: int, marked: bool) -> tuple[float, bool, bool]:

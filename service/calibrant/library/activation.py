@@ -420,24 +420,22 @@ def _worse_in_production(change: Change) -> str | None:
     new, old, rows = change.candidate, change.active, change.production.labeled
     if not rows or rows.n < _ENOUGH_ROWS or new.classifier != old.classifier:
         return None
-    if new.classifier is None and not _spread_like_its_fit(rows, new):
+    reference = new.drift_reference
+    psi = 0 if new.classifier else shift.shift_in(reference, shift.counts_of(rows, reference)).psi
+    if psi >= shift.psi_threshold(reference, rows.n):
         return None  # perhaps another classifier, about which these rows say nothing
     before, after = (Measurement(rows.as_cells(e.apply(rows))) for e in (old, new))
     was, now = (mean(side.log_losses, side.sample.masses) for side in (before, after))
     # An untagged retrain can have the same spread and a somewhat different map.
     margin = max(was / 10, _entropy(class_shares(before.sample)) / 20)
+    if psi >= shift.CUSTOMARY_PSI:  # too few rows to tell whether it has the same spread
+        margin *= 2
     if now - was < margin or compare(before, after).verdict != "hurts":
         return None
     return (
         f"On the newest {rows.n:,} labeled production rows its log loss is {now:.4g}, and the "
         f"active version's {was:.4g}."
     )
-
-
-def _spread_like_its_fit(rows: Rows, export: Export) -> bool:
-    reference = export.drift_reference
-    found = shift.shift_in(reference, shift.counts_of(rows, reference))
-    return found.psi < shift.psi_threshold(reference, rows.n)
 
 
 def _entropy(shares: Floats) -> float:

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.special import expit, ndtri
 
 import calibrant
 from harness import slips
@@ -147,6 +148,21 @@ def test_last_years_map_does_not_replace_one_that_production_bears_out(server, m
     server.client.observe(model_id, *binary(3_000, 1, scale=0.4))
     stale = server.client.fit(model_id, *binary(4_000, 2, scale=2), classifier="c")
     assert stale.held_back.reason == "worse_in_production"
+
+
+@pytest.mark.parametrize(("scale", "goes_live"), [(1.5, True), (2.5, False)])
+def test_a_map_that_may_be_another_classifiers_must_lose_more(server, model_id, scale, goes_live):
+    """The scores have moved by 0.55 logits, which 300 rows cannot tell from chance."""
+    logits = 1.5 * ndtri((np.arange(300) + 0.5) / 300)
+
+    def rows(scores, truth):
+        return expit(scores), np.diff(np.floor(np.cumsum(expit(truth))), prepend=0)
+
+    server.client.fit(model_id, *rows(logits, logits), method="platt")
+    server.client.observe(model_id, *rows(logits, logits))
+    moved = logits + 0.55
+    new = server.client.fit(model_id, *rows(moved, logits * scale), method="platt")
+    assert new.active == goes_live
 
 
 def test_importing_again_changes_nothing(each_server, client, model_id):

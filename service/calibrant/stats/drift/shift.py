@@ -14,6 +14,7 @@ BUCKET = 1_000
 RECENT = 10_000
 """The newest buckets count until they hold this many scores."""
 MIN_SCORES = 200
+CUSTOMARY_PSI = 0.1
 DAYS = 14
 """How many days' counts are worth keeping."""
 
@@ -105,8 +106,8 @@ def shift_in(reference: Reference, counts: Integers) -> Shift:
 
 
 def psi_threshold(reference: Reference, n: int) -> float:
-    """The customary 0.1, on top of what two samples of these sizes show by chance."""
-    return 0.1 + (DECILES - 1) * (1 / reference.rows + 1 / n)
+    """The customary line, on top of what two samples of these sizes show by chance."""
+    return CUSTOMARY_PSI + (DECILES - 1) * (1 / reference.rows + 1 / n)
 
 
 def is_lasting(reference: Reference, found: Shift, recent: Buckets, days: Buckets) -> bool:
