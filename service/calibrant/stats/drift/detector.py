@@ -21,7 +21,7 @@ CLEARED = 0.5
 """The evidence under which an alert ends, so that hovering at the line is one alert."""
 
 _LEAST_ROWS = 30
-_LENGTHS = 20  # how many lengths of stretch, and signs, count as separate looks
+_LENGTHS = 40  # how many lengths of stretch, and signs, count as separate looks
 _AHEAD = 4  # a young monitor spends its budget as if it were this many times its age
 _TOLERANCE_SLACK = 0.5  # in z; the second test only has to hold for a gap at the tolerance
 _RETURN = 14  # in z²
