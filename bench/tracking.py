@@ -29,7 +29,7 @@ STREAMS = {
     "field/sp_defaults": ("1991-01-01", 364, 729),
 }
 """The end of each one's fit, and two label delays in days. With 0, labels come the next day."""
-RUNS, DAILY = 100, 500
+RUNS, DAILY = 20, 500
 _TIMED = """
 import importlib, sys, time, pandas, calibrant
 importlib.import_module(sys.argv[2])
