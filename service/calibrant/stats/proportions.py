@@ -8,7 +8,7 @@ from scipy.special import betainc
 from calibrant.numerics.arrays import Floats
 
 Z_95 = 1.959963984540054
-_ALPHA = 0.001
+ALPHA = 0.001
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Shares:
     """How many independent rows they were counted on."""
 
     def differing_class(
-        self, other: "Shares", odds_ratio: float, alpha: float = _ALPHA
+        self, other: "Shares", odds_ratio: float, alpha: float = ALPHA
     ) -> int | None:
         """A class whose odds differ by more than ``odds_ratio``, and beyond chance.
 

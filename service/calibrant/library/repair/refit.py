@@ -7,7 +7,8 @@ import numpy as np
 
 from calibrant import clock
 from calibrant.errors import ConflictError, Option, say
-from calibrant.library.activation import Change, Production, check_refit
+from calibrant.library.activation.change import Change, Production
+from calibrant.library.activation.checks import check_refit
 from calibrant.library.fitting import fit_rows
 from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
 from calibrant.library.review import usable

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from calibrant.library.activation import Change, Production, check_fit
+from calibrant.library.activation.change import Change, Production
+from calibrant.library.activation.checks import check_fit
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES

@@ -1,0 +1,53 @@
+"""Which rules apply to a fit and to a refit, and in which order."""
+
+from collections.abc import Callable
+
+from calibrant.library.activation.change import Change
+from calibrant.library.activation.evidence import (
+    doubtful_rows,
+    hurts,
+    too_few_rows,
+    worse_in_production,
+)
+from calibrant.library.activation.ranking import flaw, training_rows, useless_scores
+from calibrant.library.activation.rates import part_collapsed, rate_changed, rate_collapsed
+from calibrant.library.activation.scale import scale_changed
+from calibrant.library.activation.segments import segments_lost
+from calibrant.schemas.models import Contest, HeldBack, HoldReason
+
+Rule = Callable[[Change], str | None]
+
+
+def check_fit(change: Change) -> HeldBack | None:
+    """For a fit or an import."""
+    rules: dict[HoldReason, Rule] = {"useless_scores": useless_scores, "hurts": hurts}
+    if change.active.evaluation and not flaw(change.active):  # or it is no yardstick
+        rules |= {
+            "too_few_rows": too_few_rows,
+            "scale_changed": scale_changed,
+            "training_rows": training_rows,
+            "rate_changed": rate_changed,
+            "segments_lost": segments_lost,
+            "worse_in_production": worse_in_production,
+        }
+    return _first_failure(change, rules)
+
+
+def check_refit(change: Change, contest: Contest, *, drops_segments: bool) -> HeldBack | None:
+    """A refit is there to follow a change, so it is its rows that must be beyond doubt."""
+    rules: dict[HoldReason, Rule] = {
+        "no_win": lambda _: None if contest.verdict == "helps" else contest.advice,
+        "doubtful_rows": doubtful_rows,
+        "useless_scores": useless_scores,
+        "rate_changed": lambda change: rate_collapsed(change) or part_collapsed(change),
+    }
+    if not drops_segments:
+        rules["segments_lost"] = segments_lost
+    return _first_failure(change, rules)
+
+
+def _first_failure(change: Change, rules: dict[HoldReason, Rule]) -> HeldBack | None:
+    for reason, rule in rules.items():
+        if detail := rule(change):
+            return HeldBack(reason=reason, detail=detail, active_version=change.active.version or 0)
+    return None

@@ -1,0 +1,148 @@
+"""Rules on the rate of the outcome, which a failed join or a resampling moves."""
+
+from itertools import product
+
+import numpy as np
+
+from calibrant.errors import quote
+from calibrant.library.activation.change import ENOUGH_ROWS, Change
+from calibrant.maps.export import Export
+from calibrant.rows.container import Rows
+from calibrant.rows.segments import key_of
+from calibrant.stats.evidence import class_shares, effective_rows
+from calibrant.stats.proportions import ALPHA, Shares
+from calibrant.stats.tracking.period import COLLAPSED
+from calibrant.text.rates import percents
+
+_SIMILAR_ODDS, _RESAMPLED_ODDS, _BROKEN_ODDS = 2.0, 3.0, 8.0
+_SURELY_DUE = 30
+
+
+def fitted_shares(export: Export) -> Shares | None:
+    reference = export.drift_reference
+    if reference.class_shares:
+        return Shares(np.array(reference.class_shares), reference.rows)
+    rate = export.evaluation.raw.observed_rate if export.evaluation else None
+    if rate is None or not reference.task.binary:
+        return None
+    return _binary(rate, reference.rows)
+
+
+def _binary(rate: float, n: float) -> Shares:
+    return Shares(np.array([1 - rate, rate]), n)
+
+
+def _observed_shares(rows: Rows, export: Export) -> Shares:
+    sample = rows.as_cells()
+    return Shares(class_shares(sample), effective_rows(sample))
+
+
+def rate_changed(change: Change) -> str | None:
+    new, old, labeled = change.candidate, change.active, change.production.labeled
+    now, before = fitted_shares(new), fitted_shares(old)
+    if now is None or before is None:
+        return None
+    where = "in the active version's fit"
+    if old.target_rate and not new.target_rate:
+        before, where = _binary(old.target_rate, before.n), "as the active version's target rate"
+    if (k := now.differing_class(before, _SIMILAR_ODDS)) is None:
+        return _label_rate_changed(new, old, labeled)
+    seen = _observed_shares(labeled, old) if labeled and labeled.n >= ENOUGH_ROWS else None
+    if seen and now.differing_class(seen, _SIMILAR_ODDS) is not None:
+        before, where = seen, "in production"
+    elif seen and seen.differing_class(before, 1) is not None:
+        return None  # production has moved there too
+    elif _states_its_rate(new, old, before):
+        return None
+    rates = percents(now.of_classes[k], before.of_classes[k])
+    what = _class_in_words(new, k)
+    return (
+        f"{rates[0]} of its labels are {what}, against {rates[1]} {where}. Did a join lose labels, "
+        "or were the rows resampled without giving the base rate?"
+    )
+
+
+def _label_rate_changed(new: Export, old: Export, labeled: Rows | None) -> str | None:
+    """One label's join can fail, and hardly move the rate of all labels together."""
+    pairs = zip(new.drift_reference.labels, old.drift_reference.labels, strict=False)
+    for k, pair in enumerate(pairs):
+        now, before = (_binary(own.rate, own.rows) for own in pair)
+        if now.differing_class(before, _SIMILAR_ODDS, ALPHA / len(new.classes)) is None:
+            continue
+        if labeled and len(known := labeled.labels[labeled.labels[:, k] >= 0, k]) >= ENOUGH_ROWS:
+            seen = _binary(known.mean(), len(known))
+            if seen.differing_class(before, 1) and not now.differing_class(seen, _SIMILAR_ODDS):
+                continue  # production has moved there too
+        rates = percents(pair[0].rate, pair[1].rate)
+        return (
+            f"{rates[0]} of its rows have the label {quote(new.classes[k])}, against {rates[1]} "
+            "in the active version's fit. Did a join lose labels?"
+        )
+    return None
+
+
+def _states_its_rate(new: Export, old: Export, before: Shares) -> bool:
+    """First weights do so only if they are what makes the difference."""
+    if new.base_rate not in (None, old.base_rate) or new.target_rate not in (None, old.target_rate):
+        return True
+    shares = new.drift_reference.unweighted_shares
+    if not new.weighted or old.weighted or shares is None:
+        return False
+    return Shares(np.array(shares), new.n).differing_class(before, _SIMILAR_ODDS) is None
+
+
+def rate_collapsed(change: Change) -> str | None:
+    """Outcomes do not move this far while the scores stay put. A broken feed of labels does.
+
+    Nor do they often land on an even split, as resampled rows do.
+    """
+    old, rows = change.active, change.production.labeled
+    if rows is None or (before := fitted_shares(old)) is None:
+        return None
+    now, served = _observed_shares(rows, old), rows.as_cells(old.apply(rows))
+    claimed = np.average(served.scores, axis=0, weights=served.weights)
+    due = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
+    balanced = np.allclose(now.of_classes, 1 / len(now.of_classes), rtol=0.02)
+    odds = _RESAMPLED_ODDS if balanced else _BROKEN_ODDS
+    k = now.differing_class(due, odds)
+    if k is None or now.differing_class(before, odds) is None:
+        return None
+    rates = percents(now.of_classes[k], due.of_classes[k])
+    question = (
+        "Were the rows balanced, and sent without their weights?"
+        if balanced
+        else "Have all the labels come, and are they right?"
+    )
+    return (
+        f"{rates[0]} of its labels are {_class_in_words(old, k)}, where the active version "
+        f"expected {rates[1]}. {question}"
+    )
+
+
+def part_collapsed(change: Change) -> str | None:
+    """One segment's or label's feed can break, and leave the rate of all rows plausible."""
+    old, rows = change.active, change.production.labeled
+    if rows is None or not rows.task.cell_task.binary:
+        return None
+    cells = rows.as_cells(old.apply(rows))
+    columns = dict(cells.segments.columns) if cells.segments else {}
+    columns |= {"label": cells.outputs} if cells.outputs else {}
+    worth = cells.masses * effective_rows(cells) / cells.total_weight
+    for (name, column), outcome in product(columns.items(), (1, 0)):
+        chances = cells.scores if outcome else 1 - cells.scores
+        due, seen = (
+            np.bincount(column.codes + 1, worth * own, len(column.values) + 1)[1:]
+            for own in (chances, cells.labels == outcome)
+        )
+        if len(broken := np.flatnonzero((due >= _SURELY_DUE) & (seen <= COLLAPSED * due))):
+            key, k = key_of(name, str(column.values[broken[0]])), broken[0]
+            return (
+                f"{quote(key)} has {seen[k]:,.0f} {'positive' if outcome else 'negative'} labels, "
+                f"where the active version expected {due[k]:,.0f}. Has its feed of labels broken?"
+            )
+    return None
+
+
+def _class_in_words(export: Export, k: int) -> str:
+    binary = export.drift_reference.task.binary
+    return "positive" if binary else f"of the class {quote(export.classes[k])}"
