@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -152,13 +153,19 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return fit_params, {"groups": groups}
 
     def _splitter(self, y: Any, groups: ArrayLike | None) -> Any:
-        if groups is not None and isinstance(self.cv, int):
-            return StratifiedGroupKFold(self.cv)
+        if groups is not None and isinstance(self.cv, Integral | None):
+            return StratifiedGroupKFold(check_cv(self.cv).get_n_splits())
         return check_cv(self.cv, y, classifier=True)
 
     def _segments(self, X: Any, rows: Any = slice(None)) -> dict[str, Any] | None:
-        names = getattr(self, "segments", None)  # an older pickle lacks it
-        columns = {str(name): np.asarray(_safe_indexing(X, name, axis=1)) for name in names or ()}
+        """A position means the column that stood there in ``fit``, wherever a frame has it now."""
+        chosen = getattr(self, "segments", None) or ()  # an older pickle lacks it
+        given, columns = frame_columns(X) or [], {}
+        fitted = list(getattr(self.estimator_, "feature_names_in_", ()))
+        for key in chosen:
+            name = fitted[key] if fitted and not isinstance(key, str) else key
+            place = given.index(name) if fitted and name in given else key
+            columns[str(key)] = np.asarray(_safe_indexing(X, place, axis=1))
         return {name: column[rows] for name, column in columns.items()} or None
 
     def _adopt(self, estimator: Any, X: Any) -> None:

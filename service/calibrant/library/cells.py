@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant.errors import InvalidInputError
-from calibrant.numerics.arrays import Integers, chunks, run_starts
+from calibrant.numerics.arrays import Floats, Integers, chunks, run_starts
 from calibrant.rows.checks.weights import relative_weights
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories
@@ -32,11 +32,15 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
         raise InvalidInputError(f"{what}, but at least one labeled row is needed.")
     groups = None if rows.groups is None else Categories.of(rows.groups).compact().codes
     segments = rows.segments and rows.segments.compact()
-    if dispersion := dispersion_of(rows):  # then a fold must hold all of a count, or none
+    rows = replace(rows, groups=None, group_codes=groups, segments=segments)
+    if rows.counts is not None:
+        rows = rows[(rows.counts > 0) & (rows.weights is None or rows.weights > 0)]
+    # Where counts are overdispersed, a fold must hold all of a count, or none.
+    if groups is None and (dispersion := dispersion_of(rows)):
         folds = (dispersion.turns % FOLDS).astype(np.int8)
         rows = replace(rows, inflation=dispersion.inflation, folds=folds)
-    cells = rows.task.cells(replace(rows, groups=None, group_codes=groups, segments=segments))
-    cells = cells[_canonical_order(cells)]
+    cells = rows.task.cells(rows)
+    cells = cells[_canonical_order(cells, rows)]
     if not len(cells):
         raise InvalidInputError("No labeled row has both a positive weight and a positive count.")
     cells.masses = relative_weights(
@@ -55,32 +59,43 @@ def with_dependence(cells: Rows) -> tuple[Rows, Notice | None]:
     return cells, warnings.dispersed_counts(cells)
 
 
-def _canonical_order(cells: Rows) -> Integers:
+def _canonical_order(cells: Rows, rows: Rows) -> Integers:
     keys = cells.scores
     if not cells.task.binary:
         keys = np.vecdot(keys, np.sqrt(np.arange(2.0, keys.shape[1] + 2)))
     order = np.argsort(keys)
     starts = run_starts(keys[order])
     if len(starts) < len(keys):
-        order = _break_ties(order, starts, cells)
+        order = _break_ties(order, starts, cells, rows)
     for amounts in (cells.weights, cells.counts):
         if amounts is not None:
             order = order[amounts[order] > 0]
     return order
 
 
-def _break_ties(order: Integers, starts: Integers, cells: Rows) -> Integers:
+def _break_ties(order: Integers, starts: Integers, cells: Rows, rows: Rows) -> Integers:
     lengths = np.diff(starts, append=len(order))
     tied = np.flatnonzero((lengths > 1).repeat(lengths))
-    rows = order[tied]
+    places = order[tied]
     runs = np.arange(len(starts)).repeat(lengths)[tied]
-    ranks = runs * len(cells.space.classes) + cells.labels[rows]
+    ranks = runs * len(cells.space.classes) + cells.labels[places]
+    keys: list[NDArray[Any] | None] = []  # the later ones count for more
+    if cells.outputs:  # a multi-label cell shares its fold with the rest of its row
+        of_rows = (_digest(table)[cells.origins] for table in (rows.labels, rows.scores))
+        keys += [cells.outputs.codes, cells.origins, *of_rows]
+    elif not cells.task.binary:
+        keys += [_digest(cells.scores)]
     segments = cells.segments.columns.values() if cells.segments else ()
-    keys: list[NDArray[Any] | None] = [cells.folds, *(column.codes for column in segments)]
+    keys += [cells.folds, *(column.codes for column in segments)]
     keys += [cells.group_codes, cells.counts, cells.weights]
-    lesser = [key[rows] for key in keys if key is not None]
-    order[tied] = rows[np.lexsort((*lesser, ranks)) if lesser else np.argsort(ranks)]
+    lesser = [key[places] for key in keys if key is not None]
+    order[tied] = places[np.lexsort((*lesser, ranks)) if lesser else np.argsort(ranks)]
     return order
+
+
+def _digest(table: NDArray[Any]) -> Floats:
+    """One number for each row, which other rows are very unlikely to share."""
+    return np.asarray(np.vecdot(table, np.random.default_rng(0).random(table.shape[1])))
 
 
 def fingerprint(cells: Rows) -> str:

@@ -12,14 +12,14 @@ from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.maps import StoredMap
 from calibrant.maps.base import Map
 from calibrant.maps.correction import Correction
-from calibrant.maps.reference import Reference
+from calibrant.maps.reference import ALL, Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import Vocabulary
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.rows.space import Space
-from calibrant.schemas.base import Columns, ModelId, VersionNumber, explain
+from calibrant.schemas.base import Columns, ModelId, Notice, VersionNumber, explain
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit
 
@@ -28,6 +28,11 @@ FORMAT_VERSION = 3
 
 _IDENTITY = {"created_at", "data_sha256", "classifier", "score_range"}
 _IDENTITY |= {"map", "segment_map", "correction"}
+_BIASED_FIT = Notice(
+    code="biased_fit_on_counts",
+    detail="This version was fitted on counts by a release that weighted them wrongly, so its "
+    "probabilities and its evaluation may be far off. Fit it again on the same rows.",
+)
 
 
 class Export(Fit):
@@ -59,6 +64,15 @@ class Export(Fit):
             raise ValueError(f"its map and drift_reference must be for its {k} classes")
         if not self.map.takes(self.score_type):
             raise ValueError(f"its map must be for {self.score_type} scores")
+        return self
+
+    @model_validator(mode="after")
+    def _warn_of_a_biased_fit(self) -> Self:
+        """Format 3 counted a prediction up to five times, so such a fit's weights sum to over n."""
+        reference = self.drift_reference
+        is_overweight = not self.multilabel and reference.sizes[ALL] > self.n * (1 + 1e-9) + 0.5
+        if is_overweight and reference.class_shares and _BIASED_FIT not in self.warnings:
+            self.warnings.insert(0, _BIASED_FIT)
         return self
 
     @cached_property

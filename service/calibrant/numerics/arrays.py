@@ -55,9 +55,9 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum()) ** 2 / dot(weights, weights)
 
 
-def group_sums(values: Floats, groups: Integers | None) -> Floats:
-    """The sum over each group. Without groups, each row is its own."""
-    return values if groups is None else np.asarray(np.bincount(groups, values), np.float64)
+def group_sums(values: Floats, groups: Integers | None, count: int = 0) -> Floats:
+    """The sum over each of at least ``count`` groups. Without groups, each row is its own."""
+    return values if groups is None else np.asarray(np.bincount(groups, values, count), np.float64)
 
 
 def is_sorted(values: Floats) -> bool:

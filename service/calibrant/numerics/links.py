@@ -1,8 +1,11 @@
 """Between probabilities and logits."""
 
+import math
+
 import numpy as np
 
 from calibrant.numerics.arrays import Floats
+from calibrant.numerics.outliers import largest_inlier
 
 FLOOR = 1e-15
 """No calibrated probability comes nearer than this to 0 or 1, and log loss clips at it."""
@@ -36,11 +39,15 @@ def inside_unit_interval(probabilities: Floats) -> Floats:
 def zero_bound(probabilities: Floats) -> float:
     """Where to clip before a logarithm: half the smallest positive probability.
 
-    A third of a forest's votes can be exactly 0, and at 1e-15 they would dominate a fit. Where
-    the rows hold no zero, the bound only has to keep a later one finite.
+    A third of a forest's votes can be exactly 0, and at 1e-15 they would dominate a fit. For the
+    same reason, a stray 1e-300 among them does not count as the smallest. Where the rows hold no
+    zero, the bound only has to keep a later one finite.
     """
     smallest = float(probabilities.min(where=probabilities > 0, initial=0.5))
-    return max(min(smallest / 2, 1.0 if probabilities.min() == 0 else 1e-12), 1e-300)
+    if probabilities.min() > 0:
+        return max(min(smallest / 2, 1e-12), 1e-300)
+    inlier = math.exp(-largest_inlier(-np.log(probabilities[probabilities > 0])))
+    return max(max(smallest, min(inlier, 0.5)) / 2, 1e-300)
 
 
 def logit_bounds(probabilities: Floats) -> tuple[float, float]:

@@ -27,8 +27,8 @@ class Dispersion:
 
 
 def dispersion_of(rows: Rows) -> Dispersion | None:
-    """None unless the counts vary beyond chance. Groups, where given, already allow for that."""
-    if rows.counts is None or rows.groups is not None or rows.space.multilabel or not rows.n:
+    """None unless the counts vary beyond chance. It is for rows without groups."""
+    if rows.counts is None or rows.space.multilabel or not rows.n:
         return None
     x, events, strata = _predictor(rows), _events(rows), _strata(rows)
     if rows.positives is None:  # an item comes as one row for each label

@@ -4,6 +4,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.links import logit
+from calibrant.rows.container import Rows
 
 
 def residual_variances(
@@ -23,6 +24,20 @@ def residual_variances(
         return variances
     if_yes = _weight_of_a_positive(predicted, happened, units, sizes)
     return variances * (if_yes * (1 - predicted) + predicted) / np.where(happened, if_yes, 1)
+
+
+def class_weights(cells: Rows, probabilities: Floats) -> Floats:
+    """The part of the cells' weights that goes by their label, for each class."""
+    units, sizes, k = cells.unit_weights, cells.sizes.astype(np.float64), cells.task.n_classes
+    rows = np.bincount(cells.labels, sizes, k)
+    if np.ptp(units) <= 1e-9 * units.max():
+        return np.ones(k)
+    if cells.task.binary and rows.all():
+        happened = cells.labels.astype(np.float64)
+        return np.array([1, _weight_of_a_positive(probabilities, happened, units, sizes)])
+    return np.divide(
+        np.bincount(cells.labels, cells.masses, k), rows, out=np.ones(k), where=rows > 0
+    )
 
 
 def _weight_of_a_positive(

@@ -71,6 +71,10 @@ class Algebra(ABC):
         """Each row's sum, or its largest."""
 
     @abstractmethod
+    def if_below(self, value: Value, limit: float, then: float, otherwise: Value) -> Value:
+        """For values of one column."""
+
+    @abstractmethod
     def matvec(self, matrix: Floats, value: Value) -> Value: ...
 
     @abstractmethod

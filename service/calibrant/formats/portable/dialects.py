@@ -1,6 +1,5 @@
 """Names, text and numbers as each SQL engine spells them."""
 
-import json
 import re
 from typing import get_args
 
@@ -8,7 +7,6 @@ from sqlglot import exp
 
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.identity import Vocabulary, identity, spellings
 from calibrant.schemas.options import Dialect
 
 MOST_CHARACTERS = {"trino": 1_000_000, "bigquery": 1_048_576, "snowflake": 1_000_000}
@@ -19,8 +17,8 @@ _TRY_CAST = {
     "trino": "TRY_CAST",
     "bigquery": "SAFE_CAST",
 }
-# Short enough that PostgreSQL's cast cannot overflow.
-_NUMERAL = "^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?[0-9]{1,2})? *$"
+_NUMERAL = r"^\s*[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,3})?\s*$"
+_LONGEST_NUMERAL = 2_000  # so that PostgreSQL's cast to NUMERIC cannot overflow
 
 
 class Spelling:
@@ -53,11 +51,21 @@ class Spelling:
             )
         # SQLite would read an unknown name in double quotes as a string.
         quoting = "mysql" if self.dialect == "sqlite" else self.dialect
-        return exp.to_identifier(name, quoted=True).sql(quoting)
+        return self._without_percent(exp.to_identifier(name, quoted=True).sql(quoting))
 
     def string(self, value: str) -> str:
         literal = exp.Literal.string(value).sql(self.dialect)
-        return literal.replace("$", r"\u0024") if self.dialect == "spark" else literal
+        return (
+            literal.replace("$", r"\u0024")
+            if self.dialect == "spark"
+            else self._without_percent(literal)
+        )
+
+    def _without_percent(self, quoted: str) -> str:
+        """PostgreSQL's drivers take a percent sign for a parameter, even inside quotes."""
+        if self.dialect != "postgres" or "%" not in quoted:
+            return quoted
+        return "U&" + quoted.replace("\\", "\\\\").replace("%", "\\0025")
 
     def as_double(self, expression: str) -> str:
         return f"CAST({expression} AS {self.double})"
@@ -67,17 +75,35 @@ class Spelling:
         score = self.as_double(column)
         if function := _TRY_CAST.get(self.dialect):
             return f"{function}({column} AS {self.double})"
+        if self.dialect == "postgres":
+            return self._in_postgres(column)
         is_number = {
             "sqlite": f"{score} = {column}",  # it would cast other text to 0
             "snowflake": f"TRY_TO_DOUBLE({self.as_text(column)}) IS NOT NULL",
-            "postgres": f"pg_typeof({column}) IN ('float8', 'float4') OR "
-            f"{self.as_text(column)} ~ '{_NUMERAL}'",
         }[self.dialect]
         return f"CASE WHEN {is_number} THEN {score} END"
 
     def as_checked_score(self, column: str) -> str:
         """The same, where ``within`` has passed."""
-        return self.as_score(column) if self.dialect in _TRY_CAST else self.as_double(column)
+        is_plain = self.dialect in ("sqlite", "snowflake")
+        return self.as_double(column) if is_plain else self.as_score(column)
+
+    def _in_postgres(self, column: str) -> str:
+        """It raises an error where a cast overflows or a product underflows, so tiny is 0."""
+
+        def bounded(value: str) -> str:
+            return (
+                f"CASE WHEN ABS({value}) < 1e-300 THEN 0 "
+                f"WHEN ABS({value}) < 1e300 THEN {self.as_double(value)} END"
+            )
+
+        text = self.as_text(column)
+        is_numeral = f"LENGTH({text}) < {_LONGEST_NUMERAL} AND {text} ~ {self.string(_NUMERAL)}"
+        return (
+            f"CASE WHEN pg_typeof({column}) IN ('float8', 'float4') "
+            f"THEN {bounded(self.as_double(column))} "
+            f"WHEN {is_numeral} THEN {bounded(f'CAST({text} AS NUMERIC)')} END"
+        )
 
     def array(self, numbers: Floats) -> str:
         """A constant, which engines parse once and never compile."""
@@ -92,49 +118,6 @@ class Spelling:
     def as_text(self, expression: str) -> str:
         return f"CAST({expression} AS {self.text})"
 
-    def by_segment(
-        self, column: str, known: Vocabulary, answers: list[str] | Floats, otherwise: str
-    ) -> str:
-        """The answer for the column's value, however it is spelled.
-
-        Engines fold case differently beyond ASCII, and few can normalize Unicode. So the column is
-        only trimmed and lowered, and compared with each spelling that this can leave.
-        """
-        text = self.as_text(self.name(column))
-        folded = f"LOWER(TRIM(REPLACE({text}, {self.string(chr(0xA0))}, ' ')))"
-        pairs = dict.fromkeys(
-            (lowered, known.place(identity(value)))
-            for value in known.values
-            for form in spellings(value)
-            for lowered in _lowered(form)
-        )
-        places = dict(pairs.keys())
-        is_ambiguous = len(places) < len(pairs)
-        if self.dialect == "sqlite":  # it has no booleans
-            places = {
-                n: places[b] for n, b in (("1", "true"), ("0", "false")) if b in places
-            } | places
-        result = self._case(folded, places, answers, otherwise)
-        if not is_ambiguous and len(set(map(identity, known.values))) == len(known.values):
-            return result
-        return self._case(text, {value: k for k, value in enumerate(known.values)}, answers, result)
-
-    def _case(
-        self, subject: str, places: dict[str, int], answers: list[str] | Floats, otherwise: str
-    ) -> str:
-        """``answers`` are SQL or numbers. An engine that compiles gets numbers as a constant."""
-        if not isinstance(answers, list) and self.dialect in ("postgres", "trino"):
-            table = self.string(
-                json.dumps({key: answers[k] for key, k in places.items()}, ensure_ascii=False)
-            )
-            found = f"ELEMENT_AT(CAST(JSON {table} AS MAP(VARCHAR, DOUBLE)), {subject})"
-            if self.dialect == "postgres":
-                found = self.as_double(f"CAST({table} AS JSONB) ->> {subject}")
-            return f"COALESCE({found}, {otherwise})"
-        texts = answers if isinstance(answers, list) else list(map(number, answers))
-        whens = " ".join(f"WHEN {self.string(key)} THEN {texts[k]}" for key, k in places.items())
-        return f"CASE {subject} {whens} ELSE {otherwise} END"
-
     def within(self, column: str, low: float, high: float) -> str:
         """Not true for null, NaN and text that is no number."""
         return f"{self.as_score(column)} BETWEEN {number(low)} AND {number(high)}"
@@ -144,9 +127,3 @@ def number(value: float) -> str:
     """With an exponent, or Spark, Trino and DuckDB would read a decimal."""
     text = repr(float(value))
     return text if "e" in text else f"{text}e0"
-
-
-def _lowered(text: str) -> tuple[str, ...]:
-    """By Unicode's full rules, letter by letter, and in ASCII alone."""
-    by_letter = "".join(letter.lower()[0] for letter in text)
-    return text.lower(), by_letter, text.encode().lower().decode()

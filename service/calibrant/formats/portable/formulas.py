@@ -17,7 +17,7 @@ from calibrant.maps.multilabel import PerLabel
 from calibrant.maps.segments import LEAST_SLOPE, SegmentMap
 from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.links import FLOOR
-from calibrant.rows.checks.probabilities import ROUNDING
+from calibrant.rows.checks.probabilities import EXACT_SUM, ROUNDING
 from calibrant.rows.tasks import Multiclass
 
 _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflows
@@ -35,11 +35,24 @@ def sums_to_one(export: Export) -> bool:
     return isinstance(export.space.task, Multiclass) and export.score_type == "probability"
 
 
+def of_two_columns(export: Export, scores: Value) -> Value:
+    """The one score that the library makes of a binary model's two."""
+    column = scores.algebra.column
+    if export.score_type == "probability":
+        return column(_rescaled(scores), 1)
+    return column(scores, 1) - column(scores, 0)
+
+
+def _rescaled(scores: Value) -> Value:
+    """As in ``renormalized``. Dividing by 1 ± 1e-16 could carry a score across a jump."""
+    scores = scores.clip(0, 1).kept()
+    total = scores.algebra.across("Add", scores).kept()
+    return scores / scores.algebra.if_below(abs(total - 1), EXACT_SUM, 1, total)
+
+
 def probabilities(export: Export, scores: Value) -> Value:
-    if sums_to_one(export):  # a binary map is constant beyond 0 and 1
-        scores = scores.clip(0, 1)
     if isinstance(export.space.task, Multiclass):
-        scores = (_normalized(scores) if sums_to_one(export) else scores).kept()
+        scores = (_rescaled(scores) if sums_to_one(export) else scores).kept()
 
     def whole(rows: Value) -> Value:
         return _inside(_normalized(rows)) if isinstance(export.space.task, Multiclass) else rows

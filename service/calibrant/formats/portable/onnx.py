@@ -14,7 +14,7 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checks.probabilities import SUM_TOLERANCE
-from calibrant.rows.identity import PADDING, Vocabulary, spellings
+from calibrant.rows.identity import Vocabulary, spellings
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -23,15 +23,16 @@ except ImportError:
         'An ONNX export needs the onnx extra: pip install ".[onnx]".', "missing_extra"
     ) from None
 
-_OPSETS = {"": 17, "ai.onnx.ml": 3}
-_IR_VERSION = 8
+_OPSET, _OPSET_WITH_TEXT, _ML_OPSET = 17, 20, 3
+_USUAL_PADDING = "\t\n\r\u00a0\u3000"
 _INPUT, _OUTPUT = "scores", "probabilities"
 
 
 def model_bytes(export: Export) -> bytes:
     if clash := {_INPUT, _OUTPUT} & set(export.segment_columns):
         raise InvalidInputError(f"A segment column named {quote(clash.pop())} cannot go into ONNX.")
-    graph, task = _Graph(), export.space.task
+    task = export.space.task
+    graph = _Graph(_OPSET_WITH_TEXT if export.segment_columns else _OPSET)
     width, (low, high) = task.width, formulas.valid_range(export)
     rows = graph.node("Unsqueeze", _INPUT, [1]) if task.binary else _INPUT
     scores = Value(graph, rows, width)
@@ -51,6 +52,7 @@ def model_bytes(export: Export) -> bytes:
 
     widths = () if task.binary else (width,)
     segments = [tensor(name, TensorProto.STRING) for name in export.segment_columns]
+    opsets = [helper.make_opsetid("", graph.opset), helper.make_opsetid("ai.onnx.ml", _ML_OPSET)]
     model = helper.make_model(
         helper.make_graph(
             [*graph.nodes, helper.make_node("Identity", [answer], [_OUTPUT])],
@@ -59,8 +61,8 @@ def model_bytes(export: Export) -> bytes:
             [tensor(_OUTPUT, TensorProto.DOUBLE, *widths)],
             graph.constants,
         ),
-        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
-        ir_version=_IR_VERSION,
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="calibrant",
         model_version=export.version or 0,
         doc_string=f"Fitted on data {export.data_sha256}",
@@ -69,7 +71,9 @@ def model_bytes(export: Export) -> bytes:
 
 
 class _Graph(Algebra):
-    def __init__(self) -> None:
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self._trimmed: dict[str, str] = {}
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -92,7 +96,13 @@ class _Graph(Algebra):
     def across(self, operation: Literal["Add", "Max"], value: Value) -> Value:
         if operation == "Add":
             return Value(self, self.node("ReduceSum", value.held, [1]), 1)
-        return Value(self, self.node("ReduceMax", value.held, axes=[1]), 1)
+        if self.opset < 18:  # later ones take the axes as an input
+            return Value(self, self.node("ReduceMax", value.held, axes=[1]), 1)
+        return Value(self, self.node("ReduceMax", value.held, [1]), 1)
+
+    def if_below(self, value: Value, limit: float, then: float, otherwise: Value) -> Value:
+        is_below = self.node("Less", value.held, float(limit))
+        return Value(self, self.node("Where", is_below, float(then), otherwise.held), 1)
 
     def matvec(self, matrix: Floats, value: Value) -> Value:
         return Value(self, self.node("MatMul", value.held, matrix.T), value.width)
@@ -118,18 +128,48 @@ class _Graph(Algebra):
         sizes, place = [len(values) for values in effect.values.values()], self._constant(0)
         padded = np.pad(table.reshape(*sizes, -1), [(0, 1)] * len(sizes) + [(0, 0)])
         for name, values in effect.values.items():
-            keys = _spelled_out(effect.vocabularies[name])
-            own = self.node(
-                "LabelEncoder",
-                name,
-                domain="ai.onnx.ml",
-                keys_strings=list(keys),
-                values_int64s=list(keys.values()),
-                default_int64=len(values),
-            )
+            known = effect.vocabularies[name]
+            # Formats 1 and 2 may keep a padded spelling apart.
+            exactly = self._encoded(name, {text: k for k, text in enumerate(values)}, len(values))
+            alike = self._encoded(self._trim(name), _spelled_out(known), len(values))
+            own = self.node("Where", self.node("Less", exactly, len(values)), exactly, alike)
             place = self.node("Add", self.node("Mul", place, len(values) + 1), own)
         rows = padded.reshape(-1, table.shape[1])
         return Value(self, self.node("Gather", rows, place), table.shape[1])
+
+    def _encoded(self, texts: str, places: dict[str, int], default: int) -> str:
+        return self.node(
+            "LabelEncoder",
+            texts,
+            domain="ai.onnx.ml",
+            keys_strings=list(places),
+            values_int64s=list(places.values()),
+            default_int64=default,
+        )
+
+    def _trim(self, column: str) -> str:
+        """ONNX has no trim. Text is split at each kind of padding, and its only word is kept."""
+        if column in self._trimmed:
+            return self._trimmed[column]
+        # The leading space leaves a piece to pick even where every text is empty.
+        texts = self.node("StringConcat", np.array(" ", object), column)
+        for delimiter in _USUAL_PADDING:
+            pieces = self._split(texts, delimiter=delimiter)
+            is_word = self.node("RegexFullMatch", pieces, pattern=r"(?s).*[^\s\pZ].*")
+            marks = self.node("Cast", is_word, to=TensorProto.INT64)
+            word = self.node("GatherElements", pieces, self.node("ArgMax", marks, axis=1), axis=1)
+            is_alone = self.node("Equal", self.node("ReduceSum", marks, [1], keepdims=0), 1)
+            texts = self.node("Where", is_alone, self.node("Squeeze", word, [1]), texts)
+        # This strips the spaces. Blank text leaves no piece, and stays as it came.
+        stripped = self._split(texts, maxsplit=0)
+        choices = self.node("Concat", stripped, self.node("Unsqueeze", column, [1]), axis=1)
+        self._trimmed[column] = self.node("Gather", choices, 0, axis=1)
+        return self._trimmed[column]
+
+    def _split(self, texts: str, **attributes: Any) -> str:
+        pieces = self.node("StringSplit", texts, **attributes)
+        self.nodes[-1].output.append(f"{pieces}/count")
+        return pieces
 
     def _constant(self, values: ArrayLike) -> str:
         name = f"calibrant/constant/{len(self.constants)}"
@@ -138,11 +178,7 @@ class _Graph(Algebra):
 
 
 def _spelled_out(known: Vocabulary) -> dict[str, int]:
-    """ONNX cannot trim or fold text, so each usual spelling is a key."""
+    """ONNX cannot fold text, so each usual spelling is a key."""
     forms = [form for value in known.values for form in spellings(value)]
-    padded = [text for form in forms for pad in PADDING for text in (form + pad, pad + form)]
-    return {
-        text: known.place(text)
-        for text in (*known.values, *forms, *padded)
-        if known.place(text) >= 0
-    }
+    forms += [form.replace(" ", "\u00a0") for form in forms]
+    return {form: known.place(form) for form in forms}

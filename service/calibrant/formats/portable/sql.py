@@ -13,6 +13,7 @@ from calibrant.formats.portable import formulas
 from calibrant.formats.portable.algebra import Algebra, Operand, Operation, Value
 from calibrant.formats.portable.dialects import MOST_CHARACTERS, Spelling, number
 from calibrant.formats.portable.knot_search import interpolation
+from calibrant.formats.portable.segment_lookup import by_segment
 from calibrant.formats.portable.steps import name_of, with_steps
 from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
@@ -35,26 +36,30 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
     spelling, task = Spelling(dialect), export.space.task
     if isinstance(task, Multiclass):
         limits.require(task.n_classes, limits.SQL_CLASSES, "classes for a SQL export")
-    if task.binary and len(columns) == 2:
-        (positive,) = expressions(export, columns[1:], dialect)
-        return [f"1 - {positive}", positive]
-    if len(columns) != (width := task.width):
-        wanted = "the positive class's" if task.binary else f"{width}, in the order of the classes"
+    has_both_classes = task.binary and len(columns) == 2 and export.score_type != "raw"
+    if len(columns) != task.width and not has_both_classes:
+        wanted = "the positive class's" if task.binary else f"{task.width}, in the classes' order"
         raise InvalidInputError(f"{len(columns)} score columns are named, but it takes {wanted}.")
-    named = isinstance(task, Multiclass) or bool(export.segment_map or export.correction)
-    names, sql = list(map(spelling.name, columns)), _Sql(spelling, named)
-    scores = Value(sql, [_Term(spelling.as_checked_score(name)) for name in names], width)
+    is_one_row = isinstance(task, Multiclass) or has_both_classes
+    names = list(map(spelling.name, columns))
+    sql = _Sql(spelling, names_values=is_one_row or bool(export.segment_map or export.correction))
+    scores = sql.join([sql.score(name) for name in names])
     checks = [spelling.within(name, *formulas.valid_range(export)) for name in names]
-    if formulas.sums_to_one(export):
+    if is_one_row and export.score_type == "probability":
         total = " + ".join(map(spelling.as_score, names))
         checks.append(f"ABS({total} - 1) <= {number(SUM_TOLERANCE)}")
-    if isinstance(task, Multiclass):
-        checks = [" AND ".join(checks)] * width
+    if is_one_row:  # one bad score spoils the other classes' too
+        checks = [" AND ".join(checks)] * len(names)
+    if has_both_classes:
+        positive = formulas.probabilities(export, formulas.of_two_columns(export, scores).kept())
+        answers = sql.join([1 - positive, positive])
+    else:
+        answers = formulas.probabilities(export, scores)
     model = f"model {export.model_id}, version {export.version}, " if export.model_id else ""
     comment = re.sub(r"[^\w ,.-]", "", f"Calibrant {model}data {export.data_sha256}")
     found = [
         f"/* {comment} */ CASE WHEN {check} THEN {spelling.as_double(sql.whole(term))} END"
-        for check, term in zip(checks, formulas.probabilities(export, scores).held, strict=True)
+        for check, term in zip(checks, answers.held, strict=True)
     ]
     if (size := sum(map(len, found))) > (most := MOST_CHARACTERS.get(dialect, size)):
         raise TooLargeError(
@@ -79,6 +84,13 @@ class _Sql(Algebra):
     def __init__(self, spelling: Spelling, names_values: bool) -> None:
         self._spelling, self._names_values = spelling, names_values
         self._steps: list[dict[str, _Term]] = []
+
+    def score(self, column: str) -> Value:
+        return self._value([_Term(self._spelling.as_checked_score(column))])
+
+    def if_below(self, value: Value, limit: float, then: float, otherwise: Value) -> Value:
+        form = f"CASE WHEN {{}} < {number(limit)} THEN {number(then)} ELSE {{}} END"
+        return self._value([_filled(form, [*value.held, *otherwise.held])])
 
     def apply(self, operation: Operation, *operands: Operand) -> Value:
         form = {
@@ -126,7 +138,7 @@ class _Sql(Algebra):
             known, rest = effect.vocabularies[names[0]], names[1:]
             rows = numbers.reshape(len(known.values), -1)
             answers = [cases(rest, own) for own in rows] if rest else numbers
-            return spelling.by_segment(names[0], known, answers, otherwise="0e0")
+            return by_segment(spelling, names[0], known, answers)
 
         return self._value(_Term(cases(list(effect.values), numbers)) for numbers in table.T)
 

@@ -72,8 +72,9 @@ WITH calibrant_rows AS (
   SELECT bin, SUM(x) AS total, COUNT(*) AS n, CASE
     WHEN bin IS NULL THEN NULL
     WHEN {text} IN ('1', 'true', '1.0e0')
-      OR {text} LIKE '1.%' AND REPLACE({text}, '0', '') = '1.' THEN 1
-    WHEN {text} IN ('0', 'false', '0e0', '0.0e0') OR REPLACE({text}, '0', '') = '.' THEN 0
+      OR SUBSTR({text}, 1, 2) = '1.' AND REPLACE({text}, '0', '') = '1.' THEN 1
+    WHEN {text} IN ('0', 'false', '0e0', '0.0e0') OR SUBSTR({text}, 1, 3) = '0e-'
+      OR REPLACE({text}, '0', '') = '.' THEN 0
   END AS outcome{parts}
   FROM calibrant_rows GROUP BY bin, given{parts}
 )

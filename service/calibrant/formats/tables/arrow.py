@@ -37,12 +37,17 @@ class ArrowBlock:
 
     def column(self, index: int) -> Column:
         array, types = self.batch.column(index), pyarrow().types
+        if types.is_dictionary(array.type):
+            array = array.dictionary_decode()
         if types.is_timestamp(array.type):
             return array.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
         if types.is_fixed_size_binary(array.type) and array.type.byte_width == 16:
             return [cell and UUID(bytes=cell) for cell in array.to_pylist()]
         if not array.null_count and (types.is_floating(array.type) or types.is_integer(array.type)):
             return array.to_numpy()  # type: ignore[no-any-return]
+        if types.is_floating(array.type):  # as Python's floats, a float32's 0.1 would gain digits
+            numbers, nulls = array.to_numpy(zero_copy_only=False), array.is_null().to_pylist()
+            return [None if null else number for number, null in zip(numbers, nulls, strict=True)]
         return list(map(dense, _values(array)))
 
     def records(self) -> list[Record]:

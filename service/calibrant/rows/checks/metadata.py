@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 from uuid import UUID
 
 import numpy as np
@@ -27,6 +27,8 @@ def read_names(field: str, values: object) -> list[str]:
         if _storable("".join(names)) and all(map(_fits, set(map(len, names)))):
             return names
 
+    if Decimal in kinds:  # warehouses keep integers as DECIMAL(38, 0)
+        column = [int(value) if is_whole_decimal(value) else value for value in column]
     for row, value in enumerate(column):
         if isinstance(value, bool) or not isinstance(value, str | int | np.integer | UUID):
             but = ", not floats" if isinstance(value, float) else ""
@@ -37,6 +39,12 @@ def read_names(field: str, values: object) -> list[str]:
             rule = f"{field} hold 1 to {limits.NAME_LENGTH} characters of Unicode, without NUL."
             raise InvalidRowError(field, (row,), value, rule)
     return list(map(str, column))
+
+
+def is_whole_decimal(value: object) -> TypeGuard[Decimal]:
+    if not (isinstance(value, Decimal) and value.is_finite()):
+        return False
+    return value.adjusted() < limits.NAME_LENGTH and value == value.to_integral_value()
 
 
 def _fits(length: int) -> bool:

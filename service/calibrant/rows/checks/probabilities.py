@@ -6,6 +6,7 @@ from calibrant.errors import Hint, InvalidRowError, Option, say
 from calibrant.numerics.arrays import Floats
 
 SUM_TOLERANCE = 0.05 + 1e-9
+EXACT_SUM = 1e-12
 ROUNDING = 1e-4
 """A probability may lie this far outside [0, 1], and is then read as 0 or 1."""
 
@@ -26,6 +27,6 @@ def renormalized(scores: Floats) -> Floats:
         )
         raise InvalidRowError("scores", (row,), scores[row], rule)
     # Rows that are right but for rounding stay as they are: a 0.3 must not slip into the next bin.
-    totals[gaps < 1e-12] = 1
+    totals[gaps < EXACT_SUM] = 1
     rescaled: Floats = scores / totals[:, None]
     return rescaled

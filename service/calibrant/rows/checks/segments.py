@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from calibrant import limits
 from calibrant.errors import InvalidInputError, InvalidRowError, quote
 from calibrant.rows.checks.columns import as_column, as_list, frame_columns
-from calibrant.rows.checks.metadata import read_names
-from calibrant.rows.identity import tidy
+from calibrant.rows.checks.metadata import is_whole_decimal, read_names
+from calibrant.rows.identity import as_number, tidy
 from calibrant.rows.segments import FLAT, Categories, Segments
 
 SegmentsLike = ArrayLike | Mapping[str, ArrayLike]
@@ -73,14 +73,18 @@ def _name(value: Any) -> Any:
     """A value as a CSV file would spell it. Integers with gaps come from pandas as floats."""
     if isinstance(value, str):
         return value if value.strip() else None
-    if value is None or str(value) in ("nan", "<NA>", "NaT"):
+    if value is None or str(value) in ("nan", "NaN", "<NA>", "NaT"):
         return None
+    if is_whole_decimal(value):
+        return int(value)
+    if isinstance(value, Decimal):
+        return as_number(str(value)) or str(value)
     if isinstance(value, np.floating):
         value = float(str(value))
     if isinstance(value, float) and value.is_integer():
         return int(value)
     is_interval = hasattr(value, "left") and hasattr(value, "right")  # from pandas.cut
-    if is_interval or isinstance(value, bool | np.bool_ | float | Decimal | date):
+    if is_interval or isinstance(value, bool | np.bool_ | float | date):
         return tidy(str(value))
     return value
 

@@ -13,7 +13,7 @@ from calibrant.errors import ConflictError, InvalidInputError, listed
 from calibrant.server.store.tables import metadata
 
 VERSION_TABLE = "calibrant_version"
-NEWEST = "3"
+NEWEST = "4"
 VERSION_QUERY = f"SELECT version_num FROM {VERSION_TABLE}"
 _INSUFFICIENT_PRIVILEGE, _NO_SCHEMA = "42501", "3F000"
 

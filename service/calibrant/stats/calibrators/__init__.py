@@ -29,6 +29,8 @@ class Method:
     """Whether it has parameters for each class, given more than two."""
     quadratic: bool = False
     """Whether it has a parameter for each pair of classes."""
+    robust: bool = False
+    """Whether a row counts no more for its score being far out."""
 
     in_binary_auto: Callable[[Rows], Map] | None = None
     """For one that is not ``in_auto``: what joins for two classes. Its map need not be storable."""
@@ -46,16 +48,16 @@ class Method:
 
 
 METHODS = {
-    "identity": Method(fit_identity, takes_raw=False, per_class=False),
-    "intercept": Method(fit_intercept, classes="two", takes_raw=False, in_auto=False),
+    "identity": Method(fit_identity, takes_raw=False, per_class=False, robust=True),
+    "intercept": Method(fit_intercept, classes="two", takes_raw=False, in_auto=False, robust=True),
     "platt": Method(fit_platt, classes="two"),
     "sigmoid": Method(fit_sigmoid, classes="two"),
     "beta": Method(fit_beta, classes="two"),
-    "isotonic": Method(fit_isotonic),
+    "isotonic": Method(fit_isotonic, robust=True),
     "centered_isotonic": Method(fit_centered_isotonic),
     "spline": Method(fit_spline, in_auto=False, in_binary_auto=fit_smooth_spline),
-    "venn_abers": Method(fit_venn_abers, in_auto=False),
-    "histogram": Method(fit_histogram, in_auto=False),
+    "venn_abers": Method(fit_venn_abers, in_auto=False, robust=True),
+    "histogram": Method(fit_histogram, in_auto=False, robust=True),
     "temperature": Method(fit_temperature, takes_raw=False, per_class=False),
     "biased_temperature": Method(fit_biased_temperature, classes="many", takes_raw=False),
     "vector": Method(fit_vector, takes_raw=False),

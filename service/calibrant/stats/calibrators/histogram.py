@@ -7,7 +7,13 @@ import numpy as np
 from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import quantile_edges
 from calibrant.rows.container import Rows
-from calibrant.stats.calibrators.stepwise import in_score_order, margin, per_class
+from calibrant.stats.calibrators.stepwise import (
+    in_score_order,
+    just_below,
+    margin,
+    per_class,
+    staircase,
+)
 
 DEFAULT_BINS = 10
 
@@ -18,10 +24,7 @@ def fit_histogram(sample: Rows, bins: int = DEFAULT_BINS) -> KnotMap | OneVsRest
 
 def _binned(sample: Rows, bins: int) -> KnotMap:
     scores, weights, positives = in_score_order(sample)
-    edges = quantile_edges(scores, np.cumsum(weights), bins)
-    starts = scores.searchsorted(edges)
+    edges = just_below(quantile_edges(scores, np.cumsum(weights), bins))
+    starts, distinct = np.unique(scores.searchsorted(edges), return_index=True)
     rates = np.add.reduceat(positives, starts) / np.add.reduceat(weights, starts)
-    rates = rates.clip(margin(sample), 1 - margin(sample))
-    # A jump is two knots with no float between them.
-    just_below = np.nextafter(edges[1:], -np.inf)
-    return KnotMap.through(np.append(edges, just_below), np.append(rates, rates[:-1]))
+    return staircase(edges[distinct][1:], rates.clip(margin(sample), 1 - margin(sample)), sample)

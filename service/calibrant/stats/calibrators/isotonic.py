@@ -46,7 +46,9 @@ def _pool(sample: Rows) -> _Steps:
     pooled = isotonic_regression(
         run_sums(positives, ties) / weights, weights=weights, increasing=sample.space.rising
     )
-    starts = pooled.blocks[:-1][run_starts(pooled.x[pooled.blocks[:-1]])]
+    rates = pooled.x[pooled.blocks[:-1]]
+    is_a_step = np.abs(np.diff(rates)) > 1e-12 * rates[1:]  # rounding can part equal rates
+    starts = pooled.blocks[:-1][np.append(True, is_a_step)]
     return _Steps(scores[ties], weights, starts, pooled.x[starts].clip(0, 1))
 
 

@@ -39,6 +39,17 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class Observed:
+    logits: Floats
+    """What the effects are added to."""
+    offsets: Floats
+    """What the way in which the rows were sampled adds to each logit. It is never served."""
+    labels: Floats
+    weights: Floats
+    """On the scale of evidence: 1 for an independent row."""
+
+
+@dataclass(frozen=True)
 class Pooled:
     center: float
     effects: list[Floats]
@@ -49,11 +60,8 @@ class Pooled:
     """Each row's logit, from effects that were fitted without its fold."""
 
 
-def pool(
-    logits: Floats, labels: Floats, weights: Floats, folds: NDArray[np.int8], factors: list[Factor]
-) -> Pooled:
-    """``weights`` must be on the scale of evidence: 1 for an independent row."""
-    model = _Model(logits, labels, weights, folds, factors)
+def pool(observed: Observed, folds: NDArray[np.int8], factors: list[Factor]) -> Pooled:
+    model = _Model(observed, folds, factors)
     theta, precisions = np.zeros(model.size), np.full(len(model.terms), _START_PRECISION)
     for _ in range(2):
         curvature, gradient = model.expand(theta, by_fold=False)[0]
@@ -69,7 +77,7 @@ def pool(
     ]
     trials = []
     for start in variants:
-        held_out = logits.copy()
+        held_out = model.logits.copy()
         for fold, (own_curvature, own_gradient) in enumerate(by_fold):
             rest = curvature - own_curvature, gradient - own_gradient
             rows = model.folds == fold
@@ -82,22 +90,17 @@ def pool(
         curvature, theta * np.isfinite(precisions)[model.term_of], precisions, aim
     )
     errors = 1 / np.sqrt(curvature.diagonal() + precisions[model.term_of])
-    return Pooled(model.center, *model.by_factor(theta, errors), trials[best])
+    return Pooled(model.center, *model.by_factor(theta, errors), trials[best] - observed.offsets)
 
 
 class _Model:
     """Rows that share all their values and their fold form a cell, and are summed first."""
 
-    def __init__(
-        self,
-        logits: Floats,
-        labels: Floats,
-        weights: Floats,
-        folds: NDArray[np.int8],
-        factors: list[Factor],
-    ) -> None:
-        self.logits, self.labels, self.weights, self.folds = logits, labels, weights, folds
-        information = weights * expit(logits) * expit(-logits) + 1e-300
+    def __init__(self, observed: Observed, folds: NDArray[np.int8], factors: list[Factor]) -> None:
+        logits = observed.logits
+        self.logits = logits + observed.offsets
+        self.labels, self.weights, self.folds = observed.labels, observed.weights, folds
+        information = self.weights * expit(self.logits) * expit(-self.logits) + 1e-300
         self.center = mean(logits, information)
         self.scale = max(float(np.sqrt(mean((logits - self.center) ** 2, information))), 1e-3)
         t = (logits - self.center) / self.scale

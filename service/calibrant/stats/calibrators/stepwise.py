@@ -10,6 +10,25 @@ from calibrant.rows.container import Rows
 from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.calibrators.blocks import in_blocks
 
+_ROUNDING = 2.0**-48
+
+
+def just_below(scores: Floats) -> Floats:
+    """Where a jump goes. At a fitted score itself, another engine's rounding could cross it."""
+    return np.nextafter(scores - np.abs(scores) * _ROUNDING, -np.inf)
+
+
+def staircase(jumps: Floats, levels: Floats, sample: Rows) -> KnotMap:
+    """The map that answers ``levels[i + 1]`` from ``jumps[i]`` on. The jumps must rise."""
+    if sample.score_type == "probability":  # it must be constant beyond 0 and 1
+        first, last = jumps.searchsorted([0, 1], "right")
+        jumps, levels = jumps[first:last], levels[first : last + 1]
+    if not len(jumps):
+        return KnotMap.through(sample.scores[:1], levels)
+    # A jump is two knots with no float between them.
+    knots = np.append(jumps, np.nextafter(jumps, -np.inf))
+    return KnotMap.through(knots, np.append(levels[1:], levels[:-1]))
+
 
 def margin(sample: Rows) -> float:
     """How near to 0 or 1 a rate may come: n rows cannot show anything rarer."""

@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, run_starts
-from calibrant.numerics.links import FLOOR
 from calibrant.rows.container import Rows
 from calibrant.schemas.decisions import OperatingPoint
 
@@ -63,15 +62,18 @@ class Cutoffs:
                 flagged=flagged[i] / total,
                 precision=hits[i] / flagged[i],
                 recall=hits[i] / positives if positives else None,
-                net_benefit=gains[i] if benefits else None,
+                net_benefit=gains[i] if benefits and values[i] < 1 else None,
             )
             for i in range(len(shown))
         ]
 
 
 def net_benefit(flagged: Floats, hits: Floats, thresholds: Floats) -> Floats:
-    """Vickers and Elkin (2006), from shares of rows. A false flag costs the threshold's odds."""
-    return hits - (flagged - hits) * thresholds / np.maximum(1 - thresholds, FLOOR)
+    """Vickers and Elkin (2006), from shares of rows. A false flag costs the threshold's odds.
+
+    At a threshold of 1 those are infinite, and the result is NaN.
+    """
+    return hits - (flagged - hits) * thresholds / np.where(thresholds < 1, 1 - thresholds, np.nan)
 
 
 def shortest(threshold: float, values: Floats) -> float:

@@ -1,6 +1,6 @@
 """Yes-or-no outcomes in the order of their scores. One sort serves every metric."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -44,6 +44,10 @@ class Outcomes:
             None if counts is None else counts[rows],
             None if inflation is None else inflation[rows],
         )
+
+    def __getitem__(self, rows: Index) -> Self:
+        columns = (getattr(self, column.name) for column in fields(self))
+        return type(self)(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
     @property
     def n(self) -> int:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.numerics.arrays import Floats, dot, quantile_edges, run_sums
+from calibrant.numerics.arrays import Floats, Integers, dot, quantile_edges, run_sums
 from calibrant.numerics.links import expit
 from calibrant.schemas.reports import CurvePoint
 from calibrant.stats.metrics.outcomes import Outcomes
 from calibrant.stats.metrics.validation import half_widths
+from calibrant.stats.proportions import wilson
 from calibrant.stats.smoothing import SmoothRate
 
 _BINS, _POINTS = 1_000, 20
@@ -48,11 +49,12 @@ def smooth_curve(outcomes: Outcomes, logits: Floats) -> SmoothCurve:
     )
     middle, contrasts = curve.logits(logits[shown]), curve.design(logits[shown]).T
     reach = half_widths(outcomes, curve.design(x), fitted, contrasts, starts)
-    bands = (
-        [None] * len(shown)
-        if reach is None
-        else expit(middle + np.outer([-1, 1], reach)).T.tolist()
-    )
+    bands = [None] * len(shown)
+    if reach is not None:
+        least, most = _limits_at_the_ends(outcomes, shown, middle[0] <= middle[-1])
+        low = np.maximum(expit(middle - reach), np.minimum(least, expit(middle)))
+        high = np.minimum(expit(middle + reach), np.maximum(most, expit(middle)))
+        bands = np.column_stack([low, high]).tolist()
     points = [
         CurvePoint(predicted=claimed, observed=observed, observed_interval=band)
         for claimed, observed, band in zip(
@@ -62,6 +64,30 @@ def smooth_curve(outcomes: Outcomes, logits: Floats) -> SmoothCurve:
     at_the_points = np.abs(expit(middle) - outcomes.predicted[shown])
     emax = max(distances.max(), at_the_points.max())
     return SmoothCurve(points, dot(distances, masses) / outcomes.total, float(e90), float(emax))
+
+
+def _limits_at_the_ends(outcomes: Outcomes, shown: Integers, rises: bool) -> tuple[Floats, Floats]:
+    """The least and the most that a monotone rate can be at each shown row.
+
+    Wald's interval runs from 0 to 1 beyond the last positive. But where all the rows from a score
+    to that positive are negative, the rate at that score is at most what Wilson's interval allows
+    those rows together. The same goes for the negatives, at the other end.
+    """
+    predicted, weights = outcomes.predicted, outcomes.weights
+    counts = 1 if outcomes.counts is None else outcomes.counts
+    totals, squares = (np.append(0, np.cumsum(terms)) for terms in (weights, weights**2 / counts))
+
+    def limits(outcome: float, starts: Integers, stops: Integers) -> tuple[Floats, Floats]:
+        rows = (totals[stops] - totals[starts]) ** 2 / (squares[stops] - squares[starts] + 1e-300)
+        return wilson(np.full(len(shown), outcome), rows / outcomes.design_effect + 1e-9)
+
+    at_bottom, at_top = (0.0, 1.0) if rises else (1.0, 0.0)
+    bottom_ends = predicted.searchsorted(predicted[outcomes.happened != at_bottom][0])
+    top_begins = predicted.searchsorted(predicted[outcomes.happened != at_top][-1], "right")
+    after_shown = predicted.searchsorted(predicted[shown], "right")
+    bottom = limits(at_bottom, shown, np.maximum(shown, bottom_ends))
+    top = limits(at_top, np.minimum(after_shown, top_begins), after_shown)
+    return np.maximum(bottom[0], top[0]), np.minimum(bottom[1], top[1])
 
 
 def _edges(ordered: Floats, outcomes: Outcomes, count: int) -> Floats:

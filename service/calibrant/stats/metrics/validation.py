@@ -8,6 +8,7 @@ from scipy.special import betainc
 
 from calibrant.numerics.arrays import Floats, Integers, chunks, run_sums
 from calibrant.numerics.links import expit
+from calibrant.numerics.outliers import largest_inlier
 from calibrant.schemas.base import Interval
 from calibrant.stats.logistic import fit_logistic, fit_shift, standardize
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -32,8 +33,12 @@ def calibration_in_the_large(outcomes: Outcomes, logits: Floats) -> Estimate:
 def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[Estimate, float | None]:
     """The slope and intercept of the label on the logit: 1 and 0 where all is well.
 
-    They do not exist where a threshold separates the classes.
+    They do not exist where a threshold separates the classes. Extreme logits are left out, as
+    they are from a fit.
     """
+    magnitudes = np.abs(logits)
+    if (largest := largest_inlier(magnitudes, outcomes.weights)) < math.inf:
+        outcomes, logits = outcomes[magnitudes <= largest], logits[magnitudes <= largest]
     yes = outcomes.happened == 1
     first_yes, first_no = yes.argmax(), yes.argmin()
     last_yes, last_no = -1 - yes[::-1].argmax(), -1 - yes[::-1].argmin()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,17 +11,19 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.maps import Map
 from calibrant.maps.multiclass import average
-from calibrant.numerics.arrays import Floats, Integers, dot
+from calibrant.numerics.arrays import Booleans, Floats, Integers, dot
 from calibrant.rows.container import Rows
 from calibrant.rows.space import Space
 from calibrant.schemas.models import Candidate
 from calibrant.stats.calibrators import METHODS
-from calibrant.stats.calibrators.blend import blend
+from calibrant.stats.calibrators.blend import as_knots, blend
 from calibrant.stats.calibrators.histogram import fit_histogram
+from calibrant.stats.calibrators.tails import bounded_by
 from calibrant.stats.evidence import effective_rows, worth_of_a_weight
+from calibrant.stats.extremes import is_extreme
 from calibrant.stats.metrics.measurement import measure
 from calibrant.stats.metrics.scoring import log_losses, mean_interval
-from calibrant.stats.selection.folds import FOLDS, Splitter, can_hold_out
+from calibrant.stats.selection.folds import FOLDS, Splitter, can_hold_out, deal
 
 METHOD_NAMES = ("auto", *METHODS)
 _LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
@@ -44,6 +46,33 @@ class Choice:
 def choose(sample: Rows, method: str, bins: int | None = None) -> Choice:
     """Binary rows must come in the order of their scores."""
     _check_method(sample, method, bins)
+    if method == "auto" or not METHODS[method].robust:
+        extreme = is_extreme(sample)
+        if extreme.any() and not extreme.all() and can_hold_out(sample[~extreme]):
+            return _without_extremes(sample, extreme, method)
+    return _cross_validated(sample, method, bins)
+
+
+def _without_extremes(sample: Rows, extreme: Booleans, method: str) -> Choice:
+    """Fit on the other rows. The extreme ones only say where a binary map levels off."""
+    folds = deal(sample)
+    bulk, extremes = sample[~extreme], sample[extreme]
+    choice = _cross_validated(bulk, method)
+    held_out = np.empty(sample.scores.shape)
+    held_out[~extreme], held_out[extreme] = choice.held_out, choice.map.apply(extremes.scores)
+    if not sample.task.binary:
+        return replace(choice, held_out=held_out)
+    for fold in range(FOLDS):
+        tested = extreme & (folds == fold)
+        trained = bounded_by(choice.map, bulk, sample[extreme & ~tested])
+        held_out[tested] = trained.apply(sample.scores[tested])
+    fitted = bounded_by(choice.map, bulk, extremes)
+    if fitted is not choice.map:
+        fitted = blend([fitted], [1], bulk) if method == "auto" else as_knots(fitted, bulk)
+    return replace(choice, map=fitted, held_out=held_out)
+
+
+def _cross_validated(sample: Rows, method: str, bins: int | None = None) -> Choice:
     if method == "auto":
         return _auto(sample)
     fit: Fitter = METHODS[method].fit if bins is None else partial(fit_histogram, bins=bins)

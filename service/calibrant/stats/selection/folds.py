@@ -47,8 +47,8 @@ def with_counts_split(sample: Rows) -> Rows:
     drawn = np.random.default_rng(0).multinomial(sample.counts, [1 / FOLDS] * FOLDS)
     rows, folds = np.nonzero(drawn)
     counts, parts = drawn[rows, folds], sample[rows]
-    weights = parts.unit_weights * counts
-    return replace(parts, weights=weights, counts=counts, folds=folds.astype(np.int8))
+    masses = parts.unit_weights * counts
+    return replace(parts, masses=masses, counts=counts, folds=folds.astype(np.int8))
 
 
 def deal(sample: Rows) -> NDArray[np.int8]:

@@ -7,16 +7,16 @@ import numpy as np
 from calibrant.maps import Map, PerLabel
 from calibrant.maps.segments import adjust
 from calibrant.numerics.arrays import Floats
-from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.numerics.links import expit, inside_unit_interval
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories
 from calibrant.stats.calibrators.blend import as_knots, blend
 from calibrant.stats.calibrators.pooling import Factor, pool
-from calibrant.stats.evidence import class_counts
+from calibrant.stats.evidence import class_counts, worth_of_a_weight
 from calibrant.stats.metrics.scoring import log_losses
 from calibrant.stats.selection.choice import Choice, choose
 from calibrant.stats.selection.folds import FOLDS, can_hold_out, deal
-from calibrant.stats.selection.segments import evidence_weights
+from calibrant.stats.selection.segments import as_sampled
 
 _OWN_MAP_ROWS = 20  # of the rarer outcome
 
@@ -47,10 +47,9 @@ def choose_for_labels(cells: Rows, outputs: Categories, method: str, bins: int |
     # The other methods' answers may be too rough to build on.
     base = shared if method == "auto" else choose(cells, "platt")
     base_held_out, folds = np.asarray(base.held_out), deal(cells)
-    weights = evidence_weights(replace(cells, group_codes=None), base_held_out)
-    pooled = pool(
-        logit(base_held_out), cells.labels.astype(np.float64), weights, folds, [Factor(label, k)]
-    )
+    observed = as_sampled(replace(cells, group_codes=None), base_held_out)
+    pooled = pool(observed, folds, [Factor(label, k)])
+    weights = cells.masses * worth_of_a_weight(cells)
     held_out = inside_unit_interval(expit(pooled.held_out))
     maps: list[Map] = []
     for rows, effect in zip(outputs.members(), pooled.effects[0], strict=True):

@@ -1,22 +1,25 @@
 """Fitting the effects of segments on top of an overall map's held-out probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibrant import limits
 from calibrant.maps.segments import Effect, SegmentMap
-from calibrant.numerics.arrays import Floats, Integers
+from calibrant.numerics.arrays import Booleans, Floats, Integers, group_sums
 from calibrant.numerics.links import expit, inside_unit_interval, logit
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments, key_of
 from calibrant.schemas.models import SegmentEffect
-from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, pool
+from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, Observed, pool
 from calibrant.stats.evidence import worth_of_a_weight
+from calibrant.stats.extremes import is_extreme
 from calibrant.stats.metrics.measurement import measure
 from calibrant.stats.proportions import Z_95
+from calibrant.stats.variance import class_weights
 
 _MOST_PAIRS, _PAIR_VALUES, _ROWS_A_COMBINATION = 6, 5_000, 20
 _MOST_SHIFTS = 500_000  # values times classes; beyond it a column changes only the slopes
@@ -33,95 +36,174 @@ class Segmented:
     bands: dict[str, float]
 
 
-def evidence_weights(sample: Rows, held_out: Floats) -> Floats:
-    design_effect = 1 if sample.is_independent else measure(held_out, sample).outcomes.design_effect
-    return sample.masses * (worth_of_a_weight(sample) / design_effect)
+def as_sampled(sample: Rows, held_out: Floats) -> Observed:
+    """The cells as evidence for pooling: one for each class, where there are more than two.
+
+    Where one class was thinned and then weighted up, its few heavy rows would make every small
+    segment's estimate noisy, and biased. So each class's typical weight is taken out of the rows,
+    and moves their logits instead. This is the case-control correction (Prentice and Pyke 1979).
+    """
+    factors = class_weights(sample, held_out)
+    masses = sample.masses / factors[sample.labels]
+    thinned = replace(sample, masses=masses * (sample.n / masses.sum()))
+    task = sample.task
+    odds = (np.column_stack([1 - held_out, held_out]) if task.binary else held_out) / factors
+    among_rows = inside_unit_interval(odds / odds.sum(axis=1, keepdims=True))
+    among_rows = among_rows[:, 1] if task.binary else among_rows
+    weights = thinned.masses * worth_of_a_weight(thinned) * ~is_extreme(sample)
+    if not sample.is_independent:
+        weights /= measure(among_rows, thinned).outcomes.design_effect
+    logits = logit(held_out.ravel())
+    offsets = logit(among_rows.ravel()) - logits if np.ptp(factors) else np.zeros(len(logits))
+    if task.binary:
+        return Observed(logits, offsets, sample.labels.astype(np.float64), weights)
+    k = task.n_classes
+    happened = (sample.labels[:, None] == np.arange(k)).ravel().astype(np.float64)
+    # The last class's cell follows from the others.
+    return Observed(logits, offsets, happened, weights.repeat(k) * (k - 1) / k)
 
 
 def fit_segments(
-    sample: Rows,
-    segments: Segments,
-    held_out: Floats,
-    folds: NDArray[np.int8],
+    sample: Rows, segments: Segments, held_out: Floats, folds: NDArray[np.int8]
 ) -> Segmented:
-    """A multiclass row is taken as one cell for each class."""
-    weights, happened, rows = (
-        evidence_weights(sample, held_out),
-        sample.labels,
-        np.arange(len(sample)),
-    )
-    labels = sample.outputs or Categories([""], np.zeros(len(sample), np.int64))
-    outputs, k = labels.codes, len(labels.values)
-    if multiclass := not sample.task.binary:
-        k = sample.task.n_classes
-        rows, outputs = rows.repeat(k), np.tile(np.arange(k), len(sample))
-        happened = (sample.labels[rows] == outputs).astype(np.int64)
-        weights = weights[rows] * (k - 1) / k  # the last cell follows from the others
-    columns = {name: c for name, c in segments.columns.items() if c.values}
-    sets: list[tuple[str, ...]] = [(name,) for name in columns] + _pairs(columns, sample.n // k)
-    if not sets:
+    """``held_out`` has the overall map's probabilities for the sample."""
+    columns = {name: column for name, column in segments.columns.items() if column.values}
+    if not columns:
         return Segmented(None, held_out, [], {})
+    outputs = _Outputs.of(sample)
+    sets = [(name,) for name in columns] + _pairs(columns, sample.n // outputs.count)
+    factors, by_output = _factors([[columns[name] for name in names] for names in sets], outputs)
+    pooled = pool(as_sampled(sample, held_out), folds[outputs.rows], factors)
 
-    factors = []
-    for names in sets:
-        codes, size = _combined([columns[name] for name in names])
-        codes, pair = codes[rows], len(names) > 1
-        features = (SHIFT,) if pair else (SLOPE, BEND) if multiclass else (SHIFT, SLOPE, BEND)
-        factors.append(Factor(codes, size, features, optional=pair))
-    by_output = {}
-    for index, factor in enumerate(factors[: len(columns)]):
-        if k > 1 and factor.size * k <= _MOST_SHIFTS:
-            by_output[index] = len(factors)
-            codes = np.where(factor.codes < 0, -1, factor.codes * k + outputs)
-            factors.append(Factor(codes, factor.size * k, (SHIFT,)))
-    pooled = pool(
-        logit(held_out.ravel()), happened.astype(np.float64), weights, folds[rows], factors
-    )
+    # One row for each value, and one column for each class or label.
+    shifts = [e[:, :1].repeat(outputs.count, axis=1) for e in pooled.effects[: len(sets)]]
+    errors = [e[:, None].repeat(outputs.count, axis=1) for e in pooled.errors[: len(sets)]]
+    for index, other in by_output.items():
+        shifts[index] += pooled.effects[other][:, 0].reshape(-1, outputs.count)
+        errors[index] = np.hypot(errors[index], pooled.errors[other].reshape(-1, outputs.count))
+    logits = pooled.held_out
+    if any(table.any() for table in shifts):
+        strongest = int(np.argmax([np.square(table).mean() for table in shifts]))
+        has_value = factors[strongest].codes >= 0
+        level = _keeping_the_total(logits, held_out, has_value, sample, outputs)
+        shifts[strongest] += level
+        logits = logits + has_value * level[outputs.codes]
 
-    effects, listed, bands = [], [], {}
-    for index, names in enumerate(sets):
-        shift, low, high = pooled.effects[index].T
-        shifts, errors = (
-            shift[:, None].repeat(k, axis=1),
-            pooled.errors[index][:, None].repeat(k, axis=1),
-        )
-        if index in by_output:
-            shifts += pooled.effects[by_output[index]][:, 0].reshape(-1, k)
-            errors = np.hypot(errors, pooled.errors[by_output[index]].reshape(-1, k))
-        if shifts.any() or low.any() or high.any():
+    effects = []
+    for names, table, estimates in zip(sets, shifts, pooled.effects, strict=False):
+        _, low, high = estimates.T
+        if table.any() or low.any() or high.any():
             values = {name: columns[name].values for name in names}
-            effects.append(Effect(values=values, shifts=shifts.clip(-1e3, 1e3), low=low, high=high))
-        if len(names) == 1:
-            column, largest = (
-                columns[names[0]],
-                (np.arange(len(shifts)), np.abs(shifts).argmax(axis=1)),
-            )
-            found = zip(
-                column.values,
-                column.sizes(sample.counts).tolist(),
-                shifts[largest],
-                errors[largest],
-                strict=True,
-            )
-            listed += [(names[0], *entry) for entry in found]
-    for name, value, _, _, error in sorted(listed, key=lambda entry: -entry[2])[:BANDED_VALUES]:
-        bands[key_of(name, value)] = _BAND * float(error)
-    listed.sort(key=lambda entry: -abs(entry[3]))
-
-    answers = expit(pooled.held_out).reshape(held_out.shape)
+            effects.append(Effect(values=values, shifts=table.clip(-1e3, 1e3), low=low, high=high))
     return Segmented(
         SegmentMap(center=pooled.center, effects=effects) if effects else None,
-        inside_unit_interval(
-            answers / answers.sum(axis=1, keepdims=True) if multiclass else answers
-        ),
-        [
-            SegmentEffect(
-                column=name, value=value, n=n, shift=s, interval=(s - Z_95 * e, s + Z_95 * e)
-            )
-            for name, value, n, s, e in listed[: limits.SEGMENTS]
-        ],
-        bands,
+        outputs.probabilities(logits).reshape(held_out.shape),
+        *_described(columns, shifts, errors, sample.counts),
     )
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """Pooling takes a multiclass row as one yes-or-no outcome for each class."""
+
+    rows: Integers
+    """The cell that each outcome comes from."""
+    codes: Integers
+    """The class or label that each outcome is about."""
+    count: int
+    are_exclusive: bool
+
+    @classmethod
+    def of(cls, sample: Rows) -> Self:
+        rows, k = np.arange(len(sample)), sample.task.n_classes
+        if not sample.task.binary:
+            return cls(rows.repeat(k), np.tile(np.arange(k), len(rows)), k, are_exclusive=True)
+        labels = sample.outputs or Categories([""], np.zeros(len(rows), np.int64))
+        return cls(rows, labels.codes, len(labels.values), are_exclusive=False)
+
+    def probabilities(self, logits: Floats) -> Floats:
+        probabilities = expit(logits)
+        if self.are_exclusive:
+            probabilities /= probabilities.reshape(-1, self.count).sum(axis=1).repeat(self.count)
+        return inside_unit_interval(probabilities)
+
+
+def _factors(
+    sets: list[list[Categories]], outputs: _Outputs
+) -> tuple[list[Factor], dict[int, int]]:
+    """One for each column or pair, and then those that give a column a shift for each output.
+
+    The dictionary leads from the place of a column's first factor to that of its second.
+    """
+    of_a_column = (SLOPE, BEND) if outputs.are_exclusive else (SHIFT, SLOPE, BEND)
+    factors, by_output = [], {}
+    for columns in sets:
+        codes, size = _combined(columns)
+        is_pair = len(columns) > 1
+        features = (SHIFT,) if is_pair else of_a_column
+        factors.append(Factor(codes[outputs.rows], size, features, optional=is_pair))
+    for index, factor in enumerate(factors.copy()):
+        size = factor.size * outputs.count
+        if not factor.optional and outputs.count > 1 and size <= _MOST_SHIFTS:
+            by_output[index] = len(factors)
+            codes = np.where(factor.codes < 0, -1, factor.codes * outputs.count + outputs.codes)
+            factors.append(Factor(codes, size, (SHIFT,)))
+    return factors, by_output
+
+
+def _keeping_the_total(
+    logits: Floats, overall: Floats, movable: Booleans, sample: Rows, outputs: _Outputs
+) -> Floats:
+    """For each output, the shift of the ``movable`` logits that restores the overall map's total.
+
+    Effects that average to 0 in logits raise the mean of a small probability, by Jensen's
+    inequality. Both totals are of held-out probabilities.
+    """
+
+    def totals(values: Floats) -> Floats:
+        return group_sums(weights * values, outputs.codes, outputs.count)
+
+    weights = sample.masses[outputs.rows] * worth_of_a_weight(sample)
+    wanted, level = totals(overall.ravel()), np.zeros(outputs.count)
+    for _ in range(4):  # Newton's method; the 1 keeps an output with few rows where it is
+        served = outputs.probabilities(logits + movable * level[outputs.codes])
+        slopes = totals(movable * served * (1 - served)) + 1
+        level += ((wanted - totals(served)) / slopes).clip(-0.5, 0.5)
+    return level
+
+
+def _described(
+    columns: dict[str, Categories],
+    shifts: list[Floats],
+    errors: list[Floats],
+    counts: Integers | None,
+) -> tuple[list[SegmentEffect], dict[str, float]]:
+    """The largest effects, and the monitor's allowance for each large value's uncertainty."""
+    listed = []
+    for (name, column), table, deviations in zip(columns.items(), shifts, errors, strict=False):
+        largest = np.arange(len(table)), np.abs(table).argmax(axis=1)
+        figures = column.sizes(counts).tolist(), table[largest], deviations[largest]
+        listed += [_Value(name, *entry) for entry in zip(column.values, *figures, strict=True)]
+    by_size = sorted(listed, key=lambda entry: -entry.n)[:BANDED_VALUES]
+    by_effect = sorted(listed, key=lambda entry: -abs(entry.shift))[: limits.SEGMENTS]
+    return (
+        [entry.effect() for entry in by_effect],
+        {key_of(entry.column, entry.value): _BAND * float(entry.error) for entry in by_size},
+    )
+
+
+class _Value(NamedTuple):
+    column: str
+    value: str
+    n: int
+    shift: float
+    error: float
+
+    def effect(self) -> SegmentEffect:
+        interval = self.shift - Z_95 * self.error, self.shift + Z_95 * self.error
+        return SegmentEffect(
+            column=self.column, value=self.value, n=self.n, shift=self.shift, interval=interval
+        )
 
 
 def _pairs(columns: dict[str, Categories], n: int) -> list[tuple[str, ...]]:

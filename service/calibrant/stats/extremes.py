@@ -1,0 +1,48 @@
+"""Scores that lie so far out that a few of them would decide a fitted curve.
+
+A logistic regression's slope has unbounded influence: one positive at -9999, which APIs of
+language models send for an absent token, flattens it. Such rows are left out of fitted curves.
+"""
+
+import numpy as np
+
+from calibrant.maps.curve import neutral_curve
+from calibrant.maps.multiclass import neutral_softmax
+from calibrant.numerics.arrays import Booleans, Floats
+from calibrant.numerics.outliers import largest_inlier
+from calibrant.rows.container import Rows
+
+
+def is_extreme(cells: Rows) -> Booleans:
+    """For two classes this goes by the score alone, so leaving the rows out biases nothing.
+
+    With more classes it marks the rows whose label was all but ruled out. The likelihood of the
+    others is then that of a softmax over the classes that were not.
+    """
+    if not cells.task.binary:
+        return _label_is_ruled_out(cells)
+    if cells.score_type == "raw":
+        magnitudes = _deviations(cells.scores)
+    else:
+        magnitudes = np.abs(neutral_curve(cells).logits(cells.scores))
+    return magnitudes > largest_inlier(magnitudes, cells.masses)
+
+
+def _deviations(scores: Floats) -> Floats:
+    """From the median of the distinct scores, in median absolute deviations."""
+    distinct = np.unique(scores)
+    center = np.quantile(distinct, 0.5, method="lower")
+    unit = np.quantile(
+        np.abs(distinct - center), 0.5, method="higher" if len(distinct) < 3 else "lower"
+    )
+    return np.abs(scores - center) / max(float(unit), 1e-100)
+
+
+def _label_is_ruled_out(cells: Rows) -> Booleans:
+    """The usual margins are those from the top class to the label, and to the runner-up."""
+    logits = neutral_softmax(cells).features(cells.scores)
+    of_label = cells.task.of_label(logits, cells.labels)
+    logits.partition(-2, axis=1)
+    to_label, to_runner_up = logits[:, -1] - of_label, logits[:, -1] - logits[:, -2]
+    margins = np.append(to_label, to_runner_up)
+    return to_label > largest_inlier(margins, np.tile(cells.masses, 2))
