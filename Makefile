@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-image test-trino test-real lint openapi constraints
+.PHONY: run test test-image test-trino test-real test-release lint openapi constraints
 
 run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibrant.db
 	$(BIN)/calibrant serve $(ARGS)
@@ -24,6 +24,9 @@ test-trino: .venv/installed-dev .venv-trino  ## Every method's SQL on a real Tri
 
 test-real: .venv/installed-dev  ## DATA names a folder of real scores: see docs/development.md
 	DATA="$(or $(DATA),$(error Name the folder: make test-real DATA=FOLDER))" $(BIN)/pytest tests/real_scores.py
+
+test-release: .venv/installed-dev  ## Lists what moved since RELEASE, the last by default. DATA is optional
+	$(BIN)/python bench/release.py $(if $(RELEASE),--release $(RELEASE)) $(if $(DATA),--data "$(DATA)")
 
 lint: .venv/installed-dev  ## mypy needs torch, for the losses
 	$(BIN)/ruff check .

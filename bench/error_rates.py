@@ -1,6 +1,6 @@
-"""How often reports, verdicts and the check before activation are wrong.
+"""How often reports, verdicts, totals and the check before activation are wrong.
 
-python bench/error_rates.py [--only reports validation activation] [--data FOLDER]
+python bench/error_rates.py [--only reports totals validation activation] [--data FOLDER]
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import calibrant
-from harness import activation, validation
+from harness import activation, totals, validation
 from harness.data import Array, at_rate, binary, multiclass
 from harness.parallel import spread
 from harness.printing import Targets, data_folder, run_parts
@@ -148,6 +148,7 @@ if __name__ == "__main__":
         __doc__,
         {
             "reports": reports,
+            "totals": lambda targets: totals.measure(targets, data_folder()),
             "validation": lambda targets: validation.measure(targets, data_folder()),
             "activation": lambda targets: activation.measure(targets, data_folder()),
         },

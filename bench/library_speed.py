@@ -19,7 +19,7 @@ from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.calibrators.isotonic import fit_isotonic
 from harness.data import Array, binary, real_files
 from harness.printing import Targets, best_times, table
-from harness.released import LAST_RELEASE, released
+from harness.released import SECOND_RELEASE, released
 
 N = 1_000_000
 _TIMED_REPORT = f"""
@@ -70,9 +70,11 @@ def main() -> None:
                 f"Peak MB of a {name}", process.submit(process_peak, name).result(), 1_000, ",.0f"
             )
 
-    turns = [[report_seconds(prefix) for prefix in ((), released(LAST_RELEASE))] for _ in range(3)]
+    turns = [
+        [report_seconds(prefix) for prefix in ((), released(SECOND_RELEASE))] for _ in range(3)
+    ]
     ours, old = np.min(turns, axis=0)
-    targets.at_most(f"Time of a full report, × {LAST_RELEASE}'s", ours / old, 1.3)
+    targets.at_most(f"Time of a full report, × {SECOND_RELEASE}'s", ours / old, 1.3)
 
     from sklearn import calibration, isotonic, metrics
 

@@ -16,7 +16,7 @@ from harness.data import binary
 from harness.load import Call
 from harness.monitored import Monitored
 from harness.printing import Targets, best_times, run_parts
-from harness.released import FIRST_RELEASE, LAST_RELEASE, released
+from harness.released import FIRST_RELEASE, SECOND_RELEASE, released
 from harness.servers import Postgres, Server
 
 _WIDE_FIT = """
@@ -60,14 +60,14 @@ def late_labels(targets: Targets) -> None:
     n, seconds = 1_000_000, []
     (scores, labels), ids = binary(n, 1), np.arange(n)
     with Postgres() as postgres:
-        for prefix in ((), released(LAST_RELEASE)):
+        for prefix in ((), released(SECOND_RELEASE)):
             with Server(postgres.new_database(), prefix=prefix) as server:
                 server.client.fit("m", *binary(4_000))
                 server.client.calibrate("m", scores, ids=ids)
                 started = time.perf_counter()
                 server.client.observe("m", labels=labels, ids=ids)
                 seconds.append(time.perf_counter() - started)
-    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {LAST_RELEASE}'s speed"
+    what = f"{n:,} late labels on PostgreSQL ({seconds[0]:.0f} s): × {SECOND_RELEASE}'s speed"
     targets.at_least(what, seconds[1] / seconds[0], 2)
 
 

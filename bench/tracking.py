@@ -18,7 +18,7 @@ from calibrant.rows.segments import Categories, Segments
 from harness.data import Array
 from harness.parallel import spread
 from harness.printing import Targets, data_folder, run_parts, table
-from harness.released import LAST_RELEASE, released
+from harness.released import SECOND_RELEASE, released
 from harness.replays import evenly, exported
 
 STREAMS = {
@@ -189,7 +189,7 @@ def speed(targets: Targets) -> None:
         float(subprocess.check_output([*prefix, *command, f"calibrant.library.{imported_first}"]))
         for prefix, imported_first in (
             ((), "backtesting.replay"),
-            (released(LAST_RELEASE), "replay"),
+            (released(SECOND_RELEASE), "replay"),
         )
     )
     targets.at_most(

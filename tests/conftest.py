@@ -10,7 +10,7 @@ from calibrant.server.store import Database
 from harness.forked import Forked
 from harness.servers import Postgres, Server, clean_environment
 from tests.support import require_tool
-from tests.watched import Watched
+from tests.watched import START, Watched
 
 settings.register_profile(
     "seeded",
@@ -80,6 +80,7 @@ def command(server, tmp_path, tmp_path_factory):
 def watched(database_url, monkeypatch):
     with closing(Database(database_url)) as database:
         database.migrate()
+        monkeypatch.setattr(clock, "now", lambda: START)
         watched = Watched(database)
         monkeypatch.setattr(clock, "now", lambda: watched.now)
         yield watched

@@ -1,15 +1,18 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_blobs, make_classification
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -146,3 +149,22 @@ def test_groups_reach_the_splitter_through_a_pipeline():
         wrapper = CalibratedClassifier(LogisticRegression(), method="platt", cv=GroupKFold(3))
         make_pipeline(StandardScaler(), wrapper).fit(X, y, groups=np.arange(300) // 5)
     assert wrapper.calibrator_.export()["groups"] == 60
+
+
+def test_a_segments_position_follows_its_column_in_a_reordered_frame():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=2_000), "shop": rng.integers(2, size=2_000)})
+    labels = rng.normal(frame.x + 2 * frame.shop) > 1
+    model = make_pipeline(ColumnTransformer([("x", "passthrough", ["x"])]), LogisticRegression())
+    fitted = CalibratedClassifier(model, segments=[1]).fit(frame, labels)
+    assert fitted.calibrator_.segment_effects
+    expected = fitted.predict_proba(frame)
+    np.testing.assert_array_equal(fitted.predict_proba(frame[["shop", "x"]]), expected)
+
+
+@pytest.mark.parametrize("cv", [None, np.int64(4)])
+def test_any_count_of_folds_keeps_groups_whole(cv):
+    rng, groups = np.random.default_rng(0), np.tile(np.arange(100), 5)
+    rows, labels = rng.normal(size=(100, 3))[groups], rng.integers(2, size=100)[groups]
+    fitted = CalibratedClassifier(KNeighborsClassifier(1), cv=cv).fit(rows, labels, groups=groups)
+    assert fitted.calibrator_.evaluation.raw.auc < 0.7  # a group's other rows would give it away

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +8,7 @@ from scipy.special import expit, logit
 import calibrant
 from calibrant.errors import InvalidInputError
 from harness.data import binary, multiclass
+from harness.engines import in_duckdb
 from tests.support import codes
 
 
@@ -45,6 +47,31 @@ def test_buckets_of_a_hundred_million_impressions_get_their_true_rates():
     fitted = calibrant.fit(scores, counts=counts, positives=clicks)
     assert (fitted.n, fitted.evaluation.verdict, codes(fitted)) == (10**8, "helps", set())
     np.testing.assert_allclose(fitted.apply(scores)[clicks > 1_000], truth[clicks > 1_000], 0.05)
+
+
+@pytest.mark.parametrize("method", ["auto", "platt", "isotonic"])
+def test_five_votes_an_item_are_fitted_to_their_rate(method):
+    rng = np.random.default_rng(0)
+    scores = expit(rng.normal(-2.3, 1.1, 400))
+    votes = rng.binomial(5, scores)
+    fitted = calibrant.fit(scores, counts=[5] * 400, positives=votes, method=method)
+    assert fitted.apply(scores).mean() == pytest.approx(votes.mean() / 5, rel=0.04)
+    assert fitted.evaluation.raw.observed_rate == pytest.approx(votes.mean() / 5)
+    assert fitted.evaluation.verdict != "helps"
+
+
+def test_a_summary_by_campaign_is_fitted_to_its_rate():
+    rng = np.random.default_rng(0)
+    scores = expit(rng.normal(-4.5, 1, 200_000))
+    rows = pd.DataFrame({"score": scores, "label": rng.binomial(1, scores)})
+    rows["campaign"] = rng.integers(50, size=len(rows))
+    query = calibrant.summary_sql("rows", dialect="duckdb", segment_columns=["campaign"])
+    table = in_duckdb(query, rows)
+    fitted = calibrant.fit(
+        table.score, counts=table["count"], positives=table.positives, segments=table[["campaign"]]
+    )
+    served = fitted.apply(rows.score, segments=rows[["campaign"]])
+    assert served.mean() == pytest.approx(rows.label.mean(), rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import pytest
 import calibrant
 from calibrant.server.store import Database
 from harness.servers import Server
+from tests.support import ROOT, codes
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -81,3 +82,19 @@ def test_the_migration_takes_ids_out_of_stored_replies(tmp_path):
             database.migrate()
         stored = str(connection.execute("SELECT reply FROM replies").fetchall())
     assert (stored.count("conflicting_ids"), "secret" in stored) == (2, False)
+
+
+def test_a_version_that_format_3_fitted_on_counts_says_so(tmp_path):
+    """The stored versions' counts are so large that they were all weighed alike."""
+    biased = json.loads((ROOT / "tests/released/d3545aa/fit_on_counts.json").read_text())
+    assert codes(calibrant.load(biased)) >= {"biased_fit_on_counts"}
+
+    with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as connection:
+        connection.executescript((FORMATS[2] / "sqlite.sql").read_text())
+        first = "model_key = (SELECT key FROM models WHERE model_id = 'a') AND version = 1"
+        document = json.dumps(biased | {"model_id": "a", "version": 1})
+        connection.execute(f"UPDATE versions SET export = ? WHERE {first}", [document])
+    with Server(f"sqlite:///{tmp_path}/db") as server:
+        answers = server.client.versions("a")
+        assert [v.version for v in answers if "biased_fit_on_counts" in codes(v)] == [1]
+        assert "Fit it again on the same rows" in server.http.get("/ui/models/a?version=1").text

@@ -68,11 +68,11 @@ class Export(Fit):
 
     @model_validator(mode="after")
     def _warn_of_a_biased_fit(self) -> Self:
-        """Format 3 counted a prediction up to five times, so such a fit's weights sum to over n."""
+        """Format 3 weighed a counted prediction from one to five times, and so unevenly."""
         reference = self.drift_reference
-        is_overweight = not self.multilabel and reference.sizes[ALL] > self.n * (1 + 1e-9) + 0.5
-        if is_overweight and reference.class_shares and _BIASED_FIT not in self.warnings:
-            self.warnings.insert(0, _BIASED_FIT)
+        is_uneven = 1 + 1e-6 < reference.sizes[ALL] / self.n < 5 - 1e-6 and not self.multilabel
+        if is_uneven and reference.class_shares and _BIASED_FIT not in self.warnings:
+            self.warnings.append(_BIASED_FIT)
         return self
 
     @cached_property
@@ -98,7 +98,7 @@ class Export(Fit):
         return [name for name in self.segment_columns if name not in added]
 
     def column_names(self, rows: Rows) -> dict[str, str]:
-        given = list(rows.segments.columns) if rows.segments else []
+        given = [] if rows.segments is None else list(rows.segments.columns)
         return self.names_for(given, *rows.source.columns.get("segments", [])[:1])
 
     def names_for(self, given: list[str], in_file: str = FLAT) -> dict[str, str]:

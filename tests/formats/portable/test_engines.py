@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import sqlglot
 from scipy.special import expit, logit, softmax
+from sqlalchemy import create_engine
 
 import calibrant
 from calibrant.errors import InvalidInputError, TooLargeError
@@ -160,6 +161,117 @@ def test_whole_numbers_in_a_column_of_doubles_find_their_segments(engine):
     rows = pd.DataFrame({"score": 0.0, "shop": [-35.0, 0.0, 1.0, 120.0]})
     found = run(f"SELECT {fitted.to_sql(dialect=dialect)} AS q FROM rows ORDER BY shop", rows)
     np.testing.assert_allclose(found.q, fitted.apply(rows.score, segments=rows[["shop"]]))
+
+
+def by_segment(values):
+    """A fit in which each value has an effect of its own."""
+    codes, (scores, labels) = np.arange(4_000) % len(values), binary(4_000)
+    segments = {"g": [values[code] for code in codes]}
+    logits = logit(scores) + 4 * codes / len(values)
+    return calibrant.fit(logits, labels, segments=segments, score_type="logit", method="platt")
+
+
+def assert_found(engine, values, column, cells):
+    """``column`` is SQL that makes a typed column of the text ``cells``, which mean ``values``."""
+    (dialect, run), fitted = engine, by_segment(values)
+    rows = pd.DataFrame({"x": cells, "n": range(len(cells))})
+    typed = f"SELECT 0e0 AS score, {column} AS g, n FROM rows"
+    found = run(
+        f"SELECT {fitted.to_sql(dialect=dialect)} AS q FROM ({typed}) AS t ORDER BY n", rows
+    )
+    expected = fitted.apply([0] * len(values), segments={"g": values})
+    assert np.abs(expected - fitted.apply([0])).min() > 1e-3
+    np.testing.assert_allclose(found.q, expected)
+
+
+@pytest.mark.parametrize("kind", ["DECIMAL(20, 2)", "DECIMAL(28, 9)", "DOUBLE PRECISION"])
+def test_numbers_find_their_segments_at_any_scale(engine, kind):
+    values = [2.5, 0, 0.5, -10, 12_000_000, *([1e-7] * ("2)" not in kind))]
+    kind = kind.replace(" PRECISION", "") if engine[0] == "spark" else kind
+    assert_found(engine, values, f"CAST(x AS {kind})", [f"{value:.7f}" for value in values])
+
+
+def test_whole_decimals_beyond_a_double_stay_apart(engine):
+    values = [2**60, 2**60 + 1]
+    assert_found(engine, values, "CAST(x AS DECIMAL(38, 0))", list(map(str, values)))
+
+
+def test_a_time_with_a_zone_finds_its_segment(engine):
+    cells = ["2026-01-05 10:30:00+01:00", "2026-01-06 00:00:00+00:00"]
+    column = {"sqlite": "DATETIME(x)", "spark": "TO_UTC_TIMESTAMP(x, CURRENT_TIMEZONE())"}.get(
+        engine[0], "CAST(x AS TIMESTAMP WITH TIME ZONE)"
+    )
+    assert_found(engine, list(map(pd.Timestamp, cells)), column, cells)
+
+
+PADDED = {"DE": "DE\t", "FR": "FR\r", "New York": "\t new york  \r\n", "BR": "\u3000BR\u00a0  "}
+
+
+def test_padded_text_finds_its_segment(engine):
+    assert_found(engine, list(PADDED), "x", list(PADDED.values()))
+
+
+@pytest.mark.parametrize("cells", [list(PADDED.values()), ["", " "], ["DE\tFR", "D E", "DE"], []])
+def test_onnx_trims_text_as_the_library_does(cells):
+    fitted, scores = by_segment(list(PADDED)), np.zeros(len(cells))
+    inputs = {"scores": scores, "g": np.array(cells, object)}
+    (answers,) = onnxruntime.InferenceSession(fitted.to_onnx()).run(None, inputs)
+    np.testing.assert_allclose(answers, fitted.apply(scores, segments={"g": cells}))
+
+
+def in_every_export(engine, fitted, scores):
+    dialect, run = engine
+    rows = pd.DataFrame(scores).add_prefix("s")
+    texts = fitted.to_sql(list(rows), dialect=dialect)
+    listed = ", ".join(f"{text} AS p{k}" for k, text in enumerate(texts))
+    yield run(f"SELECT {listed} FROM rows ORDER BY n", rows.assign(n=rows.index)).to_numpy(float)
+    if len(fitted.classes) > 2:
+        yield onnxruntime.InferenceSession(fitted.to_onnx()).run(None, {"scores": scores})[0]
+
+
+@pytest.mark.parametrize(("k", "digits"), [(3, 9), (9, 2)])
+def test_a_forests_votes_stay_in_their_bins(engine, k, digits):
+    logits, labels = multiclass(300, k)
+    trees = 100 if digits > 2 else 30
+    votes = (np.random.default_rng(0).multinomial(trees, softmax(logits, 1)) / trees).round(digits)
+    fitted = calibrant.fit(votes, labels, method="histogram", bins=5)
+    # A stored version may have its jumps at the very scores that it was fitted on.
+    stored = fitted.export()
+    for knots in stored["map"]["maps"]:
+        jumps = np.round(knots["scores"][1::2], 9)
+        knots["scores"] = np.c_[np.nextafter(jumps, 0), jumps].ravel().tolist()
+    for calibrator in (fitted, calibrant.load(stored))[: 1 + (digits > 2)]:
+        for answers in in_every_export(engine, calibrator, votes):
+            np.testing.assert_allclose(answers, calibrator.apply(votes), 0, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["probability", "logit"])
+def test_two_columns_of_a_binary_model_are_read_together(engine, kind):
+    logits, labels = multiclass(200, 2)
+    scores = logits if kind == "logit" else softmax(logits, 1) * 0.98
+    fitted = calibrant.fit(scores, labels, method="platt", score_type=kind)
+    (answers,) = in_every_export(engine, fitted, scores)
+    np.testing.assert_allclose(answers, fitted.apply(scores), 0, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["numeric", "float8", "text"])
+def test_postgresql_takes_tiny_numbers_through_pandas(postgres, kind):
+    tiny = ["1e-120", "5e-324", "0", *["1e-400"] * (kind != "float8")]
+    values = ", ".join(f"(CAST('{text}' AS {kind}), 1, '5' || CHR(37))" for text in tiny)
+    fitted = calibrant.fit(*binary(2_000), segments={"g": np.resize(["5%", "b"], 2_000)})
+    with_effects = by_segment(["5%", "b"])
+    database = create_engine(postgres.new_database().replace("postgresql", "postgresql+psycopg"))
+    with database.begin() as connection:
+        connection.exec_driver_sql(f"CREATE TABLE t (score, label, g) AS VALUES {values}")
+        summary = pd.read_sql(calibrant.summary_sql("t", dialect="postgres"), connection)
+        for calibrator in (fitted, with_effects):
+            found = pd.read_sql(
+                f"SELECT {calibrator.to_sql(dialect='postgres')} FROM t", connection
+            )
+            expected = calibrator.apply(list(map(float, tiny)), segments=["5%"] * len(tiny))
+            np.testing.assert_allclose(found.iloc[:, 0], expected, 0, 1e-9)
+    database.dispose()
+    assert (summary.score.notna().all(), summary.positives.sum()) == (True, len(tiny))
 
 
 @pytest.mark.parametrize("kind", [int, bool, float])

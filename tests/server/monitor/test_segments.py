@@ -60,12 +60,22 @@ def test_a_label_that_drifts_is_named(watched):
     assert watched.refit().multilabel
 
 
-@pytest.mark.parametrize(("shift", "status"), [(0, "ok"), (0.5, "drift")])
-def test_hourly_counts_are_watched_as_that_many_rows(watched, shift, status):
+MISSED = pytest.mark.xfail(strict=True, reason="The detector takes this shift for daily noise.")
+
+
+@pytest.mark.parametrize(
+    ("hour", "shift", "status"),
+    [
+        *((hour, 0, "ok") for hour in (1, 16)),
+        *((hour, 0.5, "drift") for hour in (1, 6, 11)),
+        *(pytest.param(hour, 0.5, "drift", marks=MISSED) for hour in (16, 21)),
+    ],
+)
+def test_hourly_counts_are_watched_as_that_many_rows(watched, hour, shift, status):
     scores, counts = np.tile(np.linspace(0.05, 0.9, 20), 48), np.full(960, 50_000)
     hours = np.arange(48).repeat(20)
     truth = expit(logit(scores) + shift * (hours >= 24))
-    watched.wait(3)
+    watched.now = (watched.now // clock.DAY + 3) * clock.DAY + hour * clock.HOUR
     watched.observe(
         scores=scores,
         counts=counts,

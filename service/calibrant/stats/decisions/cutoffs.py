@@ -53,7 +53,7 @@ class Cutoffs:
     def curve(self, *, benefits: bool) -> list[OperatingPoint]:
         total, positives = self.flagged[-1], self.hits[-1]
         shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:] ** 2  # finer at the top
-        shown = np.unique(self.flagged.searchsorted(shares * total))[::-1]
+        shown = np.unique(self.flagged.searchsorted(shares * total * (1 - 1e-10)))[::-1]
         values, flagged, hits = self.values[shown], self.flagged[shown], self.hits[shown]
         gains = net_benefit(flagged / total, hits / total, values.clip(0, 1))
         return [

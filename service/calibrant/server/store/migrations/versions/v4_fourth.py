@@ -20,7 +20,7 @@ def upgrade() -> None:
 
 
 def _warn_of_biased_fits() -> None:
-    """Format 3 counted a prediction up to five times, so such a fit's weights sum to over n."""
+    """Format 3 weighed a counted prediction from one to five times, and so unevenly."""
     names = "model_key", "version", "summary", "export"
     versions, connection = sa.table("versions", *map(sa.column, names)), op.get_bind()
     for key, number in connection.execute(
@@ -30,7 +30,7 @@ def _warn_of_biased_fits() -> None:
         row = connection.execute(sa.select(versions).where(is_this)).one()
         export, summary = json.loads(row.export), json.loads(row.summary)
         reference = export["drift_reference"]
-        is_overweight = reference["sizes"][0] > export["n"] * (1 + 1e-9) + 0.5
-        if is_overweight and reference.get("class_shares") and not export.get("multilabel"):
-            summary["warnings"].insert(0, _BIASED_FIT)
+        is_uneven = 1 + 1e-6 < reference["sizes"][0] / export["n"] < 5 - 1e-6
+        if is_uneven and reference.get("class_shares") and not export.get("multilabel"):
+            summary["warnings"].append(_BIASED_FIT)
             connection.execute(sa.update(versions).where(is_this), {"summary": json.dumps(summary)})
