@@ -52,7 +52,8 @@ def answers_of(sources: list[Path], data: Path | None) -> list[Answers]:
 
 def moves_between(old: Answers, new: Answers) -> list[Move]:
     """A field that the release never gives is an addition, and has not moved."""
-    known = {_kind(path) for answer in old.values() for path in answer} | {"/refused"}
+    given = (path for answer in old.values() for path in answer if answer[path] is not None)
+    known = {*map(_kind, given), "/refused"}
     return [
         Move(call, path, *values)
         for call in old

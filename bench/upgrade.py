@@ -8,7 +8,7 @@ from itertools import count
 
 from harness.data import binary
 from harness.printing import Targets
-from harness.released import SECOND_RELEASE, released
+from harness.released import LAST_RELEASE, released
 from harness.servers import Postgres, Server
 
 READS = ("", "/versions", "/history", "/drift", "/monitor", "/alerts", "/observations")
@@ -27,7 +27,7 @@ def roll(targets: Targets, name: str, database_url: str | None) -> None:
                 return
 
     with (
-        Server(database_url, prefix=released(SECOND_RELEASE)) as old,
+        Server(database_url, prefix=released(LAST_RELEASE)) as old,
         ThreadPoolExecutor(4) as pool,
     ):
         old.client.fit("m", *binary(1_000))

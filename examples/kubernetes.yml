@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: calibrant
-          image: calibrant:0.1.0
+          image: calibrant:0.4.0
           ports:
             - {name: http, containerPort: 8000}
           envFrom:

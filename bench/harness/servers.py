@@ -109,6 +109,16 @@ class Server:
         self.wait()
         return self
 
+    def upgrade(self) -> None:
+        """From a release that a prefix named, to the working tree."""
+        self.stop()
+        self._command = self._command[self._command.index(sys.executable) :]
+        self.start()
+
+    def restart_on(self, database_url: str) -> None:
+        self.database_url = self._environment["CALIBRANT_DATABASE_URL"] = database_url
+        self.start()
+
     def stop(self) -> None:
         self.process.terminate()
         self.process.wait(60)

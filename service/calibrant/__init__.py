@@ -4,16 +4,21 @@ The public Python surface is the names in ``__all__``, with ``calibrant.errors``
 ``calibrant.results``, ``calibrant.losses`` and ``calibrant.sklearn``. The rest is internal.
 """
 
+import warnings
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from calibrant.errors import CalibrantError, needing_the_whole_product
 
 if TYPE_CHECKING:
     from calibrant.client import AsyncClient, Client
-    from calibrant.errors import CalibrantError
     from calibrant.formats.portable.summary import summary_sql
-    from calibrant.library import Calibrator, backtest, fit, load, report, thresholds
+    from calibrant.library import load
+    from calibrant.library.calibrator import Calibrator
+    from calibrant.library.functions import backtest, fit, report, thresholds
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = [
     "AsyncClient",
     "CalibrantError",
@@ -28,19 +33,41 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import calibrant` and `calibrant --help` start at once.
-_HOMES = dict.fromkeys(__all__, "library") | {
+_MODULES = {
     "AsyncClient": "client",
     "Client": "client",
-    "CalibrantError": "errors",
+    "Calibrator": "library.calibrator",
+    "load": "library",
+    "backtest": "library.functions",
+    "fit": "library.functions",
+    "report": "library.functions",
+    "thresholds": "library.functions",
     "summary_sql": "formats.portable.summary",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'calibrant' has no attribute {name!r}")
-    return getattr(import_module(f"calibrant.{_HOMES[name]}"), name)
+    with needing_the_whole_product(f"calibrant.{name}", AttributeError):
+        return getattr(import_module(f"calibrant.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _warn_of_mixed_releases() -> None:
+    """Both distributions install into this folder, and pip cannot be told that they conflict."""
+    site = Path(__file__).parents[1]
+    installed = [*site.glob("calibrant-*.dist-info"), *site.glob("calibrant_client-*.dist-info")]
+    if len({folder.stem.partition("-")[2] for folder in installed}) > 1:
+        warnings.warn(
+            f"{' and '.join(folder.stem for folder in installed)} are both installed, and share "
+            "files. Uninstall both, and then install the one that you need.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+_warn_of_mixed_releases()

@@ -2,7 +2,8 @@
 
 import json
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -159,3 +160,15 @@ def listed(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     every = list(map(str, items))
     return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")
+
+
+@contextmanager
+def needing_the_whole_product(name: str, kind: type[Exception] = ImportError) -> Iterator[None]:
+    """Around an import of what calibrant-client lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise kind(
+            f"{name} needs {error.name}, which is not part of calibrant-client. Install the whole "
+            "calibrant for it."
+        ) from None

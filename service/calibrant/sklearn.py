@@ -23,8 +23,8 @@ from sklearn.utils.validation import (
     has_fit_parameter,
 )
 
-from calibrant import library
 from calibrant.errors import InvalidInputError, quote
+from calibrant.library import functions
 from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
@@ -98,7 +98,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         if sample_weight is not None:
             sample_weight = read_weights("sample_weight", sample_weight)
             check_consistent_length(y, sample_weight)
-        self.calibrator_ = library.fit(
+        self.calibrator_ = functions.fit(
             scores,
             matches.argmax(axis=1)[rows],
             method=self.method,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -197,7 +198,7 @@ def test_rows_of_a_deleted_model_do_not_reach_its_successor():
     with Server() as server:
         server.client.fit("m", *binary(500), method="platt")
         with server.client.follow("m") as follower:
-            with follower._courier._rounds:  # so that the row still waits
+            with follower._threads.recorder._progress:  # so that the row still waits
                 follower.apply([0.5], ids=["old"])
                 server.client.delete("m")
                 server.client.fit("m", *binary(500, 1, shift=2), method="platt")
@@ -238,3 +239,83 @@ def test_the_async_client_follows_too(server, client, model_id):
         return pending
 
     assert (asyncio.run(serve()), client.drift(model_id).pending) == (1, 2)
+
+
+def test_a_batch_job_that_outruns_the_service_loses_nothing(server, model_id):
+    logits, labels = multiclass(3_000, 200)
+    server.client.fit(model_id, logits, labels, score_type="logit", method="temperature")
+    with server.client.follow(model_id) as follower:
+        for first in (0, 3_000):
+            follower.apply(logits, ids=np.arange(3_000) + first)
+        follower.flush()
+    assert (server.client.drift(model_id).pending, follower.dropped) == (6_000, 0)
+
+
+def test_an_overflow_is_logged_and_the_next_flush_raises(caplog):
+    with Server() as server:
+        server.client.fit("m", *binary(500), method="platt")
+        with server.client.follow("m", buffer=100) as follower:
+            server.kill()
+            follower.apply(np.full(130, 0.5), ids=np.arange(130))
+            assert (follower.dropped, "The buffer is full" in caplog.text) == (30, True)
+            server.start()
+            with pytest.raises(UnavailableError, match="buffer is full"):
+                follower.flush()
+            follower.flush()
+
+
+def test_it_follows_a_service_that_returns_on_a_new_database(tmp_path, caplog):
+    with Server() as server:
+        server.client.fit("m", *binary(500), method="platt")
+        with server.client.follow("m") as follower:
+            server.kill()
+            follower.apply([0.5], ids=["for the old model"])
+            wait_until(lambda: follower.problem)
+            with Server(database := f"sqlite:///{tmp_path / 'new.db'}") as other:
+                other.client.fit("m", *binary(500, 1, shift=2), method="platt")
+            server.restart_on(database)
+            wait_until(lambda: follower.apply([0.5]) == server.client.calibrate("m", [0.5]))
+            wait_until(lambda: follower.dropped == 1 and not follower.problem)
+    assert "fitted anew" in caplog.text
+
+
+def test_a_version_that_it_cannot_read_stops_neither_serving_nor_recording(
+    client, model_id, caplog, monkeypatch
+):
+    with client.follow(model_id) as follower:
+        monkeypatch.setattr("calibrant.maps.export.FORMAT_VERSION", 2)
+        client.fit(model_id, *binary(500), activate=True)
+        assert "Upgrade Calibrant" in wait_until(lambda: follower.problem)
+        follower.apply([0.5], ids=["a"])
+        follower.flush()
+        assert (follower.version, client.observations(model_id)[0].version) == (1, 1)
+    assert [record.levelname for record in caplog.records] == ["ERROR"]
+
+
+def test_a_client_and_a_follower_can_be_sent_to_another_process(client, model_id):
+    task = """
+import pickle, sys
+client, first, second = (pickle.load(sys.stdin.buffer) for _ in range(3))
+assert first is second
+assert first.apply([0.5], ids=["a"]) == client.calibrate(sys.argv[1], [0.5])
+"""
+    with client.follow(model_id) as follower:
+        pickled = b"".join(map(pickle.dumps, (client, follower, follower)))
+    client.fit(model_id, *binary(500), activate=True)
+    subprocess.run([sys.executable, "-c", task, model_id], input=pickled, check=True, timeout=60)
+    assert [row.version for row in client.observations(model_id)] == [2]
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
+def test_a_signal_loses_nothing_or_only_the_last_moment(server, client, model_id, ending):
+    program = f"""
+import os, signal, time, calibrant
+follower = calibrant.Client({server.url!r}).follow({model_id!r})
+for k in range(200):
+    follower.apply([0.5], ids=[k])
+time.sleep({1 if ending == "SIGKILL" else 0})
+os.kill(os.getpid(), signal.{ending})
+time.sleep(30)
+"""
+    done = subprocess.run([sys.executable, "-c", program], timeout=60)
+    assert (done.returncode, client.drift(model_id).pending) == (-getattr(signal, ending), 200)

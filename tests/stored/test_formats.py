@@ -98,3 +98,15 @@ def test_a_version_that_format_3_fitted_on_counts_says_so(tmp_path):
         answers = server.client.versions("a")
         assert [v.version for v in answers if "biased_fit_on_counts" in codes(v)] == [1]
         assert "Fit it again on the same rows" in server.http.get("/ui/models/a?version=1").text
+
+
+def test_a_tracked_version_of_format_3_gets_its_fits_evaluation_back(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as connection:
+        connection.executescript((FORMATS[2] / "sqlite.sql").read_text())
+        query = "SELECT export FROM versions WHERE correction IS NOT NULL"
+        stored = json.loads(connection.execute(query).fetchone()[0])
+    with Server(f"sqlite:///{tmp_path}/db") as server:
+        fit, tracked = (server.client.export("a", version) for version in (1, 2))
+        restored = {name: fit[name] for name in ("evaluation", "warnings")}
+        assert tracked == calibrant.load(stored).export() | restored
+        assert (server.client.version("a", 2).tracked_from, fit["evaluation"] is None) == (1, False)

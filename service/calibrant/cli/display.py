@@ -171,6 +171,11 @@ def settings(found: MonitorSettings) -> None:
 
 def activated(model: Model) -> None:
     _say(f"{model.model_id} now serves version {model.active_version}.")
+    if model.paused_until:
+        _say(
+            f"auto_refit is paused until {model.paused_until:%Y-%m-%d %H:%M} UTC. To end the pause "
+            f"early, run: calibrant monitor {model.model_id} --resume"
+        )
 
 
 def drift(result: Drift, segment: str | None = None) -> None:

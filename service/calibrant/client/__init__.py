@@ -13,6 +13,7 @@ import httpx2
 from calibrant.addresses import may_use_proxy
 from calibrant.client import calls, monitoring, registry
 from calibrant.client.following import BUFFER, AsyncFollower, Follower
+from calibrant.client.polling import Poller
 from calibrant.client.retries import Flow, Outcome, Request, with_retries
 from calibrant.errors import InvalidInputError, quote
 
@@ -93,18 +94,40 @@ class _Connection(Generic[Http]):
             )
         if not api_key.isprintable():
             raise InvalidInputError("The key holds a control character.")
-        headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        self._url, self._api_key, self._timeout, self._retries = url, api_key, timeout, retries
+        self._by_process: dict[int, Http] = {os.getpid(): self._connect()}
+
+    def _connect(self) -> Http:
+        headers = {b"Authorization": f"Bearer {self._api_key}".encode()} if self._api_key else {}
         try:
             # Given a transport, httpx leaves out the environment's proxies and keeps its CA files.
-            direct = None if may_use_proxy(url) else self._direct()
-            self._http: Http = self._session(base_url=url, headers=headers, transport=direct)
+            direct = None if may_use_proxy(self._url) else self._direct()
+            return self._session(base_url=self._url, headers=headers, transport=direct)
         except (ImportError, ValueError, httpx2.InvalidURL) as error:
             raise InvalidInputError(
                 f"The proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used: {error}"
             ) from None
-        self._timeout, self._retries = timeout, retries
-        # A follower retries by itself, and must outlive this connection and a fork.
-        self._another = partial(Client, url, api_key, timeout=timeout or 15, retries=0)
+
+    @property
+    def _http(self) -> Http:
+        """A forked child needs its own, or two processes would read from one socket."""
+        process = os.getpid()
+        return self._by_process.get(process) or self._by_process.setdefault(
+            process, self._connect()
+        )
+
+    def _poller(self, model_id: str, classifier: str | None) -> Poller:
+        """A follower retries by itself, and must outlive this connection."""
+        connection = Client(self._url, self._api_key, timeout=self._timeout or 15, retries=0)
+        try:
+            return Poller(connection, model_id, classifier)
+        except BaseException:
+            connection.close()
+            raise
+
+    def __getstate__(self) -> dict[str, object]:
+        """The key goes with it."""
+        return vars(self) | {"_by_process": {}}
 
 
 class Client(_Connection[httpx2.Client]):
@@ -154,14 +177,15 @@ class Client(_Connection[httpx2.Client]):
             buffer: How many scores with IDs may wait to be recorded.
 
         Returns:
-            A follower, with ``apply``, ``version``, ``dropped``, ``flush`` and ``close``.
+            A follower, with ``apply``, ``flush``, ``close``, ``version``, ``problem`` and
+            ``dropped``.
 
         >>> with client.follow("churn") as churn:
         ...     churn.apply([0.9], ids=["a"])
         array([0.75])
         """
-        follower = Follower(self._another, model_id, classifier, buffer)
-        follower._start()
+        follower = Follower(partial(self._poller, model_id, classifier), buffer)
+        follower._begun = follower._begin()
         return follower
 
     def _run(self, call: Flow[Result]) -> Result:
@@ -225,7 +249,7 @@ class AsyncClient(_Connection[httpx2.AsyncClient]):
         self, model_id: str, *, classifier: str | None = None, buffer: int = BUFFER
     ) -> AsyncFollower:
         """As ``Client.follow``. Await it, or use it with ``async with``."""
-        return AsyncFollower(self._another, model_id, classifier, buffer)
+        return AsyncFollower(partial(self._poller, model_id, classifier), buffer)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -8,23 +8,12 @@ from typing import Any
 import numpy as np
 
 from calibrant import clock
-from calibrant.maps.export import Export
+from calibrant.client.polling import Followed
 from calibrant.maps.tally import Tally
-from calibrant.numerics.arrays import Floats, Integers, chunks
+from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
-from calibrant.rows.space import Space
-from calibrant.schemas.following import Active
 
-_BATCH_ROWS = 5_000
-
-
-@dataclass(frozen=True, eq=False)
-class Followed:
-    """A version, as the service applies it."""
-
-    active: Active
-    export: Export
-    space: Space
+_BATCH_ROWS, _BATCH_SCORES = 5_000, 250_000
 
 
 @dataclass(eq=False)
@@ -59,49 +48,48 @@ class Backlog:
     """Safe across threads. It holds at most ``capacity`` scores."""
 
     def __init__(self, capacity: int) -> None:
-        self.dropped = 0
-        self.is_due = threading.Event()
-        """Set to have it sent without waiting for the next turn."""
-        self._room: float = capacity
+        self.capacity, self._room = capacity, capacity
+        self.has_rows = threading.Event()
         self._lock = threading.Lock()
         self._open: dict[tuple[object, ...], Batch] = {}
         self._sealed: deque[Batch] = deque()
         self._tallies: dict[Followed, Tally] = {}
 
-    def add(self, followed: Followed, rows: Rows) -> None:
-        if rows.ids is None:
-            with self._lock:
-                self._tally(followed).add(rows.scores)
-        elif len(rows.ids) <= _BATCH_ROWS:
-            self._keep(followed, rows, np.asarray(rows.source.scores))
-        else:
-            for part in chunks(len(rows), _BATCH_ROWS):
-                self._keep(followed, rows[part], np.asarray(rows.source.scores)[part])
+    def batch_rows(self, width: int) -> int:
+        """How many rows of that many scores are sent together."""
+        return max(min(_BATCH_ROWS, min(_BATCH_SCORES, self.capacity) // width), 1)
 
-    def _keep(self, followed: Followed, rows: Rows, scores: Floats) -> None:
-        """``scores`` are as they were given, so the service reads them as the follower did."""
+    def count(self, followed: Followed, rows: Rows) -> None:
+        with self._lock:
+            self._tally(followed).add(rows.scores)
+
+    def add(self, followed: Followed, rows: Rows, scores: Floats) -> bool:
+        """Says whether they fit. ``scores`` are as given, so the service reads them alike."""
         ids, names = rows.ids or [], rows.source.columns
         segments = rows.segments.columns if rows.segments else {}
         times = rows.timestamps.tolist() or [clock.now()] * len(ids)
         form = followed, scores.shape[1:], rows.groups is None, str(names), *segments
         with self._lock:
             if scores.size > self._room:
-                self.dropped += len(ids)
-                self._tally(followed).add(rows.scores)
-                return
+                return False
             self._room -= scores.size
             if (batch := self._open.get(form)) is None:
                 batch = Batch(followed, scores.shape[1:], names, {name: [] for name in segments})
                 self._open[form] = batch
+                self.has_rows.set()
             batch.scores += scores.tobytes()
             batch.ids += ids
             batch.times += times
             batch.groups += rows.groups or ()
             for name, column in segments.items():
                 batch.segments[name] += column.cells()
-            if len(batch.ids) >= _BATCH_ROWS:
+            if len(batch.ids) >= _BATCH_ROWS or len(batch.scores) >= 8 * _BATCH_SCORES:
                 self._sealed.append(self._open.pop(form))
-                self.is_due.set()
+        return True
+
+    @property
+    def has_a_full_batch(self) -> bool:
+        return bool(self._sealed)
 
     def _tally(self, followed: Followed) -> Tally:
         if followed not in self._tallies:
@@ -115,17 +103,18 @@ class Backlog:
             self._open.clear()
             return list(self._sealed)
 
-    def remove(self, batch: Batch, *, stored: bool) -> None:
+    def remove(self, batch: Batch) -> bool:
+        """Says whether it was still there."""
         with self._lock:
-            if batch in self._sealed:
+            if is_waiting := batch in self._sealed:
                 self._sealed.remove(batch)
                 self._room += len(batch.scores) // 8
-                self.dropped += 0 if stored else len(batch.ids)
+        return is_waiting
 
     def close(self) -> None:
-        """From now on, every row counts as dropped."""
+        """From now on, no row fits."""
         with self._lock:
-            self._room = -np.inf
+            self._room = -(2**62)
 
     @property
     def has_counts(self) -> bool:

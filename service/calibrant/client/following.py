@@ -1,46 +1,119 @@
 """Applying a model's active version in the caller's own process."""
 
 import asyncio
-import atexit
 import os
+import threading
+import uuid
 from collections.abc import Callable, Generator
-from multiprocessing.util import Finalize, register_after_fork
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from calibrant.client.courier import Courier, Line
+from calibrant.client import exits
+from calibrant.client.polling import POLL_SECONDS, Poller, log
+from calibrant.client.recording import Recorder
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
 from calibrant.rows.checks.segments import SegmentsLike
 
 BUFFER = 500_000
-_FLUSH_SECONDS, _CLOSE_SECONDS = 60.0, 10.0
+_FLUSH_SECONDS = 60.0
+
+
+class _Threads:
+    """The two threads of one follower in one process.
+
+    They start on first use. So a server that loads the program and then forks has none in its
+    master, and gevent has patched a worker before that worker has any.
+    """
+
+    def __init__(self, poller: Poller, capacity: int) -> None:
+        self.recorder, self.is_ready = Recorder(poller, capacity), False
+        self._poller, self._has_started = poller, False
+        self._lock, self._polled, self._closed = (
+            threading.Lock(),
+            threading.Event(),
+            threading.Event(),
+        )
+
+    def start(self) -> None:
+        """A worker may have inherited a version of long ago, so it waits briefly for a poll."""
+        with self._lock:
+            if not self._has_started and not self._closed.is_set():
+                self._has_started = True
+                exits.register(self)
+                for work in (self._keep_polling, self.recorder.run):
+                    threading.Thread(target=work, name=log.name, daemon=True).start()
+        if self._poller.is_due and not self._closed.is_set():
+            self._polled.wait(exits.PROMPT_SECONDS)
+        self.is_ready = True
+
+    def _keep_polling(self) -> None:
+        while not self._closed.wait(0 if self._poller.is_due else POLL_SECONDS):
+            self._poller.poll()
+            self._polled.set()
+
+    def send_now(self) -> None:
+        if not self.recorder.failure:
+            self.recorder.wait_until_sent(exits.PROMPT_SECONDS)
+
+    def close(self, timeout: float) -> None:
+        exits.unregister(self)
+        self._closed.set()
+        if self._has_started:
+            self.recorder.close(timeout)
+        else:
+            self.recorder.stop()
+        self._poller.connection.close()
 
 
 class _Following:
-    def __init__(
-        self, connect: Callable[[], Line], model_id: str, classifier: str | None, buffer: int
-    ) -> None:
-        self._connect, self._asked = connect, (model_id, classifier, buffer)
-        self._running: Courier | None = None
+    def __init__(self, begin: Callable[[], Poller], buffer: int) -> None:
+        self._begin, self._buffer = begin, buffer
+        self._begun: Poller | None = None
+        self._by_process: dict[int, _Threads] = {}
+        self._name, self._is_closed = uuid.uuid4().hex, False
+        exits.handle_sigterm()
 
     @property
-    def _courier(self) -> Courier:
-        if self._running is None:
+    def _poller(self) -> Poller:
+        if self._begun is None:
             raise InvalidInputError("The follower has not started: await it, or use async with.")
-        return self._running
+        return self._begun
+
+    @property
+    def _threads(self) -> _Threads:
+        """A fork shows in the process ID. Python's hooks would miss uWSGI's."""
+        if (threads := self._by_process.get(os.getpid())) is None:
+            threads = self._by_process.setdefault(os.getpid(), _Threads(self._poller, self._buffer))
+            if self._is_closed:
+                threads.close(0)
+        return threads
+
+    def _running(self) -> _Threads:
+        if not (threads := self._threads).is_ready:
+            threads.start()
+        return threads
 
     @property
     def version(self) -> int:
         """The version in use."""
-        return self._courier.followed.active.version
+        if self._poller.is_due:
+            self._running()
+        return self._poller.followed.active.version
+
+    @property
+    def problem(self) -> str | None:
+        """Why ``version`` may not be the active one: the service is away, or too new to read."""
+        if self._poller.is_due:
+            self._running()
+        return self._poller.problem
 
     @property
     def dropped(self) -> int:
-        """The rows with IDs that did not fit the buffer, or that the service refused."""
-        return self._courier.backlog.dropped
+        """This process's rows with IDs that did not fit the buffer, or that the service refused."""
+        return self._threads.recorder.dropped
 
     def apply(
         self,
@@ -52,8 +125,8 @@ class _Following:
         groups: ArrayLike | None = None,
     ) -> Floats:
         """What ``Client.calibrate`` would answer, at once. Rows with IDs are recorded later."""
-        courier = self._courier
-        followed = courier.followed
+        threads = self._running()
+        followed = self._poller.followed
         given = {
             "scores": scores,
             "segments": segments,
@@ -64,33 +137,43 @@ class _Following:
         rows = read_rows(given, followed.space, "scores")
         followed.export.missing_segments(rows)
         probabilities = rows.source.shaped(followed.export.apply(rows))
-        courier.backlog.add(followed, rows)
+        threads.recorder.record(followed, rows)
+        if rows.ids and exits.is_shutting_down():
+            threads.send_now()
         return probabilities
 
-    def _start(self) -> None:
-        """Also in a forked child, which keeps the version and leaves the backlog to its parent."""
-        line, known = self._connect(), self._running.followed if self._running else None
-        try:
-            self._running = Courier(line, *self._asked, known)
-        except BaseException:
-            line.close()
-            raise
-        _OPEN.add(self)
+    def _flush(self, timeout: float) -> None:
+        self._running().recorder.flush(timeout)
 
-    def _close(self, timeout: float = _CLOSE_SECONDS) -> None:
-        _OPEN.discard(self)
-        if self._running:
-            self._running.stop(timeout)
+    def _close(self, timeout: float) -> None:
+        if _UNPICKLED.get(self._name) is self:
+            del _UNPICKLED[self._name]
+        if self._begun and not self._is_closed:
+            self._threads.close(timeout)
+            self._is_closed = True
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return _unpickled, (type(self), self._name, self._poller, self._buffer)
+
+
+_UNPICKLED: dict[str, _Following] = {}
+
+
+def _unpickled(kind: type[_Following], name: str, poller: Poller, buffer: int) -> _Following:
+    """Spark and Ray send a copy with every task. All the copies in a process are one follower."""
+    copy = kind(lambda: poller, buffer)
+    copy._begun, copy._name = poller, name
+    return _UNPICKLED.setdefault(name, copy)
 
 
 class Follower(_Following):
-    """Comes from ``Client.follow``. It is safe across threads, and after a fork."""
+    """Comes from ``Client.follow``. It is safe across threads and forks, and can be pickled."""
 
     def flush(self, timeout: float = _FLUSH_SECONDS) -> None:
-        """Returns once the rows so far are stored. It raises on a refusal, or when time is up."""
-        self._courier.flush(timeout)
+        """Returns once the rows so far are stored. It raises if any were dropped, or time is up."""
+        self._flush(timeout)
 
-    def close(self, timeout: float = _CLOSE_SECONDS) -> None:
+    def close(self, timeout: float = exits.CLOSE_SECONDS) -> None:
         """Flush, and stop. Rows that are not stored in time count as ``dropped``."""
         self._close(timeout)
 
@@ -102,46 +185,22 @@ class Follower(_Following):
 
 
 class AsyncFollower(_Following):
-    """Comes from ``AsyncClient.follow``. ``apply`` never waits, so it is not awaited."""
+    """Comes from ``AsyncClient.follow``. ``apply`` runs in memory, so it is not awaited."""
 
     async def flush(self, timeout: float = _FLUSH_SECONDS) -> None:
-        await asyncio.to_thread(self._courier.flush, timeout)
+        await asyncio.to_thread(self._flush, timeout)
 
-    async def aclose(self, timeout: float = _CLOSE_SECONDS) -> None:
+    async def aclose(self, timeout: float = exits.CLOSE_SECONDS) -> None:
         await asyncio.to_thread(self._close, timeout)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        if self._running is None:
-            await asyncio.to_thread(self._start)
+        if self._begun is None:
+            self._begun = await asyncio.to_thread(self._begin)
+            self._running()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-
-_OPEN: set[_Following] = set()
-
-
-@atexit.register
-def _close_all() -> None:
-    for follower in list(_OPEN):
-        follower._close()
-
-
-def _restart_all() -> None:
-    for follower in list(_OPEN):
-        follower._start()
-
-
-def _at_worker_exit(work: Callable[[], None]) -> None:
-    """A forked ``multiprocessing`` worker leaves without running ``atexit``."""
-    Finalize(None, work, exitpriority=0)
-
-
-_at_worker_exit(_close_all)
-register_after_fork(_close_all, _at_worker_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_all)

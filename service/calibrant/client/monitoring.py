@@ -34,6 +34,7 @@ class MonitorChanges(TypedDict, total=False):
     auto_refit: bool
     retention_days: float | None
     confirm_erase: bool
+    resume: bool
 
 
 def observe(
@@ -135,7 +136,8 @@ def configure_monitor(model_id: str, **changes: Unpack[MonitorChanges]) -> Flow[
 
     Args:
         model_id: The model's ID.
-        changes: Fields of ``MonitorSettings``, and ``confirm_erase`` for a shorter retention.
+        changes: Fields of ``MonitorSettings``; ``confirm_erase`` for a shorter retention; and
+            ``resume`` to end the pause of ``auto_refit`` after a rollback.
 
     Returns:
         All the settings, after the change.

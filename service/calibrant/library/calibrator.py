@@ -8,6 +8,7 @@ from typing import Any, overload
 from numpy.typing import ArrayLike
 
 import calibrant
+from calibrant.errors import needing_the_whole_product
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
@@ -85,7 +86,8 @@ class Calibrator:
 
         >>> query = f"SELECT {calibrator.to_sql('p', dialect='duckdb')} FROM predictions"
         """
-        from calibrant.formats.portable.sql import expressions
+        with needing_the_whole_product("to_sql"):
+            from calibrant.formats.portable.sql import expressions
 
         if isinstance(score_column, str):
             return expressions(self._export, [score_column], dialect)[0]
@@ -99,7 +101,8 @@ class Calibrator:
 
         >>> model = calibrator.to_onnx()
         """
-        from calibrant.formats.portable.onnx import model_bytes
+        with needing_the_whole_product("to_onnx"):
+            from calibrant.formats.portable.onnx import model_bytes
 
         return model_bytes(self._export)
 

@@ -77,3 +77,8 @@ def unpack(part: Part, space: Space) -> tuple[Rows, Integers]:
         named = {name: Categories.of(cells) for name, cells in head["segments"].items()}
         columns["segments"] = Segments(named, len(places))
     return Rows(space, **columns), places
+
+
+def ids_in(text: str) -> list[str]:
+    """Those in a part's text."""
+    return list(orjson.loads(text)["texts"].get("ids", ()))

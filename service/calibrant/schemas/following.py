@@ -1,6 +1,7 @@
 """What a caller that applies a version in its own process exchanges with the service."""
 
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -19,10 +20,18 @@ class Active(Result):
     version: int
     model_key: int
     """A model that is deleted and fitted anew has another."""
+    model_created_at: datetime | None = None
+    """A model in another database may have the same key, but not the same time."""
+    fitted_at: datetime | None = None
+    """After a backup is restored, another fit may take the version's number."""
     score_range: ScoreRange | None
     score_columns: list[str] | None
     later_columns: list[str] | None
     """The version's own names for the score columns, where they are not the first fit's."""
+
+    def is_same_model(self, other: Self) -> bool:
+        times = {self.model_created_at, other.model_created_at} - {None}
+        return self.model_key == other.model_key and len(times) < 2
 
 
 class ScoreCounts(Options):

@@ -23,7 +23,8 @@ from calibrant.schemas.options import BaseRate, Bins, Share
 from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
 EventKind = Literal["fit", "import", "refit", "track", "activate", "settings", "erase", "delete"]
-
+AUTO_REFIT = "auto_refit"
+"""The actor of every automatic change of version."""
 
 HoldReason = Literal[
     "useless_scores",
@@ -121,6 +122,8 @@ class Version(Fit):
     """Set where the version came from a refit."""
     held_back: HeldBack | None = None
     """Set where it failed the check before activation. It may have been activated since."""
+    tracked_from: int | None = None
+    """Where tracking published the version, the fit whose map it corrects."""
 
 
 class Model(Result):
@@ -135,6 +138,8 @@ class Model(Result):
     latest_version: int
     classifiers: dict[str, int] = Field(default_factory=dict)
     """For each classifier's tag, the version that was last active."""
+    paused_until: datetime | None = None
+    """Set while `auto_refit` is paused, because one of its versions was rolled back."""
     created_at: datetime
 
 

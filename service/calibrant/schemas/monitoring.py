@@ -58,6 +58,8 @@ class MonitorPatch(MonitorSettings):
 
     confirm_erase: bool = False
     """Lets an admin shorten `retention_days` so far that stored observations are erased."""
+    resume: bool = False
+    """Ends the pause of `auto_refit` that follows a rollback."""
 
 
 class DriftOptions(Options):
@@ -217,6 +219,8 @@ class Drift(Result):
     """Labels that wait for a score."""
     last_label_received_at: datetime | None
     evaluated_through: datetime | None
+    paused_until: datetime | None = None
+    """Set while `auto_refit` is paused, because one of its versions was rolled back."""
     calibration: CalibrationState
     scores: ScoreState
     segments: list[SegmentState] = Field(default_factory=list)

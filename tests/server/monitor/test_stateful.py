@@ -8,16 +8,18 @@ import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from sqlalchemy import select
 
 from calibrant import clock, limits
 from calibrant.errors import ConflictError
 from calibrant.rows import parts
 from calibrant.rows.checking import read_observations
-from calibrant.schemas.records import Erasure, RecordOptions
+from calibrant.schemas.records import RecordOptions
 from calibrant.server.monitor.observations.arrivals import Arrival
 from calibrant.server.monitor.observations.posts import Posting
-from calibrant.server.monitor.observations.records import Erasing, Records
+from calibrant.server.monitor.observations.records import Records
 from calibrant.server.registry.idempotency import Caller
+from calibrant.server.store.tables import post_parts
 
 IDS = "abcdef"
 SCORE = {name: (k + 1) / 10 for k, name in enumerate(IDS)}
@@ -115,9 +117,34 @@ class Service(RuleBasedStateMachine):
         self.send(post)
         self.expect(post)
 
+    @rule(rows=NAMED | ANONYMOUS, steps=st.integers(1, 7), erased=st.sampled_from([*IDS, "all"]))
+    def kill_erase_and_send_again(self, rows, steps, erased):
+        post = self.post_of(rows, keyed=False)
+        if not isinstance(posting := self.prepared(post), Posting):
+            return
+        posting.caller_left = True
+        for _ in range(steps):
+            self.watched.posts.advance(posting)
+        self.watched.wait(0.001)
+        if posting.accepted:
+            self.expect(post)
+        if erased == "all":
+            self.watched.erase(until="2100-01-01")
+            self.labels, self.scored, self.anonymous = {}, set(), Counter()
+        else:
+            self.erase([erased])
+        with self.watched.database.read() as connection:
+            staged = "".join(connection.scalars(select(post_parts.c.text)))
+        assert not staged if erased == "all" else f'"{erased}"' not in staged
+        self.the_stored_rows_are_the_expected_ones()
+        post.at = clock.exact()
+        self.send(post)
+        if erased == "all" or "ids" in post.rows or not posting.accepted:
+            self.expect(post)
+
     @rule(ids=st.lists(st.sampled_from(IDS), min_size=1, max_size=2))
     def erase(self, ids):
-        self.records.erase_some(Erasing(self.name, Erasure(ids=ids), Caller()))
+        self.watched.erase(ids=ids)
         self.labels = {name: known for name, known in self.labels.items() if name not in ids}
         self.scored -= set(ids)
 
@@ -148,3 +175,16 @@ def test_the_stored_rows_equal_a_plain_models(watched, monkeypatch):
         lambda: Service(watched, next(names)),
         settings=settings(max_examples=10, stateful_step_count=40, phases=[Phase.generate]),
     )
+
+
+def test_a_repeated_post_stores_just_the_rows_that_were_erased_by_age(watched, monkeypatch):
+    monkeypatch.setattr(limits, "ATOMIC_ROWS", 3)
+    service = Service(watched, "dated")
+    days = [f"2026-01-0{day}" for day in range(1, 7)]
+    post = service.post_of([1] * 6, keyed=False)
+    post.rows["timestamps"] = days
+    (posting := service.prepared(post)).caller_left = True
+    next(filter(None, map(watched.posts.advance, itertools.repeat(posting))))
+    watched.erase(until=days[2])
+    answer = service.send(post)
+    assert (answer.stored, answer.duplicates, watched.drift().labeled) == (2, 4, 6)

@@ -11,7 +11,7 @@ from calibrant.errors import CalibrantError, InvalidInputError, UnavailableError
 from calibrant.server.store import Database
 from harness.data import binary
 from harness.monitored import Monitored
-from harness.servers import Postgres, Server, wait_until
+from harness.servers import PgBouncer, Postgres, Server, wait_until
 from tests.support import ROOT, assert_problem, require_tool
 
 FITTED = calibrant.fit(*binary(200), method="platt")
@@ -124,3 +124,12 @@ def test_a_database_is_shared_with_another_alembic_application(postgres, opened)
         == 1
     )
     assert postgres.execute("SELECT * FROM alembic_version", database=name) == "ae1027a6acf"
+
+
+def test_a_roles_own_schema_works_through_pgbouncer(postgres, opened):
+    require_tool("pgbouncer")
+    name = name_of(url := postgres.new_database())
+    own = f"ALTER ROLE calibrant IN DATABASE {name} SET search_path = own"
+    postgres.execute("CREATE TABLE alerts ()", "CREATE SCHEMA own", own, database=name)
+    with PgBouncer(postgres) as pooler:
+        assert opened(pooler.route(url)).drift().version == 1

@@ -48,6 +48,9 @@ def monitor(
     confirm_erase: Annotated[
         bool | None, Option("--confirm-erase", help="Let a shorter retention erase rows.")
     ] = None,
+    resume: Annotated[
+        bool | None, Option("--resume", help="End the pause that follows a rollback.")
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:

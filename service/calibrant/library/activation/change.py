@@ -29,3 +29,8 @@ class Change:
     production: Production = field(default_factory=Production)
     has_rival: bool = True
     """Whether the candidate's classifier has a version already. Another's is no alternative."""
+
+
+def was_evaluated(export: Export) -> bool:
+    """Whether its fit had rows to hold out. A tracked export of format 3 dropped its evaluation."""
+    return bool(export.evaluation or export.correction)

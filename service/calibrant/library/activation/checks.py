@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from calibrant.library.activation.change import Change
+from calibrant.library.activation.change import Change, was_evaluated
 from calibrant.library.activation.evidence import (
     doubtful_rows,
     hurts,
@@ -21,7 +21,7 @@ Rule = Callable[[Change], str | None]
 def check_fit(change: Change) -> HeldBack | None:
     """For a fit or an import."""
     rules: dict[HoldReason, Rule] = {"useless_scores": useless_scores, "hurts": hurts}
-    if change.active.evaluation and not flaw(change.active):  # or it is no yardstick
+    if was_evaluated(change.active) and not flaw(change.active):  # or it is no yardstick
         rules |= {
             "too_few_rows": too_few_rows,
             "scale_changed": scale_changed,

@@ -2,7 +2,7 @@
 
 from scipy.special import entr
 
-from calibrant.library.activation.change import ENOUGH_ROWS, Change
+from calibrant.library.activation.change import ENOUGH_ROWS, Change, was_evaluated
 from calibrant.numerics.arrays import Floats, mean
 from calibrant.stats.drift import shift
 from calibrant.stats.evidence import class_shares
@@ -24,7 +24,7 @@ def hurts(change: Change) -> str | None:
 
 def too_few_rows(change: Change) -> str | None:
     new, old = change.candidate, change.active
-    if new.evaluation and (new.n >= ENOUGH_ROWS or 2 * new.n > old.n):
+    if was_evaluated(new) and (new.n >= ENOUGH_ROWS or 2 * new.n > old.n):
         return None
     lack = f"on only {new.n:,} rows"
     if new.n >= ENOUGH_ROWS:

@@ -72,6 +72,8 @@ def _auc_variance(export: Export) -> float:
 def training_rows(change: Change) -> str | None:
     """A retrain does not get rid of three quarters of the misranked pairs."""
     new, old = change.candidate, change.active
+    if old.evaluation is None:
+        return None
     now, before = 1 - _auc(new), 1 - _auc(old)
     # The square root of the share of misranked pairs has a variance of about 1 / (8 events).
     noise = np.sqrt((1 / _events(new) + 1 / _events(old)) / 8)

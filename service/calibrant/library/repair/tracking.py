@@ -158,7 +158,7 @@ class Tracker:
 
 
 def corrected(origin: Export, correction: Correction) -> Export:
-    """The fit's evaluation says nothing about it, so it has none."""
+    """It keeps the fit's evaluation and warnings, against which the next fit is checked."""
     words = f"Slope {correction.slope:.2f} and shift {correction.shift:+.2f} on the fit's logit"
     words += (
         ", with shifts for some classes or segments."
@@ -170,8 +170,6 @@ def corrected(origin: Export, correction: Correction) -> Export:
         "segment_columns": origin.fitted_columns + correction.added_columns,
         "description": words,
         "created_at": datetime.now(UTC),
-        "evaluation": None,
-        "warnings": [],
     }
     fields = {name: getattr(origin, name) for name in Export.model_fields}
     return Export.model_validate(fields | changes | {"diagrams": None, "columns": None})

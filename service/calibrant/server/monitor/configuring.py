@@ -1,6 +1,7 @@
 """Changing a monitor's settings. Each change is in the history, and none erases rows by a slip."""
 
 import math
+from dataclasses import replace
 
 from calibrant.errors import (
     ConflictError,
@@ -17,7 +18,7 @@ from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
 from calibrant.server.monitor.model_monitor import PROMPT_CHANGES, ModelMonitor
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import timeline
+from calibrant.server.store import models, timeline
 
 
 class WouldEraseError(ConflictError):
@@ -38,6 +39,8 @@ def configure(
     """``most_erased`` is how many rows the caller's confirmation can cover."""
     before, given = monitor.settings, patch.model_dump(exclude_unset=True)
     confirmed = most_erased if given.pop("confirm_erase", False) else 0
+    if given.pop("resume", False) and monitor.model.is_paused(monitor.now):
+        _resume(monitor, caller)
     after = _checked(before.model_copy(update=given), monitor.model.space.outcomes)
     if after.retention_days and confirmed < math.inf:
         cut_off = monitor.kept_from, monitor.kept_from_with(after)
@@ -56,6 +59,13 @@ def configure(
     monitor.settings = after
     monitor.state.expiry = None  # what the new settings erase gets an event of its own
     monitor.state.episode.review.changes += PROMPT_CHANGES  # it may read the same rows differently
+
+
+def _resume(monitor: ModelMonitor, caller: Caller) -> None:
+    connection, model = monitor.connection, monitor.model
+    models.set_pause(connection, model, None)
+    record(connection, model, "settings", None, caller, "Ended the pause of auto_refit.")
+    monitor.model = replace(model, paused_until=None)
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:

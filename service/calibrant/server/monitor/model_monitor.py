@@ -39,7 +39,6 @@ from calibrant.text.alarms import summarize
 _MOST_UNLABELED = 100_000
 PROMPT_CHANGES = 200
 _REST, _BURST, _LONGEST_REST = 50, 5 * clock.SECOND, 15 * clock.SECOND
-_PAUSE = 14 * clock.DAY
 _PATIENCE = 600 * clock.SECOND
 
 
@@ -55,7 +54,7 @@ class ModelMonitor:
     ) -> None:
         self.connection, self._cache = connection, cache
         self.model, stored = monitors.get(connection, model_id)
-        self.now = clock.now()
+        self.now, self._last_summary = clock.now(), stored.summary
         self.settings = MonitorSettings.model_validate_json(stored.settings or "{}")
         self.state = State.model_validate_json(stored.state or '{"has_segments": false}')
         self.alerts = Alerting(connection, self.model, self.now, self.state.open_alerts, webhooks)
@@ -135,8 +134,10 @@ class ModelMonitor:
     def has_work(self, by: int) -> bool:
         """Whether anything but a review was due at that time."""
         due_at = self.state.work_due_at
-        return self.state.episode.activation != self.model.activation or (
-            due_at is not None and due_at <= by
+        return (
+            self.state.unsummed is not None
+            or self.state.episode.activation != self.model.activation
+            or (due_at is not None and due_at <= by)
         )
 
     @property
@@ -146,7 +147,7 @@ class ModelMonitor:
     @property
     def _may_repair(self) -> bool:
         believed = not self.is_stale and not self.review.warnings
-        return self.settings.auto_refit and believed and self.state.episode.paused_until <= self.now
+        return self.settings.auto_refit and believed and not self.model.is_paused(self.now)
 
     @property
     def refit_due(self) -> bool:
@@ -170,8 +171,6 @@ class ModelMonitor:
         episode = self.state.episode = Episode(
             activation=activation, began=activation or 0, origin=version
         )
-        if last.is_tracked and (version or 0) < self.model.latest_version:  # a person's rollback
-            episode.paused_until = (self.model.activated_at or self.now) + _PAUSE
         episode.review.changes = self.state.arrived
         # Or a model that is refitted more often than its labels mature would never be judged.
         delay = round(self.settings.label_delay_seconds * clock.SECOND)
@@ -231,7 +230,8 @@ class ModelMonitor:
         episode = self.state.episode
         episode.traffic = shift.add_counts(episode.traffic, counts, self.now)
         episode.traffic_days = shift.add_to_days(episode.traffic_days, counts, self.now)
-        self.scores.alert(self.alerts)
+        if not self.state.unsummed:
+            self.scores.alert(self.alerts)
 
     @property
     def scores(self) -> Scores:
@@ -309,12 +309,14 @@ class ModelMonitor:
     def save(self) -> None:
         """Do one step of the scheduled work that is due, and store when the next is."""
         if self._plan_may_be_out_of_date():
-            due = upkeep.sum_older_formats(self), upkeep.expire(self), self._check_staleness()
+            pause_ends = self.model.paused_until if self.model.is_paused(self.now) else None
+            due = upkeep.expire(self), self._check_staleness(), pause_ends
             self.state.work_due_at = _earliest(*due)
+        summing = self.state.unsummed is not None
         stored = monitors.StoredMonitor(
-            due_at=_earliest(self.state.work_due_at, self.review_due_at),
+            due_at=self.now if summing else _earliest(self.state.work_due_at, self.review_due_at),
             refit_due=self.refit_due or self.tracking_due,
-            summary=self.health().model_dump_json(),
+            summary=self._last_summary if summing else self.health().model_dump_json(),
             settings=self.settings.model_dump_json(),
             state=self.state.model_dump_json(),
         )

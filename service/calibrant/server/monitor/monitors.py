@@ -26,7 +26,7 @@ from calibrant.schemas.monitoring import (
     SegmentState,
 )
 from calibrant.schemas.options import PageOptions
-from calibrant.server.monitor import windows
+from calibrant.server.monitor import upkeep, windows
 from calibrant.server.monitor.configuring import configure
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.observations.arrivals import Arrival, store
@@ -46,6 +46,7 @@ from calibrant.text.warnings import sampled_labels
 # models on each tick would take a fifth of the worker's time.
 _MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
 _URGENT_SECONDS = 0.5
+_YIELD_SECONDS = 0.01  # between the steps of long work, so that a writer can take SQLite's lock
 
 
 class Monitors:
@@ -76,8 +77,7 @@ class Monitors:
                     yield monitor
                     return
             if busy:
-                with self.change(model_id):
-                    pass
+                self._do_due_work(model_id)
             else:
                 tries_left = 0 if self._review(model_id) else tries_left - 1
 
@@ -121,6 +121,7 @@ class Monitors:
             unmatched=review.unmatched,
             last_label_received_at=_moment(state.last_label_at),
             evaluated_through=_moment(review.evaluated_through),
+            paused_until=monitor.model.public().paused_until,
             calibration=CalibrationState(
                 status=status,
                 evidence=assessment.evidence,
@@ -167,16 +168,16 @@ class Monitors:
         with self._database.read() as connection:
             return alerts.count_messages(connection)
 
-    def tick(self) -> None:
-        """Rows mature, labels go stale and rows expire without any request."""
+    def tick(self) -> bool:
+        """Rows mature, labels go stale and rows expire without any request. True asks for more."""
         with self._database.read() as connection:
             due = monitors.due(connection, clock.now(), _MODELS_A_TICK)
-        failure = None
+        failure, summing = None, False
         for model_id in due:
             try:
                 with suppress(NotFoundError):
-                    with self.change(model_id) as monitor:
-                        pass
+                    monitor = self._do_due_work(model_id)
+                    summing |= monitor.state.unsummed is not None
                     if (due_at := monitor.review_due_at) is not None and due_at <= monitor.now:
                         self._review(model_id)
             except UnavailableError:
@@ -186,6 +187,14 @@ class Monitors:
         self.flush(_FLUSHES_A_TICK)
         if failure:
             raise failure
+        return summing
+
+    def _do_due_work(self, model_id: str) -> ModelMonitor:
+        with self.change(model_id) as monitor:
+            upkeep.sum_older_formats(monitor)
+        if monitor.state.unsummed:
+            time.sleep(_YIELD_SECONDS)
+        return monitor
 
     def flush(self, limit: int) -> None:
         """Store the score counts that would change a status, and then ``limit`` of the others."""
@@ -200,8 +209,8 @@ class Monitors:
         started = time.process_time()
         with self._database.snapshot() as connection:
             seen = ModelMonitor(connection, self._cache, model_id)
-            if posts.unfinished(connection, seen.model.key):
-                return False  # the first parts of a sorted file are no fair sample
+            if seen.state.unsummed or posts.unfinished(connection, seen.model.key):
+                return False  # a part of the rows is no fair sample
             found = review_rows(seen)
         with self.change(model_id) as monitor:
             if kept := _position(monitor) == _position(seen):

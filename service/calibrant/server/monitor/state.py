@@ -48,7 +48,6 @@ class Episode(BaseModel):
     is_tracked: bool = False
     tracked_day: int | None = None
     """The newest day that tracking has looked at."""
-    paused_until: int = 0
     carried: tuple[int, int] | None = None
     """The first earlier episode, and the first day, whose rows were too young to be judged then."""
     review: Review = Review()

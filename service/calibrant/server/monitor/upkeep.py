@@ -12,7 +12,7 @@ from calibrant.server.monitor.observations.late_labels import rows_of
 from calibrant.server.monitor.state import Expiry
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import history, observations, timeline
+from calibrant.server.store import history, observations, posts, timeline
 from calibrant.server.store.observations import Known, Stage
 
 if TYPE_CHECKING:
@@ -26,7 +26,15 @@ def step_rows(monitor: "ModelMonitor") -> int:
     return min(_STEP_ROWS, _STEP_SCORES // len(monitor.model.classes))
 
 
-def erase(monitor: "ModelMonitor", found: Sequence[Known]) -> int:
+def erase_ids(monitor: "ModelMonitor", ids: list[str]) -> int:
+    """Returns how many were stored."""
+    found = observations.find(monitor.connection, monitor.model.key, ids)
+    if found:
+        posts.note_erasure(monitor.connection, monitor.model.key)
+    return _erase(monitor, list(found.values()))
+
+
+def _erase(monitor: "ModelMonitor", found: Sequence[Known]) -> int:
     observations.remove(monitor.connection, [row.seq for row in found])
     losses = Counter[Stage]()
     for row in found:
@@ -40,10 +48,13 @@ def erase(monitor: "ModelMonitor", found: Sequence[Known]) -> int:
 def erase_before(monitor: "ModelMonitor", time: int) -> int:
     """One step's rows of each stage. Returns how many went."""
     connection, key, limit = monitor.connection, monitor.model.key, step_rows(monitor)
-    return sum(
-        erase(monitor, observations.oldest(connection, key, stage, before=time, limit=limit))
+    erased = sum(
+        _erase(monitor, observations.oldest(connection, key, stage, before=time, limit=limit))
         for stage in Stage
     )
+    if erased:
+        posts.note_erasure(connection, key, time)
+    return erased
 
 
 def expire(monitor: "ModelMonitor") -> int | None:
@@ -71,21 +82,21 @@ def erased_in_words(count: int) -> str:
     return f"Erased {count:,} observation{'' if count == 1 else 's'}"
 
 
-def sum_older_formats(monitor: "ModelMonitor") -> int | None:
-    """One step, from the newest row back. Returns when the next is due.
+def sum_older_formats(monitor: "ModelMonitor") -> None:
+    """One step, from the newest row back.
 
     Those formats kept neither the served probability nor the episode. The row's version gives the
     one, and the number of rows that the detector had read gives the other.
     """
     if (unsummed := monitor.state.unsummed) is None:
-        return None
+        return
     connection, model = monitor.connection, monitor.model
     found = observations.newest_unsummed(
-        connection, model.key, through=unsummed.through, limit=step_rows(monitor)
+        connection, model.key, through=unsummed.through, limit=step_rows(monitor) // 2
     )
     if not found:
         monitor.state.unsummed = None
-        return None
+        return
     for row in found:
         row.version, row.episode, row.served = row.version or model.upgraded_version, 0, row.score
         if unsummed.judged > 0 and row.version == model.active_version:
@@ -100,4 +111,3 @@ def sum_older_formats(monitor: "ModelMonitor") -> int | None:
     observations.mark_summed(connection, [row.seq for row in found], rows)
     ledger.enter(monitor, added=rows)
     unsummed.through = found[-1].time
-    return monitor.now

@@ -29,6 +29,7 @@ class Served:
     export: Export
     size: int
     lineage: int = 0
+    model_created_at: int = 0
 
 
 class Cache:
@@ -105,7 +106,9 @@ class Cache:
         text = models.get_export(connection, model, version)  # raises where there is none
         size = 5 * len(text) + 16_384  # arrays and the grid index, and the objects around them
         export = Export.model_validate_json(text)
-        served = Served(model.key, model.model_id, version, export, size, descents[0].lineage)
+        served = Served(
+            model.key, model.model_id, version, export, size, descents[0].lineage, model.created_at
+        )
         with self._admitting:
             if self._versions.setdefault((model.key, version), served) is served:
                 self._size += size

@@ -23,6 +23,11 @@ class Catalog:
         with self._database.read() as connection:
             return models.get(connection, model_id).public()
 
+    def last_activation(self, model_id: str) -> int:
+        """A form carries it, and is stale once it has changed. 0 before the first."""
+        with self._database.read() as connection:
+            return models.get(connection, model_id).activation or 0
+
     def space(self, model_id: str) -> Space | None:
         """What the model's scores are; None before its first fit."""
         with self._database.read() as connection:

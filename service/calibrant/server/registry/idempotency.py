@@ -7,6 +7,7 @@ from calibrant import clock
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.schemas.base import Result
 from calibrant.server.store import Connection, Database, replies
+from calibrant.server.store.models import StoredModel
 
 Reply = TypeVar("Reply", bound=Result)
 
@@ -18,14 +19,15 @@ class Caller:
     request: str = ""
     """A fingerprint of the request that came with the key."""
     model_id: str | None = None
-    saw_active: int | None = None
-    """The active version that their page showed, or 0 for none. Only the dashboard says."""
+    saw_activation: int | None = None
+    """The last activation when their page was made, or 0 for none. Only the dashboard says."""
 
-    def require_unchanged(self, active_version: int | None) -> None:
-        if self.saw_active not in (None, active_version or 0):
-            now = f"Version {active_version}" if active_version else "No version"
+    def require_unchanged(self, model: StoredModel) -> None:
+        if self.saw_activation not in (None, model.activation or 0):
+            now = f"version {model.active_version}" if model.active_version else "no version"
             raise ConflictError(
-                f"{now} is active now, which is not what the page showed. Nothing was changed.",
+                f"A version was activated after this page was opened, and {now} is active now. "
+                "Nothing was changed.",
                 "active_version_changed",
             )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from calibrant import clock
 from calibrant.errors import UnavailableError
 from calibrant.maps.export import Export
 from calibrant.schemas.base import Notice, Result
@@ -16,6 +17,7 @@ from calibrant.server.store import Connection, Database, history, models, observ
 from calibrant.server.store.models import StoredModel
 
 _SWEEP_ROWS = 5_000
+_PAUSE = 14 * clock.DAY
 
 Check = Callable[[Connection, str, Export], HeldBack | None]
 """Why an export may not replace that model's active version, if it may not."""
@@ -39,11 +41,11 @@ class Registry:
                 return first
             model = models.find(connection, model_id)
             model = model or models.create(connection, model_id, export.space)
-            caller.require_unchanged(model.active_version)
+            caller.require_unchanged(model)
             model.space.confirm(export)
             if version := kind == "import" and self._stored_already(connection, model, export):
                 if activate and not version.active:
-                    _activate(connection, model, version, caller, "Activated by an import.")
+                    _reactivate(connection, model, version, caller, "Activated by an import.")
                     version = version.model_copy(update={"active": True})
                 added = Added(**dict(version), repeated=True)
             else:
@@ -73,12 +75,20 @@ class Registry:
             if first := caller.first_reply(connection, Model):
                 return first
             model = models.get(connection, model_id)
-            caller.require_unchanged(model.active_version)
+            caller.require_unchanged(model)
             version = models.get_version(connection, model, promotion.version)
-            _activate(connection, model, version, caller, promotion.reason)
+            _reactivate(connection, model, version, caller, promotion.reason)
             activated = caller.remember(connection, models.get(connection, model_id).public())
         self._cache.sync_after_write()
         return activated
+
+    def check(self, model_id: str, version: int) -> HeldBack | None:
+        """What the check says today of a fit that was stored without it, and has never served."""
+        with self._database.snapshot() as connection:
+            model = models.get(connection, model_id)
+            export = self._cache.load(connection, model, version).export
+            (descent,) = models.descents(connection, model, version)
+            return None if descent.last_activation else self._check(connection, model_id, export)
 
     def delete(self, model_id: str, caller: Caller) -> None:
         with self._database.write(model_id) as connection:
@@ -134,6 +144,7 @@ def append(
     comparison: Contest | None = None,
     reason: str | None = None,
     lineage: int | None = None,
+    tracked_from: int | None = None,
 ) -> Version:
     """Add the next version, inside a transaction that holds the model's lock."""
     number = (model.latest_version or history.last_version(connection, model.model_id)) + 1
@@ -141,25 +152,37 @@ def append(
     summary = {name: getattr(export, name) for name in Fit.model_fields} | identity
     if held_back:
         summary["warnings"] = [*export.warnings, _not_activated(held_back, model.model_id, number)]
+    if tracked_from:
+        summary["evaluation"] = None  # the fit's says nothing about the corrected map
     version = Version(
         **summary,
         active=activate,
         comparison=comparison,
         columns=export.columns,
         held_back=held_back,
+        tracked_from=tracked_from,
     )
     if lineage is None and export.classifier:
         lineage = Classifiers(connection, model).of_tag(export.classifier)
     document = export.model_copy(update=identity)
-    models.add_version(
-        connection, model, version, document, lineage or number, tracked=kind == "track"
-    )
+    models.add_version(connection, model, version, document, lineage or number)
     event = record(connection, model, kind, number, caller, reason or export.description)
     if kind == "track":  # there may be one a day, so one event stands for both
         models.activate(connection, model, version, event)
     elif activate:
         _activate(connection, model, version, caller, reason or f"Activated with its {kind}.")
     return version
+
+
+def _reactivate(
+    connection: Connection, model: StoredModel, version: Version, caller: Caller, reason: str | None
+) -> None:
+    """Activate a stored version. If that undoes a change by auto_refit, pause auto_refit."""
+    (descent,) = models.descents(connection, model, version.version)
+    last_served = descent.last_activation or 0
+    if history.has_automatic_change(connection, model.model_id, version.version, last_served):
+        models.set_pause(connection, model, clock.now() + _PAUSE)
+    _activate(connection, model, version, caller, reason)
 
 
 def _activate(

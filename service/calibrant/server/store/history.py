@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, insert, select, update
 
 from calibrant import clock
-from calibrant.schemas.models import Event
+from calibrant.schemas.models import AUTO_REFIT, Event
 from calibrant.schemas.options import PageOptions
 from calibrant.server.store.paging import read_page
 from calibrant.server.store.tables import history, revision
@@ -37,6 +37,20 @@ def last_version(connection: Connection, model_id: str) -> int:
     """The highest number ever used under this ID."""
     query = select(func.max(history.c.version)).where(history.c.model_id == model_id)
     return connection.scalar(query) or 0
+
+
+def has_automatic_change(
+    connection: Connection, model_id: str, after_version: int, after_event: int
+) -> bool:
+    """Whether auto_refit has activated a later version since that event."""
+    query = select(history.c.id).where(
+        history.c.model_id == model_id,
+        history.c.id > after_event,
+        history.c.version > after_version,
+        history.c.kind.in_(["track", "activate"]),
+        history.c.actor == AUTO_REFIT,
+    )
+    return connection.scalar(query.limit(1)) is not None
 
 
 def page(

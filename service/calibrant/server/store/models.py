@@ -3,10 +3,20 @@
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    insert,
+    select,
+    true,
+    update,
+)
 
 from calibrant import clock
 from calibrant.errors import Hint, NotFoundError, say
@@ -39,13 +49,22 @@ class StoredModel:
     score_columns: list[str] | None
     multilabel: bool
     upgraded_version: int | None
+    paused_until: int | None
 
     @cached_property
     def space(self) -> Space:
         return Space.of(self)
 
+    def is_paused(self, now: int) -> bool:
+        return self.paused_until is not None and self.paused_until > now
+
     def public(self) -> Model:
-        return Model(**vars(self) | {"created_at": clock.to_datetime(self.created_at)})
+        pause = self.paused_until if self.is_paused(clock.now()) else None
+        times = {
+            "created_at": clock.to_datetime(self.created_at),
+            "paused_until": pause and clock.to_datetime(pause),
+        }
+        return Model(**vars(self) | times)
 
 
 class Descent(NamedTuple):
@@ -108,26 +127,26 @@ def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
 
 
 def add_version(
-    connection: Connection,
-    model: StoredModel,
-    version: Version,
-    export: Export,
-    lineage: int,
-    *,
-    tracked: bool,
+    connection: Connection, model: StoredModel, version: Version, export: Export, lineage: int
 ) -> None:
-    summary = version.model_dump_json(exclude={"active"})
-    row = {"model_key": model.key, "version": version.version, "summary": summary}
-    row |= {
-        "export": export.to_json(),
-        "correction": export.correction.model_dump_json()
-        if tracked and export.correction
-        else None,
+    document = export.to_json()
+    if version.tracked_from:
+        inherited = orjson.loads(get_export(connection, model, version.tracked_from))
+        fields = orjson.loads(document).items()
+        changed = {name: value for name, value in fields if inherited.get(name) != value}
+        changed["correction"] = orjson.loads(document)["correction"]  # it is also read alone
+        document = orjson.dumps(changed).decode()
+    row = {
+        "model_key": model.key,
+        "version": version.version,
+        "summary": version.model_dump_json(exclude={"active"}),
+        "export": document,
         "diagrams": export.diagrams and export.diagrams.model_dump_json(),
+        "classifier": version.classifier,
+        "lineage": lineage,
+        "parent": version.tracked_from,
     }
-    connection.execute(
-        insert(versions), row | {"classifier": version.classifier, "lineage": lineage}
-    )
+    connection.execute(insert(versions), row)
     connection.execute(
         update(models).where(models.c.key == model.key), {"latest_version": version.version}
     )
@@ -149,12 +168,20 @@ def activate(connection: Connection, model: StoredModel, version: Version, event
     connection.execute(update(monitors).where(monitors.c.model_key == model.key), {"due_at": 0})
 
 
+def set_pause(connection: Connection, model: StoredModel, until: int | None) -> None:
+    connection.execute(update(models).where(models.c.key == model.key), {"paused_until": until})
+
+
 def get_version(connection: Connection, model: StoredModel, version: int) -> Version:
-    return _version(model, _document(connection, model, version, "summary"))
+    return _version(model, _row(connection, model, version, versions.c.summary).summary)
 
 
 def get_export(connection: Connection, model: StoredModel, version: int) -> str:
-    return _document(connection, model, version, "export")
+    row = _row(connection, model, version, versions.c.export, versions.c.parent)
+    if row.parent is None:
+        return str(row.export)
+    inherited = orjson.loads(get_export(connection, model, row.parent))
+    return orjson.dumps(inherited | orjson.loads(row.export)).decode()
 
 
 def versions_fitted_on(connection: Connection, model: StoredModel, data_sha256: str) -> list[int]:
@@ -182,13 +209,14 @@ def corrections(
     connection: Connection, model: StoredModel, since_event: int
 ) -> dict[int, Correction]:
     """Of the versions that tracking has published, and that were active after this event."""
-    query = select(versions.c.version, versions.c.correction).where(
+    query = select(versions.c.version, versions.c.export).where(
         versions.c.model_key == model.key,
-        versions.c.correction.is_not(None),
+        versions.c.parent.is_not(None),
         versions.c.last_activation > since_event,
     )
     return {
-        number: Correction.model_validate_json(text) for number, text in connection.execute(query)
+        number: Correction.model_validate(orjson.loads(changed)["correction"])
+        for number, changed in connection.execute(query)
     }
 
 
@@ -196,7 +224,7 @@ def page_versions(
     connection: Connection, model: StoredModel, options: PageOptions
 ) -> tuple[list[Version], str | None]:
     """Of those that tracking has published, only the active one and the newest few."""
-    tracked = versions.c.correction.is_not(None) & (versions.c.model_key == model.key)
+    tracked = versions.c.parent.is_not(None) & (versions.c.model_key == model.key)
     newest = select(versions.c.version).where(tracked).order_by(versions.c.version.desc())
     shown = [model.active_version or 0, *connection.scalars(newest.limit(_TRACKED_SHOWN))]
     query = select(versions.c.version, versions.c.summary).where(
@@ -225,12 +253,14 @@ def _is(model: StoredModel, version: int) -> ColumnElement[bool]:
     return (versions.c.model_key == model.key) & (versions.c.version == version)
 
 
-def _document(connection: Connection, model: StoredModel, version: int, column: str) -> str:
-    document: str | None = connection.scalar(select(versions.c[column]).where(_is(model, version)))
-    if document is None:
+def _row(
+    connection: Connection, model: StoredModel, version: int, *columns: ColumnElement[Any]
+) -> Row[Any]:
+    row = connection.execute(select(*columns).where(_is(model, version))).first()
+    if row is None:
         detail = f'Model "{model.model_id}" has no version {version}.'
         raise NotFoundError(detail, "version_not_found")
-    return document
+    return row
 
 
 def _version(model: StoredModel, summary: str) -> Version:

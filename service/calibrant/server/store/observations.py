@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, select
 
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.checks.labels import NO_LABEL
@@ -39,6 +39,11 @@ _REVISE = (
     " FROM unnest(%s::smallint[], %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[],"
     " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
+)
+_MARK_SUMMED = (
+    "UPDATE observations SET ({}, episode, version) = (new.served, new.episode, new.version)"
+    " FROM unnest(%s::{}[], %s::bigint[], %s::integer[], %s::bigint[])"
+    " AS new (served, episode, version, seq) WHERE observations.seq = new.seq"
 )
 # `stage + 0` keeps the planners off the index by stage, which would scan all that wait.
 _IF_WAITING = (
@@ -198,11 +203,16 @@ def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any
 
 def mark_summed(connection: Connection, seqs: list[int | None], rows: Rows) -> None:
     column, served = _packed("probability", "probabilities", rows.served)
-    new = zip(seqs, served, rows.episodes.tolist(), rows.versions.tolist(), strict=True)
-    connection.execute(
-        update(observations).where(_C.seq == bindparam("row")),
-        [{"row": seq, column: p, "episode": e, "version": v} for seq, p, e, v in new],
-    )
+    columns = served, rows.episodes.tolist(), rows.versions.tolist(), seqs
+    if connection.dialect.name == "sqlite":
+        statement = (
+            f"UPDATE observations SET ({column}, episode, version) = (?, ?, ?) WHERE seq = ?"
+        )
+        connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))
+    else:
+        kind = "float8" if rows.served.ndim == 1 else "bytea"
+        planner.join_by_index(connection)
+        connection.exec_driver_sql(_MARK_SUMMED.format(column, kind), tuple(map(_array, columns)))
 
 
 def insert(

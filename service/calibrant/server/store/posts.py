@@ -1,5 +1,6 @@
 """Large posts of observations, whose parts wait here until all of them have come."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
@@ -7,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 from calibrant.rows.parts import Part
 from calibrant.server.store.tables import models, post_parts, posts
 
+_EVER = -(2**62)
 _UNFINISHED = (posts.c.staged == posts.c.parts) & (posts.c.stored < posts.c.parts)
 
 
@@ -20,6 +22,8 @@ class StoredPost:
     staged: int
     stored: int
     progress: str
+    erased_until: int | None = None
+    """Set once any row of the model has been erased since. By age, they went up to this time."""
 
     @property
     def accepted(self) -> bool:
@@ -51,6 +55,22 @@ def expired(connection: Connection, *, staging: int, finished: int) -> list[str]
     never_accepted = (posts.c.staged < posts.c.parts) & (posts.c.held_until < staging)
     never_collected = (posts.c.stored == posts.c.parts) & (posts.c.held_until < finished)
     return list(connection.scalars(select(posts.c.id).where(never_accepted | never_collected)))
+
+
+def being_staged(connection: Connection, model_key: int) -> list[str]:
+    wanted = (posts.c.model_key == model_key) & (posts.c.staged < posts.c.parts)
+    return list(connection.scalars(select(posts.c.id).where(wanted)))
+
+
+def staged_texts(connection: Connection, post_id: str) -> Iterator[str]:
+    yield from connection.scalars(select(post_parts.c.text).where(post_parts.c.post_id == post_id))
+
+
+def note_erasure(connection: Connection, model_key: int, until: int = _EVER) -> None:
+    """In every post that has begun to be stored. An erasure by ID has no ``until``."""
+    is_later = posts.c.erased_until.is_(None) | (posts.c.erased_until < until)
+    wanted = (posts.c.model_key == model_key) & (posts.c.stored > 0) & is_later
+    connection.execute(update(posts).where(wanted), {"erased_until": until})
 
 
 def add(connection: Connection, post: StoredPost) -> None:

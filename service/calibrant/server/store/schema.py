@@ -44,7 +44,7 @@ def upgrade(connection: Connection) -> None:
     if is_new and (taken := sorted(present & set(metadata.tables))):
         raise ConflictError(
             f"Another application has tables named {listed(taken)}. Give Calibrant a database of "
-            "its own, or a schema: add ?options=-csearch_path%3DSCHEMA to the URL."
+            "its own, or a schema: ALTER ROLE ... SET search_path = SCHEMA."
         )
     _check_encoding(connection, is_new=is_new)
     try:

@@ -48,6 +48,7 @@ models = Table(
     Column("score_columns", JSON),
     Column("multilabel", Boolean, nullable=False, server_default=false()),
     Column("upgraded_version", Integer),  # for the observations that format 1 stored without one
+    Column("paused_until", BigInteger),  # auto_refit changes nothing before this time
     sqlite_autoincrement=True,  # caches rely on a key never coming back
 )
 
@@ -60,9 +61,9 @@ versions = Table(
     Column("export", Text, nullable=False),
     Column("classifier", Text),
     Column("diagrams", Text),  # of its held-out rows; null for an import, and in format 1
-    Column("correction", Text),  # a copy of the export's, where tracking published the version
     Column("lineage", Integer, nullable=False, server_default="0"),  # equal for one classifier
     Column("last_activation", BigInteger),  # the event that last made it active
+    Column("parent", Integer),  # of a tracked version, whose export holds only what differs
 )
 
 history = Table(
@@ -163,6 +164,7 @@ posts = Table(
     Column("staged", Integer, nullable=False),  # how many parts have reached post_parts
     Column("stored", Integer, nullable=False),  # how many have gone on to observations
     Column("progress", Text, nullable=False),
+    Column("erased_until", BigInteger),  # set by any erasure since it was stored
 )
 
 post_parts = Table(

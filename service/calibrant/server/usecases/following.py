@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.maps.reference import DECILES
 from calibrant.schemas.following import Active, ScoreCounts
@@ -15,6 +16,8 @@ async def active(backend: Backend, model_id: str, classifier: str | None) -> Act
     return Active(
         version=served.version,
         model_key=served.model_key,
+        model_created_at=clock.to_datetime(served.model_created_at),
+        fitted_at=served.export.created_at,
         score_range=space.score_range,
         score_columns=space.score_columns,
         later_columns=space.later_columns,

@@ -128,7 +128,7 @@ async def tracking_page(model_id: ModelId, request: MayRead) -> Response:
         return page(
             request,
             "tracking.html",
-            model_id=model_id,
+            model=backend.catalog.model(model_id),
             settings=backend.monitors.settings(model_id),
             tracked=inspection.tracked(backend, model_id),
             stored=inspection.stored(backend, model_id),

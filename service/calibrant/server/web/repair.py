@@ -22,7 +22,7 @@ router = page_router()
 
 class ActivationForm(Options):
     version: VersionNumber
-    saw_active: int | None = None
+    saw_activation: int | None = None
     reason: Text = "From the dashboard."
 
 
@@ -48,7 +48,7 @@ async def activate(model_id: ModelId, request: MayFit) -> Response:
     form, caller = await submitted(request, ActivationForm)
     try:
         promotion = Promotion(version=form.version, reason=_reason(form.reason))
-        caller = replace(caller, saw_active=form.saw_active)
+        caller = replace(caller, saw_activation=form.saw_activation)
         await request.run(request.backend.registry.activate, model_id, promotion, caller)
     except (ConflictError, InvalidInputError) as error:
         return await _activation_page(request, model_id, form, error)
@@ -61,12 +61,24 @@ async def _activation_page(
     backend = request.backend
 
     def build() -> Response:
+        activation = backend.catalog.last_activation(model_id)  # first, so that it is never newer
         model = backend.catalog.model(model_id)
         numbers = dict.fromkeys([form.version, model.active_version or form.version])
         versions = [backend.catalog.version(model_id, each) for each in numbers]
-        compared = inspection.compare_versions(backend, model_id, versions)
-        shown = {"model": model, "versions": versions, "compared": compared, "error": error}
-        return page(request, "activate.html", reason=form.reason.strip() if error else "", **shown)
+        held_back = versions[0].held_back
+        if not held_back and not versions[0].comparison:
+            held_back = backend.registry.check(model_id, form.version)
+        return page(
+            request,
+            "activate.html",
+            model=model,
+            activation=activation,
+            versions=versions,
+            held_back=held_back,
+            compared=inspection.compare_versions(backend, model_id, versions),
+            reason=form.reason.strip() if error else "",
+            error=error,
+        )
 
     async with backend.reads.of(model_id):
         return await request.run(build)

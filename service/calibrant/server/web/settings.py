@@ -90,6 +90,14 @@ async def configure(model_id: ModelId, request: MayFit) -> Response:
     return redirect(request, f"/ui/models/{model_id}?saved={str(bool(edits)).lower()}")
 
 
+@router.post("/ui/models/{model_id}/resume")
+async def resume(model_id: ModelId, request: MayFit) -> Response:
+    _, caller = await submitted(request, Options)
+    patch = MonitorPatch(resume=True)
+    await request.run(request.backend.monitors.configure, model_id, patch, caller, 0)
+    return redirect(request, f"/ui/models/{model_id}/tracking")
+
+
 async def _page(
     request: Request, model_id: str, edits: dict[str, Any], error: CalibrantError | None
 ) -> Response:

@@ -99,22 +99,30 @@ async def what_a_fit_replaces(model_id: ModelId, request: MayFit) -> Response:
     catalog, rows = request.backend.catalog, await request.upload(forms.FIT)
     if (known := await request.run(catalog.space, model_id)) is None:
         return Response()
+    activation = await request.run(catalog.last_activation, model_id)
     model = await request.run(catalog.model, model_id)
     version = await request.run(
         catalog.version, model_id, model.active_version or model.latest_version
     )
     export = (await request.backend.served(model_id, version.version)).export
     noticed = await request.backend.jobs.run(tasks.what_callers_notice, rows, known, export)
-    return page(request, "replaces.html", model=model, version=version, noticed=noticed)
+    return page(
+        request,
+        "replaces.html",
+        model=model,
+        version=version,
+        noticed=noticed,
+        activation=activation,
+    )
 
 
 @router.post("/ui/models/{model_id}/fit")
 @_or_refusal
 async def fit(model_id: ModelId, request: MayFit) -> Response:
     rows = await request.upload(forms.FIT)
-    shown = request.headers.get(b"calibrant-saw-active", b"")[:10]
+    shown = request.headers.get(b"calibrant-saw-activation", b"")[:18]
     caller = replace(
-        await request.caller(rows.body), saw_active=int(shown) if shown.isdigit() else None
+        await request.caller(rows.body), saw_activation=int(shown) if shown.isdigit() else None
     )
     version = await fitting.fit(request.backend, model_id, rows, caller)
     root = request.worker.settings.root_path

@@ -3,7 +3,7 @@
 Its parts are first staged, where nothing reads them. Once the last is there the post is accepted:
 its parts move on to the observations one by one, and if the request's worker dies, another finishes
 the job. The post is kept until a caller has had its answer, so a repeat of a request that was cut
-off gets that answer, and stores nothing.
+off gets that answer, and stores nothing. If rows were erased meanwhile, it stores those again.
 """
 
 import uuid
@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from calibrant import clock
-from calibrant.rows.parts import Parts, unpack
+from calibrant.rows.parts import Parts, ids_in, unpack
 from calibrant.rows.source import Source
 from calibrant.schemas.monitoring import Ingested
 from calibrant.server.monitor.model_monitor import ModelMonitor
@@ -26,6 +26,7 @@ from calibrant.server.monitor.observations.arrivals import (
     name_segments,
 )
 from calibrant.server.monitor.observations.ingest import ingest
+from calibrant.server.monitor.observations.late_labels import DUPLICATE
 from calibrant.server.store import Database, posts, replies
 from calibrant.server.store.database import clock_offset
 from calibrant.server.store.posts import StoredPost
@@ -42,6 +43,8 @@ class _Progress(BaseModel):
     version: int
     requested_at: int
     answer: Ingested
+    kept_from: int | None = None
+    """An earlier request stored the same rows, and those without IDs are kept from this time on."""
 
 
 @dataclass
@@ -124,20 +127,37 @@ def store_next_part(monitor: ModelMonitor) -> bool:
     return post is not None
 
 
+def drop_staged(monitor: ModelMonitor, ids: set[str] | None) -> None:
+    """Drop the half-staged posts that hold any of these IDs, or all of them.
+
+    A request that is still there stages its rows again.
+    """
+    connection = monitor.connection
+    for post_id in posts.being_staged(connection, monitor.model.key):
+        staged = list(map(ids_in, posts.staged_texts(connection, post_id)))
+        if ids is None or not all(map(ids.isdisjoint, staged)):
+            posts.remove(connection, post_id)
+
+
 def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
     """The request's post: a new one, or one of the same rows that nobody waits for any longer."""
     post = posts.find(monitor.connection, posting.post_id)
     if post and post.holder != posting.holder and post.held_until > monitor.now:
         return None
-    if post and (post.accepted or post.holder == posting.holder):
+    is_whole = post and post.accepted and post.erased_until is None
+    if post and (is_whole or post.holder == posting.holder):
         post.holder = posting.holder
         return post
+    if post and post.accepted and not post.finished:  # retention has begun on its first parts
+        store_next_part(monitor)
+        return None
     arrival = posting.arrival
     progress = _Progress(
         version=admit(monitor, arrival),
         arrived_at=monitor.now,
         requested_at=arrival.at + clock_offset(monitor.connection),
         answer=first_answer(arrival.rows),
+        kept_from=_kept_from(post, arrival) if post and post.accepted else None,
     )
     post = StoredPost(
         id=posting.post_id,
@@ -152,6 +172,16 @@ def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
     posts.remove(monitor.connection, post.id)
     posts.add(monitor.connection, post)
     return post
+
+
+def _kept_from(earlier: StoredPost, arrival: Arrival) -> int | None:
+    """Rows with IDs can always be stored again, because a repeat is recognized."""
+    if arrival.rows.ids or earlier.erased_until is None:
+        return None
+    if len(arrival.rows.timestamps):
+        return earlier.erased_until
+    stored_at = _Progress.model_validate_json(earlier.progress).arrived_at
+    return None if stored_at < earlier.erased_until else earlier.erased_until
 
 
 def _stage(monitor: ModelMonitor, post: StoredPost, parts: Parts) -> None:
@@ -171,7 +201,13 @@ def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
     if batch.segments:
         name_segments(monitor, batch, progress.version)
     post.stored += 1
-    times = np.full(len(batch), progress.requested_at)
-    outcomes = ingest(monitor, batch, progress.version, times, progress.arrived_at)
-    progress.answer = counted(progress.answer, outcomes, places)
+    is_new = np.full(len(batch), progress.kept_from is None)
+    if progress.kept_from is not None and len(batch.timestamps):
+        is_new = batch.timestamps < progress.kept_from
+    outcomes = np.full(len(batch), DUPLICATE)
+    if is_new.any():
+        new = batch if is_new.all() else batch[is_new]
+        times = np.full(len(new), progress.requested_at)
+        outcomes[is_new] = ingest(monitor, new, progress.version, times, progress.arrived_at)
+    progress.answer = counted(progress.answer, outcomes.tolist(), places)
     post.progress = progress.model_dump_json()

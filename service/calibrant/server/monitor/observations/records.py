@@ -7,10 +7,10 @@ from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOp
 from calibrant.server.monitor import upkeep
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.observations.arrivals import ModelReplacedError
-from calibrant.server.monitor.observations.posts import store_next_part
+from calibrant.server.monitor.observations.posts import drop_staged, store_next_part
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import Database, history, models, observations, records
+from calibrant.server.store import Database, history, models, records
 
 
 @dataclass
@@ -45,12 +45,12 @@ class Records:
                 raise ModelReplacedError
             if store_next_part(monitor):  # or its rows would appear after their erasure
                 return None
+            ids = list(map(str, job.asked.ids or ()))
+            drop_staged(monitor, None if until else set(ids))
             if until:
                 erased = upkeep.erase_before(monitor, clock.from_datetime(until))
             else:
-                ids = list(map(str, job.asked.ids or ()))
-                found = observations.find(connection, monitor.model.key, ids)
-                erased = upkeep.erase(monitor, list(found.values()))
+                erased = upkeep.erase_ids(monitor, ids)
             job.erased += erased
             reason = upkeep.erased_in_words(job.erased)
             reason += f" from before {until:%Y-%m-%d %H:%M} UTC." if until else ", by ID."

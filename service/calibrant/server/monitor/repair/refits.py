@@ -23,7 +23,7 @@ from calibrant.maps.export import Export
 from calibrant.rows.checks.scores import within
 from calibrant.schemas.base import Result
 from calibrant.schemas.diagrams import Diagrams
-from calibrant.schemas.models import Contest, HeldBack, Version
+from calibrant.schemas.models import AUTO_REFIT, Contest, HeldBack, Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.server.jobs.processes import Jobs
 from calibrant.server.monitor.model_monitor import ModelMonitor
@@ -146,7 +146,7 @@ class Refits:
                     "active_version_changed",
                 )
             wins = result.comparison.verdict == "helps"
-            held_back = None if wins and activate is not None else result.held_back
+            held_back = None if wins and activate else result.held_back
             note, advice = result.export.description, result.comparison.advice
             version = append(
                 connection,
@@ -204,4 +204,4 @@ class Refits:
         result = attempt.job.result()
         log.info("auto_refit of %s: %s", model_id, result.comparison.advice)
         if result.wins:
-            self.finish(attempt, None, Caller(actor="auto_refit"))
+            self.finish(attempt, None, Caller(actor=AUTO_REFIT))

@@ -6,6 +6,7 @@ from operator import itemgetter
 from calibrant import limits
 from calibrant.library.repair.tracking import Tracker, corrected, trackable_segments
 from calibrant.maps.export import Export
+from calibrant.schemas.models import AUTO_REFIT
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import append
@@ -65,9 +66,16 @@ def publish(monitor: ModelMonitor, export: Export) -> None:
     """The episode goes on, so the detector judges the tracked stream, and no alert ends."""
     connection, episode = monitor.connection, monitor.state.episode
     episode.origin = episode.origin or monitor.model.active_version
-    caller = Caller(actor="auto_refit")
+    origin = models.get_version(connection, monitor.model, episode.origin or 0)
     append(
-        connection, monitor.model, export, "track", caller, activate=True, lineage=monitor.lineage
+        connection,
+        monitor.model,
+        export,
+        "track",
+        Caller(actor=AUTO_REFIT),
+        activate=True,
+        lineage=monitor.lineage,
+        tracked_from=origin.tracked_from or origin.version,
     )
     episode.activation = models.get(connection, monitor.model.model_id).activation
     episode.is_tracked = True

@@ -115,7 +115,7 @@ async function run(button) {
   const address = action === "fit" ? `${root}/ui/models/${model.value}/fit` : `${root}/ui/${action}`;
   if (button.value === "fit" && (await askFirst(query))) return key === fitKey || result.replaceChildren();
   note(result, "", action === "fit" ? "Fitting…" : "Measuring…");
-  const headers = action === "fit" ? { "Idempotency-Key": key, "Calibrant-Saw-Active": button.dataset.saw ?? 0 } : {};
+  const headers = action === "fit" ? { "Idempotency-Key": key, "Calibrant-Saw-Activation": button.dataset.saw ?? 0 } : {};
   const response = await send(`${address}?${query}`, file.whole, headers);
   if (response?.status === 201) return location.assign(response.headers.get("Location"));
   if (key !== fitKey) return; // the form has changed meanwhile

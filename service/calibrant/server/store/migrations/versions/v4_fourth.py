@@ -1,6 +1,8 @@
 """The fourth schema."""
 
 import json
+from collections.abc import Iterator
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,24 +15,73 @@ _BIASED_FIT = {
     "detail": "This version was fitted on counts by a release that weighted them wrongly, so its "
     "probabilities and its evaluation may be far off. Fit it again on the same rows.",
 }
+_COLUMNS = "model_key", "version", "summary", "export", "correction", "parent"
+_VERSIONS = sa.table("versions", *map(sa.column, _COLUMNS))
 
 
 def upgrade() -> None:
+    op.add_column("models", sa.Column("paused_until", sa.BigInteger))
+    op.add_column("posts", sa.Column("erased_until", sa.BigInteger))
+    op.add_column("versions", sa.Column("parent", sa.Integer))
     _warn_of_biased_fits()
+    _link_tracked_versions()
+    op.drop_column("versions", "correction")
+    _move_pauses()
+    # Nothing says whether their rows were erased. A repeat with IDs is recognized without them.
+    op.execute("UPDATE posts SET erased_until = -4611686018427387904 WHERE stored > 0")
+
+
+def _versions() -> Iterator[tuple[sa.Row[Any], sa.Update]]:
+    """Each one in order, with a statement that changes it. They may be large."""
+    connection, key = op.get_bind(), (_VERSIONS.c.model_key, _VERSIONS.c.version)
+    for model_key, number in connection.execute(sa.select(*key).order_by(*key)).all():
+        is_this = (key[0] == model_key) & (key[1] == number)
+        row = connection.execute(sa.select(_VERSIONS).where(is_this)).one()
+        yield row, sa.update(_VERSIONS).where(is_this)
 
 
 def _warn_of_biased_fits() -> None:
     """Format 3 weighed a counted prediction from one to five times, and so unevenly."""
-    names = "model_key", "version", "summary", "export"
-    versions, connection = sa.table("versions", *map(sa.column, names)), op.get_bind()
-    for key, number in connection.execute(
-        sa.select(versions.c.model_key, versions.c.version)
-    ).all():
-        is_this = (versions.c.model_key == key) & (versions.c.version == number)
-        row = connection.execute(sa.select(versions).where(is_this)).one()
+    for row, change in _versions():
         export, summary = json.loads(row.export), json.loads(row.summary)
         reference = export["drift_reference"]
         is_uneven = 1 + 1e-6 < reference["sizes"][0] / export["n"] < 5 - 1e-6
         if is_uneven and reference.get("class_shares") and not export.get("multilabel"):
             summary["warnings"].append(_BIASED_FIT)
-            connection.execute(sa.update(versions).where(is_this), {"summary": json.dumps(summary)})
+            op.get_bind().execute(change, {"summary": json.dumps(summary)})
+
+
+def _link_tracked_versions() -> None:
+    """Each held a copy of its fit, without the evaluation that the activation check needs."""
+    fits: dict[tuple[int, str, str], int] = {}
+    for row, change in _versions():
+        export, summary = json.loads(row.export), json.loads(row.summary)
+        fit = row.model_key, export["data_sha256"], json.dumps(export["map"], sort_keys=True)
+        if row.correction is None:
+            fits[fit] = row.version
+            continue
+        # If no fit is found, the version stays whole, and is listed like an import.
+        if parent := fits.get(fit):
+            is_parent = (_VERSIONS.c.model_key == row.model_key) & (_VERSIONS.c.version == parent)
+            stored = op.get_bind().execute(sa.select(_VERSIONS.c.export).where(is_parent))
+            inherited = json.loads(stored.scalar_one())
+            changed = {
+                name: value
+                for name, value in export.items()
+                if name == "correction"
+                or (name not in ("evaluation", "warnings") and inherited.get(name) != value)
+            }
+            summary = json.dumps(summary | {"tracked_from": parent})
+            op.get_bind().execute(
+                change, {"export": json.dumps(changed), "summary": summary, "parent": parent}
+            )
+
+
+def _move_pauses() -> None:
+    """From the monitor's state, which began afresh with each activation."""
+    connection = op.get_bind()
+    stored = sa.text("SELECT model_key, state FROM monitors WHERE state IS NOT NULL")
+    paused = sa.text("UPDATE models SET paused_until = :until WHERE key = :key")
+    for key, state in connection.execute(stored).all():
+        if until := json.loads(state)["episode"].get("paused_until"):
+            connection.execute(paused, {"key": key, "until": until})
