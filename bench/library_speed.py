@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import calibrant
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.rows.space import YES_OR_NO
 from calibrant.stats.calibrators.isotonic import fit_isotonic
 from harness.data import Array, binary, real_files
@@ -96,7 +96,7 @@ def main() -> None:
             3,
         ),
         "The isotonic map, against `IsotonicRegression.fit`": (
-            lambda: fit_isotonic(Rows(YES_OR_NO, scores, labels, masses=np.ones(N))),
+            lambda: fit_isotonic(Cells(YES_OR_NO, scores, labels, np.ones(N))),
             lambda: isotonic.IsotonicRegression().fit(scores, labels),
             0.5,
         ),

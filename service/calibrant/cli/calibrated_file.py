@@ -82,11 +82,11 @@ def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Ans
         ThreadPoolExecutor(1) as background,
     ):
         written = background.submit(file.write_table, first)
-        for batch in rest:
+        for rows in rest:
             written.result()
-            if batch.schema != first.schema:
+            if rows.schema != first.schema:
                 raise InvalidInputError("The folder's parts give a column different types.")
-            written = background.submit(file.write_table, batch)
+            written = background.submit(file.write_table, rows)
         written.result()
 
 

@@ -35,8 +35,8 @@ def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
         payload = table.read_all(FIT.fields, FIT.required)
         with suppress(NotFoundError):
             known = Space.of(client.model(model_id))
-        batch = _require_rows(payload.labeled(Space.resolve(options, known), options))
-        version: Version = _sent(partial(Client.fit, model_id=model_id))(client, batch, options)
+        rows = _require_rows(payload.labeled(Space.resolve(options, known), options))
+        version: Version = _sent(partial(Client.fit, model_id=model_id))(client, rows, options)
         return version
 
 
@@ -52,12 +52,12 @@ def drawn_report(file: Path, given: Flags, flags: Flags) -> tuple[Report, dict[s
         result, drawn = report_with_diagrams(*arguments)
         return result, {"drawn": drawn}
 
-    def in_service(client: Client, batch: Rows, options: Any) -> tuple[Report, dict[str, Any]]:
-        result = _sent(Client.report)(client, batch, options)
+    def in_service(client: Client, rows: Rows, options: Any) -> tuple[Report, dict[str, Any]]:
+        result = _sent(Client.report)(client, rows, options)
         named = result.model_id, result.version
-        sides = measure_sides(batch, options.base_rate, read_export(client.export(*named)))
+        sides = measure_sides(rows, options.base_rate, read_export(client.export(*named)))
         return result, {
-            "drawn": diagrams_for(result, sides, batch.space),
+            "drawn": diagrams_for(result, sides, rows.space),
             "version": client.version(*named),
             "history": client.history(result.model_id),
         }
@@ -85,18 +85,18 @@ def _measure(
         options = options_of(form.options, given, table)
         payload = table.read_all(form.fields, form.required)
         if options.model_id is None:
-            batch = _require_rows(payload.labeled(Space.of(options), options))
-            return here(batch, options, None)
+            rows = _require_rows(payload.labeled(Space.of(options), options))
+            return here(rows, options, None)
         with connect(flags) as client:
             space = Space.resolve(options, Space.of(client.model(options.model_id)))
-            batch = _require_rows(payload.labeled(space, options))
-            return in_service(client, batch, options)
+            rows = _require_rows(payload.labeled(space, options))
+            return in_service(client, rows, options)
 
 
 def _sent(call: Callable[..., Any]) -> Callable[[Client, Rows, Options], Any]:
-    def send(client: Client, batch: Rows, options: Options) -> Any:
-        result = call(client, **_arguments(batch, options))
-        return result.model_copy(update={"skipped": batch.source.skipped})
+    def send(client: Client, rows: Rows, options: Options) -> Any:
+        result = call(client, **_arguments(rows, options))
+        return result.model_copy(update={"skipped": rows.source.skipped})
 
     return send
 
@@ -111,8 +111,8 @@ def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
     with table_of(file, flags, BACKTEST) as table, working("Replaying"):
         options = options_of(BacktestOptions, given, table)
         payload = table.read_all(BACKTEST.fields, BACKTEST.required)
-        batch = _require_rows(payload.labeled(Space.of(options), options))
-        return backtest_of(batch, options)
+        rows = _require_rows(payload.labeled(Space.of(options), options))
+        return backtest_of(rows, options)
 
 
 def fails(result: Report, gate: str) -> bool:
@@ -127,7 +127,7 @@ def fails(result: Report, gate: str) -> bool:
     return found in ("miscalibrated", gate) or bool(by_segment and result.miscalibrated_segments)
 
 
-def _require_rows(batch: Rows) -> Rows:
-    if not len(batch):
+def _require_rows(rows: Rows) -> Rows:
+    if not len(rows):
         raise InvalidInputError("The file has a header, but no rows.", "empty_file")
-    return batch
+    return rows

@@ -58,20 +58,20 @@ def calibrate(
 
         def answers() -> Answers:
             for index, chunk in enumerate(counted(chunks, "Calibrating")):
-                batch = chunk.payload.validate(read_rows, space)
+                rows = chunk.payload.validate(read_rows, space)
                 # Applied here: a call to /calibrate would count an old file's scores as traffic.
-                unseen.update(export.unseen_segments(batch))
-                if (missing := export.missing_segments(batch)) and not index:
+                unseen.update(export.unseen_segments(rows))
+                if (missing := export.missing_segments(rows)) and not index:
                     names = listed(map(quote, missing))
                     print(
                         f"Warning: the version's segments {names} were not given: see "
                         "--segment-column.",
                         file=sys.stderr,
                     )
-                probabilities = export.apply(batch)
+                probabilities = export.apply(rows)
                 if record:
-                    client.calibrate(given["model_id"], **columns_of(batch), version=export.version)
-                yield chunk.block, batch.source.shaped(probabilities, by_class=True)
+                    client.calibrate(given["model_id"], **columns_of(rows), version=export.version)
+                yield chunk.block, rows.source.shaped(probabilities, by_class=True)
 
         with writing.destination(output) as stream:
             write(stream, table, export, answers())
@@ -112,29 +112,29 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
             start = 0
             for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
                 for payload, places in by_kind(chunk.payload):
-                    batch = payload.validate(read_observations, space)
+                    rows = payload.validate(read_observations, space)
                     # Named after the file's contents, so that a second run repeats them.
-                    batch.ids = batch.ids or [f"{digest}-{row:09d}" for row in start + places]
-                    yield batch
+                    rows.ids = rows.ids or [f"{digest}-{row:09d}" for row in start + places]
+                    yield rows
                 start += len(chunk)
 
         deque(batches("Checking"), maxlen=0)  # a bad line anywhere stores nothing
         totals: Counter[str] = Counter()
         notices: dict[str, Notice] = {}
         sent, columns = 0, None
-        for batch in _ahead(batches("Sending")):
+        for rows in _ahead(batches("Sending")):
             counts = client.observe(
                 model_id,
-                **columns_of(batch),
+                **columns_of(rows),
                 classifier=options.classifier,
                 version=options.version,
             )
             totals.update(counts.model_dump(exclude={"warnings", "columns"}))
             for notice in counts.warnings:
-                if notice.code == "conflicting_ids" and notice.row is not None and batch.ids:
-                    notice = conflicting_ids(sent + notice.row, batch.ids[notice.row])
+                if notice.code == "conflicting_ids" and notice.row is not None and rows.ids:
+                    notice = conflicting_ids(sent + notice.row, rows.ids[notice.row])
                 notices.setdefault(notice.code, notice)
-            sent, columns = sent + len(batch), batch.source.columns
+            sent, columns = sent + len(rows), rows.source.columns
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
 
 
@@ -142,6 +142,6 @@ def _ahead(batches: Iterator[Rows]) -> Iterator[Rows]:
     """Reads the next batch while the service stores this one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)
-        while batch := coming.result():
+        while rows := coming.result():
             coming = reader.submit(next, batches, None)
-            yield batch
+            yield rows

@@ -23,7 +23,7 @@ class Payload:
     def validate(self, read: Callable[..., Rows], *arguments: object) -> Rows:
         """``read(rows, *arguments)``, with a bad row named as its file would name it."""
         try:
-            batch = read(
+            rows = read(
                 self.rows | {"columns": self.origin.columns} if self.origin else self.rows,
                 *arguments,
             )
@@ -36,7 +36,7 @@ class Payload:
                 raise
             place = f"{self.origin.unit} {self.origin.numbers[0]}: "
             raise InvalidInputError(say(place, error.detail), error.code) from None
-        return batch
+        return rows
 
 
 @dataclass(frozen=True)

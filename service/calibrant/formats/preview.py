@@ -20,7 +20,7 @@ from calibrant.rows.checks.column_names import (
     classes_named_by,
     label_order,
 )
-from calibrant.rows.checks.columns import Cells
+from calibrant.rows.checks.columns import TableText
 from calibrant.rows.checks.labels import BLANKS, naturally, read_labels, text_counts
 from calibrant.rows.fields import FIELDS, FILE_FIELDS
 from calibrant.rows.identity import identity
@@ -124,6 +124,6 @@ def _opened(body: Body, options: TableOptions) -> DelimitedTable:
 
 def _are_among(values: list[str], classes: ClassNames) -> bool:
     with suppress(InvalidInputError):
-        read_labels(Cells(values), classes, allow_blank=False)
+        read_labels(TableText(values), classes, allow_blank=False)
         return True
     return False

@@ -39,9 +39,9 @@ class Calibrator:
         >>> calibrator.apply([0.9])
         array([0.75])
         """
-        batch = read_rows({"scores": scores, "segments": segments}, self._export.space, "scores")
-        self._export.missing_segments(batch)
-        return batch.source.shaped(self._export.apply(batch))
+        rows = read_rows({"scores": scores, "segments": segments}, self._export.space, "scores")
+        self._export.missing_segments(rows)
+        return rows.source.shaped(self._export.apply(rows))
 
     def export(self) -> dict[str, Any]:
         """The JSON document that ``calibrant.load`` and the import route read.

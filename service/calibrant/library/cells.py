@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Floats, Integers, chunks, run_starts
-from calibrant.rows.checks.weights import relative_weights
+from calibrant.rows.cells import Cells
+from calibrant.rows.checks.weights import masses_of
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories
 from calibrant.schemas.base import Notice
@@ -19,7 +20,7 @@ from calibrant.stats.selection.folds import FOLDS
 from calibrant.text import warnings
 
 
-def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
+def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Cells:
     """The cells of positive weight.
 
     The order depends on the rows alone, so shuffled rows give the same folds and the same version.
@@ -30,50 +31,52 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Rows:
     if not rows.n:
         what = "scores is empty" if rows.counts is None else "counts are all 0"
         raise InvalidInputError(f"{what}, but at least one labeled row is needed.")
-    groups = None if rows.groups is None else Categories.of(rows.groups).compact().codes
-    segments = rows.segments and rows.segments.compact()
-    rows = replace(rows, groups=None, group_codes=groups, segments=segments)
+    rows = replace(rows, segments=rows.segments and rows.segments.compact())
     if rows.counts is not None:
         rows = rows[(rows.counts > 0) & (rows.weights is None or rows.weights > 0)]
+    groups = None if rows.groups is None else Categories.of(rows.groups).compact().codes
+    cells, places = rows.unweighted_cells(groups)
     # Where counts are overdispersed, a fold must hold all of a count, or none.
     if groups is None and (dispersion := dispersion_of(rows)):
-        folds = (dispersion.turns % FOLDS).astype(np.int8)
-        rows = replace(rows, inflation=dispersion.inflation, folds=folds)
-    cells = rows.task.cells(rows)
-    cells = cells[_canonical_order(cells, rows)]
-    if not len(cells):
+        cells.inflation = dispersion.inflation[places]
+        cells.folds = (dispersion.turns[places] % FOLDS).astype(np.int8)
+    weights = None if rows.weights is None else rows.weights[places]
+    order = _canonical_order(cells, weights, rows)
+    if not len(order):
         raise InvalidInputError("No labeled row has both a positive weight and a positive count.")
-    cells.masses = relative_weights(
-        cells.weights, cells.labels, cells.space.classes, base_rate, cells.counts
-    )
+    cells = cells[order]
+    weights = None if weights is None else weights[order]
+    cells.masses = masses_of(weights, cells.labels, cells.space.classes, base_rate, cells.counts)
     if cells.group_codes is not None:  # numbered again, since a group may have no weight
         cells.group_codes = np.unique(cells.group_codes, return_inverse=True)[1]
-    return replace(cells, weights=None)
+    return cells
 
 
-def with_dependence(cells: Rows) -> tuple[Rows, Notice | None]:
+def with_dependence(cells: Cells) -> tuple[Cells, Notice | None]:
     """Ordered cells with the groups that their task brings, or that they plainly show."""
-    cells = cells.task.grouped(cells)
+    cells = cells.grouped_by_row()
     if (grouped := with_repeats_grouped(cells)) is not None:
         return grouped, warnings.repeated_rows(grouped)
     return cells, warnings.dispersed_counts(cells)
 
 
-def _canonical_order(cells: Rows, rows: Rows) -> Integers:
+def _canonical_order(cells: Cells, weights: Floats | None, rows: Rows) -> Integers:
     keys = cells.scores
     if not cells.task.binary:
         keys = np.vecdot(keys, np.sqrt(np.arange(2.0, keys.shape[1] + 2)))
     order = np.argsort(keys)
     starts = run_starts(keys[order])
     if len(starts) < len(keys):
-        order = _break_ties(order, starts, cells, rows)
-    for amounts in (cells.weights, cells.counts):
+        order = _break_ties(order, starts, cells, weights, rows)
+    for amounts in (weights, cells.counts):
         if amounts is not None:
             order = order[amounts[order] > 0]
     return order
 
 
-def _break_ties(order: Integers, starts: Integers, cells: Rows, rows: Rows) -> Integers:
+def _break_ties(
+    order: Integers, starts: Integers, cells: Cells, weights: Floats | None, rows: Rows
+) -> Integers:
     lengths = np.diff(starts, append=len(order))
     tied = np.flatnonzero((lengths > 1).repeat(lengths))
     places = order[tied]
@@ -87,7 +90,7 @@ def _break_ties(order: Integers, starts: Integers, cells: Rows, rows: Rows) -> I
         keys += [_digest(cells.scores)]
     segments = cells.segments.columns.values() if cells.segments else ()
     keys += [cells.folds, *(column.codes for column in segments)]
-    keys += [cells.group_codes, cells.counts, cells.weights]
+    keys += [cells.group_codes, cells.counts, weights]
     lesser = [key[places] for key in keys if key is not None]
     order[tied] = places[np.lexsort((*lesser, ranks)) if lesser else np.argsort(ranks)]
     return order
@@ -98,7 +101,7 @@ def _digest(table: NDArray[Any]) -> Floats:
     return np.asarray(np.vecdot(table, np.random.default_rng(0).random(table.shape[1])))
 
 
-def fingerprint(cells: Rows) -> str:
+def fingerprint(cells: Cells) -> str:
     """The SHA-256 of ordered cells' scores and labels."""
     digest, scores = hashlib.sha256(), cells.scores.ravel()
     for part in chunks(len(scores)):

@@ -13,6 +13,7 @@ from calibrant.library.reporting import measure_sides
 from calibrant.maps.base import Map
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers, mean
+from calibrant.rows.cells import Cells
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, key_of
 from calibrant.schemas.decisions import (
@@ -37,7 +38,7 @@ from calibrant.text.decisions import Basis, Doubt
 
 
 def thresholds_of(
-    batch: Rows,
+    rows: Rows,
     goal: ThresholdOptions,
     export: Export | None,
     recorded: Recorded | None = None,
@@ -46,16 +47,16 @@ def thresholds_of(
 ) -> Thresholds:
     """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
     if not goal.min_precision:
-        batch.task.require("set_coverage" if goal.set_coverage else "costs_or_recall")
-    if goal.set_coverage and (batch.score_type, export) == ("raw", None):
+        rows.task.require("set_coverage" if goal.set_coverage else "costs_or_recall")
+    if goal.set_coverage and (rows.score_type, export) == ("raw", None):
         raise InvalidInputError(
             say(Option("set_coverage"), " needs probabilities: for raw scores, name a model.")
         )
-    sides = measure_sides(batch, goal.base_rate, export)
-    cells, auc = sides.raw.sample, sides.raw.summary(ReportRecipe()).auc
+    sides = measure_sides(rows, goal.base_rate, export)
+    cells, auc = sides.raw.cells, sides.raw.summary(ReportRecipe()).auc
     notices = [
         warnings.same_rows() if sides.same_rows else None,
-        warnings.flaw(cells, auc, batch.space.outcomes),
+        warnings.flaw(cells, auc, rows.space.outcomes),
         *sides.notices,
     ]
     if mismatch := recorded and recorded.mismatch(cells):
@@ -65,18 +66,18 @@ def thresholds_of(
     whole = Decided(cells, export, sides.probabilities, sign, sides.same_rows or fitted_on)
 
     def answer(part: Decided) -> Cutoff:
-        return _cutoff(part, goal, batch, is_traffic=not mismatch)
+        return _cutoff(part, goal, rows, is_traffic=not mismatch)
 
-    parts = goal.per and {key: answer(part) for key, part in _parts(whole, goal, batch).items()}
+    parts = goal.per and {key: answer(part) for key, part in _parts(whole, goal, rows).items()}
     return Thresholds(
         **dict(answer(whole)) | {"warnings": list(filter(None, notices))},
         parts=parts,
-        skipped=batch.source.skipped,
-        columns=batch.source.columns,
+        skipped=rows.source.skipped,
+        columns=rows.source.columns,
     )
 
 
-def _sign(cells: Rows, export: Export | None, auc: float | None) -> int:
+def _sign(cells: Cells, export: Export | None, auc: float | None) -> int:
     if cells.score_type != "raw":
         return 1
     if export:
@@ -144,7 +145,7 @@ def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: b
         "warnings": [],
     }
     if (threshold := found.threshold) is None:
-        n = cells.n if cells.outputs is None else len(np.unique(cells.origins))
+        n = cells.n if cells.origins is None else len(np.unique(cells.origins))
         needed = math.ceil(min(found.rows_needed * n, 1e18) - 1e-6) if found.rows_needed else None
         advice = decisions.unreachable(
             goal, needed, binary=cells.task.binary, grouped=batch.groups is not None

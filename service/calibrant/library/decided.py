@@ -10,13 +10,13 @@ from calibrant import limits
 from calibrant.maps.base import Map
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.decisions.cutoffs import first_reaching
 
 
 @dataclass(frozen=True)
 class Decided:
-    cells: Rows
+    cells: Cells
     export: Export | None
     served: Floats | None
     """The export's probabilities for the cells."""

@@ -27,21 +27,21 @@ def diagrams_of(
     segments: Iterable[str] = (),
 ) -> Diagrams:
     """Of many classes or labels, the most frequent are drawn."""
-    sample, sides = raw.sample, (raw, calibrated)
+    cells, sides = raw.cells, (raw, calibrated)
     views = [_diagram(title_of_the_whole(space), *sides, judged=True)]
-    if sample.outputs:
-        cells = sample.outputs.members()
-        for k in _most_frequent(sample.outputs.codes[sample.labels == 1], len(cells)):
-            if len(cells[k]):
-                view = _of_rows(f"Label {space.classes[k]}", cells[k], *sides)
+    if cells.outputs:
+        by_label = cells.outputs.members()
+        for k in _most_frequent(cells.outputs.codes[cells.labels == 1], len(by_label)):
+            if len(by_label[k]):
+                view = _of_rows(f"Label {space.classes[k]}", by_label[k], *sides)
                 views.append(view.model_copy(update={"only": str(space.classes[k])}))
     elif not space.task.binary:
-        for k in _most_frequent(sample.labels, len(space.classes)):
+        for k in _most_frequent(cells.labels, len(space.classes)):
             one, other = (side and _of_class(side, k) for side in sides)
             name = str(space.classes[k])
             views.append(Diagram(title=f"Class {name}", only=name, raw=one, calibrated=other))
     members = (
-        (key, np.flatnonzero(sample.segments.having(key))) for key in segments if sample.segments
+        (key, np.flatnonzero(cells.segments.having(key))) for key in segments if cells.segments
     )
     return Diagrams(
         views=views,
@@ -59,7 +59,7 @@ def _of_rows(title: str, rows: Integers, raw: Measurement, other: Measurement | 
 
 
 def _of_class(side: Measurement, k: int) -> Side:
-    return _side(Outcomes.sort(side.probabilities[:, k], side.sample.labels == k, side.sample))
+    return _side(Outcomes.sort(side.probabilities[:, k], side.cells.labels == k, side.cells))
 
 
 def _diagram(
@@ -69,20 +69,20 @@ def _diagram(
         found = _side(measurement.outcomes, noise=True)
         return found.model_copy(update=_of_the_whole(measurement)) if judged else found
 
-    sample = raw.sample
-    if sample.score_type != "raw":
+    cells = raw.cells
+    if cells.score_type != "raw":
         return Diagram(title=title, raw=side(raw), calibrated=calibrated and side(calibrated))
     if calibrated:
         return Diagram(title=title, calibrated=side(calibrated))
     # Without their groups: that correction needs probabilities.
-    scores = Outcomes.sort(sample.scores, sample.labels, replace(sample, group_codes=None))
+    scores = Outcomes.sort(cells.scores, cells.labels, replace(cells, group_codes=None))
     return Diagram(
         title=title, raw=Side(by_count=_by_count(scores), by_width=[]), of_raw_scores=True
     )
 
 
 def _of_the_whole(measurement: Measurement) -> dict[str, object]:
-    binary = measurement.sample.task.binary
+    binary = measurement.cells.task.binary
     return {
         "status": measurement.status(DEFAULT_TOLERANCE),
         "smooth_curve": measurement.curve.points,
@@ -94,7 +94,7 @@ def _decision_curve(outcomes: Outcomes) -> DecisionCurve | None:
     """Up to the probability that only one positive in twenty reaches."""
     above, hits = (
         np.append(np.cumsum(part[::-1])[::-1], 0) / outcomes.total
-        for part in (outcomes.weights, outcomes.positives)
+        for part in (outcomes.masses, outcomes.positives)
     )
     top = min(float(outcomes.predicted[(hits[1:] > hits[0] / 20).sum()]), 0.95)
     if not (top and hits[0]):

@@ -14,9 +14,11 @@ from calibrant.maps.export import FORMAT_VERSION, Export, apply_maps
 from calibrant.maps.reference import LabelFigures, Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
+from calibrant.rows.cells import Cells
 from calibrant.rows.checks.segments import require_categories
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
+from calibrant.rows.scored import Scored
 from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
@@ -40,7 +42,7 @@ one_blas_thread = OneThread()
 class _Fitted:
     """The maps, and what the cells that they were fitted on say about them."""
 
-    cells: Rows
+    cells: Cells
     raw: Measurement
     figures: Summary
     choice: Choice
@@ -50,7 +52,7 @@ class _Fitted:
     def segment_map(self) -> SegmentMap | None:
         return self.segmented.map if self.segmented else None
 
-    def apply(self, rows: Rows) -> Floats:
+    def apply(self, rows: Scored) -> Floats:
         return apply_maps(self.choice.map, self.segment_map, rows)
 
 
@@ -118,7 +120,7 @@ def _with_named_segments(rows: Rows) -> Rows:
     return replace(rows, segments=rows.segments.unified().renamed({} if unnamed else {FLAT: name}))
 
 
-def _require_fittable(rows: Rows, cells: Rows) -> None:
+def _require_fittable(rows: Rows, cells: Cells) -> None:
     if cells.labels.min() == cells.labels.max():
         which = "label" if rows.weights is None else "label with a positive weight"
         only = quote(cells.space.classes[cells.labels[0]])
@@ -134,7 +136,7 @@ def _require_fittable(rows: Rows, cells: Rows) -> None:
         rows.task.require("counts")
 
 
-def _fit_maps(cells: Rows, recipe: FitRecipe) -> _Fitted:
+def _fit_maps(cells: Cells, recipe: FitRecipe) -> _Fitted:
     raw = Measurement(cells)
     figures = raw.summary(ReportRecipe(), intervals=True)
     falls = cells.score_type == "raw" and figures.auc is not None and figures.auc < 0.5
@@ -152,14 +154,14 @@ def _fit_maps(cells: Rows, recipe: FitRecipe) -> _Fitted:
 
 def _reference(rows: Rows, fitted: _Fitted) -> Reference:
     cells = fitted.cells
-    answers = rows.task.answers(fitted.apply, rows, cells)
+    answers = cells.answers(fitted.apply, rows)
     repeats = 1 if cells.is_independent else measure(answers, cells).outcomes.design_effect
     bands = (fitted.segmented.bands if fitted.segmented else {}) | label_bands(cells, answers)
     reference = build_reference(cells, answers, repeats)
     return reference.model_copy(update={"segment_bands": bands, "labels": _label_figures(cells)})
 
 
-def _label_figures(cells: Rows) -> list[LabelFigures]:
+def _label_figures(cells: Cells) -> list[LabelFigures]:
     if cells.outputs is None:
         return []
     order = cells.outputs.codes.argsort(kind="stable")
@@ -197,9 +199,9 @@ def _evaluate(
     fitted: _Fitted, held_out: Floats, flaw: Notice | None
 ) -> tuple[Evaluation, Measurement]:
     raw, segmented = fitted.raw, fitted.segmented
-    served = overall = measure(held_out, raw.sample)
+    served = overall = measure(held_out, raw.cells)
     if segmented and segmented.map:
-        served = measure(segmented.held_out, raw.sample)
+        served = measure(segmented.held_out, raw.cells)
     comparison = judge(raw, served, DEFAULT_TOLERANCE, flaw)
     fields = dict(comparison) | {
         "raw": fitted.figures,

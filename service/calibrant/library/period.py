@@ -43,8 +43,8 @@ def since_last_change(observed: Rows, active: Export, guess: int | None, toleran
     rows = observed.with_outcomes(guess)
     if rows.n <= MIN_ROWS:
         return observed
-    sample = rows.as_cells(active.apply(rows))
-    firsts = cuts_of(rows) if sample.group_codes is None else run_starts(sample.group_codes)
-    start = last_change(sample, firsts, tolerance, MIN_ROWS * sample.n // rows.n)
-    start = start if sample.group_codes is None else int(sample.group_codes[start])
+    cells = rows.as_cells(active.apply(rows))
+    firsts = cuts_of(rows) if cells.group_codes is None else run_starts(cells.group_codes)
+    start = last_change(cells, firsts, tolerance, MIN_ROWS * cells.n // rows.n)
+    start = start if cells.group_codes is None else int(cells.group_codes[start])
     return observed[np.flatnonzero(observed.has_outcome(guess))[start] :] if start else observed

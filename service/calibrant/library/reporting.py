@@ -10,6 +10,7 @@ from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
+from calibrant.rows.cells import Cells
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import FLAT, key_of
 from calibrant.rows.space import Space
@@ -48,36 +49,36 @@ class Sides:
 
 
 def measure_sides(
-    batch: Rows, base_rate: float | list[float] | None, export: Export | None
+    rows: Rows, base_rate: float | list[float] | None, export: Export | None
 ) -> Sides:
-    missing = export.missing_segments(batch) if export else []
-    unseen = export.unseen_segments(batch) if export else {}
+    missing = export.missing_segments(rows) if export else []
+    unseen = export.unseen_segments(rows) if export else {}
     if export:
-        batch = export.with_own_spellings(batch)
-    elif batch.segments:
-        batch = replace(batch, segments=batch.segments.unified())
-    sample = ordered_cells(batch, base_rate)
+        rows = export.with_own_spellings(rows)
+    elif rows.segments:
+        rows = replace(rows, segments=rows.segments.unified())
+    cells = ordered_cells(rows, base_rate)
     # Counting first spares nearly every other report the hash.
-    same_rows = bool(export and export.n == batch.n and export.data_sha256 == fingerprint(sample))
-    (sample, dependent), calibrated, served = with_dependence(sample), None, None
+    same_rows = bool(export and export.n == rows.n and export.data_sha256 == fingerprint(cells))
+    (cells, dependent), calibrated, served = with_dependence(cells), None, None
     if export:
-        served = batch.task.answers(export.apply, batch, sample)
-        calibrated = measure(served, sample)
+        served = cells.answers(export.apply, rows)
+        calibrated = measure(served, cells)
     found = dependent, warnings.missing_segments(missing), warnings.unseen_segments(unseen)
     notices = list(filter(None, found))
-    return Sides(batch, Measurement(sample), calibrated, same_rows, notices, served)
+    return Sides(rows, Measurement(cells), calibrated, same_rows, notices, served)
 
 
-def report_rows(batch: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
-    return _report(measure_sides(batch, recipe.base_rate, export), batch, recipe, export)
+def report_rows(rows: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
+    return _report(measure_sides(rows, recipe.base_rate, export), rows, recipe, export)
 
 
 def report_with_diagrams(
-    batch: Rows, recipe: ReportRecipe, export: Export | None
+    rows: Rows, recipe: ReportRecipe, export: Export | None
 ) -> tuple[Report, Diagrams]:
-    sides = measure_sides(batch, recipe.base_rate, export)
-    report = _report(sides, batch, recipe, export)
-    return report, diagrams_for(report, sides, batch.space)
+    sides = measure_sides(rows, recipe.base_rate, export)
+    report = _report(sides, rows, recipe, export)
+    return report, diagrams_for(report, sides, rows.space)
 
 
 def diagrams_for(report: Report, sides: Sides, space: Space) -> Diagrams:
@@ -85,38 +86,38 @@ def diagrams_for(report: Report, sides: Sides, space: Space) -> Diagrams:
     return diagrams_of(sides.raw, sides.calibrated, space, segments)
 
 
-def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
-    raw, calibrated, sample = sides.raw, sides.calibrated, sides.raw.sample
+def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
+    raw, calibrated, cells = sides.raw, sides.calibrated, sides.raw.cells
     whole = _figures(raw, recipe, ALPHA)
-    classes = batch.space.outcomes
-    comparison, flaw = Comparison(), warnings.flaw(sample, whole.auc, classes)
+    classes = rows.space.outcomes
+    comparison, flaw = Comparison(), warnings.flaw(cells, whole.auc, classes)
     if sides.same_rows:
         comparison = Comparison(advice=ON_THE_SAME_ROWS)
     elif calibrated:
         comparison = judge(raw, calibrated, recipe.tolerance, flaw)
 
     segments = labels = off = unlisted = None
-    if outputs := sample.outputs:
-        sizes = outputs.sizes(sample.counts).tolist()
+    if outputs := cells.outputs:
+        sizes = outputs.sizes(cells.counts).tolist()
         members = zip(outputs.values, sizes, outputs.members(), strict=True)
         labels = _parts(sides, [Part(*member) for member in members], recipe)[0]
-    if batch.segments and sample.segments:
-        found, unlisted = _segments(sides.rows, sample, recipe, export)
+    if rows.segments and cells.segments:
+        found, unlisted = _segments(sides.rows, cells, recipe, export)
         segments, off = _parts(sides, found, recipe)
 
     notices = [
         warnings.same_rows() if sides.same_rows else None,
         flaw,
         unlisted,
-        warnings.few_rows(sample),
-        warnings.few_positives(sample, classes),
-        warnings.class_without_labels(sample, classes),
-        warnings.undefined_figures(sample, whole, segments or {}),
-        None if export is None else warnings.outside_range(sample, export.fitted_range),
+        warnings.few_rows(cells),
+        warnings.few_positives(cells, classes),
+        warnings.class_without_labels(cells, classes),
+        warnings.undefined_figures(cells, whole, segments or {}),
+        None if export is None else warnings.outside_range(cells, export.fitted_range),
         *sides.notices,
     ]
     report = Report(
-        n=batch.n,
+        n=rows.n,
         model_id=export and export.model_id,
         version=export and export.version,
         raw=whole,
@@ -124,8 +125,8 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
         segments=segments,
         miscalibrated_segments=off if recipe.detail == "full" else None,
         labels=labels,
-        skipped=batch.source.skipped,
-        columns=batch.source.columns,
+        skipped=rows.source.skipped,
+        columns=rows.source.columns,
         warnings=list(filter(None, notices)),
         **dict(comparison),
     )
@@ -133,14 +134,14 @@ def _report(sides: Sides, batch: Rows, recipe: ReportRecipe, export: Export | No
 
 
 def _segments(
-    batch: Rows, sample: Rows, recipe: ReportRecipe, export: Export | None
+    batch: Rows, cells: Cells, recipe: ReportRecipe, export: Export | None
 ) -> tuple[list[Part], Notice | None]:
     """A version may need more segments than a report can list. Then it lists the largest."""
     given = batch.segments.compact().columns if batch.segments else {}
     found: list[Part] = []
-    for name, column in (sample.segments.columns if sample.segments else {}).items():
+    for name, column in (cells.segments.columns if cells.segments else {}).items():
         sizes = given[name].sizes(batch.counts).tolist()
-        are_groups = batch.groups is not None and _same_partition(column.codes, sample.group_codes)
+        are_groups = batch.groups is not None and _same_partition(column.codes, cells.group_codes)
         found += (
             Part(key_of(name, value), n, rows, are_groups)
             for value, n, rows in zip(column.values, sizes, column.members(), strict=True)
@@ -169,7 +170,7 @@ def _same_partition(codes: Integers, groups: Integers | None) -> bool:
 
 
 def _measured(whole: Measurement, part: Part) -> Measurement:
-    cells = whole.sample[part.rows]
+    cells = whole.cells[part.rows]
     if part.is_a_group and len(cells):
         cells = with_dependence(replace(cells, group_codes=None))[0]
     return Measurement(cells)
@@ -203,6 +204,6 @@ def _parts(
 
 def _figures(measurement: Measurement, recipe: ReportRecipe, alpha: float) -> Summary:
     full = recipe.detail == "full"
-    if not measurement.sample.n:  # a segment whose weights are all 0
+    if not measurement.cells.n:  # a segment whose weights are all 0
         return Figures(status=None) if full else Summary()
     return measurement.full(recipe, alpha) if full else measurement.summary(recipe)

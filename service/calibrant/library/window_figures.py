@@ -68,8 +68,8 @@ def measured(
     # Each cell as the equally weighted predictions that would be as noisy as its own.
     counts = np.rint(weights**2 / events.values[:, WW].clip(1e-12)).clip(1, events.values[:, N])
     means = (events.values[:, WP] / weights).clip(_BOUNDS[events.bins], _below(events.bins + 1))
-    cells = Rows(YES_OR_NO, means, happened, weights / counts, counts=counts.astype(np.int64))
-    bins = default_bins(Measurement(cells.as_cells()).outcomes)
+    rows = Rows(YES_OR_NO, means, happened, weights / counts, counts=counts.astype(np.int64))
+    bins = default_bins(Measurement(rows.as_cells()).outcomes)
 
     scored, auc = events, _auc(events, happened, _WIDTHS)
     if isinstance(task, Multiclass):

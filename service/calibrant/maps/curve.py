@@ -8,7 +8,7 @@ from pydantic import Field
 from calibrant.maps.base import Coefficient, Map, Probability
 from calibrant.numerics.arrays import Floats, Parameters
 from calibrant.numerics.links import expit, inside_unit_interval, log_expit, logit, logit_bounds
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 
 class Bend(Parameters):
@@ -56,6 +56,6 @@ class Curve(Map):
         return np.array(self.clip or ())
 
 
-def neutral_curve(sample: Rows) -> Curve:
+def neutral_curve(cells: Cells) -> Curve:
     """The curve whose logits are the sample's own."""
-    return Curve(clip=logit_bounds(sample.scores) if sample.score_type == "probability" else None)
+    return Curve(clip=logit_bounds(cells.scores) if cells.score_type == "probability" else None)

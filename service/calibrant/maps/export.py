@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -15,8 +15,8 @@ from calibrant.maps.correction import Correction
 from calibrant.maps.reference import ALL, Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.container import Rows
 from calibrant.rows.identity import Vocabulary
+from calibrant.rows.scored import Scored
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Columns, ModelId, Notice, VersionNumber, explain
@@ -24,7 +24,7 @@ from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit
 
 FORMAT_VERSION = 3
-
+AnyRows = TypeVar("AnyRows", bound=Scored)
 
 _IDENTITY = {"created_at", "data_sha256", "classifier", "score_range"}
 _IDENTITY |= {"map", "segment_map", "correction"}
@@ -79,7 +79,7 @@ class Export(Fit):
     def space(self) -> Space:
         return Space.of(self)
 
-    def apply(self, rows: Rows) -> Floats:
+    def apply(self, rows: Scored) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
         if self.segment_columns and rows.segments:
             rows = replace(rows, segments=self.own_segments(rows))
@@ -90,14 +90,14 @@ class Export(Fit):
 
     def apply_overall(self, scores: Floats) -> Floats:
         """Before segments."""
-        return self.apply(Rows(self.space, scores))
+        return self.apply(Scored(self.space, scores))
 
     @cached_property
     def fitted_columns(self) -> list[str]:
         added = self.correction.added_columns if self.correction else []
         return [name for name in self.segment_columns if name not in added]
 
-    def column_names(self, rows: Rows) -> dict[str, str]:
+    def column_names(self, rows: Scored) -> dict[str, str]:
         given = [] if rows.segments is None else list(rows.segments.columns)
         return self.names_for(given, *rows.source.columns.get("segments", [])[:1])
 
@@ -118,10 +118,10 @@ class Export(Fit):
     def _column_vocabulary(self) -> Vocabulary:
         return Vocabulary(self.segment_columns)
 
-    def own_segments(self, rows: Rows) -> Segments | None:
+    def own_segments(self, rows: Scored) -> Segments | None:
         return rows.segments and rows.segments.renamed(self.column_names(rows))
 
-    def missing_segments(self, rows: Rows) -> list[str]:
+    def missing_segments(self, rows: Scored) -> list[str]:
         """The columns that the rows lack. Refuses what looks like a misnamed one."""
         if not self.segment_columns or rows.segments is None:
             return self.segment_columns
@@ -138,11 +138,11 @@ class Export(Fit):
             )
         return missing
 
-    def unseen_segments(self, rows: Rows) -> dict[str, int]:
+    def unseen_segments(self, rows: Scored) -> dict[str, int]:
         segments = self.segment_map and self.own_segments(rows)
         return self.segment_map.unseen(segments) if self.segment_map and segments else {}
 
-    def with_own_spellings(self, rows: Rows) -> Rows:
+    def with_own_spellings(self, rows: AnyRows) -> AnyRows:
         """With one spelling for each segment: this version's, where it knows the value."""
         if rows.segments is None:
             return rows
@@ -162,7 +162,7 @@ class Export(Fit):
         return self.model_dump_json(include=_IDENTITY) == other.model_dump_json(include=_IDENTITY)
 
 
-def apply_maps(overall: Map, by_segment: SegmentMap | None, rows: Rows) -> Floats:
+def apply_maps(overall: Map, by_segment: SegmentMap | None, rows: Scored) -> Floats:
     probabilities = overall.apply(rows.scores)
     if by_segment is None or rows.segments is None:
         return probabilities

@@ -11,7 +11,7 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.arrays import Floats, Matrix, Vector, chunks
 from calibrant.numerics.links import inside_unit_interval, softmax, zero_bound
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 _AT_ONCE = 1 << 16  # scores, whose temporaries stay in the processor's cache
 
@@ -74,11 +74,11 @@ class SoftmaxMap(Map):
         return score_type == ("logit" if self.floor is None else "probability")
 
 
-def neutral_softmax(sample: Rows) -> SoftmaxMap:
+def neutral_softmax(cells: Cells) -> SoftmaxMap:
     """The map whose features are the sample's own logits."""
-    if sample.score_type == "logit":
+    if cells.score_type == "logit":
         return SoftmaxMap()
-    return SoftmaxMap(floor=min(zero_bound(sample.scores), 0.1 / sample.task.n_classes))
+    return SoftmaxMap(floor=min(zero_bound(cells.scores), 0.1 / cells.task.n_classes))
 
 
 class OneVsRest(Map):

@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
+Index = slice | Integers | Booleans
 CHUNK = 16_384
 
 

@@ -1,22 +1,19 @@
-"""Checked rows. Every layer past the checks takes and returns them in this one form."""
+"""Checked rows, as callers send them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from calibrant.numerics.arrays import Booleans, Floats, Integers
+from calibrant.numerics.arrays import Booleans, Floats, Index, Integers
+from calibrant.rows.cells import Cells
 from calibrant.rows.checks.labels import NO_LABEL, of_rows
+from calibrant.rows.scored import Scored
 from calibrant.rows.segments import Categories, Segments
-from calibrant.rows.source import Source
-from calibrant.rows.space import ScoreType, Space
-from calibrant.rows.tasks import Task
 
-Index = slice | Integers | Booleans
-_UNKNOWN_SOURCE, _NO_FLOATS, _NO_INTEGERS = Source(), np.empty(0), np.empty(0, np.int64)
+_NO_FLOATS, _NO_INTEGERS = np.empty(0), np.empty(0, np.int64)
 
 
 def _floats() -> Floats:
@@ -28,17 +25,12 @@ def _integers() -> Integers:
 
 
 @dataclass(slots=True)
-class Rows:
-    """Columns of one length. One that the rows lack is None or, where most rows have it, empty."""
-
-    space: Space
+class Rows(Scored):
     scores: Floats = field(default_factory=_floats)
-    """Flat for two classes, however they came; otherwise one column for each class or label."""
     labels: Integers = field(default_factory=_integers)
     """Class indices, NO_LABEL where an outcome is not known yet, or CENSORED."""
     weights: Floats | None = None
     ids: list[str] | None = None
-    segments: Segments | None = None
     timestamps: Integers = field(default_factory=_integers)
     groups: list[str] | None = None
     censored: Integers | None = None
@@ -57,32 +49,9 @@ class Rows:
     turns: Integers = field(default_factory=_integers)
     """The order among rows of one time."""
 
-    # What is added to cells, for fits and metrics.
-    masses: Floats = field(default_factory=_floats)
-    """The weight of each cell's predictions together. They are positive, and sum to ``n``."""
-    group_codes: Integers | None = None
-    """Cells that are not independent share a code."""
-    inflation: Floats | None = None
-    """How many times more each count's positives vary than independent predictions would."""
-    folds: NDArray[np.int8] | None = None
-    origins: Integers = field(default_factory=_integers)
-    outputs: Categories | None = None
-    """The label of each multi-label cell, whose row is in ``origins``."""
-
-    source: Source = _UNKNOWN_SOURCE
-
     def __len__(self) -> int:
         """The length of the columns. For the amount of evidence, ask ``n``."""
         return len(self.scores) or len(self.labels) or len(self.ids or ())
-
-    def __getitem__(self, index: Index) -> Self:
-        columns = {name: _take(column, index) for name, column in self.columns().items()}
-        return replace(self, **columns)
-
-    def columns(self) -> dict[str, Any]:
-        """Those that the rows have."""
-        every = ((name, getattr(self, name)) for name in _COLUMNS)
-        return {name: column for name, column in every if column is not None and len(column)}
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -103,14 +72,6 @@ class Rows:
         return replace(parts[0], **columns)
 
     @property
-    def task(self) -> Task:
-        return self.space.task
-
-    @property
-    def score_type(self) -> ScoreType:
-        return self.space.score_type
-
-    @property
     def n(self) -> int:
         """How many predictions the rows stand for."""
         return len(self) if self.counts is None else int(self.counts.sum())
@@ -118,23 +79,6 @@ class Rows:
     @property
     def sizes(self) -> Integers:
         return np.ones(len(self), np.int64) if self.counts is None else self.counts
-
-    @property
-    def unit_weights(self) -> Floats:
-        """The weight of one prediction in each cell."""
-        return self.masses if self.counts is None else self.masses / self.counts
-
-    @property
-    def independent_counts(self) -> Floats | Integers | None:
-        return self.counts if self.inflation is None else self.sizes / self.inflation
-
-    @property
-    def is_independent(self) -> bool:
-        return self.group_codes is None and self.inflation is None
-
-    @property
-    def total_weight(self) -> float:
-        return float(self.masses.sum())
 
     @property
     def labels_or_blanks(self) -> Integers:
@@ -158,38 +102,59 @@ class Rows:
 
     def with_positives_split(self) -> Self:
         """Each row whose positives are known, as one row for each outcome."""
+        return self._split_positives()[0]
+
+    def _split_positives(self) -> tuple[Self, Index]:
         if (positives := self.positives) is None:
-            return self
-        given = (positives >= 0) & (self.labels >= 0)
-        split, both = np.flatnonzero(given), self[np.arange(len(self)).repeat(1 + given)]
-        firsts, labels, counts = split + np.arange(len(split)), both.labels, both.sizes
-        labels[firsts], labels[firsts + 1] = 0, 1
-        counts[firsts] -= positives[split]
-        counts[firsts + 1] = positives[split]
-        return replace(both, counts=counts, positives=None)
+            return self, slice(None)
+        is_split = (positives >= 0) & (self.labels >= 0)
+        places, split = np.arange(len(self)).repeat(1 + is_split), np.flatnonzero(is_split)
+        both = self[places]
+        labels, counts = both.labels, both.sizes
+        negatives = split + np.arange(len(split))
+        labels[negatives] = 0
+        labels[negatives + 1] = 1
+        counts[negatives] -= positives[split]
+        counts[negatives + 1] = positives[split]
+        return replace(both, counts=counts, positives=None), places
 
-    def with_probabilities(self, probabilities: Floats) -> Self:
-        return replace(
-            self, space=replace(self.space, score_type="probability"), scores=probabilities
+    def unweighted_cells(self, group_codes: Integers | None) -> tuple[Cells, Index]:
+        """The cells with a weight of 1 for each prediction, and the row that each came from."""
+        rows, places = self._split_positives()
+        space, scores, labels = rows.space, rows.scores, rows.labels
+        kept: Index = slice(None)
+        outputs = origins = None
+        if space.multilabel:
+            origins, columns = np.nonzero(labels >= 0)
+            outputs = Categories(list(map(str, space.classes)), columns)
+            scores, labels = scores[origins, columns], labels[origins, columns]
+            space = replace(space, classes=(0, 1), multilabel=False)
+            places = kept = origins
+        counts = None if rows.counts is None else rows.counts[kept]
+        cells = Cells(
+            space,
+            scores,
+            labels,
+            np.ones(len(labels)) if counts is None else counts.astype(np.float64),
+            counts=counts,
+            segments=rows.segments[kept] if rows.segments else None,
+            timestamps=rows.timestamps[kept] if len(rows.timestamps) else None,
+            group_codes=None if group_codes is None else group_codes[places],
+            outputs=outputs,
+            origins=origins,
+            source=rows.source,
         )
+        return cells, places
 
-    def as_cells(self, probabilities: Floats | None = None) -> "Rows":
+    def as_cells(
+        self, probabilities: Floats | None = None, group_codes: Integers | None = None
+    ) -> Cells:
         """For metrics of the scores, or of their ``probabilities``, in the rows' own order."""
         rows = self if probabilities is None else self.with_probabilities(probabilities)
-        codes = rows.group_codes if rows.groups is None else Categories.of(rows.groups).codes
-        cells = self.task.cells(replace(rows, groups=None, group_codes=codes, served=_NO_FLOATS))
-        masses = cells.sizes.astype(np.float64)
-        if cells.weights is not None and len(cells):
-            masses *= np.maximum(cells.weights, 1e-12)
-            masses *= cells.n / masses.sum()
-        return self.task.grouped(replace(cells, masses=masses, weights=None))
-
-
-_COLUMNS = [own.name for own in fields(Rows) if own.name not in ("space", "source")]
-
-
-def _take(column: Any, index: Index) -> Any:
-    if isinstance(column, list) and not isinstance(index, slice):
-        places = np.flatnonzero(index) if index.dtype == bool else index
-        return [column[place] for place in places.tolist()]
-    return column[index]
+        if group_codes is None and rows.groups is not None:
+            group_codes = Categories.of(rows.groups).codes
+        cells, places = rows.unweighted_cells(group_codes)
+        if rows.weights is not None and len(cells):
+            cells.masses *= np.maximum(rows.weights[places], 1e-12)
+            cells.masses *= cells.n / cells.masses.sum()
+        return cells.grouped_by_row()

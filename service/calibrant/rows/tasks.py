@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -15,13 +15,8 @@ from calibrant.numerics.links import expit, softmax
 from calibrant.rows.checks.column_names import ClassNames
 from calibrant.rows.checks.labels import LabelColumns, read_label_cells, read_labels
 from calibrant.rows.checks.probabilities import renormalized
-from calibrant.rows.segments import Categories
 
-if TYPE_CHECKING:
-    from calibrant.rows.container import Rows
-
-
-Feature = Literal[
+Capability = Literal[
     "base_rate", "target_rate", "counts", "positives", "costs_or_recall", "set_coverage"
 ]
 _ONLY_BINARY_POSITIVES = "positives goes with counts, in place of binary labels."
@@ -36,11 +31,11 @@ class Task(ABC):
     name: ClassVar[Literal["binary", "multiclass", "multilabel"]]
     binary: ClassVar[bool] = False
     """Whether a row has one score, and not one for each class or label."""
-    _refusals: ClassVar[Mapping[Feature, str]] = {}
+    _refusals: ClassVar[Mapping[Capability, str]] = {}
 
-    def require(self, feature: Feature) -> None:
-        if feature in self._refusals:
-            raise InvalidInputError(self._refusals[feature])
+    def require(self, capability: Capability) -> None:
+        if capability in self._refusals:
+            raise InvalidInputError(self._refusals[capability])
 
     @property
     def width(self) -> int:
@@ -77,20 +72,8 @@ class Task(ABC):
 
     @property
     def cell_task(self) -> "Task":
-        """The task of ``cells``."""
+        """The task of the rows' cells."""
         return self
-
-    def cells(self, rows: "Rows") -> "Rows":
-        """The rows as single predictions with one label each, as fits and metrics take them."""
-        return rows.with_positives_split()
-
-    def grouped(self, cells: "Rows") -> "Rows":
-        """Cells in their final order, with the dependence that the task itself brings."""
-        return cells
-
-    def answers(self, apply: Callable[["Rows"], Floats], rows: "Rows", cells: "Rows") -> Floats:
-        """What ``apply``, a function of whole rows, gives for each of their ``cells``."""
-        return apply(cells)
 
     def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
         """What a map answers for output ``k`` as its claim runs through ``scores``, for a chart."""
@@ -125,7 +108,7 @@ class Multiclass(Task):
     """Scores have one column for each class. The event is that the top label is right."""
 
     name = "multiclass"
-    _refusals: ClassVar[Mapping[Feature, str]] = {
+    _refusals: ClassVar[Mapping[Capability, str]] = {
         "positives": _ONLY_BINARY_POSITIVES,
         "target_rate": _ONLY_BINARY_TARGET,
         "costs_or_recall": say(
@@ -160,7 +143,7 @@ class Multilabel(Task):
     """Scores and labels have one column for each label. Each known cell is a binary prediction."""
 
     name = "multilabel"
-    _refusals: ClassVar[Mapping[Feature, str]] = {
+    _refusals: ClassVar[Mapping[Capability, str]] = {
         "positives": _ONLY_BINARY_POSITIVES,
         "target_rate": _ONLY_BINARY_TARGET,
         "counts": "Multi-label rows take no counts. Fit or observe each label's counts alone.",
@@ -201,29 +184,6 @@ class Multilabel(Task):
     @property
     def cell_task(self) -> Task:
         return BINARY
-
-    def cells(self, rows: "Rows") -> "Rows":
-        origins, outputs = known = np.nonzero(rows.labels >= 0)
-        cells = replace(rows, scores=np.empty(0), labels=rows.row_labels)[origins]
-        return replace(
-            cells,
-            space=replace(rows.space, classes=(0, 1), multilabel=False),
-            scores=rows.scores[known],
-            labels=rows.labels[known],
-            origins=origins,
-            outputs=Categories(list(map(str, rows.space.classes)), outputs),
-        )
-
-    def grouped(self, cells: "Rows") -> "Rows":
-        """The labels of one row may depend on each other, so the row is their group."""
-        if cells.group_codes is not None or cells.counts is not None:
-            return cells
-        _, firsts, rows = np.unique(cells.origins, return_index=True, return_inverse=True)
-        return replace(cells, group_codes=firsts.argsort().argsort()[rows])
-
-    def answers(self, apply: Callable[["Rows"], Floats], rows: "Rows", cells: "Rows") -> Floats:
-        assert cells.outputs
-        return apply(rows)[cells.origins, cells.outputs.codes]
 
     def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
         return apply(scores[:, None].repeat(self.n_classes, axis=1))[:, k]

@@ -1,7 +1,5 @@
 """Rows in the order of their times."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from calibrant import clock
@@ -41,7 +39,6 @@ def days_in(rows: Rows) -> int:
     return len(run_starts(rows.timestamps // clock.DAY)[: len(rows)])
 
 
-def by_day(rows: Rows) -> Rows:
-    """With each day as one group: its rows share more than their customers."""
-    days = np.unique(rows.timestamps // clock.DAY, return_inverse=True)[1]
-    return replace(rows, groups=None, group_codes=days)
+def day_codes(rows: Rows) -> Integers:
+    """For taking each day as one group: its rows share more than their customers."""
+    return np.unique(rows.timestamps // clock.DAY, return_inverse=True)[1]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot, effective_size, group_sums
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 
-def effective_rows(cells: Rows) -> float:
+def effective_rows(cells: Cells) -> float:
     """How many independent, equally weighted rows they are worth at least. A group counts once."""
     if cells.group_codes is None:
         counts = cells.independent_counts
@@ -15,7 +15,7 @@ def effective_rows(cells: Rows) -> float:
     return effective_size(group_sums(cells.masses, cells.group_codes))
 
 
-def class_counts(cells: Rows) -> Integers:
+def class_counts(cells: Cells) -> Integers:
     """The predictions, or the groups, in which each class occurs."""
     labels, counts, k = cells.labels, cells.counts, cells.task.n_classes
     if cells.group_codes is not None:
@@ -23,12 +23,12 @@ def class_counts(cells: Rows) -> Integers:
     return np.bincount(labels, counts, minlength=k).astype(np.int64)
 
 
-def class_shares(cells: Rows) -> Floats:
+def class_shares(cells: Cells) -> Floats:
     totals = np.bincount(cells.labels, cells.masses, cells.task.n_classes)
     return totals / float(totals.sum())
 
 
-def worth_of_a_weight(cells: Rows) -> float:
+def worth_of_a_weight(cells: Cells) -> float:
     """How much evidence a unit of weight carries in a log loss: 1 where all are equal.
 
     Kish's effective size would undercount here. Under a small base rate the positives weigh

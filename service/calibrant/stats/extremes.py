@@ -10,10 +10,10 @@ from calibrant.maps.curve import neutral_curve
 from calibrant.maps.multiclass import neutral_softmax
 from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.numerics.outliers import largest_inlier
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 
-def is_extreme(cells: Rows) -> Booleans:
+def is_extreme(cells: Cells) -> Booleans:
     """For two classes this goes by the score alone, so leaving the rows out biases nothing.
 
     With more classes it marks the rows whose label was all but ruled out. The likelihood of the
@@ -38,7 +38,7 @@ def _deviations(scores: Floats) -> Floats:
     return np.abs(scores - center) / max(float(unit), 1e-100)
 
 
-def _label_is_ruled_out(cells: Rows) -> Booleans:
+def _label_is_ruled_out(cells: Cells) -> Booleans:
     """The usual margins are those from the top class to the label, and to the runner-up."""
     logits = neutral_softmax(cells).features(cells.scores)
     of_label = cells.task.of_label(logits, cells.labels)

@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.links import logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 
 def residual_variances(
@@ -26,7 +26,7 @@ def residual_variances(
     return variances * (if_yes * (1 - predicted) + predicted) / np.where(happened, if_yes, 1)
 
 
-def class_weights(cells: Rows, probabilities: Floats) -> Floats:
+def class_weights(cells: Cells, probabilities: Floats) -> Floats:
     """The part of the cells' weights that goes by their label, for each class."""
     units, sizes, k = cells.unit_weights, cells.sizes.astype(np.float64), cells.task.n_classes
     rows = np.bincount(cells.labels, sizes, k)

@@ -58,7 +58,7 @@ def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, toler
     could_gain = interval is None or interval[1] > 10 * material_gain(calibrated)
     if finding == "no_gain" and (could_gain or unsure):
         return f"Collect more labeled rows: these cannot tell a real gain from chance.{unsure}"
-    loss = mean(calibrated.log_losses, calibrated.sample.masses) + gain
+    loss = mean(calibrated.log_losses, calibrated.cells.masses) + gain
     advice = _ADVICE[finding].format(share=percents(gain / loss)[0] if gain > 0 else None)
     return advice + unsure if finding in USE_IT else advice
 
@@ -71,7 +71,7 @@ def on_segments(overall: Measurement, segmented: Measurement) -> str:
     gain, interval = result.log_loss_gain or 0, result.log_loss_gain_interval
     if interval is None or interval[0] <= 0:
         return "The segments have not clearly earned their place: their gain is within chance."
-    (share,) = percents(gain / mean(overall.log_losses, overall.sample.masses))
+    (share,) = percents(gain / mean(overall.log_losses, overall.cells.masses))
     return f"The segments earned their place: they lower the log loss by {share}."
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from calibrant.errors import listed, quote
 from calibrant.maps.base import Map
 from calibrant.numerics.arrays import mean, run_starts, run_sums
+from calibrant.rows.cells import Cells
 from calibrant.rows.checks.column_names import ClassNames
-from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval, Notice
 from calibrant.schemas.monitoring import Window
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
@@ -25,26 +25,26 @@ _TIED_PAIRS = 0.05
 _TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for chance
 
 
-def few_rows(sample: Rows) -> Notice | None:
-    if (effective := effective_rows(sample)) >= _FEW_ROWS - 1e-6:
+def few_rows(cells: Cells) -> Notice | None:
+    if (effective := effective_rows(cells)) >= _FEW_ROWS - 1e-6:
         return None
-    detail = f"There are only {sample.n:,} rows. Below {_FEW_ROWS}, every figure is noisy."
-    if effective < 0.9 * sample.n and sample.group_codes is not None:
-        groups = len(np.unique(sample.group_codes))
+    detail = f"There are only {cells.n:,} rows. Below {_FEW_ROWS}, every figure is noisy."
+    if effective < 0.9 * cells.n and cells.group_codes is not None:
+        groups = len(np.unique(cells.group_codes))
         detail = (
-            f"The {sample.n:,} rows come from only {groups:,} group{'' if groups == 1 else 's'}. "
+            f"The {cells.n:,} rows come from only {groups:,} group{'' if groups == 1 else 's'}. "
             "Tests and intervals allow for that, and are as wide as the groups differ."
         )
-    elif effective < 0.9 * sample.n:
-        cause = "weights" if sample.inflation is None else "counts"
+    elif effective < 0.9 * cells.n:
+        cause = "weights" if cells.inflation is None else "counts"
         detail = (
-            f"Their {cause} make the {sample.n:,} rows worth only {effective:.0f}. "
+            f"Their {cause} make the {cells.n:,} rows worth only {effective:.0f}. "
             f"Below {_FEW_ROWS}, every figure is noisy."
         )
     return Notice(code="few_rows", detail=detail)
 
 
-def repeated_rows(grouped: Rows) -> Notice:
+def repeated_rows(grouped: Cells) -> Notice:
     cases = int(class_counts(grouped).sum())
     detail = (
         f"The {grouped.n:,} rows repeat {cases:,} cases, each with one "
@@ -53,11 +53,11 @@ def repeated_rows(grouped: Rows) -> Notice:
     return advised("repeated_rows", detail)
 
 
-def dispersed_counts(sample: Rows) -> Notice | None:
-    if sample.inflation is None:
+def dispersed_counts(cells: Cells) -> Notice | None:
+    if cells.inflation is None:
         return None
     detail = (
-        f"The counts' positives vary about {mean(sample.inflation, sample.masses):,.1f} times as "
+        f"The counts' positives vary about {mean(cells.inflation, cells.masses):,.1f} times as "
         "much as independent predictions would. Every test and interval allows for that, except "
         "binomial_p and jeffreys_p."
     )
@@ -88,20 +88,20 @@ def no_evaluation() -> Notice:
     return Notice(code="no_evaluation", detail=detail)
 
 
-def few_positives(sample: Rows, classes: ClassNames) -> Notice | None:
-    counts = class_counts(sample)
-    enough = _FEW_OF_A_CLASS if sample.task.binary else _FEW_OF_ONE_AMONG_MANY
+def few_positives(cells: Cells, classes: ClassNames) -> Notice | None:
+    counts = class_counts(cells)
+    enough = _FEW_OF_A_CLASS if cells.task.binary else _FEW_OF_ONE_AMONG_MANY
     scarce = np.flatnonzero((counts > 0) & (counts < enough))
     if not len(scarce):
         return None
     names = listed(f"class {quote(classes[k])} has {counts[k]}" for k in scarce)
-    unit = "rows" if sample.group_codes is None else "groups"
+    unit = "rows" if cells.group_codes is None else "groups"
     detail = f"A class needs about {enough} {unit} for its probabilities to be sure, but {names}."
     return Notice(code="few_positives", detail=detail)
 
 
-def class_without_labels(sample: Rows, classes: ClassNames) -> Notice | None:
-    missing = np.flatnonzero(class_counts(sample) == 0)
+def class_without_labels(cells: Cells, classes: ClassNames) -> Notice | None:
+    missing = np.flatnonzero(class_counts(cells) == 0)
     if not len(missing):
         return None
     names = listed(quote(classes[k]) for k in missing)
@@ -109,14 +109,14 @@ def class_without_labels(sample: Rows, classes: ClassNames) -> Notice | None:
     return Notice(code="class_without_labels", detail=detail)
 
 
-def _auc_by_chance(sample: Rows) -> float:
+def _auc_by_chance(cells: Cells) -> float:
     """How far from 0.5 the AUC of scores that know nothing stays, 99 times in 100."""
-    counts = class_counts(sample)
+    counts = class_counts(cells)
     return 2.58 * float(np.sqrt((1 / counts[counts > 0]).mean() / 6))
 
 
-def _no_signal(sample: Rows, auc: float | None) -> Notice | None:
-    reach = _auc_by_chance(sample)
+def _no_signal(cells: Cells, auc: float | None) -> Notice | None:
+    reach = _auc_by_chance(cells)
     if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
         return None
     detail = (
@@ -126,18 +126,18 @@ def _no_signal(sample: Rows, auc: float | None) -> Notice | None:
     return Notice(code="no_signal", detail=detail)
 
 
-def flaw(sample: Rows, auc: float | None, classes: ClassNames) -> Notice | None:
+def flaw(cells: Cells, auc: float | None, classes: ClassNames) -> Notice | None:
     """What makes the scores useless as they stand. It comes before any other finding."""
-    if not sample.task.binary and (order := likely_order(sample)):
+    if not cells.task.binary and (order := likely_order(cells)):
         names = listed((quote(classes[k]) for k in order), 12)
         detail = (
             f"Check the order of the score columns: the labels fit them far better as {names}. "
             "A column that is named for its class is matched to it."
         )
     elif (
-        sample.score_type != "raw"
+        cells.score_type != "raw"
         and auc is not None
-        and auc < max(0.5 - _auc_by_chance(sample), 0.25)
+        and auc < max(0.5 - _auc_by_chance(cells), 0.25)
     ):
         detail = (
             f"Check the order of the classes: the scores fall as the label rises (AUC {auc:.3f}), "
@@ -145,14 +145,14 @@ def flaw(sample: Rows, auc: float | None, classes: ClassNames) -> Notice | None:
         )
         return advised("scores_fall_with_label", detail)
     else:
-        return _no_signal(sample, auc)
+        return _no_signal(cells, auc)
     return Notice(code="scores_fall_with_label", detail=detail)
 
 
-def separated_scores(sample: Rows, auc: float) -> Notice | None:
-    if sample.n < 20 or (auc if sample.space.rising else 1 - auc) < _SEPARATED_AUC:
+def separated_scores(cells: Cells, auc: float) -> Notice | None:
+    if cells.n < 20 or (auc if cells.space.rising else 1 - auc) < _SEPARATED_AUC:
         return None
-    if not sample.task.binary and (sample.scores.argmax(axis=1) == sample.labels).mean() < 0.99:
+    if not cells.task.binary and (cells.scores.argmax(axis=1) == cells.labels).mean() < 0.99:
         return None
     detail = (
         f"The scores separate the classes almost perfectly (AUC {auc:.4f}). If these rows trained "
@@ -161,13 +161,13 @@ def separated_scores(sample: Rows, auc: float) -> Notice | None:
     return Notice(code="possible_training_rows", detail=detail)
 
 
-def ranking_lost(sample: Rows, fitted: Map, method: str) -> Notice | None:
+def ranking_lost(cells: Cells, fitted: Map, method: str) -> Notice | None:
     """For binary cells."""
     if method not in ("isotonic", "histogram"):
         return None
     before, after = (
-        np.square(run_sums(sample.masses, run_starts(values)) / sample.total_weight).sum()
-        for values in (sample.scores, fitted.apply(sample.scores))
+        np.square(run_sums(cells.masses, run_starts(values)) / cells.total_weight).sum()
+        for values in (cells.scores, fitted.apply(cells.scores))
     )
     if after - before < _TIED_PAIRS:
         return None
@@ -178,13 +178,11 @@ def ranking_lost(sample: Rows, fitted: Map, method: str) -> Notice | None:
     return Notice(code="ranking_lost", detail=detail)
 
 
-def outside_range(sample: Rows, fitted_range: Interval) -> Notice | None:
+def outside_range(cells: Cells, fitted_range: Interval) -> Notice | None:
     low, high = fitted_range
     slack = (high - low) / 10
-    outside = (sample.scores < low - slack) | (sample.scores > high + slack)
-    share = np.average(
-        outside if sample.task.binary else outside.any(axis=1), weights=sample.counts
-    )
+    outside = (cells.scores < low - slack) | (cells.scores > high + slack)
+    share = np.average(outside if cells.task.binary else outside.any(axis=1), weights=cells.counts)
     if share < 0.01:
         return None
     detail = (
@@ -203,16 +201,16 @@ def same_rows() -> Notice:
 
 
 def undefined_figures(
-    sample: Rows, whole: Summary, segments: Mapping[str, SegmentReport]
+    cells: Cells, whole: Summary, segments: Mapping[str, SegmentReport]
 ) -> Notice | None:
     lacking = [quote(name) for name, segment in segments.items() if segment.raw.auc is None]
-    has_line = sample.task.binary and sample.score_type != "raw" and isinstance(whole, Figures)
+    has_line = cells.task.binary and cells.score_type != "raw" and isinstance(whole, Figures)
     if whole.auc is None:
         detail = "AUC is null, because the labels hold only one class."
     elif lacking:
         detail = f"AUC is null where the labels hold only one class: in segment {listed(lacking)}."
     elif has_line and getattr(whole, "slope", None) is None:
-        constant = sample.scores.min() == sample.scores.max()
+        constant = cells.scores.min() == cells.scores.max()
         cause = "all scores are the same" if constant else "the classes' scores do not overlap"
         detail = f"slope and intercept are null, because {cause}."
     else:

@@ -69,9 +69,9 @@ class ArrowTable(Table):
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         first = 1
         with _damage():
-            for batch in filter(len, self._batches(size)):
-                yield ArrowBlock(range(first, first + len(batch)), batch)
-                first += len(batch)
+            for rows in filter(len, self._batches(size)):
+                yield ArrowBlock(range(first, first + len(rows)), rows)
+                first += len(rows)
 
 
 def parquet_table(parts: Sequence[Path | IO[bytes]], options: TableOptions) -> ArrowTable:
@@ -89,11 +89,11 @@ def parquet_table(parts: Sequence[Path | IO[bytes]], options: TableOptions) -> A
             file, keys = opened(part)
             if [*file.schema_arrow.names, *keys] != header:
                 raise InvalidInputError(f"{part} has other columns than the folder's first part.")
-            for batch in file.iter_batches(size):
+            for rows in file.iter_batches(size):
                 for name, value in keys.items():
                     cell = pyarrow().scalar(value, pyarrow().string())
-                    batch = batch.append_column(name, pyarrow().repeat(cell, len(batch)))
-                yield batch
+                    rows = rows.append_column(name, pyarrow().repeat(cell, len(rows)))
+                yield rows
 
     with _damage():
         file, keys = opened(parts[0])

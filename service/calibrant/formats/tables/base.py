@@ -20,7 +20,7 @@ from calibrant.formats.tables.exported import is_export, segment_column
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.text import is_undecodable, undecodable
 from calibrant.formats.tables.top_label import were_right
-from calibrant.rows.checks.columns import Cells, Column
+from calibrant.rows.checks.columns import Column, TableText
 from calibrant.rows.checks.labels import LabelColumns, read_marks
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.options import TableOptions
@@ -159,7 +159,7 @@ def _from_text(field: str, column: Column) -> Column:
     if field not in FIELDS or not isinstance(column, list) or str not in map(type, column):
         return column
     if FIELDS[field].kind in ("label", "mark"):
-        return Cells(column)
+        return TableText(column)
     if not FIELDS[field].is_numeric:
         return column
     rows = [row for row, cell in enumerate(column) if isinstance(cell, str)]
@@ -178,5 +178,5 @@ def _join(parts: list[Any]) -> object:
         return replace(parts[0], marks=np.concatenate([part.marks for part in parts]))
     if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return np.concatenate(parts)
-    spelled = any(isinstance(part, Cells) for part in parts)
-    return (Cells if spelled else list)(chain.from_iterable(parts))
+    spelled = any(isinstance(part, TableText) for part in parts)
+    return (TableText if spelled else list)(chain.from_iterable(parts))

@@ -25,7 +25,7 @@ from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.plain import PlainLines
 from calibrant.formats.tables.text import NEEDS_ENCODING, is_undecodable, undecodable, unescaped
-from calibrant.rows.checks.columns import Cells, Column
+from calibrant.rows.checks.columns import Column, TableText
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.options import TableOptions
 
@@ -180,7 +180,7 @@ class DelimitedTable(Table):
         if "'" in text:
             values = [unescaped(cell) or value for cell, value in zip(cells, values, strict=True)]
         spelled = field in FIELDS and FIELDS[field].kind in ("label", "mark")
-        return Cells(values) if spelled else values
+        return TableText(values) if spelled else values
 
 
 def _cells(columns: list[Any]) -> list[str]:

@@ -46,9 +46,9 @@ def worse_in_production(change: Change) -> str | None:
     if psi >= shift.psi_threshold(reference, rows.n):
         return None  # perhaps another classifier, about which these rows say nothing
     before, after = (Measurement(rows.as_cells(e.apply(rows))) for e in (old, new))
-    was, now = (mean(side.log_losses, side.sample.masses) for side in (before, after))
+    was, now = (mean(side.log_losses, side.cells.masses) for side in (before, after))
     # An untagged retrain can have the same spread and a somewhat different map.
-    margin = max(was / 10, _entropy(class_shares(before.sample)) / 20)
+    margin = max(was / 10, _entropy(class_shares(before.cells)) / 20)
     if psi >= shift.CUSTOMARY_PSI:  # too few rows to tell whether it has the same spread
         margin *= 2
     if now - was < margin or compare(before, after).verdict != "hurts":

@@ -33,8 +33,8 @@ def _binary(rate: float, n: float) -> Shares:
 
 
 def _observed_shares(rows: Rows, export: Export) -> Shares:
-    sample = rows.as_cells()
-    return Shares(class_shares(sample), effective_rows(sample))
+    cells = rows.as_cells()
+    return Shares(class_shares(cells), effective_rows(cells))
 
 
 def rate_changed(change: Change) -> str | None:
@@ -100,7 +100,7 @@ def rate_collapsed(change: Change) -> str | None:
     if rows is None or (before := fitted_shares(old)) is None:
         return None
     now, served = _observed_shares(rows, old), rows.as_cells(old.apply(rows))
-    claimed = np.average(served.scores, axis=0, weights=served.weights)
+    claimed = np.average(served.scores, axis=0, weights=served.masses)
     due = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
     balanced = np.allclose(now.of_classes, 1 / len(now.of_classes), rtol=0.02)
     odds = _RESAMPLED_ODDS if balanced else _BROKEN_ODDS

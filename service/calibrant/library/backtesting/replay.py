@@ -17,7 +17,7 @@ from calibrant.maps.reference import Reference
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.checks.weights import require_sampling_weights
 from calibrant.rows.container import Rows
-from calibrant.rows.timeline import by_day, days_in, steps_of
+from calibrant.rows.timeline import day_codes, days_in, steps_of
 from calibrant.schemas.decisions import (
     Backtest,
     BacktestAlarm,
@@ -178,7 +178,7 @@ class _Replay:
 def _losses(rows: Rows, policies: dict[str, Floats], part: slice) -> Losses:
     def loss(probabilities: Floats | None) -> float:
         measurement = Measurement(rows[part].as_cells(probabilities))
-        return mean(measurement.log_losses, measurement.sample.masses)
+        return mean(measurement.log_losses, measurement.cells.masses)
 
     raw = None if rows.score_type == "raw" else loss(None)
     return Losses(raw=raw, **{name: loss(served[part]) for name, served in policies.items()})
@@ -187,10 +187,10 @@ def _losses(rows: Rows, policies: dict[str, Floats], part: slice) -> Losses:
 def _advice(rows: Rows, unchanged: Floats, followed: Floats) -> str:
     if np.array_equal(unchanged, followed):
         return "auto_refit would have changed nothing: the first fit held."
-    rows = by_day(rows) if days_in(rows) >= DATED_DAYS else rows
-    before, after = (Measurement(rows.as_cells(p)) for p in (unchanged, followed))
+    days = day_codes(rows) if days_in(rows) >= DATED_DAYS else None
+    before, after = (Measurement(rows.as_cells(p, days)) for p in (unchanged, followed))
     result = compare(before, after)
-    share = abs(result.log_loss_gain or 0) / mean(before.log_losses, before.sample.masses)
+    share = abs(result.log_loss_gain or 0) / mean(before.log_losses, before.cells.masses)
     return {
         "helps": f"Turn auto_refit on. It would have paid: it lowers the log loss by {share:.1%}.",
         "hurts": f"Leave auto_refit off. It would have raised the log loss by {share:.1%}.",

@@ -19,7 +19,7 @@ from calibrant.numerics.arrays import Floats, run_starts
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import identities_in, identity_of
 from calibrant.rows.space import Space
-from calibrant.rows.timeline import by_day, cuts_of, days_in, newest
+from calibrant.rows.timeline import cuts_of, day_codes, days_in, newest
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
@@ -211,11 +211,11 @@ def _fit(rows: Rows, active: Export, plan: Plan, *, drawn: bool = False) -> Expo
         or ranked_by != active.drift_reference.ranked_by
     ):
         return export
-    sample = rows.as_cells()[np.argsort(rows.scores)]
-    sample.space = replace(space, rising=ranked_by == "score")
-    extended: Map = extend(export.map, active.map, sample)
+    cells = rows.as_cells()[np.argsort(rows.scores)]
+    cells.space = replace(space, rising=ranked_by == "score")
+    extended: Map = extend(export.map, active.map, cells)
     if export.method == "auto":  # the extension can be flat
-        extended = blend([extended], [1], sample)
+        extended = blend([extended], [1], cells)
     return export.model_copy(update={"map": extended})
 
 
@@ -224,8 +224,8 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
     older, newer = _halves(rows)
 
     def sides(tested: Rows, refitted: Floats) -> tuple[Measurement, Measurement]:
-        units = by_day(tested) if plan.dated else tested
-        before, after = (units.as_cells(p) for p in (active.apply(tested), refitted))
+        days = day_codes(tested) if plan.dated else None
+        before, after = (tested.as_cells(p, days) for p in (active.apply(tested), refitted))
         return Measurement(before), Measurement(after)
 
     held_out = _fit(older, active, plan).apply(newer)
@@ -245,7 +245,7 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
 
     if result.verdict == "helps" and plan.dated and active.correction and not plan.by_hand:
         level_and_slope = _straightened(older, newer, active)
-        rival = Measurement(by_day(newer).as_cells(level_and_slope))
+        rival = Measurement(newer.as_cells(level_and_slope, day_codes(newer)))
         if compare(rival, both[1]).verdict != "helps":  # tracking can follow this change
             result = result.model_copy(update={"verdict": "no_clear_gain"})
 

@@ -17,7 +17,7 @@ _NUMBER = int | float | np.integer | np.floating | Decimal
 _ROW = (list, tuple, np.ndarray)
 
 
-class Cells(list[str]):
+class TableText(list[str]):
     """Text from a table, where 1, 1.0, TRUE and yes are spellings of one label."""
 
 

@@ -11,7 +11,14 @@ import numpy as np
 from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, listed, quote, say
 from calibrant.numerics.arrays import Booleans, Integers
 from calibrant.rows.checks.column_names import ClassNames, label_order
-from calibrant.rows.checks.columns import Cells, Column, as_column, as_list, is_null, refuse_first
+from calibrant.rows.checks.columns import (
+    Column,
+    TableText,
+    as_column,
+    as_list,
+    is_null,
+    refuse_first,
+)
 from calibrant.rows.identity import Vocabulary, identity, tidy
 
 NO_LABEL = -1
@@ -66,7 +73,7 @@ def read_labels(
     column = as_column(field, values)
     if set(classes) != {0, 1}:
         _refuse_booleans(column, classes)
-    index_of = _indexer(classes, spelled=isinstance(values, Cells), allow_blank=allow_blank)
+    index_of = _indexer(classes, spelled=isinstance(values, TableText), allow_blank=allow_blank)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
         with np.errstate(invalid="ignore"):
             indices = column.astype(np.int64)

@@ -28,15 +28,16 @@ def require_sampling_weights(weights: Floats | None) -> None:
         refuse_first("weights", weights, (weights > 1e9) | ((weights > 0) & (weights < 1e-3)), rule)
 
 
-def relative_weights(
+def masses_of(
     weights: Floats | None,
     labels: Integers,
     classes: ClassNames,
     base_rate: float | list[float] | None,
     counts: Integers | None = None,
 ) -> Floats:
-    """Positive weights, 1 a prediction on average, under which the classes have their production
-    shares.
+    """Each cell's total weight, given the weight of one of its predictions.
+
+    A prediction weighs 1 on average, and the classes get their shares of ``base_rate``.
     """
     sizes = np.ones(len(labels)) if counts is None else counts.astype(np.float64)
     if weights is None and base_rate is None:

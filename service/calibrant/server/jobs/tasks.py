@@ -21,8 +21,8 @@ from calibrant.text import replacing
 
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
     """The fitted calibrator, and the caller's choice of `activate`."""
-    options, batch = _rows_to_fit(upload, known)
-    return fit_rows(batch, options, drawn=True), options.activate
+    options, rows = _rows_to_fit(upload, known)
+    return fit_rows(rows, options, drawn=True), options.activate
 
 
 def what_callers_notice(upload: Upload[FitOptions], known: Space, active: Export) -> list[str]:
@@ -52,8 +52,8 @@ def report(
 def drawn_report(
     options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> tuple[Report, Diagrams]:
-    batch = payload.labeled(Space.resolve(options, known), options)
-    return report_with_diagrams(batch, options, export)
+    rows = payload.labeled(Space.resolve(options, known), options)
+    return report_with_diagrams(rows, options, export)
 
 
 def thresholds(
@@ -63,13 +63,13 @@ def thresholds(
     known: Space | None,
     recorded: Recorded | None = None,
 ) -> Thresholds:
-    batch = payload.labeled(Space.resolve(options, known), options)
-    return thresholds_of(batch, options, export, recorded)
+    rows = payload.labeled(Space.resolve(options, known), options)
+    return thresholds_of(rows, options, export, recorded)
 
 
 def read_observed(
     upload: Upload[ObserveOptions], known: Space
 ) -> tuple[Rows | Parts, ObserveOptions]:
     options, payload = upload.read()
-    batch = payload.validate(read_observations, Space.resolve(options, known))
-    return in_parts(batch), options
+    rows = payload.validate(read_observations, Space.resolve(options, known))
+    return in_parts(rows), options

@@ -71,7 +71,7 @@ async def _calibrate(
 
 
 def _apply(served: Served, space: Space, payload: Payload) -> Answer:
-    batch = payload.validate(read_rows, space, "scores")
+    rows = payload.validate(read_rows, space, "scores")
     export = served.export
-    missing, unseen = export.missing_segments(batch), export.unseen_segments(batch)
-    return Answer(served, batch, batch.source.shaped(export.apply(batch)), missing, unseen)
+    missing, unseen = export.missing_segments(rows), export.unseen_segments(rows)
+    return Answer(served, rows, rows.source.shaped(export.apply(rows)), missing, unseen)

@@ -135,9 +135,9 @@ class _Within(Collector):
     def collect(self) -> Iterator[Metric]:
         for metric in self._every.collect():
             metric.samples = [
-                sample
-                for sample in metric.samples
-                if "model_id" not in sample.labels or self._reach.covers(sample.labels["model_id"])
+                cells
+                for cells in metric.samples
+                if "model_id" not in cells.labels or self._reach.covers(cells.labels["model_id"])
             ]
             yield metric
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from calibrant.maps import Map
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.rows.space import Space
 from calibrant.stats.calibrators.beta import fit_beta
 from calibrant.stats.calibrators.histogram import fit_histogram
@@ -21,7 +21,7 @@ from calibrant.stats.calibrators.venn_abers import fit_venn_abers
 
 @dataclass(frozen=True)
 class Method:
-    fit: Callable[[Rows], Map]
+    fit: Callable[[Cells], Map]
     classes: Literal["any", "two", "many"] = "any"
     takes_raw: bool = True
     in_auto: bool = True
@@ -32,14 +32,14 @@ class Method:
     robust: bool = False
     """Whether a row counts no more for its score being far out."""
 
-    in_binary_auto: Callable[[Rows], Map] | None = None
+    in_binary_auto: Callable[[Cells], Map] | None = None
     """For one that is not ``in_auto``: what joins for two classes. Its map need not be storable."""
 
-    def candidate(self, sample: Rows) -> Callable[[Rows], Map] | None:
+    def candidate(self, cells: Cells) -> Callable[[Cells], Map] | None:
         """The fit that `auto` tries on this sample."""
         if self.in_auto:
-            return self.fit if self.suits(sample.space) else None
-        return self.in_binary_auto if sample.task.binary else None
+            return self.fit if self.suits(cells.space) else None
+        return self.in_binary_auto if cells.task.binary else None
 
     def suits(self, space: Space) -> bool:
         return self.classes in ("any", "two" if space.task.cell_task.binary else "many") and (

@@ -11,7 +11,7 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.multiclass import Mixture, average
 from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.numerics.links import expit, logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.logistic import standardize
 
 _OF_SAMPLING_ERROR = 0.02
@@ -21,42 +21,42 @@ _TILT = 1e-3  # logits for each standard deviation of the scores
 _LOWEST, _HIGHEST = -33.0, 18.0  # logits: near 1, doubles are too coarse to show the tilt
 
 
-def blend(maps: Sequence[Map], weights: Sequence[float], sample: Rows) -> Map:
+def blend(maps: Sequence[Map], weights: Sequence[float], cells: Cells) -> Map:
     """A binary blend is strictly monotone, so it keeps the ranking of the scores."""
-    if not sample.task.binary:
+    if not cells.task.binary:
         return maps[0] if len(maps) == 1 else Mixture(maps=list(maps), weights=list(weights))
-    center, scale = standardize(_unbounded(sample.scores, sample), sample.masses)
-    scale = min(scale, 4) if sample.score_type == "probability" else scale  # despite exact zeros
+    center, scale = standardize(_unbounded(cells.scores, cells), cells.masses)
+    scale = min(scale, 4) if cells.score_type == "probability" else scale  # despite exact zeros
 
     def tilted(scores: Floats) -> Floats:
         logits = logit(average(maps, weights, scores)).clip(_LOWEST, _HIGHEST)
-        tilt = _TILT * np.arcsinh((_unbounded(scores, sample) - center) / scale)
-        return expit(logits + tilt if sample.space.rising else logits - tilt)
+        tilt = _TILT * np.arcsinh((_unbounded(scores, cells) - center) / scale)
+        return expit(logits + tilt if cells.space.rising else logits - tilt)
 
-    return _compile(tilted, maps, sample)
+    return _compile(tilted, maps, cells)
 
 
-def as_knots(binary_map: Map, sample: Rows) -> KnotMap:
+def as_knots(binary_map: Map, cells: Cells) -> KnotMap:
     if isinstance(binary_map, KnotMap):
         return binary_map
-    return _compile(binary_map.apply, [binary_map], sample)
+    return _compile(binary_map.apply, [binary_map], cells)
 
 
-def _unbounded(scores: Floats, sample: Rows) -> Floats:
-    if sample.score_type != "probability":
+def _unbounded(scores: Floats, cells: Cells) -> Floats:
+    if cells.score_type != "probability":
         return scores
     return np.log((scores + 1e-305) / (1 - scores + 1e-17))
 
 
-def _compile(function: Callable[[Floats], Floats], maps: Sequence[Map], sample: Rows) -> KnotMap:
+def _compile(function: Callable[[Floats], Floats], maps: Sequence[Map], cells: Cells) -> KnotMap:
     """Knots whose lines stay within a small part of the function's own sampling error."""
     allowed, rungs = (
-        partial(_allowed_error, rows=min(sample.total_weight, _MOST_ROWS)),
-        _ladder(sample),
+        partial(_allowed_error, rows=min(cells.total_weight, _MOST_ROWS)),
+        _ladder(cells),
     )
     seeds = np.unique(np.concatenate([rungs, *(part.corners() for part in maps)]))
     scores = _refine(function, seeds, allowed)
-    monotone = np.maximum if sample.space.rising else np.minimum  # rounding could undo it by a bit
+    monotone = np.maximum if cells.space.rising else np.minimum  # rounding could undo it by a bit
     answers = monotone.accumulate(function(scores))
     kept = _thin(scores, answers, allowed(answers), np.isin(scores, rungs))
     return KnotMap.through(scores[kept], answers[kept])
@@ -69,10 +69,10 @@ def _allowed_error(probabilities: Floats, rows: float) -> Floats:
     return np.minimum(_OF_SAMPLING_ERROR * np.sqrt(variance / max(rows, 1)), share * variance)
 
 
-def _ladder(sample: Rows) -> Floats:
+def _ladder(cells: Cells) -> Floats:
     """Scores that span all that a caller may send, close enough for doubles to keep each slope."""
-    low, high = sample.scores.min(), sample.scores.max()
-    if sample.score_type == "probability":
+    low, high = cells.scores.min(), cells.scores.max()
+    if cells.score_type == "probability":
         tails = [*10.0 ** -np.arange(300, 20, -10), *10.0 ** -np.arange(20, 0, -4)]
         return np.array([0, *tails, 0.5, *(1 - 10.0 ** -np.arange(4, 16, 4)), 1])
     width = max(high - low, 1e-90 if high > low else 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, chunks
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 _VALUES, _LEAST_ROWS = 1 << 16, 128
 
@@ -19,15 +19,15 @@ class Block(NamedTuple):
     weights: Floats
 
 
-def in_blocks(features: Callable[[Floats], Floats], sample: Rows) -> list[Block]:
+def in_blocks(features: Callable[[Floats], Floats], cells: Cells) -> list[Block]:
     """``features`` turns some rows of scores into values, with one column a class."""
     return [
         Block(
-            features(sample.scores[rows]).T.copy(),
-            (labels := sample.labels[rows], np.arange(len(labels))),
-            sample.masses[rows],
+            features(cells.scores[rows]).T.copy(),
+            (labels := cells.labels[rows], np.arange(len(labels))),
+            cells.masses[rows],
         )
-        for rows in chunks(len(sample), max(_VALUES // sample.task.n_classes, _LEAST_ROWS))
+        for rows in chunks(len(cells), max(_VALUES // cells.task.n_classes, _LEAST_ROWS))
     ]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from calibrant.maps import KnotMap, Map
 from calibrant.numerics.arrays import Floats, dot
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.calibrators.blend import as_knots
 from calibrant.stats.calibrators.platt import fit_platt
 
@@ -14,24 +14,24 @@ _END_INFORMATION = 50.0  # fixes the guide's shift to within 0.15 logits
 _FLAT = 0.2  # logits
 
 
-def extend(fitted: Map, guide: Map, sample: Rows) -> KnotMap:
+def extend(fitted: Map, guide: Map, cells: Cells) -> KnotMap:
     """``fitted`` over the sample's scores, and beyond them ``guide``, shifted to meet it.
 
     The sample must be in the order of its scores.
     """
-    inset, running = min(_END_ROWS, sample.n // 50), np.cumsum(sample.masses)
-    low, high = sample.scores[running.searchsorted([inset + 1, sample.n - inset])]
-    knots = as_knots(fitted, sample).scores
+    inset, running = min(_END_ROWS, cells.n // 50), np.cumsum(cells.masses)
+    low, high = cells.scores[running.searchsorted([inset + 1, cells.n - inset])]
+    knots = as_knots(fitted, cells).scores
     scores = [np.append(knots[(low < knots) & (knots < high)], [low, high])]
     answers = [fitted.apply(scores[0])]
     for edge, outward in ((low, -1), (high, 1)):
-        shape, beyond = guide, _beyond(guide, sample, edge, outward)
+        shape, beyond = guide, _beyond(guide, cells, edge, outward)
         if _is_flat(guide, np.append(beyond, edge)):  # it had no labels there either
-            beyond = _beyond(shape := fit_platt(sample), sample, edge, outward)
+            beyond = _beyond(shape := fit_platt(cells), cells, edge, outward)
         at_edge, fitted_at_edge = (logit(m.apply(np.array([edge])))[0] for m in (shape, fitted))
         # The milder of two shifts: the one that meets the map, and the one that fits its last rows.
-        way = outward if sample.space.rising else -outward
-        shifts = fitted_at_edge - at_edge, _shift(shape, sample, outward)
+        way = outward if cells.space.rising else -outward
+        shifts = fitted_at_edge - at_edge, _shift(shape, cells, outward)
         shifted = logit(shape.apply(beyond)) + way * min(way * shift for shift in shifts)
         scores.append(beyond)
         answers.append(
@@ -40,8 +40,8 @@ def extend(fitted: Map, guide: Map, sample: Rows) -> KnotMap:
     return KnotMap.through(np.concatenate(scores), np.concatenate(answers))
 
 
-def _beyond(shape: Map, sample: Rows, edge: float, outward: int) -> Floats:
-    knots = as_knots(shape, sample).scores
+def _beyond(shape: Map, cells: Cells, edge: float, outward: int) -> Floats:
+    knots = as_knots(shape, cells).scores
     return knots[outward * knots > outward * edge]
 
 
@@ -49,9 +49,9 @@ def _is_flat(shape: Map, scores: Floats) -> bool:
     return bool(np.ptp(logit(shape.apply(scores))) <= _FLAT)
 
 
-def _shift(shape: Map, sample: Rows, outward: int) -> float:
+def _shift(shape: Map, cells: Cells, outward: int) -> float:
     """The logit shift of ``shape`` that gives the outermost rows their observed rate."""
-    rows = sample[slice(None, None, -outward)]
+    rows = cells[slice(None, None, -outward)]
     logits = logit(shape.apply(rows.scores))
     enough = (
         np.cumsum(rows.masses * expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1

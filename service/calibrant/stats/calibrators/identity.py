@@ -1,8 +1,8 @@
 """No correction: the right answer for a model that is already calibrated."""
 
 from calibrant.maps import Unchanged
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 
-def fit_identity(sample: Rows) -> Unchanged:
-    return Unchanged(score_type=sample.score_type)
+def fit_identity(cells: Cells) -> Unchanged:
+    return Unchanged(score_type=cells.score_type)

@@ -11,23 +11,21 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import mean
 from calibrant.numerics.links import FLOOR, expit, inside_unit_interval, logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.logistic import fit_shift
 
 _FARTHEST = 40.0  # logits
 
 
-def fit_intercept(sample: Rows) -> Curve:
-    neutral = neutral_curve(sample)
-    rate = mean(sample.labels.astype(np.float64), sample.masses)
-    shift = fit_shift(
-        neutral.logits(sample.scores), sample.masses, min(max(rate, FLOOR), 1 - FLOOR)
-    )
+def fit_intercept(cells: Cells) -> Curve:
+    neutral = neutral_curve(cells)
+    rate = mean(cells.labels.astype(np.float64), cells.masses)
+    shift = fit_shift(neutral.logits(cells.scores), cells.masses, min(max(rate, FLOOR), 1 - FLOOR))
     return neutral.model_copy(update={"intercept": min(max(shift, -1e100), 1e100)})
 
 
 def at_rate(
-    overall: Map, by_segment: SegmentMap | None, sample: Rows, rate: float
+    overall: Map, by_segment: SegmentMap | None, cells: Cells, rate: float
 ) -> tuple[Map, SegmentMap | None]:
     """A binary version's maps, shifted until their mean on the sample is ``rate``."""
 
@@ -35,10 +33,10 @@ def at_rate(
         segments = by_segment and by_segment.model_copy(
             update={"center": min(max(by_segment.center + shift, -50), 50)}
         )
-        return _shifted(overall, shift, sample), segments
+        return _shifted(overall, shift, cells), segments
 
     def gap(shift: float) -> float:
-        return mean(apply_maps(*moved(shift), sample), sample.masses) - rate
+        return mean(apply_maps(*moved(shift), cells), cells.masses) - rate
 
     if gap(-_FARTHEST) * gap(_FARTHEST) > 0:
         raise InvalidInputError(
@@ -47,11 +45,11 @@ def at_rate(
     return moved(brentq(gap, -_FARTHEST, _FARTHEST, xtol=1e-12))
 
 
-def _shifted(fitted: Map, shift: float, sample: Rows) -> Map:
+def _shifted(fitted: Map, shift: float, cells: Cells) -> Map:
     if isinstance(fitted, KnotMap):
         moved = inside_unit_interval(expit(logit(fitted.probabilities) + shift))
         return KnotMap.through(fitted.scores, moved)
-    curve = fitted if isinstance(fitted, Curve) else neutral_curve(sample)
+    curve = fitted if isinstance(fitted, Curve) else neutral_curve(cells)
     if bend := curve.bend:
         bend = bend.model_copy(update={"intercept": bend.intercept + shift})
         return curve.model_copy(update={"bend": bend})

@@ -8,20 +8,20 @@ from scipy.optimize import isotonic_regression
 from calibrant.maps import KnotMap, OneVsRest
 from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.calibrators.stepwise import in_score_order, margin, per_class
 
 _RESOLUTION = 1e-15
 _END_TILT = 0.1  # logits: enough to keep the ranking, too little to cost log loss
 
 
-def fit_isotonic(sample: Rows) -> KnotMap | OneVsRest:
-    return per_class(_stepped, sample)
+def fit_isotonic(cells: Cells) -> KnotMap | OneVsRest:
+    return per_class(_stepped, cells)
 
 
-def fit_centered_isotonic(sample: Rows) -> KnotMap | OneVsRest:
+def fit_centered_isotonic(cells: Cells) -> KnotMap | OneVsRest:
     """Oron and Flournoy (2017): each step shrinks to a point at its center of mass."""
-    return per_class(_centered, sample)
+    return per_class(_centered, cells)
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class _Steps:
         return lasts
 
 
-def _pool(sample: Rows) -> _Steps:
-    scores, weights, positives = in_score_order(sample)
-    ties = _tie_starts(scores) if sample.score_type == "probability" else run_starts(scores)
+def _pool(cells: Cells) -> _Steps:
+    scores, weights, positives = in_score_order(cells)
+    ties = _tie_starts(scores) if cells.score_type == "probability" else run_starts(scores)
     weights = run_sums(weights, ties)
     pooled = isotonic_regression(
-        run_sums(positives, ties) / weights, weights=weights, increasing=sample.space.rising
+        run_sums(positives, ties) / weights, weights=weights, increasing=cells.space.rising
     )
     rates = pooled.x[pooled.blocks[:-1]]
     is_a_step = np.abs(np.diff(rates)) > 1e-12 * rates[1:]  # rounding can part equal rates
@@ -68,29 +68,29 @@ def _tie_starts(probabilities: Floats) -> Integers:
     return np.flatnonzero(begins)
 
 
-def _stepped(sample: Rows) -> KnotMap:
-    steps = _pool(sample)
+def _stepped(cells: Cells) -> KnotMap:
+    steps = _pool(cells)
     scores = steps.scores[np.column_stack([steps.starts, steps.lasts]).ravel()]
     rates = steps.rates.repeat(2)
     # Knots where the line meets the margins make this equal to clipping each answer.
-    bounds = np.array([margin(sample), 1 - margin(sample)])
+    bounds = np.array([margin(cells), 1 - margin(cells)])
     crossed = bounds[(rates.min() < bounds) & (bounds < rates.max())]
-    way = 1 if sample.space.rising else -1
+    way = 1 if cells.space.rising else -1
     crossings = np.interp(crossed, rates[::way], scores[::way])
     return KnotMap.through(np.append(scores, crossings), np.append(rates, crossed).clip(*bounds))
 
 
-def _centered(sample: Rows) -> KnotMap:
-    steps = _pool(sample)
+def _centered(cells: Cells) -> KnotMap:
+    steps = _pool(cells)
     masses = np.add.reduceat(steps.weights, steps.starts)
     centers = np.add.reduceat(steps.weights * steps.scores, steps.starts) / masses
     centers = centers.clip(steps.scores[steps.starts], steps.scores[steps.lasts])
     if len(centers) == 1:
-        return KnotMap.through(centers, steps.rates.clip(margin(sample), 1 - margin(sample)))
+        return KnotMap.through(centers, steps.rates.clip(margin(cells), 1 - margin(cells)))
 
     # A step without a positive, or without a negative, says that the rate is tiny up to its inner
     # edge. It stands there, with half a row of the missing class, and short of its neighbor.
-    way = 1 if sample.space.rising else -1
+    way = 1 if cells.space.rising else -1
     centers, rates, masses = centers[::way], steps.rates[::way].copy(), masses[::way]
     lower_ends, upper_ends = (
         steps.scores[ends][::way] for ends in (steps.starts, steps.lasts)[::way]

@@ -11,7 +11,7 @@ import numpy as np
 from calibrant.maps.curve import Bend, Curve
 from calibrant.maps.multiclass import SoftmaxMap
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.calibrators.blocks import in_blocks, of_two_classes
 from calibrant.stats.calibrators.softmax_regression import Form, correct
 from calibrant.stats.calibrators.temperature import (
@@ -21,35 +21,35 @@ from calibrant.stats.calibrators.temperature import (
 )
 
 
-def fit_vector(sample: Rows) -> Curve | SoftmaxMap:
-    return _fit(sample, "diagonal")
+def fit_vector(cells: Cells) -> Curve | SoftmaxMap:
+    return _fit(cells, "diagonal")
 
 
-def fit_matrix(sample: Rows) -> Curve | SoftmaxMap:
-    return _fit(sample, "full")
+def fit_matrix(cells: Cells) -> Curve | SoftmaxMap:
+    return _fit(cells, "full")
 
 
-def fit_biased_matrix(sample: Rows) -> SoftmaxMap:
+def fit_biased_matrix(cells: Cells) -> SoftmaxMap:
     """Regularized towards softmax(z / T + b) instead.
 
     Under a strong bias the best lone T flattens everything, and the penalty keeps it flat.
     """
-    biased = fit_biased_temperature(sample)
-    return _refine(biased.model_copy(update={"offset": biased.bias, "bias": None}), sample, "full")
+    biased = fit_biased_temperature(cells)
+    return _refine(biased.model_copy(update={"offset": biased.bias, "bias": None}), cells, "full")
 
 
-def _smoothing(sample: Rows) -> float:
+def _smoothing(cells: Cells) -> float:
     return 1 / (
-        max(sample.total_weight, 1) + 1
+        max(cells.total_weight, 1) + 1
     )  # a fold without the heaviest rows can weigh next to nothing
 
 
 def _correct(
-    features: Callable[[Floats], Floats], sample: Rows, form: Form
+    features: Callable[[Floats], Floats], cells: Cells, form: Form
 ) -> tuple[Floats, Floats]:
-    k = float(sample.task.n_classes)
+    k = float(cells.task.n_classes)
     return correct(
-        in_blocks(features, sample),
+        in_blocks(features, cells),
         form,
         bias_penalty=k,
         scale_penalty=k,
@@ -57,24 +57,24 @@ def _correct(
     )
 
 
-def _fit(sample: Rows, form: Form) -> Curve | SoftmaxMap:
-    if sample.task.binary:
-        return _fit_binary(sample, form)
-    return _refine(tempered_softmax(sample), sample, form)
+def _fit(cells: Cells, form: Form) -> Curve | SoftmaxMap:
+    if cells.task.binary:
+        return _fit_binary(cells, form)
+    return _refine(tempered_softmax(cells), cells, form)
 
 
-def _refine(start: SoftmaxMap, sample: Rows, form: Form) -> SoftmaxMap:
-    smoothed = start.model_copy(update={"smoothing": _smoothing(sample)})
-    change, bias = _correct(smoothed.features, sample, form)
+def _refine(start: SoftmaxMap, cells: Cells, form: Form) -> SoftmaxMap:
+    smoothed = start.model_copy(update={"smoothing": _smoothing(cells)})
+    change, bias = _correct(smoothed.features, cells, form)
     linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
     return smoothed.model_copy(update={"bias": bias, **linear})
 
 
-def _fit_binary(sample: Rows, form: Form) -> Curve:
+def _fit_binary(cells: Cells, form: Form) -> Curve:
     """With two classes only differences of logits matter, which leaves a bent curve."""
-    tempered, smoothing = tempered_curve(sample), _smoothing(sample)
+    tempered, smoothing = tempered_curve(cells), _smoothing(cells)
     features = SoftmaxMap(smoothing=smoothing).features
-    change, bias = _correct(lambda x: features(of_two_classes(tempered.logits(x))), sample, form)
+    change, bias = _correct(lambda x: features(of_two_classes(tempered.logits(x))), cells, form)
     linear = np.eye(2) + (change if form == "full" else np.diag(change))
     bend = Bend(
         low=max(linear[1, 1] - linear[0, 1], 0),  # neither below 0, so that the map is monotone

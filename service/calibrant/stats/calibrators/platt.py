@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrant.maps.curve import Curve, neutral_curve
 from calibrant.numerics.arrays import dot
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.logistic import fit_logistic, standardize
 
 WEAK_RIDGE = 0.02
@@ -12,27 +12,27 @@ WEAK_RIDGE = 0.02
 leaves them far sharper than Platt's smoothed labels, which cost much where positives are rare."""
 
 
-def fit_platt(sample: Rows) -> Curve:
-    neutral = neutral_curve(sample)
-    logits = neutral.logits(sample.scores)
-    targets = sample.labels.astype(np.float64)
-    center, scale = standardize(logits, sample.masses)
+def fit_platt(cells: Cells) -> Curve:
+    neutral = neutral_curve(cells)
+    logits = neutral.logits(cells.scores)
+    targets = cells.labels.astype(np.float64)
+    center, scale = standardize(logits, cells.masses)
     slope, intercept = fit_logistic(
-        [(logits - center) / scale], targets, sample.masses, ridge=WEAK_RIDGE
+        [(logits - center) / scale], targets, cells.masses, ridge=WEAK_RIDGE
     )
-    if (slope > 0) != sample.space.rising:
-        slope, (intercept,) = 0.0, fit_logistic([], targets, sample.masses)
+    if (slope > 0) != cells.space.rising:
+        slope, (intercept,) = 0.0, fit_logistic([], targets, cells.masses)
     return Curve(clip=neutral.clip, center=center, slope=slope / scale, intercept=intercept)
 
 
-def fit_sigmoid(sample: Rows) -> Curve:
+def fit_sigmoid(cells: Cells) -> Curve:
     """Platt (1999) to the letter, as scikit-learn has it: the labels are smoothed by one row."""
-    positives = dot(sample.masses, sample.labels.astype(np.float64))
+    positives = dot(cells.masses, cells.labels.astype(np.float64))
     targets = np.where(
-        sample.labels == 1,
+        cells.labels == 1,
         (positives + 1) / (positives + 2),
-        1 / (sample.total_weight - positives + 2),
+        1 / (cells.total_weight - positives + 2),
     )
-    center, scale = standardize(sample.scores, sample.masses)
-    slope, intercept = fit_logistic([(sample.scores - center) / scale], targets, sample.masses)
+    center, scale = standardize(cells.scores, cells.masses)
+    slope, intercept = fit_logistic([(cells.scores - center) / scale], targets, cells.masses)
     return Curve(center=center, slope=slope / scale, intercept=intercept)

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from calibrant.maps import Curve, KnotMap, Map, OneVsRest
 from calibrant.numerics.arrays import Floats, dot, run_sums
 from calibrant.numerics.links import expit, inside_unit_interval, log_expit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.calibrators.blend import as_knots
 from calibrant.stats.calibrators.platt import fit_platt
 from calibrant.stats.calibrators.stepwise import in_score_order, per_class
@@ -36,14 +36,14 @@ class _Spline(Map):
         return self.line.corners()
 
 
-def fit_spline(sample: Rows) -> KnotMap | OneVsRest:
-    return per_class(lambda own: as_knots(fit_smooth_spline(own), own), sample)
+def fit_spline(cells: Cells) -> KnotMap | OneVsRest:
+    return per_class(lambda own: as_knots(fit_smooth_spline(own), own), cells)
 
 
-def fit_smooth_spline(sample: Rows) -> Map:
+def fit_smooth_spline(cells: Cells) -> Map:
     """For binary rows, before it is turned into knots."""
-    line = fit_platt(sample)
-    scores, weights, positives = in_score_order(sample)
+    line = fit_platt(cells)
+    scores, weights, positives = in_score_order(cells)
     starts = np.arange(0, len(scores), len(scores) // _POINTS + 1)
     logits = run_sums(weights * line.logits(scores).clip(-35, 35), starts)
     weights, positives = run_sums(weights, starts), run_sums(positives, starts)

@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrant.maps import Map
 from calibrant.numerics.arrays import Booleans, Floats, dot
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 
 class _Bounded(Map):
@@ -24,7 +24,7 @@ class _Bounded(Map):
         return self.curve.corners()
 
 
-def bounded_by(curve: Map, bulk: Rows, extremes: Rows) -> Map:
+def bounded_by(curve: Map, bulk: Cells, extremes: Cells) -> Map:
     """``curve``, but no surer beyond the ``bulk`` than the labels of the ``extremes`` bear out.
 
     If one in ten scores of -9999 is positive, the map levels off near 0.1. It stays monotone, and

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from calibrant.maps.curve import Curve, neutral_curve
 from calibrant.maps.multiclass import SoftmaxMap, neutral_softmax
 from calibrant.numerics.arrays import chunks, dot
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.calibrators.blocks import Block, in_blocks, of_two_classes
 from calibrant.stats.calibrators.softmax_regression import correct
 
@@ -16,27 +16,27 @@ _LOG_RANGE = 12.0  # how far log T may stray from the size of a typical margin
 _LARGEST_OFFSET = 1e6  # a class that is masked in most rows has no typical logit
 
 
-def fit_temperature(sample: Rows) -> Curve | SoftmaxMap:
-    return tempered_curve(sample) if sample.task.binary else tempered_softmax(sample)
+def fit_temperature(cells: Cells) -> Curve | SoftmaxMap:
+    return tempered_curve(cells) if cells.task.binary else tempered_softmax(cells)
 
 
-def tempered_curve(sample: Rows) -> Curve:
-    neutral = neutral_curve(sample)
-    blocks = in_blocks(lambda scores: of_two_classes(neutral.logits(scores)), sample)
+def tempered_curve(cells: Cells) -> Curve:
+    neutral = neutral_curve(cells)
+    blocks = in_blocks(lambda scores: of_two_classes(neutral.logits(scores)), cells)
     return Curve(clip=neutral.clip, slope=1 / _best_temperature(blocks))
 
 
-def tempered_softmax(sample: Rows) -> SoftmaxMap:
-    neutral = neutral_softmax(sample)
-    temperature = _best_temperature(in_blocks(neutral.features, sample))
+def tempered_softmax(cells: Cells) -> SoftmaxMap:
+    neutral = neutral_softmax(cells)
+    temperature = _best_temperature(in_blocks(neutral.features, cells))
     return SoftmaxMap(floor=neutral.floor, temperature=temperature)
 
 
-def fit_biased_temperature(sample: Rows) -> SoftmaxMap:
+def fit_biased_temperature(cells: Cells) -> SoftmaxMap:
     """softmax(z / T + b): K + 1 parameters that mend a bias towards some classes."""
     # Under a strong bias the best lone T flattens everything, which is too far off to start from.
-    start = min(tempered_softmax(sample), _centered(sample), key=partial(_loss, sample))
-    blocks = _from_the_top(in_blocks(start.features, sample))
+    start = min(tempered_softmax(cells), _centered(cells), key=partial(_loss, cells))
+    blocks = _from_the_top(in_blocks(start.features, cells))
     for block in blocks:
         # Masked classes come as -1e30. This is just as impossible, and well conditioned.
         np.maximum(block.values, -100, out=block.values)
@@ -48,14 +48,14 @@ def fit_biased_temperature(sample: Rows) -> SoftmaxMap:
     return SoftmaxMap(floor=start.floor, temperature=temperature, bias=bias)
 
 
-def _centered(sample: Rows) -> SoftmaxMap:
+def _centered(cells: Cells) -> SoftmaxMap:
     """Temperature scaling, once every class's typical logit has been made the same."""
-    neutral = neutral_softmax(sample)
-    blocks = _from_the_top(in_blocks(neutral.features, sample))
+    neutral = neutral_softmax(cells)
+    blocks = _from_the_top(in_blocks(neutral.features, cells))
     centers = np.concatenate(
         [
             np.median(np.hstack([block.values[classes] for block in blocks]), axis=1)
-            for classes in chunks(sample.task.n_classes, 64)
+            for classes in chunks(cells.task.n_classes, 64)
         ]
     )
     for logits, *_ in blocks:
@@ -65,8 +65,8 @@ def _centered(sample: Rows) -> SoftmaxMap:
     return SoftmaxMap(floor=neutral.floor, temperature=temperature, offset=offset)
 
 
-def _loss(sample: Rows, candidate: SoftmaxMap) -> float:
-    blocks = in_blocks(candidate.apply, sample)
+def _loss(cells: Cells, candidate: SoftmaxMap) -> float:
+    blocks = in_blocks(candidate.apply, cells)
     return -sum(dot(weights, np.log(answers[labels])) for answers, labels, weights in blocks)
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, run_starts
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.schemas.decisions import OperatingPoint
 
 _CURVE_POINTS = 50
@@ -20,7 +20,7 @@ class Cutoffs:
     """Every distinct value, falling, and what lies at or above it. Ties are never split."""
 
     values: Floats
-    cells: Rows
+    cells: Cells
     happened: Floats
     order: Integers
     """The cells, from the highest value down."""
@@ -28,7 +28,7 @@ class Cutoffs:
     """Where in that order each value ends."""
 
     @classmethod
-    def of(cls, values: Floats, happened: Floats, cells: Rows) -> Self:
+    def of(cls, values: Floats, happened: Floats, cells: Cells) -> Self:
         order = np.argsort(-values, kind="stable")
         ends = np.append(run_starts(values[order])[1:], len(values)) - 1
         return cls(values[order][ends], cells, happened, order, ends)

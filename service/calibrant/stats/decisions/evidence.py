@@ -13,17 +13,17 @@ import numpy as np
 from scipy.special import betainc, ndtri, stdtrit
 
 from calibrant.numerics.arrays import Floats, Integers, group_sums
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.decisions.cutoffs import Cutoffs
 
 
-def unit_weights(cells: Rows) -> Floats:
+def unit_weights(cells: Cells) -> Floats:
     """The weight of one independent prediction in each cell."""
     counts = cells.independent_counts
     return cells.masses if counts is None else cells.masses / counts
 
 
-def is_exact(cells: Rows) -> bool:
+def is_exact(cells: Cells) -> bool:
     """Whether the cells are equal and independent predictions."""
     units, groups = cells.unit_weights, cells.group_codes
     alone = cells.inflation is None and (groups is None or len(np.unique(groups)) == cells.n)

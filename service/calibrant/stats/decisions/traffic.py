@@ -6,7 +6,7 @@ import numpy as np
 
 from calibrant.maps.reference import DECILES, Reference
 from calibrant.numerics.arrays import Floats, Integers
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.evidence import effective_rows
 
 _LEAST_SCORES, _LEAST_ROWS = 200, 20
@@ -19,7 +19,7 @@ class Recorded:
     counts: Integers
     """As `Reference.count` gives them."""
 
-    def mismatch(self, cells: Rows) -> tuple[float, Floats] | None:
+    def mismatch(self, cells: Cells) -> tuple[float, Floats] | None:
         """Where the cells are plainly not the traffic: their PSI, and masses that match it."""
         if (n := int(self.counts[:DECILES].sum())) < _LEAST_SCORES:
             return None

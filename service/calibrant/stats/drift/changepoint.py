@@ -4,13 +4,13 @@ import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot
 from calibrant.numerics.links import logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 _SIGNIFICANT = 4.5  # standard errors; the best of all cuts passes it about 1 time in 500 by chance
 _LEAST_INFORMATION = 5.0  # on each side of a cut, or a normal curve would not describe its gap
 
 
-def last_change(calibrated: Rows, cuts: Integers, tolerance: float, least_rows: int) -> int:
+def last_change(calibrated: Cells, cuts: Integers, tolerance: float, least_rows: int) -> int:
     """The first row of the newest stretch that is all alike, among ``cuts``.
 
     The stretch holds at least ``least_rows`` predictions.

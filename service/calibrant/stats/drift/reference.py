@@ -5,7 +5,7 @@ import numpy as np
 from calibrant import clock
 from calibrant.maps.reference import DECILES, TAIL_LEVELS, Reference, rank_scores, view_weights
 from calibrant.numerics.arrays import Floats, dot, is_sorted, run_starts, run_sums
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.rows.segments import key_of
 from calibrant.stats.drift.period_noise import differences, period_starts
 from calibrant.stats.evidence import class_shares, effective_rows
@@ -15,20 +15,20 @@ _MOST_PERIODS = 90
 _NEVER = 1e200  # the edge of a decile that ties left empty at the top
 
 
-def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 1) -> Reference:
-    if sample.task.binary:
-        ranked_by = "score" if sample.space.rising else "falling_score"
+def build_reference(cells: Cells, probabilities: Floats, design_effect: float = 1) -> Reference:
+    if cells.task.binary:
+        ranked_by = "score" if cells.space.rising else "falling_score"
     else:
-        ranked_by = "top_softmax" if sample.score_type == "logit" else "top_probability"
-    ranks, weights = rank_scores(sample.scores, ranked_by), sample.masses
+        ranked_by = "top_softmax" if cells.score_type == "logit" else "top_probability"
+    ranks, weights = rank_scores(cells.scores, ranked_by), cells.masses
     levels = np.append(np.arange(1, DECILES) / DECILES, TAIL_LEVELS)
     edges, tails = np.split(_edges(ranks, weights, levels), [DECILES - 1])
     beyond = [*(ranks < edge for edge in tails[:2]), *(ranks >= edge for edge in tails[2:])]
     deciles = edges.searchsorted(ranks, "right")
-    predicted, happened = sample.task.event(probabilities, sample.labels)
+    predicted, happened = cells.task.event(probabilities, cells.labels)
     masses, residuals, information, variances = (
         np.asarray(np.bincount(deciles, terms, DECILES), np.float64)
-        for terms in _terms(predicted, happened, sample)
+        for terms in _terms(predicted, happened, cells)
     )
 
     steps, emphasis = np.arange(DECILES, dtype=np.float64), information / information.sum()
@@ -36,9 +36,9 @@ def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 
     tilt = (steps / (1.5 * max(np.sqrt(dot(steps**2, emphasis)), 1))).clip(-1, 1)
     w = view_weights(tilt, masses)
     views = list(np.array([w**2 @ masses, w @ residuals, w**2 @ information, w**2 @ variances]).T)
-    if not sample.task.binary:
+    if not cells.task.binary:
         views += [
-            np.sum(_terms(column, (sample.labels == k).astype(np.float64), sample), axis=1)
+            np.sum(_terms(column, (cells.labels == k).astype(np.float64), cells), axis=1)
             for k, column in enumerate(probabilities.T)
         ]
 
@@ -46,8 +46,8 @@ def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 
     # Weighted rows estimate the gap U / I as well as this many plain ones would; 1 if unweighted.
     worth = np.divide(information, variances, out=np.ones_like(sizes), where=variances > 0)
     worth /= design_effect
-    changes, change_variances = _period_changes(predicted, happened, sample, design_effect)
-    unweighted = np.bincount(sample.labels, sample.sizes, sample.task.n_classes)
+    changes, change_variances = _period_changes(predicted, happened, cells, design_effect)
+    unweighted = np.bincount(cells.labels, cells.sizes, cells.task.n_classes)
     return Reference(
         tail_edges=tails,
         tail_shares=np.array([weights[own].sum() / weights.sum() for own in beyond]).clip(0, 1),
@@ -57,35 +57,35 @@ def build_reference(sample: Rows, probabilities: Floats, design_effect: float = 
         ranked_by=ranked_by,
         edges=edges,
         shares=masses / masses.sum(),
-        rows=min(max(effective_rows(sample), 1), 1e12),
+        rows=min(max(effective_rows(cells), 1), 1e12),
         tilt=tilt,
         sizes=np.maximum(sizes, 1),
         residuals=worth * residuals,
         information=np.maximum(worth * information + np.minimum(sizes, 1), 1),
-        class_shares=class_shares(sample).tolist(),
+        class_shares=class_shares(cells).tolist(),
     )
 
 
-def _terms(predicted: Floats, happened: Floats, sample: Rows) -> list[Floats]:
-    weights = sample.masses
+def _terms(predicted: Floats, happened: Floats, cells: Cells) -> list[Floats]:
+    weights = cells.masses
     return [
         weights,
         weights * (happened - predicted),
         weights * predicted * (1 - predicted),
-        residual_variances(predicted, happened, weights, sample.counts),
+        residual_variances(predicted, happened, weights, cells.counts),
     ]
 
 
 def _period_changes(
-    predicted: Floats, happened: Floats, sample: Rows, design_effect: float
+    predicted: Floats, happened: Floats, cells: Cells, design_effect: float
 ) -> tuple[Floats, Floats]:
-    if not len(sample.timestamps):
+    if cells.timestamps is None:
         return np.empty(0), np.empty(0)
-    days, places = np.unique(sample.timestamps // clock.DAY, return_inverse=True)
-    firsts = period_starts(days, np.bincount(places, sample.sizes).astype(np.float64))
+    days, places = np.unique(cells.timestamps // clock.DAY, return_inverse=True)
+    firsts = period_starts(days, np.bincount(places, cells.sizes).astype(np.float64))
     _, residuals, information, variances = (
         np.add.reduceat(np.bincount(places, terms), firsts).astype(np.float64)
-        for terms in _terms(predicted, happened, sample)
+        for terms in _terms(predicted, happened, cells)
     )
     dispersion = design_effect * max(variances.sum(), 1e-9) / max(information.sum(), 1e-9)
     changes, variances = differences(residuals, information, dispersion)
@@ -105,7 +105,7 @@ def _edges(ranks: Floats, weights: Floats, levels: Floats) -> Floats:
     return np.where(firsts == 0, -_NEVER, edges)
 
 
-def label_bands(cells: Rows, probabilities: Floats) -> dict[str, float]:
+def label_bands(cells: Cells, probabilities: Floats) -> dict[str, float]:
     """Three standard errors of each label's level, beyond what the fit itself left."""
     if cells.outputs is None:
         return {}

@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Booleans, Floats, dot
 from calibrant.numerics.links import expit, logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.schemas.base import Interval
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -16,7 +16,7 @@ class Ranking:
     def __init__(self, outcomes: Outcomes) -> None:
         self._outcomes = outcomes
         self._positives = outcomes.by_tie(outcomes.positives)
-        negatives = outcomes.by_tie(outcomes.weights - outcomes.positives)
+        negatives = outcomes.by_tie(outcomes.masses - outcomes.positives)
         self._n_positive, self._n_negative = float(self._positives.sum()), float(negatives.sum())
         self.auc: float | None = None
         if self._n_positive and self._n_negative:
@@ -29,23 +29,23 @@ class Ranking:
         outranking = 1 - (np.cumsum(self._positives) - self._positives / 2) / self._n_positive
         as_positive = rows.by_row((self._outranked - auc) / self._n_positive)
         as_negative = rows.by_row((outranking - auc) / self._n_negative)
-        return rows.positives * as_positive + (rows.weights - rows.positives) * as_negative
+        return rows.positives * as_positive + (rows.masses - rows.positives) * as_negative
 
 
 def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Interval | None]:
     ranking = Ranking(outcomes)
     if ranking.auc is None or not interval:
         return ranking.auc, None
-    dependence = Dependence.among(outcomes.groups, outcomes.independent_counts, outcomes.weights)
+    dependence = Dependence.among(outcomes.groups, outcomes.independent_counts, outcomes.masses)
     return ranking.auc, _interval(ranking.auc, ranking.influence(), dependence)
 
 
 def macro_auc(
-    probabilities: Floats, sample: Rows, *, interval: bool
+    probabilities: Floats, cells: Cells, *, interval: bool
 ) -> tuple[float | None, Interval | None]:
     """The mean of one-vs-rest AUCs, over the classes that have labels."""
-    labels, weights = sample.labels, sample.masses
-    aucs, influence, present = [], np.zeros(len(sample)), np.unique(labels)
+    labels, weights = cells.labels, cells.masses
+    aucs, influence, present = [], np.zeros(len(cells)), np.unique(labels)
     if not interval and len(present) > 1 and weights.min() == weights.max():
         return float(
             np.mean([_from_ranks(probabilities[:, k], labels == k) for k in present])
@@ -60,7 +60,7 @@ def macro_auc(
         if interval:
             influence[order] += ranking.influence()
     auc = float(np.mean(aucs))
-    return auc, _interval(auc, influence / len(aucs), Dependence.of(sample)) if interval else None
+    return auc, _interval(auc, influence / len(aucs), Dependence.of(cells)) if interval else None
 
 
 def _from_ranks(scores: Floats, positive: Booleans) -> float:

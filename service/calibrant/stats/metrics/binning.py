@@ -18,7 +18,7 @@ class Bins:
         if strategy == "uniform":
             edges = np.linspace(0, 1, bins + 1)
         else:
-            lower = quantile_edges(outcomes.predicted, outcomes.cumulative_weights, bins)
+            lower = quantile_edges(outcomes.predicted, outcomes.cumulative_masses, bins)
             edges = np.append(lower, outcomes.predicted[-1])
         starts = outcomes.predicted.searchsorted(edges[:-1])
         counts = np.diff(starts, append=len(outcomes.predicted))
@@ -36,17 +36,15 @@ class Bins:
         return float(np.abs(self.sum(self._outcomes.residuals)).sum() / self._outcomes.total)
 
     def mce(self) -> float:
-        gaps = self.sum(self._outcomes.residuals) / self.sum(self._outcomes.weights)
+        gaps = self.sum(self._outcomes.residuals) / self.sum(self._outcomes.masses)
         return float(np.abs(gaps).max())
 
     def reliability(self, *, intervals: bool) -> list[ReliabilityBin]:
-        masses = self.sum(self._outcomes.weights)
+        masses = self.sum(self._outcomes.masses)
         predicted = self.sum(self._outcomes.expected) / masses
         observed = self.sum(self._outcomes.positives) / masses
         dependence = self._outcomes.dependence
-        squares = self._outcomes.weights**2 / (
-            1 if dependence.counts is None else dependence.counts
-        )
+        squares = self._outcomes.masses**2 / (1 if dependence.counts is None else dependence.counts)
         spreads = dependence.expected(squares, self.starts)
         # Student's t applies to the part of the variance that was estimated from the groups.
         between = 1 - self.sum(squares) / spreads
@@ -70,7 +68,7 @@ class Bins:
         A bin is drawn as one binomial, scaled to the variance of its rows. That keeps the skew
         of sparse bins, which a normal curve would miss, at a cost that does not grow with n.
         """
-        masses = self.sum(self._outcomes.weights)
+        masses = self.sum(self._outcomes.masses)
         rates = (self.sum(self._outcomes.expected) / masses).clip(1e-12, 1 - 1e-12)
         variances = self._outcomes.dependence.expected(self._outcomes.variances, self.starts).clip(
             1e-300

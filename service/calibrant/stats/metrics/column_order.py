@@ -5,19 +5,19 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
 from calibrant import limits
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 _LEAST_ROWS = 5  # of a class that is to change its column
 
 
-def likely_order(sample: Rows) -> list[int] | None:
+def likely_order(cells: Cells) -> list[int] | None:
     """The class of each column, where another order fits the labels beyond doubt."""
-    k, counts = sample.task.n_classes, np.bincount(sample.labels, minlength=sample.task.n_classes)
-    if k > limits.MATRIX_CLASSES or sample.counts is not None:
+    k, counts = cells.task.n_classes, np.bincount(cells.labels, minlength=cells.task.n_classes)
+    if k > limits.MATRIX_CLASSES or cells.counts is not None:
         return None
-    claimed = sample.task.claimed(sample.scores, sample.score_type)
+    claimed = cells.task.claimed(cells.scores, cells.score_type)
     members = csr_array(
-        (np.ones(len(sample)), (sample.labels, np.arange(len(sample)))), (k, len(sample))
+        (np.ones(len(cells)), (cells.labels, np.arange(len(cells)))), (k, len(cells))
     )
     # By how many standard deviations each column is raised, in all, on each class's rows.
     lift = (members @ claimed - np.outer(counts, claimed.mean(axis=0))) / (

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from calibrant.numerics.arrays import Floats, Integers, dot, effective_size, group_sums
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 ALL_ROWS = np.zeros(1, np.int64)
 MANY_GROUPS = 100
@@ -28,9 +28,9 @@ class Dependence:
     """The effective number of groups, where it is under MANY_GROUPS."""
 
     @classmethod
-    def of(cls, sample: Rows) -> Self:
+    def of(cls, cells: Cells) -> Self:
         """Enough for the sandwich estimate."""
-        return cls.among(sample.group_codes, sample.independent_counts, sample.masses)
+        return cls.among(cells.group_codes, cells.independent_counts, cells.masses)
 
     @classmethod
     def among(

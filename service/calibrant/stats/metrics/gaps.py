@@ -11,7 +11,7 @@ from scipy.special import ndtri, stdtrit
 
 from calibrant.numerics.arrays import Floats, Integers, dot, run_starts
 from calibrant.numerics.links import logit_bounds
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.metrics.binning import Bins
 from calibrant.stats.metrics.dependence import ALL_ROWS
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -48,11 +48,11 @@ def _grades_or_tenths(outcomes: Outcomes) -> Integers:
     return Bins(outcomes, 10, "quantile").starts
 
 
-def has_class_gap(probabilities: Floats, sample: Rows, tolerance: float, alpha: float) -> bool:
+def has_class_gap(probabilities: Floats, cells: Cells, tolerance: float, alpha: float) -> bool:
     """Whether some class comes true more or less often than its probabilities say."""
-    alpha *= _CLASSES / sample.task.n_classes
+    alpha *= _CLASSES / cells.task.n_classes
     for k, predicted in enumerate(probabilities.T):
-        own = Outcomes.as_they_come(predicted, sample.labels == k, sample)
+        own = Outcomes.as_they_come(predicted, cells.labels == k, cells)
         critical = own.dependence.critical_value(alpha)
         if own.dependence.is_measurable and _z_scores(own, ALL_ROWS, tolerance)[0] > critical:
             return True
@@ -90,20 +90,20 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
     error = np.sqrt(np.maximum(expected, observed)) + 1e-150
     normal: Floats = (np.abs(gaps) - tolerance * information) / error
 
-    masses, due = total(outcomes.weights), total(outcomes.expected)
+    masses, due = total(outcomes.masses), total(outcomes.expected)
     unit = (expected + 1e-300) / (information + 1e-300)  # the weight of an independent prediction
     few = np.minimum(due, masses - due) < _FEW_EVENTS * unit
     if not few.any():
         return normal
     # The events that did come may weigh more than the usual row, or come in groups.
-    squares = total(outcomes.residuals**2 / outcomes.weights)
+    squares = total(outcomes.residuals**2 / outcomes.masses)
     unit = np.maximum(unit, observed / np.maximum(squares, 1e-300))
     # A score of exactly 0 or 1 is taken as rounded, so that one miss does not decide the test.
     ends = logit_bounds(outcomes.predicted)
     if not outcomes.information.any():  # no other score shows the rounding, so allow half a row
         ends = 0.5 / (outcomes.n + 1), 1 - 0.5 / (outcomes.n + 1)
     claimed = outcomes.predicted.clip(*ends)
-    rates = (total(outcomes.weights * claimed) + np.sign(gaps) * tolerance * information) / masses
+    rates = (total(outcomes.masses * claimed) + np.sign(gaps) * tolerance * information) / masses
     rates, trials = rates.clip(0, 1), masses / unit
     hits = (total(outcomes.positives) / unit).clip(0, trials)
     # Unequal probabilities vary less than a binomial does (Hoeffding 1956), so its tail is safe.
@@ -133,8 +133,8 @@ def rows_to_tell(outcomes: Outcomes, tolerance: float, alpha: float) -> float:
     factor = max(2, math.exp(2 * tolerance))
     for odds in (factor, 1 / factor):
         true = p * odds / (1 + p * (odds - 1))
-        gap = abs(dot(outcomes.weights, true - p))
-        wider = math.sqrt(dot(outcomes.weights, true * (1 - true)) / information)
+        gap = abs(dot(outcomes.masses, true - p))
+        wider = math.sqrt(dot(outcomes.masses, true * (1 - true)) / information)
         reach = (critical * max(wider, 1) + margin * wider) * math.sqrt(variance)
         enough &= gap * np.sqrt(multiples) >= reach
     return float(multiples[enough.argmax()]) if enough.any() else math.inf

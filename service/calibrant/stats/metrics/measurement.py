@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.numerics.links import logit, logit_bounds, one_vs_rest_logits
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.schemas.base import Interval
 from calibrant.schemas.options import ReportRecipe, Strategy
 from calibrant.schemas.reports import BinnedEce, Figures, Intervals, Status, Summary
@@ -35,34 +35,33 @@ _BIN_COUNTS = (5, 10, 20, 50)
 class Measurement:
     """Measures a sample's scores as they stand. Raw scores have an AUC and nothing else."""
 
-    def __init__(self, sample: Rows) -> None:
-        self.sample = sample
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
         self._gaps: dict[tuple[float, float], bool] = {}
 
     @cached_property
     def probabilities(self) -> Floats:
-        return self.sample.task.claimed(self.sample.scores, self.sample.score_type)
+        return self.cells.task.claimed(self.cells.scores, self.cells.score_type)
 
     @cached_property
     def brier_losses(self) -> Floats:
-        return brier_losses(self.probabilities, self.sample)
+        return brier_losses(self.probabilities, self.cells)
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        sample = self.sample
-        return Outcomes.sort(*sample.task.event(self.probabilities, sample.labels), sample)
+        cells = self.cells
+        return Outcomes.sort(*cells.task.event(self.probabilities, cells.labels), cells)
 
     def take(self, rows: Integers) -> "Measurement":
-        return Measurement(self.sample[rows])
+        return Measurement(self.cells[rows])
 
     def status(self, tolerance: float, alpha: float = ALPHA) -> Status | None:
         """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
-        if self.sample.score_type == "raw":
+        if self.cells.score_type == "raw":
             return None
         if (test := (tolerance, alpha)) not in self._gaps:
             self._gaps[test] = has_gap(self.outcomes, self._logits, *test) or (
-                not self.sample.task.binary
-                and has_class_gap(self.probabilities, self.sample, *test)
+                not self.cells.task.binary and has_class_gap(self.probabilities, self.cells, *test)
             )
         if self._gaps[test]:
             return "miscalibrated"
@@ -72,7 +71,7 @@ class Measurement:
         """For an inconclusive status to become another, to two digits."""
         if self.status(tolerance, alpha) != "inconclusive":
             return None
-        if (needed := self.sample.n * rows_to_tell(self.outcomes, tolerance, alpha)) > 1e18:
+        if (needed := self.cells.n * rows_to_tell(self.outcomes, tolerance, alpha)) > 1e18:
             return None
         step: int = 10 ** max(int(math.log10(needed)) - 1, 0)
         return math.ceil(needed / step) * step
@@ -83,7 +82,7 @@ class Measurement:
 
     def summary(self, options: ReportRecipe, *, intervals: bool = False) -> Summary:
         auc = self._auc(interval=False)[0]
-        if self.sample.score_type == "raw":
+        if self.cells.score_type == "raw":
             return Summary(auc=auc)
         bins = Bins(self.outcomes, options.bins, options.strategy)
         return Summary(
@@ -92,15 +91,15 @@ class Measurement:
 
     def full(self, options: ReportRecipe, alpha: float = ALPHA) -> Figures:
         auc, auc_interval = self._auc(interval=True)
-        if self.sample.score_type == "raw":
+        if self.cells.score_type == "raw":
             return Figures(auc=auc, status=None, intervals=Intervals(auc=auc_interval))
 
-        sample, outcomes = self.sample, self.outcomes
+        cells, outcomes = self.cells, self.outcomes
         bins = Bins(outcomes, options.bins, options.strategy)
         summary = self._summary(bins)
         particular: dict[str, object]
         level = slope = Estimate()
-        if sample.task.binary:
+        if cells.task.binary:
             level = calibration_in_the_large(outcomes, self._logits)
             slope, intercept = calibration_line(outcomes, self._logits)
             particular = self._events() | {
@@ -110,7 +109,7 @@ class Measurement:
                 "brier_decomposition": decompose_brier(outcomes, summary["brier"]),
             }
         else:
-            rows = (self.probabilities, sample.labels, sample.masses)
+            rows = (self.probabilities, cells.labels, cells.masses)
             particular = {
                 "classwise_ece": classwise_ece(*rows, options.bins),
                 "accuracy": summary["observed_rate"],
@@ -146,13 +145,13 @@ class Measurement:
 
     @cached_property
     def log_losses(self) -> Floats:
-        return log_losses(self.probabilities, self.sample)
+        return log_losses(self.probabilities, self.cells)
 
     def _summary(self, bins: Bins) -> dict[str, float]:
         return {
             "ece": bins.ece(),
-            "brier": mean(self.brier_losses, self.sample.masses),
-            "log_loss": mean(self.log_losses, self.sample.masses),
+            "brier": mean(self.brier_losses, self.cells.masses),
+            "log_loss": mean(self.log_losses, self.cells.masses),
             "mce": bins.mce(),
             "mean_predicted": float(self.outcomes.expected.sum()) / self.outcomes.total,
             "observed_rate": float(self.outcomes.positives.sum()) / self.outcomes.total,
@@ -169,31 +168,31 @@ class Measurement:
         }
 
     def _auc(self, *, interval: bool) -> tuple[float | None, Interval | None]:
-        sample = self.sample
-        if not sample.task.binary:
+        cells = self.cells
+        if not cells.task.binary:
             # From the logits as given: a softmax rounds every margin above 37 to exactly 1.
-            logits = sample.score_type == "logit"
-            ranks = one_vs_rest_logits(sample.scores) if logits else self.probabilities
-            return macro_auc(ranks, sample, interval=interval)
-        if sample.score_type == "probability":
+            logits = cells.score_type == "logit"
+            ranks = one_vs_rest_logits(cells.scores) if logits else self.probabilities
+            return macro_auc(ranks, cells, interval=interval)
+        if cells.score_type == "probability":
             return binary_auc(self.outcomes, interval=interval)
         # From the scores as given: logits 40 and 50 are one and the same probability.
-        ranked = Outcomes.sort(sample.scores, sample.labels, sample)
+        ranked = Outcomes.sort(cells.scores, cells.labels, cells)
         return binary_auc(ranked, interval=interval)
 
     @cached_property
     def _logits(self) -> Floats:
         """The logits of ``outcomes``, in their order."""
-        if self.sample.task.binary and self.sample.score_type == "logit":
-            return np.sort(self.sample.scores)
+        if self.cells.task.binary and self.cells.score_type == "logit":
+            return np.sort(self.cells.scores)
         predicted = self.outcomes.predicted
         return logit(predicted.clip(*logit_bounds(predicted)))
 
     def _loss_interval(self, losses: Floats) -> Interval | None:
-        interval = mean_interval(losses, self.sample)
+        interval = mean_interval(losses, self.cells)
         return interval and (max(interval[0], 0.0), interval[1])
 
 
-def measure(probabilities: Floats, sample: Rows) -> Measurement:
+def measure(probabilities: Floats, cells: Cells) -> Measurement:
     """Measure ``probabilities`` against the sample's labels."""
-    return Measurement(sample.with_probabilities(probabilities))
+    return Measurement(cells.with_probabilities(probabilities))

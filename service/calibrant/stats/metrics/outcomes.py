@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibrant.numerics.arrays import Floats, Integers, run_starts, run_sums, sort_rows
-from calibrant.rows.container import Index, Rows
+from calibrant.numerics.arrays import Floats, Index, Integers, run_starts, run_sums, sort_rows
+from calibrant.rows.cells import Cells
 from calibrant.stats.metrics.dependence import Dependence
 from calibrant.stats.variance import residual_variances
 
@@ -19,27 +19,28 @@ class Outcomes:
     """In rising order."""
     happened: Floats
     """1 or 0."""
-    weights: Floats
+    masses: Floats
+    """As in `Cells`."""
     groups: Integers | None = None
     counts: Integers | None = None
     inflation: Floats | None = None
 
     @classmethod
-    def sort(cls, predicted: Floats, happened: NDArray[Any], sample: Rows) -> Self:
-        if sample.group_codes is None and sample.counts is None:
-            return cls(*sort_rows(predicted, happened, sample.masses))
-        return cls.as_they_come(predicted, happened, sample, np.argsort(predicted))
+    def sort(cls, predicted: Floats, happened: NDArray[Any], cells: Cells) -> Self:
+        if cells.group_codes is None and cells.counts is None:
+            return cls(*sort_rows(predicted, happened, cells.masses))
+        return cls.as_they_come(predicted, happened, cells, np.argsort(predicted))
 
     @classmethod
     def as_they_come(
-        cls, predicted: Floats, happened: NDArray[Any], sample: Rows, rows: Index = slice(None)
+        cls, predicted: Floats, happened: NDArray[Any], cells: Cells, rows: Index = slice(None)
     ) -> Self:
         """For sums over all rows, which need no order."""
-        groups, counts, inflation = sample.group_codes, sample.counts, sample.inflation
+        groups, counts, inflation = cells.group_codes, cells.counts, cells.inflation
         return cls(
             predicted[rows],
             happened[rows] * 1.0,
-            sample.masses[rows],
+            cells.masses[rows],
             None if groups is None else groups[rows],
             None if counts is None else counts[rows],
             None if inflation is None else inflation[rows],
@@ -77,25 +78,25 @@ class Outcomes:
     @cached_property
     def is_plain(self) -> bool:
         """Whether each prediction weighs the same, and no group holds more than one."""
-        units = self.weights if self.counts is None else self.weights / self.counts
+        units = self.masses if self.counts is None else self.masses / self.counts
         alone = self.groups is None or len(np.unique(self.groups)) == self.n
         return alone and bool(units.max() <= units.min() * (1 + 1e-9))
 
     @cached_property
     def total(self) -> float:
-        return float(self.weights.sum())
+        return float(self.masses.sum())
 
     @cached_property
-    def cumulative_weights(self) -> Floats:
-        return np.cumsum(self.weights)
+    def cumulative_masses(self) -> Floats:
+        return np.cumsum(self.masses)
 
     @cached_property
     def positives(self) -> Floats:
-        return self.weights * self.happened
+        return self.masses * self.happened
 
     @cached_property
     def expected(self) -> Floats:
-        return self.weights * self.predicted
+        return self.masses * self.predicted
 
     @cached_property
     def residuals(self) -> Floats:
@@ -109,7 +110,7 @@ class Outcomes:
     @cached_property
     def variances(self) -> Floats:
         """The variance of each residual where the probabilities are right."""
-        alone = residual_variances(self.predicted, self.happened, self.weights, self.counts)
+        alone = residual_variances(self.predicted, self.happened, self.masses, self.counts)
         return alone if self.inflation is None else alone * self.inflation
 
     @cached_property

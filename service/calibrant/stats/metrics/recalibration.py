@@ -9,7 +9,7 @@ from calibrant.stats.metrics.outcomes import Outcomes
 
 def decompose_brier(outcomes: Outcomes, brier: float) -> BrierDecomposition:
     """CORP (Dimitriadis et al. 2021): the Brier score against its isotonic and constant rivals."""
-    weights = outcomes.by_tie(outcomes.weights)
+    weights = outcomes.by_tie(outcomes.masses)
     steps = isotonic_regression(outcomes.by_tie(outcomes.positives) / weights, weights=weights)
     rates = steps.x[steps.blocks[:-1]]
     recalibrated = dot(steps.weights, rates * (1 - rates)) / outcomes.total

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 
 _LEAST_SURPRISE = 10
 
@@ -39,7 +39,7 @@ def plain_repeats(
     return np.flatnonzero(begins | (mixed | piled).repeat(lengths))
 
 
-def with_repeats_grouped(cells: Rows) -> Rows | None:
+def with_repeats_grouped(cells: Cells) -> Cells | None:
     """None unless the cells, in their canonical order and without groups, plainly repeat."""
     if cells.group_codes is not None:
         return None

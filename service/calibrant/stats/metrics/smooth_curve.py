@@ -30,10 +30,10 @@ def smooth_curve(outcomes: Outcomes, logits: Floats) -> SmoothCurve:
         return SmoothCurve()
     logits = logits.clip(-_FARTHEST, _FARTHEST)
     starts = np.unique(logits.searchsorted(_edges(logits, outcomes, _BINS)))
-    masses = run_sums(outcomes.weights, starts)
+    masses = run_sums(outcomes.masses, starts)
     x, predicted, rates = (
         run_sums(values, starts) / masses
-        for values in (outcomes.weights * logits, outcomes.expected, outcomes.positives)
+        for values in (outcomes.masses * logits, outcomes.expected, outcomes.positives)
     )
     curve = SmoothRate.fit(x, rates.clip(0, 1), masses * (outcomes.n / outcomes.total))
     fitted = curve.at(x)
@@ -73,7 +73,7 @@ def _limits_at_the_ends(outcomes: Outcomes, shown: Integers, rises: bool) -> tup
     to that positive are negative, the rate at that score is at most what Wilson's interval allows
     those rows together. The same goes for the negatives, at the other end.
     """
-    predicted, weights = outcomes.predicted, outcomes.weights
+    predicted, weights = outcomes.predicted, outcomes.masses
     counts = 1 if outcomes.counts is None else outcomes.counts
     totals, squares = (np.append(0, np.cumsum(terms)) for terms in (weights, weights**2 / counts))
 
@@ -93,4 +93,4 @@ def _limits_at_the_ends(outcomes: Outcomes, shown: Integers, rises: bool) -> tup
 def _edges(ordered: Floats, outcomes: Outcomes, count: int) -> Floats:
     """That many by mass, and that many evenly spaced, for the tails."""
     even = np.linspace(ordered[0], ordered[-1], count).clip(max=ordered[-1])
-    return np.append(quantile_edges(ordered, outcomes.cumulative_weights, count), even)
+    return np.append(quantile_edges(ordered, outcomes.cumulative_masses, count), even)

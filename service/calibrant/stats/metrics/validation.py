@@ -26,7 +26,7 @@ def calibration_in_the_large(outcomes: Outcomes, logits: Floats) -> Estimate:
         return Estimate()
     if not outcomes.information.any():  # every score is 0 or 1, and no shift moves those
         return Estimate()
-    shift = fit_shift(logits, outcomes.weights, rate)
+    shift = fit_shift(logits, outcomes.masses, rate)
     return _with_interval(shift, outcomes, [], expit(logits + shift))
 
 
@@ -37,7 +37,7 @@ def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[Estimate, floa
     they are from a fit.
     """
     magnitudes = np.abs(logits)
-    if (largest := largest_inlier(magnitudes, outcomes.weights)) < math.inf:
+    if (largest := largest_inlier(magnitudes, outcomes.masses)) < math.inf:
         outcomes, logits = outcomes[magnitudes <= largest], logits[magnitudes <= largest]
     yes = outcomes.happened == 1
     first_yes, first_no = yes.argmax(), yes.argmin()
@@ -45,8 +45,8 @@ def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[Estimate, floa
     overlap = logits[first_yes] < logits[last_no] and logits[first_no] < logits[last_yes]
     if first_yes == first_no or not overlap:
         return Estimate(), None
-    center, scale = standardize(logits, outcomes.weights)
-    standard, weights = (logits - center) / scale, outcomes.weights * (outcomes.n / outcomes.total)
+    center, scale = standardize(logits, outcomes.masses)
+    standard, weights = (logits - center) / scale, outcomes.masses * (outcomes.n / outcomes.total)
     slope, level = fit_logistic([standard], outcomes.happened, weights).tolist()
     fitted = expit(slope * standard + level)
     estimate = _with_interval(slope / scale, outcomes, [standard], fitted, 1 / scale)
@@ -75,7 +75,7 @@ def half_widths(
     They are Wald's, widened by what weights and groups do to the sandwich estimate. ``design`` has
     one row a feature. With ``starts``, it and ``fitted`` are for runs of rows.
     """
-    dependence, weights = outcomes.dependence, outcomes.weights
+    dependence, weights = outcomes.dependence, outcomes.masses
     if not dependence.is_measurable:
         return None
     spreads = fitted * (1 - fitted) * (weights if starts is None else run_sums(weights, starts))

@@ -12,7 +12,7 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.maps import Map
 from calibrant.maps.multiclass import average
 from calibrant.numerics.arrays import Booleans, Floats, Integers, dot
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.rows.space import Space
 from calibrant.schemas.models import Candidate
 from calibrant.stats.calibrators import METHODS
@@ -32,7 +32,7 @@ _RACED_SCORES = 1_000_000
 _ROWS_TO_TRUST_SCORES = 300  # by the rule of three, what it takes to rule out 1% of such mistakes
 _ROWS_A_PARAMETER = 10  # the usual rule of thumb for a logistic regression
 
-Fitter = Callable[[Rows], Map]
+Fitter = Callable[[Cells], Map]
 
 
 @dataclass(frozen=True)
@@ -43,86 +43,86 @@ class Choice:
     candidates: list[Candidate] | None = None
 
 
-def choose(sample: Rows, method: str, bins: int | None = None) -> Choice:
+def choose(cells: Cells, method: str, bins: int | None = None) -> Choice:
     """Binary rows must come in the order of their scores."""
-    _check_method(sample, method, bins)
+    _check_method(cells, method, bins)
     if method == "auto" or not METHODS[method].robust:
-        extreme = is_extreme(sample)
-        if extreme.any() and not extreme.all() and can_hold_out(sample[~extreme]):
-            return _without_extremes(sample, extreme, method)
-    return _cross_validated(sample, method, bins)
+        extreme = is_extreme(cells)
+        if extreme.any() and not extreme.all() and can_hold_out(cells[~extreme]):
+            return _without_extremes(cells, extreme, method)
+    return _cross_validated(cells, method, bins)
 
 
-def _without_extremes(sample: Rows, extreme: Booleans, method: str) -> Choice:
+def _without_extremes(cells: Cells, extreme: Booleans, method: str) -> Choice:
     """Fit on the other rows. The extreme ones only say where a binary map levels off."""
-    folds = deal(sample)
-    bulk, extremes = sample[~extreme], sample[extreme]
+    folds = deal(cells)
+    bulk, extremes = cells[~extreme], cells[extreme]
     choice = _cross_validated(bulk, method)
-    held_out = np.empty(sample.scores.shape)
+    held_out = np.empty(cells.scores.shape)
     held_out[~extreme], held_out[extreme] = choice.held_out, choice.map.apply(extremes.scores)
-    if not sample.task.binary:
+    if not cells.task.binary:
         return replace(choice, held_out=held_out)
     for fold in range(FOLDS):
         tested = extreme & (folds == fold)
-        trained = bounded_by(choice.map, bulk, sample[extreme & ~tested])
-        held_out[tested] = trained.apply(sample.scores[tested])
+        trained = bounded_by(choice.map, bulk, cells[extreme & ~tested])
+        held_out[tested] = trained.apply(cells.scores[tested])
     fitted = bounded_by(choice.map, bulk, extremes)
     if fitted is not choice.map:
         fitted = blend([fitted], [1], bulk) if method == "auto" else as_knots(fitted, bulk)
     return replace(choice, map=fitted, held_out=held_out)
 
 
-def _cross_validated(sample: Rows, method: str, bins: int | None = None) -> Choice:
+def _cross_validated(cells: Cells, method: str, bins: int | None = None) -> Choice:
     if method == "auto":
-        return _auto(sample)
+        return _auto(cells)
     fit: Fitter = METHODS[method].fit if bins is None else partial(fit_histogram, bins=bins)
-    if not can_hold_out(sample):
-        return Choice(fit(sample), None)
-    held_out = np.empty(sample.scores.shape)
-    for fold in Splitter(sample):
-        held_out[fold.rows] = fit(fold.train).apply(sample.scores[fold.rows])
-    return Choice(fit(sample), held_out)
+    if not can_hold_out(cells):
+        return Choice(fit(cells), None)
+    held_out = np.empty(cells.scores.shape)
+    for fold in Splitter(cells):
+        held_out[fold.rows] = fit(fold.train).apply(cells.scores[fold.rows])
+    return Choice(fit(cells), held_out)
 
 
 def methods_for(space: Space) -> list[str]:
     return ["auto", *(name for name, entry in METHODS.items() if entry.suits(space))]
 
 
-def _check_method(sample: Rows, method: str, bins: int | None) -> None:
-    suitable = methods_for(sample.space)
+def _check_method(cells: Cells, method: str, bins: int | None) -> None:
+    suitable = methods_for(cells.space)
     if method not in suitable:
-        kind = f"{'binary' if sample.task.binary else 'multiclass'} {sample.score_type} scores"
+        kind = f"{'binary' if cells.task.binary else 'multiclass'} {cells.score_type} scores"
         raise InvalidInputError(
             f"method is {quote(method)}, but {kind} take {', '.join(suitable)}."
         )
     if bins is not None and method != "histogram":
         raise InvalidInputError(f'bins is for method "histogram", but method is {quote(method)}.')
     if method != "auto" and METHODS[method].quadratic:
-        limits.require(sample.task.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
+        limits.require(cells.task.n_classes, limits.MATRIX_CLASSES, "classes for matrix scaling")
 
 
-def _auto(sample: Rows) -> Choice:
+def _auto(cells: Cells) -> Choice:
     """Average the candidates, each weighed by exp(-½ × its total held-out log loss)."""
-    splitter = Splitter(sample)
+    splitter = Splitter(cells)
     whole = splitter.whole()
-    tried = {name: fit for name, entry in METHODS.items() if (fit := entry.candidate(sample))}
-    if sample.task.n_classes > _AUTO_MATRIX_CLASSES:
+    tried = {name: fit for name, entry in METHODS.items() if (fit := entry.candidate(cells))}
+    if cells.task.n_classes > _AUTO_MATRIX_CLASSES:
         tried = {name: fit for name, fit in tried.items() if not METHODS[name].quadratic}
     names, fitters = list(tried), list(tried.values())
-    worth, handicaps = worth_of_a_weight(sample), _handicaps(names, sample)
+    worth, handicaps = worth_of_a_weight(cells), _handicaps(names, cells)
 
     held_out, losses = None, np.zeros((0, len(names)))
-    if can_hold_out(sample):
-        trials = _race(fitters, splitter, sample, handicaps / worth)
+    if can_hold_out(cells):
+        trials = _race(fitters, splitter, cells, handicaps / worth)
         losses = np.array([trial.losses for trial in trials])
-        worth /= _design_effect(trials, sample)
-        held_out = np.empty(sample.scores.shape)
+        worth /= _design_effect(trials, cells)
+        held_out = np.empty(cells.scores.shape)
         for k, trial in enumerate(trials):
             # Weights from the other folds alone, or the evaluation would flatter the blend.
             others = worth * np.delete(losses, k, axis=0).sum(axis=0) + handicaps
             others[[index not in trial.maps for index in range(len(names))]] = np.inf
             maps, weights = _mix(trial.maps.__getitem__, others, whole)
-            scores = sample.scores[trial.rows]
+            scores = cells.scores[trial.rows]
             held_out[trial.rows] = average(maps, weights[weights > 0].tolist(), scores)
 
     totals = losses.sum(axis=0)
@@ -130,13 +130,13 @@ def _auto(sample: Rows) -> Choice:
     candidates = [
         Candidate(
             method=name,
-            log_loss=total / sample.total_weight if len(losses) else None,
+            log_loss=total / cells.total_weight if len(losses) else None,
             weight=weight,
         )
         for name, total, weight in zip(names, totals, weights, strict=True)
     ]
     candidates.sort(key=lambda candidate: (-candidate.weight, candidate.log_loss or 0))
-    return Choice(blend(maps, weights[weights > 0].tolist(), sample), held_out, candidates)
+    return Choice(blend(maps, weights[weights > 0].tolist(), cells), held_out, candidates)
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class _Trial:
     losses: Floats
 
 
-def _race(fitters: list[Fitter], splitter: Splitter, sample: Rows, priors: Floats) -> list[_Trial]:
+def _race(fitters: list[Fitter], splitter: Splitter, cells: Cells, priors: Floats) -> list[_Trial]:
     """Each fold's fits. In a large job, a candidate that is hopeless on the first tries no other.
 
     Its losses there are then taken to be as far behind the leader's as on the first.
@@ -160,8 +160,8 @@ def _race(fitters: list[Fitter], splitter: Splitter, sample: Rows, priors: Float
         by_row = {index: log_losses(m.apply(test.scores), test) for index, m in maps.items()}
         losses = np.zeros(len(fitters))
         losses[running] = [dot(test.masses, by_row[index]) for index in running]
-        if not trials and not sample.task.binary and sample.scores.size >= _RACED_SCORES:
-            priors = priors / sample.total_weight
+        if not trials and not cells.task.binary and cells.scores.size >= _RACED_SCORES:
+            priors = priors / cells.total_weight
             leader = int((losses / test.total_weight + priors).argmin())
             behind = (losses - losses[leader]) / test.total_weight
             leads = (by_row[k] - by_row[leader] + priors[k] - priors[leader] for k in running)
@@ -175,13 +175,13 @@ def _race(fitters: list[Fitter], splitter: Splitter, sample: Rows, priors: Float
     return trials
 
 
-def _is_hopeless(extra_losses: Floats, test: Rows) -> bool:
+def _is_hopeless(extra_losses: Floats, test: Cells) -> bool:
     """Whether it would have no weight even if chance had cost it four standard errors."""
     low, high = mean_interval(extra_losses, test) or (0, 0)
     return (low - (high - low) / 2) * effective_rows(test) * FOLDS > -2 * math.log(_LEAST_WEIGHT)
 
 
-def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Rows) -> tuple[list[Map], Floats]:
+def _mix(fitted: Callable[[int], Map], losses: Floats, cells: Cells) -> tuple[list[Map], Floats]:
     """Every candidate's weight, and the maps of those with any. The others are never fitted."""
     weights, maps = np.zeros(len(losses)), {}
     best = None
@@ -190,41 +190,41 @@ def _mix(fitted: Callable[[int], Map], losses: Floats, sample: Rows) -> tuple[li
         if weight < _LEAST_WEIGHT:
             break
         candidate = fitted(index)
-        if _runs_the_right_way(candidate, sample):
+        if _runs_the_right_way(candidate, cells):
             best = losses[index] if best is None else best
             weights[index], maps[index] = weight, candidate
     return [maps[index] for index in sorted(maps)], weights / weights.sum()
 
 
-def _runs_the_right_way(candidate: Map, sample: Rows) -> bool:
-    if not sample.task.binary:
+def _runs_the_right_way(candidate: Map, cells: Cells) -> bool:
+    if not cells.task.binary:
         return True
-    low, high = candidate.apply(sample.scores[[0, -1]])
-    return bool(low <= high if sample.space.rising else low >= high)
+    low, high = candidate.apply(cells.scores[[0, -1]])
+    return bool(low <= high if cells.space.rising else low >= high)
 
 
-def _handicaps(names: list[str], sample: Rows) -> Floats:
+def _handicaps(names: list[str], cells: Cells) -> Floats:
     """Priors for more than two classes, as log losses, which fade as rows add up.
 
     With ten rows a class, a method with parameters for each often wins the folds by chance, and
     then loses much. So does doing nothing, where the rows hold no confident mistake yet.
     """
-    k = sample.task.n_classes
+    k = cells.task.n_classes
     rows = [
         _ROWS_TO_TRUST_SCORES
         if name == "identity"
         else _ROWS_A_PARAMETER * k * k * METHODS[name].per_class
         for name in names
     ]
-    return np.array([0 if sample.task.binary else cost / effective_rows(sample) for cost in rows])
+    return np.array([0 if cells.task.binary else cost / effective_rows(cells) for cost in rows])
 
 
-def _design_effect(trials: list[_Trial], sample: Rows) -> float:
+def _design_effect(trials: list[_Trial], cells: Cells) -> float:
     """From the held-out residuals of the best candidate."""
-    if sample.is_independent:
+    if cells.is_independent:
         return 1.0
     best = min(trials[0].maps, key=lambda index: sum(trial.losses[index] for trial in trials))
-    held_out = np.empty(sample.scores.shape)
+    held_out = np.empty(cells.scores.shape)
     for trial in trials:
-        held_out[trial.rows] = trial.maps[best].apply(sample.scores[trial.rows])
-    return measure(held_out, sample).outcomes.design_effect
+        held_out[trial.rows] = trial.maps[best].apply(cells.scores[trial.rows])
+    return measure(held_out, cells).outcomes.design_effect

@@ -8,7 +8,7 @@ from calibrant.maps import Map, PerLabel
 from calibrant.maps.segments import adjust
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import expit, inside_unit_interval
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.rows.segments import Categories
 from calibrant.stats.calibrators.blend import as_knots, blend
 from calibrant.stats.calibrators.pooling import Factor, pool
@@ -38,7 +38,7 @@ class _Borrowed(Map):
         return self.shared.corners()
 
 
-def choose_for_labels(cells: Rows, outputs: Categories, method: str, bins: int | None) -> Choice:
+def choose_for_labels(cells: Cells, outputs: Categories, method: str, bins: int | None) -> Choice:
     """``outputs`` says which label each cell belongs to."""
     label, k = outputs.codes, len(outputs.values)
     shared = choose(cells, method, bins)

@@ -11,7 +11,7 @@ from calibrant import limits
 from calibrant.maps.segments import Effect, SegmentMap
 from calibrant.numerics.arrays import Booleans, Floats, Integers, group_sums
 from calibrant.numerics.links import expit, inside_unit_interval, logit
-from calibrant.rows.container import Rows
+from calibrant.rows.cells import Cells
 from calibrant.rows.segments import Categories, Segments, key_of
 from calibrant.schemas.models import SegmentEffect
 from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, Observed, pool
@@ -36,44 +36,44 @@ class Segmented:
     bands: dict[str, float]
 
 
-def as_sampled(sample: Rows, held_out: Floats) -> Observed:
+def as_sampled(cells: Cells, held_out: Floats) -> Observed:
     """The cells as evidence for pooling: one for each class, where there are more than two.
 
     Where one class was thinned and then weighted up, its few heavy rows would make every small
     segment's estimate noisy, and biased. So each class's typical weight is taken out of the rows,
     and moves their logits instead. This is the case-control correction (Prentice and Pyke 1979).
     """
-    factors = class_weights(sample, held_out)
-    masses = sample.masses / factors[sample.labels]
-    thinned = replace(sample, masses=masses * (sample.n / masses.sum()))
-    task = sample.task
+    factors = class_weights(cells, held_out)
+    masses = cells.masses / factors[cells.labels]
+    thinned = replace(cells, masses=masses * (cells.n / masses.sum()))
+    task = cells.task
     odds = (np.column_stack([1 - held_out, held_out]) if task.binary else held_out) / factors
     among_rows = inside_unit_interval(odds / odds.sum(axis=1, keepdims=True))
     among_rows = among_rows[:, 1] if task.binary else among_rows
-    weights = thinned.masses * worth_of_a_weight(thinned) * ~is_extreme(sample)
-    if not sample.is_independent:
+    weights = thinned.masses * worth_of_a_weight(thinned) * ~is_extreme(cells)
+    if not cells.is_independent:
         weights /= measure(among_rows, thinned).outcomes.design_effect
     logits = logit(held_out.ravel())
     offsets = logit(among_rows.ravel()) - logits if np.ptp(factors) else np.zeros(len(logits))
     if task.binary:
-        return Observed(logits, offsets, sample.labels.astype(np.float64), weights)
+        return Observed(logits, offsets, cells.labels.astype(np.float64), weights)
     k = task.n_classes
-    happened = (sample.labels[:, None] == np.arange(k)).ravel().astype(np.float64)
+    happened = (cells.labels[:, None] == np.arange(k)).ravel().astype(np.float64)
     # The last class's cell follows from the others.
     return Observed(logits, offsets, happened, weights.repeat(k) * (k - 1) / k)
 
 
 def fit_segments(
-    sample: Rows, segments: Segments, held_out: Floats, folds: NDArray[np.int8]
+    cells: Cells, segments: Segments, held_out: Floats, folds: NDArray[np.int8]
 ) -> Segmented:
     """``held_out`` has the overall map's probabilities for the sample."""
     columns = {name: column for name, column in segments.columns.items() if column.values}
     if not columns:
         return Segmented(None, held_out, [], {})
-    outputs = _Outputs.of(sample)
-    sets = [(name,) for name in columns] + _pairs(columns, sample.n // outputs.count)
+    outputs = _Outputs.of(cells)
+    sets = [(name,) for name in columns] + _pairs(columns, cells.n // outputs.count)
     factors, by_output = _factors([[columns[name] for name in names] for names in sets], outputs)
-    pooled = pool(as_sampled(sample, held_out), folds[outputs.rows], factors)
+    pooled = pool(as_sampled(cells, held_out), folds[outputs.rows], factors)
 
     # One row for each value, and one column for each class or label.
     shifts = [e[:, :1].repeat(outputs.count, axis=1) for e in pooled.effects[: len(sets)]]
@@ -85,7 +85,7 @@ def fit_segments(
     if any(table.any() for table in shifts):
         strongest = int(np.argmax([np.square(table).mean() for table in shifts]))
         has_value = factors[strongest].codes >= 0
-        level = _keeping_the_total(logits, held_out, has_value, sample, outputs)
+        level = _keeping_the_total(logits, held_out, has_value, cells, outputs)
         shifts[strongest] += level
         logits = logits + has_value * level[outputs.codes]
 
@@ -98,7 +98,7 @@ def fit_segments(
     return Segmented(
         SegmentMap(center=pooled.center, effects=effects) if effects else None,
         outputs.probabilities(logits).reshape(held_out.shape),
-        *_described(columns, shifts, errors, sample.counts),
+        *_described(columns, shifts, errors, cells.counts),
     )
 
 
@@ -114,11 +114,11 @@ class _Outputs:
     are_exclusive: bool
 
     @classmethod
-    def of(cls, sample: Rows) -> Self:
-        rows, k = np.arange(len(sample)), sample.task.n_classes
-        if not sample.task.binary:
+    def of(cls, cells: Cells) -> Self:
+        rows, k = np.arange(len(cells)), cells.task.n_classes
+        if not cells.task.binary:
             return cls(rows.repeat(k), np.tile(np.arange(k), len(rows)), k, are_exclusive=True)
-        labels = sample.outputs or Categories([""], np.zeros(len(rows), np.int64))
+        labels = cells.outputs or Categories([""], np.zeros(len(rows), np.int64))
         return cls(rows, labels.codes, len(labels.values), are_exclusive=False)
 
     def probabilities(self, logits: Floats) -> Floats:
@@ -152,7 +152,7 @@ def _factors(
 
 
 def _keeping_the_total(
-    logits: Floats, overall: Floats, movable: Booleans, sample: Rows, outputs: _Outputs
+    logits: Floats, overall: Floats, movable: Booleans, cells: Cells, outputs: _Outputs
 ) -> Floats:
     """For each output, the shift of the ``movable`` logits that restores the overall map's total.
 
@@ -163,7 +163,7 @@ def _keeping_the_total(
     def totals(values: Floats) -> Floats:
         return group_sums(weights * values, outputs.codes, outputs.count)
 
-    weights = sample.masses[outputs.rows] * worth_of_a_weight(sample)
+    weights = cells.masses[outputs.rows] * worth_of_a_weight(cells)
     wanted, level = totals(overall.ravel()), np.zeros(outputs.count)
     for _ in range(4):  # Newton's method; the 1 keeps an output with few rows where it is
         served = outputs.probabilities(logits + movable * level[outputs.codes])

@@ -25,18 +25,18 @@ def material_gain(measurement: Measurement) -> float:
 
 def compare(before: Measurement, after: Measurement) -> Comparison:
     """Judge two measurements of the same rows. Raw scores have no loss to beat."""
-    sample = before.sample
-    if sample.score_type == "raw":
+    cells = before.cells
+    if cells.score_type == "raw":
         return Comparison()
     # Without a cap, one wrong score of exactly 0 or 1 would decide the test. No row can show a
     # probability to be a hundredth of its own share of the sample.
-    cap = math.log(100 * sample.total_weight / float(sample.unit_weights.min()))
+    cap = math.log(100 * cells.total_weight / float(cells.unit_weights.min()))
     gains = np.minimum(before.log_losses, cap) - np.minimum(after.log_losses, cap)
-    gain, interval = mean(gains, sample.masses), mean_interval(gains, sample)
+    gain, interval = mean(gains, cells.masses), mean_interval(gains, cells)
 
     # A t-test is overconfident where a rare class is almost absent, because the other rows all
     # gain alike. The total gain is a log likelihood ratio, and holds at any count.
-    rows = sample.total_weight * worth_of_a_weight(sample) / after.outcomes.design_effect
+    rows = cells.total_weight * worth_of_a_weight(cells) / after.outcomes.design_effect
     verdict: Verdict = "no_clear_gain"
     if interval and abs(gain) > max(material_gain(after), _LEAST_EVIDENCE / rows):
         verdict = "helps" if interval[0] > 0 else "hurts" if interval[1] < 0 else verdict
@@ -46,6 +46,6 @@ def compare(before: Measurement, after: Measurement) -> Comparison:
         verdict=verdict,
         log_loss_gain=gain,
         log_loss_gain_interval=interval,
-        brier_gain=mean(brier_gains, sample.masses),
-        brier_gain_interval=mean_interval(brier_gains, sample),
+        brier_gain=mean(brier_gains, cells.masses),
+        brier_gain_interval=mean_interval(brier_gains, cells),
     )

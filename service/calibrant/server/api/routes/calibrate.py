@@ -44,11 +44,11 @@ async def answer(request: Request) -> None:
 
 
 def _json(answer: calibrating.Answer) -> bytes:
-    served, batch, probabilities, missing, unseen = answer
+    served, rows, probabilities, missing, unseen = answer
     result = {
         "model_id": served.model_id,
         "version": served.version,
-        "classes": batch.source.classes_as_given(batch.space.classes),
+        "classes": rows.source.classes_as_given(rows.space.classes),
         "probabilities": probabilities,
     }
     if served.export.segment_columns:

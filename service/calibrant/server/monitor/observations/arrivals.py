@@ -76,7 +76,7 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
 
 def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
     """Refuse what this model cannot take, or return the version in force for the scores."""
-    model, batch = monitor.model, arrival.rows
+    model, rows = monitor.model, arrival.rows
     if arrival.model_key != model.key:
         raise ModelReplacedError(before_arrival=model.created_at < arrival.at)
     version = arrival.version or model.active_version or model.latest_version
@@ -88,8 +88,8 @@ def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
             f"Version {version} is not for the classifier {quote(arrival.classifier)}.",
             "classifier_mismatch",
         )
-    if batch.segments:
-        name_segments(monitor, batch, version)
+    if rows.segments:
+        name_segments(monitor, rows, version)
     return version
 
 
@@ -129,18 +129,18 @@ def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) ->
     outcomes = ingest(monitor, merged, version, times, monitor.now)
     answers, start = [], 0
     for member in members:
-        batch, answer = member.rows, _NO_ANSWER
+        rows, answer = member.rows, _NO_ANSWER
         if member.caller:
-            answer = counted(first_answer(batch), outcomes[start : start + len(batch)])
+            answer = counted(first_answer(rows), outcomes[start : start + len(rows)])
             member.caller.remember(monitor.connection, answer)
         answers.append(answer)
-        start += len(batch)
+        start += len(rows)
     return answers
 
 
-def first_answer(batch: Rows) -> Ingested:
+def first_answer(rows: Rows) -> Ingested:
     """The answer before any row is counted."""
-    return Ingested(columns=batch.source.columns or None)
+    return Ingested(columns=rows.source.columns or None)
 
 
 def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:

@@ -17,35 +17,35 @@ from calibrant.server.store.observations import Stage
 
 
 def ingest(
-    monitor: ModelMonitor, batch: Rows, version: int, requested_at: Integers, arrived_at: int
+    monitor: ModelMonitor, rows: Rows, version: int, requested_at: Integers, arrived_at: int
 ) -> list[int]:
     """Store the rows, and return each one's outcomes.
 
     ``version`` served the scores, and ``requested_at`` is when each row's request came.
     """
-    if not _are_plain_labels(batch, requested_at):
-        return _ingest(monitor, batch, version, requested_at, arrived_at)
-    done = _label_waiting(monitor, batch, int(requested_at[0]))
-    outcomes = np.full(len(batch), STORED)
-    if len(done) < len(batch):
-        rest = np.array([name not in done for name in batch.ids or ()])
-        outcomes[rest] = _ingest(monitor, batch[rest], version, requested_at[rest], arrived_at)
+    if not _are_plain_labels(rows, requested_at):
+        return _ingest(monitor, rows, version, requested_at, arrived_at)
+    done = _label_waiting(monitor, rows, int(requested_at[0]))
+    outcomes = np.full(len(rows), STORED)
+    if len(done) < len(rows):
+        rest = np.array([name not in done for name in rows.ids or ()])
+        outcomes[rest] = _ingest(monitor, rows[rest], version, requested_at[rest], arrived_at)
     found: list[int] = outcomes.tolist()
     return found
 
 
-def _are_plain_labels(batch: Rows, requested_at: Integers) -> bool:
+def _are_plain_labels(rows: Rows, requested_at: Integers) -> bool:
     """Binary ones, each for another ID, from one request."""
-    if not batch.task.binary or batch.columns().keys() != {"ids", "labels"}:
+    if not rows.task.binary or rows.columns().keys() != {"ids", "labels"}:
         return False
-    return bool(batch.labels.min() >= 0 and not np.ptp(requested_at)) and len(
-        set(batch.ids or ())
-    ) == len(batch)
+    return bool(rows.labels.min() >= 0 and not np.ptp(requested_at)) and len(
+        set(rows.ids or ())
+    ) == len(rows)
 
 
-def _label_waiting(monitor: ModelMonitor, batch: Rows, requested_at: int) -> set[str]:
+def _label_waiting(monitor: ModelMonitor, rows: Rows, requested_at: int) -> set[str]:
     """The IDs that got their first label. What ``join`` would do, without a step for each row."""
-    labels = dict(zip(batch.ids or (), batch.labels.tolist(), strict=True))
+    labels = dict(zip(rows.ids or (), rows.labels.tolist(), strict=True))
     now = observations.label_waiting(monitor.connection, monitor.model, labels, requested_at)
     if len(now):
         ledger.enter(monitor, added=now, removed=replace(now, labels=np.full(len(now), NO_LABEL)))
@@ -56,28 +56,28 @@ def _label_waiting(monitor: ModelMonitor, batch: Rows, requested_at: int) -> set
 
 
 def _ingest(
-    monitor: ModelMonitor, batch: Rows, version: int, requested_at: Integers, arrived_at: int
+    monitor: ModelMonitor, rows: Rows, version: int, requested_at: Integers, arrived_at: int
 ) -> list[int]:
     connection, key, state = monitor.connection, monitor.model.key, monitor.state
-    if len(batch.scores):  # before the join, since segments that come with a label were not served
-        batch = replace(batch, served=monitor.export_of(version).apply(batch))
-    known = observations.find(connection, key, batch.ids) if batch.ids else {}
-    joined = join(batch, known, requested_at, clock.exact() + clock_offset(connection))
+    if len(rows.scores):  # before the join, since segments that come with a label were not served
+        rows = replace(rows, served=monitor.export_of(version).apply(rows))
+    known = observations.find(connection, key, rows.ids) if rows.ids else {}
+    joined = join(rows, known, requested_at, clock.exact() + clock_offset(connection))
     observations.remove(connection, joined.replaced)
     observations.revise(connection, (joined.confirmed | joined.revised).values())
-    was, now = revisions(batch.space, joined)
+    was, now = revisions(rows.space, joined)
     ledger.enter(monitor, added=now, removed=was)
     state.count(joined.moves)
-    if joined.unserved or (state.unserved and batch.segments and len(batch.scores)):
-        columns = batch.segments.columns if batch.segments and len(batch.scores) else ()
-        state.note_segments(joined.unserved, dict.fromkeys(columns, len(batch)))
+    if joined.unserved or (state.unserved and rows.segments and len(rows.scores)):
+        columns = rows.segments.columns if rows.segments and len(rows.scores) else ()
+        state.note_segments(joined.unserved, dict.fromkeys(columns, len(rows)))
     if joined.brought_labels:
         state.last_label_at = monitor.now
 
-    state.has_counts |= batch.counts is not None
-    state.has_segments |= batch.segments is not None
-    state.has_weights |= batch.weights is not None
-    state.has_groups |= batch.groups is not None
+    state.has_counts |= rows.counts is not None
+    state.has_segments |= rows.segments is not None
+    state.has_weights |= rows.weights is not None
+    state.has_groups |= rows.groups is not None
     new = _placed(monitor, joined.new, version, arrived_at)
     stages = np.full(len(new), Stage.UNMATCHED.value)
     if len(new.scores):

@@ -127,30 +127,30 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
     return changes
 
 
-def _outcome_times(batch: Rows, requested_at: Integers) -> list[int | None]:
+def _outcome_times(rows: Rows, requested_at: Integers) -> list[int | None]:
     """None for a row that says nothing of its outcome."""
-    speaks = of_rows(batch.labels_or_blanks) != NO_LABEL
-    if batch.censored is not None:
-        speaks |= batch.censored == 0
+    speaks = of_rows(rows.labels_or_blanks) != NO_LABEL
+    if rows.censored is not None:
+        speaks |= rows.censored == 0
     times: list[int | None] = np.where(speaks, requested_at, np.array(None)).tolist()
     return times
 
 
-def _rows(batch: Rows, requested_at: Integers) -> Iterator[Known]:
-    labels, nothing = batch.labels_or_blanks, repeat(None)
+def _rows(rows: Rows, requested_at: Integers) -> Iterator[Known]:
+    labels, nothing = rows.labels_or_blanks, repeat(None)
     return map(
         Known,
         nothing,
         repeat(Stage.UNMATCHED),
-        batch.scores.tolist() or nothing,
+        rows.scores.tolist() or nothing,
         of_rows(labels).tolist(),
         packed_cells(labels) or nothing,
-        nothing if batch.counts is None else batch.counts.tolist(),
-        nothing if batch.positives is None else batch.positives.tolist(),
-        batch.segments.rows() if batch.segments else nothing,
-        _outcome_times(batch, requested_at),
-        nothing if batch.weights is None else batch.weights.tolist(),
-        batch.groups or nothing,
+        nothing if rows.counts is None else rows.counts.tolist(),
+        nothing if rows.positives is None else rows.positives.tolist(),
+        rows.segments.rows() if rows.segments else nothing,
+        _outcome_times(rows, requested_at),
+        nothing if rows.weights is None else rows.weights.tolist(),
+        rows.groups or nothing,
     )
 
 

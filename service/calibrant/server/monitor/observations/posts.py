@@ -196,17 +196,17 @@ def _stage(monitor: ModelMonitor, post: StoredPost, parts: Parts) -> None:
 def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
     progress = _Progress.model_validate_json(post.progress)
     packed = posts.pop_part(monitor.connection, post.id, post.stored)
-    batch, places = unpack(packed, monitor.model.space)
-    batch.source = Source(columns=progress.answer.columns or {})
-    if batch.segments:
-        name_segments(monitor, batch, progress.version)
+    rows, places = unpack(packed, monitor.model.space)
+    rows.source = Source(columns=progress.answer.columns or {})
+    if rows.segments:
+        name_segments(monitor, rows, progress.version)
     post.stored += 1
-    is_new = np.full(len(batch), progress.kept_from is None)
-    if progress.kept_from is not None and len(batch.timestamps):
-        is_new = batch.timestamps < progress.kept_from
-    outcomes = np.full(len(batch), DUPLICATE)
+    is_new = np.full(len(rows), progress.kept_from is None)
+    if progress.kept_from is not None and len(rows.timestamps):
+        is_new = rows.timestamps < progress.kept_from
+    outcomes = np.full(len(rows), DUPLICATE)
     if is_new.any():
-        new = batch if is_new.all() else batch[is_new]
+        new = rows if is_new.all() else rows[is_new]
         times = np.full(len(new), progress.requested_at)
         outcomes[is_new] = ingest(monitor, new, progress.version, times, progress.arrived_at)
     progress.answer = counted(progress.answer, outcomes.tolist(), places)

@@ -63,7 +63,7 @@ class Present:
         own = self._as_active if export is self.active else self._measured(export)
         bins = default_bins(own.outcomes)
         return Standing(
-            mean(own.log_losses, own.sample.masses),
+            mean(own.log_losses, own.cells.masses),
             bins.ece(),
             bins.noise_floor().p95,
             own.status(self.tolerance),
