@@ -14,26 +14,28 @@ from calibrant import clock
 from calibrant.maps.export import read_export
 from calibrant.rows.checking import read_observations
 from calibrant.rows.parts import Parts, in_parts
-from calibrant.schemas.models import Version
+from calibrant.schemas.models import Event, Version
 from calibrant.schemas.monitoring import (
     Drift,
     DriftOptions,
+    Health,
     MonitorPatch,
     MonitorSettings,
     RefitOptions,
 )
 from calibrant.schemas.options import PageOptions, Promotion
 from calibrant.schemas.records import Erasure
+from calibrant.server.allowed import AllowedModels
 from calibrant.server.monitor.activation import check_activation
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.observations.arrivals import Arrival
+from calibrant.server.monitor.observations.erasure import Erasing, erase_some
 from calibrant.server.monitor.observations.posts import Posting, Posts
-from calibrant.server.monitor.observations.records import Erasing, Records
 from calibrant.server.monitor.repair.refits import Refits
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import Registry
-from calibrant.server.store import Database
+from calibrant.server.store import Database, history, models, monitors
 from calibrant.server.usecases.observe import head_of
 from calibrant.stats.drift.assessment import Assessment
 
@@ -91,13 +93,26 @@ class Monitored:
         found = self.monitors.alerts(self.model_id, PageOptions()).alerts
         return [(alert.kind, alert.resolved_at is None) for alert in found]
 
+    def read(self, query: Callable[..., Any], *arguments: object) -> Any:
+        """One of the store's queries about the model."""
+        with self.database.read() as connection:
+            return query(connection, models.get(connection, self.model_id), *arguments)
+
+    def history(self) -> list[Event]:
+        with self.database.read() as connection:
+            return history.page(connection, self.model_id, PageOptions(limit=1_000)).events
+
+    def health(self) -> Health:
+        with self.database.read() as connection:
+            return monitors.healths(connection, AllowedModels([self.model_id]))[0].health
+
     def assessment(self) -> Assessment:
         with self.monitors.current(self.model_id) as monitor:
             return monitor.review.assessment
 
     def erase(self, **which: Any) -> None:
         job = Erasing(self.model_id, Erasure(**which), Caller())
-        while Records(self.database, self.monitors).erase_some(job) is None:
+        while erase_some(self.monitors, job) is None:
             pass
 
     def refit(self, **options: Any) -> Version:

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 @dataclass(frozen=True)
 class Option:
-    """An option, perhaps with a value, inside a message. Each door spells it in its own way."""
+    """An option, perhaps with a value, inside a message. The command shows it as a flag."""
 
     name: str
     value: object = None
@@ -34,7 +34,7 @@ class Hint:
 
 
 class Message(str):
-    """A sentence in the words of the API and of Python, which keeps its parts for other doors."""
+    """A sentence for the API and Python. The command and the dashboard reword its parts."""
 
     parts: tuple[str | Option | Hint, ...] = ()
 
@@ -71,8 +71,10 @@ class InvalidRowError(InvalidInputError):
     code = "invalid_row"
 
     def __init__(self, field: str, index: tuple[int, ...], value: object, rule: str) -> None:
-        self.field, self.index = field, tuple(int(i) for i in index)
-        self.value, self.rule = value, rule
+        self.field = field
+        self.index = tuple(int(i) for i in index)
+        self.value = value
+        self.rule = rule
         shown = "empty" if isinstance(value, str) and not value else quote(value)
         self.complaint = say(f"is {shown}, but ", rule)
         super().__init__(say(f"{field}{''.join(f'[{i}]' for i in self.index)} ", self.complaint))

@@ -86,7 +86,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         else:
             check_classification_targets(y)
             self._adopt(self.estimator, X)
-            scores, rows = self._scores(self.estimator_, X), np.arange(len(np.asarray(y)))
+            scores = self._scores(self.estimator_, X)
+            rows = np.arange(len(np.asarray(y)))
 
         matches = np.asarray(y)[:, None] == self.classes_
         if not (known := matches.any(axis=1)).all():
@@ -140,9 +141,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self, sample_weight: ArrayLike | None, groups: ArrayLike | None, fit_params: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters of the estimator's ``fit``, and of the splitter's ``split``."""
-        own = {"sample_weight": sample_weight, "groups": groups}
+        metadata = {"sample_weight": sample_weight, "groups": groups}
         if get_config()["enable_metadata_routing"]:
-            given = {name: value for name, value in own.items() if value is not None}
+            given = {name: value for name, value in metadata.items() if value is not None}
             routed = process_routing(self, "fit", **given, **fit_params)
             return routed.estimator.fit, {"groups": groups} | routed.splitter.split
         if sample_weight is not None and has_fit_parameter(self.estimator, "sample_weight"):
@@ -160,7 +161,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def _segments(self, X: Any, rows: Any = slice(None)) -> dict[str, Any] | None:
         """A position means the column that stood there in ``fit``, wherever a frame has it now."""
         chosen = getattr(self, "segments", None) or ()  # an older pickle lacks it
-        given, columns = frame_columns(X) or [], {}
+        given = frame_columns(X) or []
+        columns = {}
         fitted = list(getattr(self.estimator_, "feature_names_in_", ()))
         for key in chosen:
             name = fitted[key] if fitted and not isinstance(key, str) else key
@@ -169,11 +171,14 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return {name: column[rows] for name, column in columns.items()} or None
 
     def _adopt(self, estimator: Any, X: Any) -> None:
-        self.estimator_, self.classes_ = estimator, np.asarray(estimator.classes_)
-        self.pairwise_margins_, k = False, len(self.classes_)
+        self.estimator_ = estimator
+        self.classes_ = np.asarray(estimator.classes_)
+        self.pairwise_margins_ = False
+        k = len(self.classes_)
         if k > 2 and self._response == "decision_function":
             # Three classes have three pairs, so only the predictions show what the columns are.
-            margins, predicted = estimator.decision_function(X), estimator.predict(X)
+            margins = estimator.decision_function(X)
+            predicted = estimator.predict(X)
             readings = {False: margins} if margins.shape[1] == k else {}
             if margins.shape[1] == k * (k - 1) // 2:
                 readings[True] = _votes(margins, k)
@@ -207,7 +212,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     ) -> tuple[Floats, NDArray[Any]]:
         """The scores, and their rows. A splitter may leave rows out, or test them twice."""
         (X,) = indexable(X)
-        splits, scores = list(splitter.split(X, y, **for_split)), []
+        splits = list(splitter.split(X, y, **for_split))
+        scores = []
         for train, test in splits:
             # These cut precomputed kernels, and parameters that have one value a row.
             X_train, y_train = _safe_split(self.estimator, X, y, train)
@@ -255,7 +261,8 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
     def transform(self, X: Any) -> Floats:
         """A data frame may hold the version's segment columns beside the scores."""
         if getattr(self, "_loaded_from", None) is not self.export:
-            self._export, self._loaded_from = read_export(self.export), self.export
+            self._export = read_export(self.export)
+            self._loaded_from = self.export
         columns = frame_columns(X) or []
         names = [name for name in self._export.segment_columns if name in columns]
         others = [name for name in columns if name not in names]

@@ -10,7 +10,7 @@ import pytest
 
 import calibrant
 from calibrant import errors
-from calibrant.client import retries
+from calibrant.client import transport
 from harness.data import binary
 from harness.servers import free_port
 
@@ -90,7 +90,7 @@ def test_a_lost_answer_is_retried_and_stored_once(server, model_id, monkeypatch)
 
     with monkeypatch.context() as patch, calibrant.Client(server.url) as client:
         patch.setattr(httpx2.Client, "send", lose_the_first_two)
-        patch.setattr(retries, "_pause", lambda *_: 0)
+        patch.setattr(transport, "_pause", lambda *_: 0)
         assert client.observe(model_id, P, Y).stored == 400
     assert sent == ["application/x-npz"] * 3
     assert server.client.drift(model_id).labeled == 400

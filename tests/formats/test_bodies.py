@@ -127,10 +127,12 @@ def test_numpy_reads_what_is_written(array):
 @given(st.booleans(), st.data())
 def test_a_damaged_array_is_refused_or_read_as_numpy_reads_it(zipped, data):
     array = np.arange(6.0).reshape(3, 2)
-    body = damaged(npz(scores=array) if zipped else npy(array), data.draw)
+    intact = npz(scores=array) if zipped else npy(array)
+    body = data.draw(st.sampled_from([damaged(intact, data.draw)] * 9 + [intact]))
     try:
         ours = list(read_npz(body, 10**6).values()) if zipped else [read_npy(body)]
     except InvalidInputError:
+        assert body != intact
         return
     theirs = (
         np.lib.npyio.NpzFile(io.BytesIO(body)).values() if zipped else [np.load(io.BytesIO(body))]

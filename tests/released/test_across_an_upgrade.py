@@ -66,7 +66,7 @@ def test_drift_waits_for_all_the_rows_of_an_older_format(database_url):
         model = Monitored(database)
         model.space = model.cache.fetch_model("m").space
         model.observe(scores=[0.5], labels=[1])
-        assert model.monitors.healths()[0][2].calibration == "drift"
+        assert model.health().calibration == "drift"
         state = model.drift().calibration
         assert (state.status, state.rows > 12_000) == ("drift", True)
         assert sum(window.n for window in model.drift().windows) == 24_001

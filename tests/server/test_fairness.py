@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from calibrant.errors import TooLargeError, UnreadableError
 from calibrant.formats.tables.extent import extent_of
 from calibrant.formats.unzipping import unzipped
-from calibrant.server.jobs.turns import Turns
+from calibrant.server.jobs.threads import Turns
 from harness import hogs, slips
 from tests.support import assert_problem, typed
 

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy
 
 import calibrant
-from calibrant.client import retries
+from calibrant.client import transport
 from harness.data import binary, multiclass
 from harness.servers import Server, wait_until
 from tests.support import npz, rows, typed
@@ -77,7 +77,7 @@ def test_activate_and_delete_survive_a_lost_answer(server, model_id, monkeypatch
 
     with monkeypatch.context() as patch, calibrant.Client(server.url) as client:
         patch.setattr(httpx2.Client, "send", lose_every_other)
-        patch.setattr(retries, "_pause", lambda *_: 0)
+        patch.setattr(transport, "_pause", lambda *_: 0)
         client.activate(model_id, 1)
         client.delete(model_id)
     assert [e.kind for e in server.client.history(model_id)] == [

@@ -7,8 +7,7 @@ import pytest
 import calibrant
 from calibrant.errors import InvalidInputError
 from calibrant.text import conclusions
-from calibrant.text.doors import on_a_page, on_the_command_line
-from calibrant.text.notices import worded
+from calibrant.text.wording import on_a_page, on_the_command_line, worded
 from harness import slips
 from harness.data import binary
 

@@ -6,9 +6,13 @@ import traceback
 from calibrant.cli.commands import app
 from calibrant.cli.flags import printable
 from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError, UnavailableError
-from calibrant.text.doors import on_the_command_line
+from calibrant.text.wording import on_the_command_line
 
-BAD_INPUT, REFUSED, UNAVAILABLE, CRASHED, PIPE_CLOSED = 2, 3, 4, 70, 141
+BAD_INPUT = 2
+REFUSED = 3
+UNAVAILABLE = 4
+CRASHED = 70
+PIPE_CLOSED = 141
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ import orjson
 
 from calibrant.errors import InvalidInputError
 from calibrant.formats.tables.arrow import ArrowBlock, pyarrow
-from calibrant.formats.tables.base import Block, Records, Table
+from calibrant.formats.tables.base import Block, RecordBlock, Table
 from calibrant.formats.tables.columns import fold
 from calibrant.formats.tables.plain import PlainLines
 from calibrant.formats.tables.text import FORMULA_STARTS, inert, undecodable
@@ -48,7 +48,7 @@ def _write_json(stream: IO[bytes], table: Table, export: Export, answers: Answer
 def _new_columns(table: Table, export: Export, answers: Answers) -> tuple[list[str], Answers]:
     """Their names, and the answers, of which there is now at least one."""
     none = np.empty(0 if export.space.task.binary else (0, len(export.classes)))
-    first = next(answers, (Records((), []), none))
+    first = next(answers, (RecordBlock((), []), none))
     flat = first[1].shape[1:] in ((), (1,))
     names = ["probability"] if flat else [f"probability_{c}" for c in export.classes]
     while set(map(fold, names)) & set(map(fold, table.header)):
@@ -58,7 +58,8 @@ def _new_columns(table: Table, export: Export, answers: Answers) -> tuple[list[s
 
 def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
     """Columns from Parquet or Arrow keep their types, and those of other files stay text."""
-    arrow, (names, answers) = pyarrow(), _new_columns(table, export, answers)
+    arrow = pyarrow()
+    (names, answers) = _new_columns(table, export, answers)
 
     def batches() -> Iterator[Any]:
         for block, probabilities in answers:
@@ -66,9 +67,11 @@ def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Ans
                 columns = block.batch.columns
             else:
                 cells = list(zip(*block.records(), strict=True)) or [()] * len(table.header)
-                texts = ([None if cell is None else str(cell) for cell in own] for own in cells)
+                texts = (
+                    [None if cell is None else str(cell) for cell in column] for column in cells
+                )
                 try:
-                    columns = [arrow.array(own, arrow.string()) for own in texts]
+                    columns = [arrow.array(column, arrow.string()) for column in texts]
                 except UnicodeError:
                     raise undecodable("A column for the Parquet file") from None
             added = map(arrow.array, probabilities.reshape(-1, len(names)).T)

@@ -11,8 +11,11 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.numerics.links import expit
 from calibrant.schemas.models import ModelPage
 
-_FRAUD, _TRACKED = "demo-fraud", "demo-tracked"
-_DAYS, _ROWS_A_DAY, _CHANGED_DAYS_AGO = 40, 600, 10
+_FRAUD = "demo-fraud"
+_TRACKED = "demo-tracked"
+_DAYS = 40
+_ROWS_A_DAY = 600
+_CHANGED_DAYS_AGO = 10
 # Each model's description, its scores' error (a scale and a shift of the logit), and its drift.
 _MODELS = {
     "demo-distorted": ("Generated: an overconfident classifier, repaired.", 2.0, 0.6, 0.0),
@@ -47,10 +50,12 @@ def populate(client: Client) -> ModelPage:
 
 
 def _add_fraud(client: Client) -> None:
-    rng, countries = np.random.default_rng(0), np.array(["US", "US", "DE", "BR", "JP"])
+    rng = np.random.default_rng(0)
+    countries = np.array(["US", "US", "DE", "BR", "JP"])
 
     def payments(days_ago: Floats) -> dict[str, Any]:
-        country, logits = rng.choice(countries, len(days_ago)), rng.normal(-4.9, 1.5, len(days_ago))
+        country = rng.choice(countries, len(days_ago))
+        logits = rng.normal(-4.9, 1.5, len(days_ago))
         truth = (
             logits
             + 0.5 * (country == "DE")
@@ -71,10 +76,12 @@ def _add_fraud(client: Client) -> None:
 
 def _add_tracked(client: Client) -> None:
     """Its days come a few at a time, so that each is served by what tracking knew before it."""
-    rng, days_ago = np.random.default_rng(4), np.linspace(70, 0, 70 * _ROWS_A_DAY)
+    rng = np.random.default_rng(4)
+    days_ago = np.linspace(70, 0, 70 * _ROWS_A_DAY)
     season = 0.9 * expit((28 - days_ago) / 5)
     scores, labels = _draw(rng, season + rng.normal(0, 0.15, 71)[days_ago.astype(int)], 1.5, 0)
-    times, fitted = _times(days_ago), 30 * _ROWS_A_DAY
+    times = _times(days_ago)
+    fitted = 30 * _ROWS_A_DAY
     description = "Generated: its days differ, and its rate rose over a month."
     client.fit(
         _TRACKED,
@@ -85,7 +92,8 @@ def _add_tracked(client: Client) -> None:
     )
     client.configure_monitor(_TRACKED, auto_refit=True)
     for rows in np.array_split(np.arange(fitted, len(times)), 13):
-        before, deadline = client.model(_TRACKED).latest_version, time.monotonic() + 1.5
+        before = client.model(_TRACKED).latest_version
+        deadline = time.monotonic() + 1.5
         client.observe(_TRACKED, scores[rows], labels[rows], timestamps=times[rows])
         client.alerts(_TRACKED)  # waits for the monitor
         while client.model(_TRACKED).latest_version == before and time.monotonic() < deadline:

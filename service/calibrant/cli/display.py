@@ -17,8 +17,7 @@ from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
 from calibrant.schemas.monitoring import AlertPage, Drift, Ingested, MonitorSettings
 from calibrant.schemas.reports import Report
 from calibrant.text import conclusions, decisions, sentences
-from calibrant.text.doors import on_the_command_line
-from calibrant.text.notices import worded
+from calibrant.text.wording import on_the_command_line, worded
 
 Shown = TypeVar("Shown", bound=BaseModel)
 _WINDOWS = 14
@@ -164,8 +163,8 @@ def demo(page: ModelPage) -> None:
     _say("Open the service's address in a browser, or try `calibrant drift demo-drifting`.")
 
 
-def settings(found: MonitorSettings) -> None:
-    rows = ((name, f"{value:.12g}" if type(value) is float else value) for name, value in found)
+def settings(monitor: MonitorSettings) -> None:
+    rows = ((name, f"{value:.12g}" if type(value) is float else value) for name, value in monitor)
     _table(["Setting", "Value"], ([name, "none" if v is None else v] for name, v in rows))
 
 

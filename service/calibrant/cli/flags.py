@@ -78,12 +78,12 @@ def with_flags(call: Call | None = None) -> Callable[[Callable[..., None]], Call
 
     def extend(command: Callable[..., None]) -> Callable[..., None]:
         signature = inspect.signature(command)
-        *own, _ = signature.parameters.values()
+        *declared, _ = signature.parameters.values()
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
             for name, kind in flags.items()
         ]
-        vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
+        vars(command)["__signature__"] = signature.replace(parameters=[*declared, *added])
         command.__annotations__ |= flags
         return command
 

@@ -31,7 +31,8 @@ from calibrant.schemas.reports import Report
 
 def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
     with connect(flags) as client, table_of(file, flags, FIT) as table, working("Fitting"):
-        options, known = options_of(FitOptions, given, table), None
+        options = options_of(FitOptions, given, table)
+        known = None
         payload = table.read_all(FIT.fields, FIT.required)
         with suppress(NotFoundError):
             known = Space.of(client.model(model_id))
@@ -62,8 +63,8 @@ def drawn_report(file: Path, given: Flags, flags: Flags) -> tuple[Report, dict[s
             "history": client.history(result.model_id),
         }
 
-    found: tuple[Report, dict[str, Any]] = _measure(file, given, flags, REPORT, here, in_service)
-    return found
+    measured: tuple[Report, dict[str, Any]] = _measure(file, given, flags, REPORT, here, in_service)
+    return measured
 
 
 def thresholds(file: Path, given: Flags, flags: Flags) -> Thresholds:
@@ -117,14 +118,14 @@ def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
 
 def fails(result: Report, gate: str) -> bool:
     """By the status of what would be served. A gate without one must not pass in silence."""
-    found: str | None = getattr(result.calibrated or result.raw, "status", None)
-    if found is None:
+    status: str | None = getattr(result.calibrated or result.raw, "status", None)
+    if status is None:
         raise InvalidInputError(
             "--fail-on needs a status: use detail full and, for raw scores, a model."
         )
     if (by_segment := gate == "any-segment") and result.segments is None:
         raise InvalidInputError("--fail-on any-segment needs segments: give --segment-column.")
-    return found in ("miscalibrated", gate) or bool(by_segment and result.miscalibrated_segments)
+    return status in ("miscalibrated", gate) or bool(by_segment and result.miscalibrated_segments)
 
 
 def _require_rows(rows: Rows) -> Rows:

@@ -13,7 +13,7 @@ from calibrant.cli.sources import Flags, connect
 from calibrant.cli.writing import destination, require_writable
 from calibrant.client import Client
 from calibrant.errors import InvalidInputError
-from calibrant.formats.tables.exported import OWN, heading
+from calibrant.formats.tables.exported import BUILTIN, heading
 from calibrant.formats.tables.text import escaped, inert
 from calibrant.schemas.records import Observation
 
@@ -49,7 +49,7 @@ def _every(client: Client, model_id: str, wanted: Flags) -> Iterator[Observation
 
 def _cells(row: Observation) -> dict[str, Any]:
     cells: dict[str, Any] = {}
-    for name in OWN:
+    for name in BUILTIN:
         value = row.timestamp.isoformat() if name == "timestamp" else getattr(row, name)
         if isinstance(value, list):
             cells |= {f"{name}_{k}": cell for k, cell in enumerate(value)}
@@ -62,7 +62,7 @@ def _cells(row: Observation) -> dict[str, Any]:
 
 def _write_csv(stream: IO[bytes], rows: Iterator[dict[str, Any]]) -> None:
     """The columns are known only after the last row, so the rows wait in a temporary file."""
-    names = dict.fromkeys(OWN[:2])
+    names = dict.fromkeys(BUILTIN[:2])
     with tempfile.TemporaryFile() as spool:
         for cells in rows:
             names |= dict.fromkeys(cells)

@@ -89,7 +89,8 @@ def _class_names(rows: Rows) -> NDArray[Any]:
 
 def working(doing: str) -> Live:
     """A spinner on standard error, where that is a terminal. Standard output is left alone."""
-    spinner, console = Spinner("dots", doing), Console(stderr=True)
+    spinner = Spinner("dots", doing)
+    console = Console(stderr=True)
     return Live(spinner, console=console, transient=True, redirect_stdout=False)
 
 

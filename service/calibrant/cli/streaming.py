@@ -16,7 +16,7 @@ from calibrant.cli.sources import Flags, columns_of, connect, counted, on_disk, 
 from calibrant.client import Client
 from calibrant.errors import ConflictError, InvalidInputError, listed, quote
 from calibrant.formats.forms import CALIBRATE, OBSERVE
-from calibrant.formats.kinds import by_kind
+from calibrant.formats.payload import by_kind
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
 from calibrant.rows.checking import read_observations, read_rows
@@ -54,7 +54,8 @@ def calibrate(
         if record:
             checked = counted(table.chunks(fields, required), "Checking")
             deque((chunk.payload.validate(read_rows, space) for chunk in checked), maxlen=0)
-        chunks, unseen = table.chunks(fields, required), Counter[str]()
+        chunks = table.chunks(fields, required)
+        unseen = Counter[str]()
 
         def answers() -> Answers:
             for index, chunk in enumerate(counted(chunks, "Calibrating")):
@@ -81,7 +82,8 @@ def calibrate(
 
 def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
     """One version, so that a promotion halfway through cannot mix two in one file."""
-    model, tag = client.model(options.model_id), options.classifier
+    model = client.model(options.model_id)
+    tag = options.classifier
     number = options.version or (model.classifiers.get(tag) if tag else model.active_version)
     if tag:
         client.calibrate(model.model_id, [], version=number, classifier=tag)  # is it known?
@@ -89,7 +91,8 @@ def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
         raise ConflictError(
             f'Model "{model.model_id}" has no active version. Name one with --version.'
         )
-    export, known = read_export(client.export(model.model_id, number)), Space.of(model)
+    export = read_export(client.export(model.model_id, number))
+    known = Space.of(model)
     known = replace(known, score_range=export.space.score_range or known.score_range)
     known = replace(known, later_columns=export.space.score_columns)
     return export, Space.resolve(options, known)
@@ -121,7 +124,8 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         deque(batches("Checking"), maxlen=0)  # a bad line anywhere stores nothing
         totals: Counter[str] = Counter()
         notices: dict[str, Notice] = {}
-        sent, columns = 0, None
+        sent = 0
+        columns = None
         for rows in _ahead(batches("Sending")):
             counts = client.observe(
                 model_id,
@@ -134,7 +138,8 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
                 if notice.code == "conflicting_ids" and notice.row is not None and rows.ids:
                     notice = conflicting_ids(sent + notice.row, rows.ids[notice.row])
                 notices.setdefault(notice.code, notice)
-            sent, columns = sent + len(rows), rows.source.columns
+            sent = sent + len(rows)
+            columns = rows.source.columns
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
 
 

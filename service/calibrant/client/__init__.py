@@ -14,7 +14,7 @@ from calibrant.addresses import may_use_proxy
 from calibrant.client import calls, monitoring, registry
 from calibrant.client.following import BUFFER, AsyncFollower, Follower
 from calibrant.client.polling import Poller
-from calibrant.client.retries import Flow, Outcome, Request, with_retries
+from calibrant.client.transport import ApiCall, Flow, Outcome, with_retries
 from calibrant.errors import InvalidInputError, quote
 
 __all__ = ["AsyncClient", "AsyncFollower", "Client", "Follower"]
@@ -48,7 +48,7 @@ def _awaitable(
             except StopIteration as done:
                 return cast(Result, done.value)
             try:
-                if isinstance(step, Request):
+                if isinstance(step, ApiCall):
                     outcome = await self._http.request(**step.arguments(self._timeout))
                 else:
                     await asyncio.sleep(step)
@@ -61,12 +61,13 @@ def _awaitable(
 def _described_as(call: Callable[..., Any], method: Method) -> Method:
     """Give ``help`` and editors the call's name, text and parameters."""
     signature = inspect.signature(call)
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     vars(method)["__signature__"] = signature.replace(
-        parameters=[own, *signature.parameters.values()],
+        parameters=[receiver, *signature.parameters.values()],
         return_annotation=get_args(signature.return_annotation)[-1],
     )
-    method.__name__, method.__doc__ = call.__name__, call.__doc__
+    method.__name__ = call.__name__
+    method.__doc__ = call.__doc__
     return method
 
 
@@ -94,7 +95,10 @@ class _Connection(Generic[Http]):
             )
         if not api_key.isprintable():
             raise InvalidInputError("The key holds a control character.")
-        self._url, self._api_key, self._timeout, self._retries = url, api_key, timeout, retries
+        self._url = url
+        self._api_key = api_key
+        self._timeout = timeout
+        self._retries = retries
         self._by_process: dict[int, Http] = {os.getpid(): self._connect()}
 
     def _connect(self) -> Http:
@@ -138,7 +142,8 @@ class Client(_Connection[httpx2.Client]):
     an idempotency key, so a retry never stores twice. Problems raise ``calibrant.errors``.
     """
 
-    _session, _direct = httpx2.Client, httpx2.HTTPTransport
+    _session = httpx2.Client
+    _direct = httpx2.HTTPTransport
     fit = _blocking(calls.fit)
     calibrate = _blocking(calls.calibrate)
     report = _blocking(calls.report)
@@ -172,7 +177,6 @@ class Client(_Connection[httpx2.Client]):
         """Apply the active version in this process, and keep it current in the background.
 
         Args:
-            model_id: The model's ID.
             classifier: Follow the version that was last active for this tag.
             buffer: How many scores with IDs may wait to be recorded.
 
@@ -197,7 +201,7 @@ class Client(_Connection[httpx2.Client]):
             except StopIteration as done:
                 return cast(Result, done.value)
             try:
-                if isinstance(step, Request):
+                if isinstance(step, ApiCall):
                     outcome = self._http.request(**step.arguments(self._timeout))
                 else:
                     time.sleep(step)
@@ -217,7 +221,8 @@ class Client(_Connection[httpx2.Client]):
 class AsyncClient(_Connection[httpx2.AsyncClient]):
     """``Client``, for asyncio: the same methods, awaited."""
 
-    _session, _direct = httpx2.AsyncClient, httpx2.AsyncHTTPTransport
+    _session = httpx2.AsyncClient
+    _direct = httpx2.AsyncHTTPTransport
     fit = _awaitable(calls.fit)
     calibrate = _awaitable(calls.calibrate)
     report = _awaitable(calls.report)

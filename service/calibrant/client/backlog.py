@@ -13,7 +13,8 @@ from calibrant.maps.tally import Tally
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.container import Rows
 
-_BATCH_ROWS, _BATCH_SCORES = 5_000, 250_000
+_BATCH_ROWS = 5_000
+_BATCH_SCORES = 250_000
 
 
 @dataclass(eq=False)
@@ -48,7 +49,8 @@ class Backlog:
     """Safe across threads. It holds at most ``capacity`` scores."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self._room = capacity, capacity
+        self.capacity = capacity
+        self._room = capacity
         self.has_rows = threading.Event()
         self._lock = threading.Lock()
         self._open: dict[tuple[object, ...], Batch] = {}
@@ -65,7 +67,8 @@ class Backlog:
 
     def add(self, followed: Followed, rows: Rows, scores: Floats) -> bool:
         """Says whether they fit. ``scores`` are as given, so the service reads them alike."""
-        ids, names = rows.ids or [], rows.source.columns
+        ids = rows.ids or []
+        names = rows.source.columns
         segments = rows.segments.columns if rows.segments else {}
         times = rows.timestamps.tolist() or [clock.now()] * len(ids)
         form = followed, scores.shape[1:], rows.groups is None, str(names), *segments
@@ -122,5 +125,6 @@ class Backlog:
 
     def take_counts(self) -> dict[Followed, Integers]:
         with self._lock:
-            tallies, self._tallies = self._tallies, {}
+            tallies = self._tallies
+            self._tallies = {}
         return {followed: tally.total() for followed, tally in tallies.items() if tally.rows}

@@ -8,14 +8,15 @@ import orjson
 from numpy.typing import ArrayLike
 
 from calibrant.client.encoding import encode_rows
-from calibrant.client.requests import (
+from calibrant.client.transport import (
     NOT_IN_THE_BODY,
+    ApiCall,
+    Flow,
     once,
     path_of,
     result_of,
     with_body,
 )
-from calibrant.client.retries import Flow, Request
 from calibrant.formats.arrays import read_npy, write_npy
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checks.column_names import Names
@@ -60,7 +61,6 @@ def fit(
     """Fit a new version. The first fit creates the model.
 
     Args:
-        model_id: The model's ID.
         scores: The positive class's score for each prediction, or a row with one score for each
             class.
         labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
@@ -111,7 +111,6 @@ def calibrate(
     """Calibrated probabilities, in the shape of ``scores``. With ``ids``, the rows are stored.
 
     Args:
-        model_id: The model's ID.
         scores: The positive class's score for each prediction, or a row with one score for each
             class.
         version: The version's number. By default, the active one.
@@ -132,7 +131,7 @@ def calibrate(
     rows, options = split_arguments(locals())
     if rows.keys() <= {"scores"} and classes is None and not hasattr(scores, "columns"):
         content = write_npy(read_numbers("scores", scores, nested=True))
-        answer = yield Request(
+        answer = yield ApiCall(
             "POST", "/calibrate", options, content, {"Content-Type": "application/x-npy"}
         )
         return read_npy(answer.content).copy()

@@ -14,7 +14,8 @@ from multiprocessing.util import Finalize
 from types import FrameType
 from typing import Protocol
 
-CLOSE_SECONDS, PROMPT_SECONDS = 10.0, 1.0
+CLOSE_SECONDS = 10.0
+PROMPT_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 60
 
 

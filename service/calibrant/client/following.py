@@ -29,13 +29,13 @@ class _Threads:
     """
 
     def __init__(self, poller: Poller, capacity: int) -> None:
-        self.recorder, self.is_ready = Recorder(poller, capacity), False
-        self._poller, self._has_started = poller, False
-        self._lock, self._polled, self._closed = (
-            threading.Lock(),
-            threading.Event(),
-            threading.Event(),
-        )
+        self.recorder = Recorder(poller, capacity)
+        self.is_ready = False
+        self._poller = poller
+        self._has_started = False
+        self._lock = threading.Lock()
+        self._polled = threading.Event()
+        self._closed = threading.Event()
 
     def start(self) -> None:
         """A worker may have inherited a version of long ago, so it waits briefly for a poll."""
@@ -70,10 +70,12 @@ class _Threads:
 
 class _Following:
     def __init__(self, begin: Callable[[], Poller], buffer: int) -> None:
-        self._begin, self._buffer = begin, buffer
+        self._begin = begin
+        self._buffer = buffer
         self._begun: Poller | None = None
         self._by_process: dict[int, _Threads] = {}
-        self._name, self._is_closed = uuid.uuid4().hex, False
+        self._name = uuid.uuid4().hex
+        self._is_closed = False
         exits.handle_sigterm()
 
     @property
@@ -162,7 +164,8 @@ _UNPICKLED: dict[str, _Following] = {}
 def _unpickled(kind: type[_Following], name: str, poller: Poller, buffer: int) -> _Following:
     """Spark and Ray send a copy with every task. All the copies in a process are one follower."""
     copy = kind(lambda: poller, buffer)
-    copy._begun, copy._name = poller, name
+    copy._begun = poller
+    copy._name = name
     return _UNPICKLED.setdefault(name, copy)
 
 

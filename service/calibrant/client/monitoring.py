@@ -7,15 +7,16 @@ from numpy.typing import ArrayLike
 
 from calibrant import limits
 from calibrant.client.encoding import encode_json, encode_rows, given
-from calibrant.client.requests import (
+from calibrant.client.transport import (
     NOT_IN_THE_BODY,
+    ApiCall,
+    Flow,
     all_pages,
     once,
     path_of,
     result_of,
     with_body,
 )
-from calibrant.client.retries import Flow, Request
 from calibrant.rows.checks.column_names import Names
 from calibrant.rows.checks.metadata import read_names
 from calibrant.rows.checks.segments import SegmentsLike
@@ -58,7 +59,6 @@ def observe(
     """Store scores with labels; or IDs with either or both, in any order of arrival.
 
     Args:
-        model_id: The model's ID.
         scores: The positive class's score for each prediction, or a row with one score for each
             class.
         labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
@@ -99,7 +99,6 @@ def drift(
     """Whether calibration holds, whether the scores have moved, and both over time.
 
     Args:
-        model_id: The model's ID.
         window: ``hour``, ``day``, ``week`` or ``month``. By default, one that gives useful sizes.
         since: The first prediction time to cover.
         until: The prediction time to stop before.
@@ -113,29 +112,22 @@ def drift(
     'ok'
     """
     options = given(window=window, since=since, until=until, segment=segment, version=version)
-    return result_of(Drift, Request("GET", path_of(model_id, "/drift"), options, slow=True))
+    return result_of(Drift, ApiCall("GET", path_of(model_id, "/drift"), options, slow=True))
 
 
 def monitor(model_id: str) -> Flow[MonitorSettings]:
     """The monitor's settings.
 
-    Args:
-        model_id: The model's ID.
-
-    Returns:
-        The settings.
-
     >>> client.monitor("churn").tolerance
     0.1
     """
-    return result_of(MonitorSettings, Request("GET", path_of(model_id, "/monitor")))
+    return result_of(MonitorSettings, ApiCall("GET", path_of(model_id, "/monitor")))
 
 
 def configure_monitor(model_id: str, **changes: Unpack[MonitorChanges]) -> Flow[MonitorSettings]:
     """Change the settings that are given, and keep the others.
 
     Args:
-        model_id: The model's ID.
         changes: Fields of ``MonitorSettings``; ``confirm_erase`` for a shorter retention; and
             ``resume`` to end the pause of ``auto_refit`` after a rollback.
 
@@ -151,12 +143,6 @@ def configure_monitor(model_id: str, **changes: Unpack[MonitorChanges]) -> Flow[
 
 def alerts(model_id: str) -> Flow[list[Alert]]:
     """Every alert, newest first.
-
-    Args:
-        model_id: The model's ID.
-
-    Returns:
-        Open and resolved ones.
 
     >>> client.alerts("churn")
     []
@@ -178,7 +164,6 @@ def refit(
     """Fit on stored observations. The version is activated only if it wins on the newest rows.
 
     Args:
-        model_id: The model's ID.
         since: The first prediction time to fit on. By default, the last change.
         segments: Fit on all the stored segment columns, or on none.
         method: By default, the active version's.
@@ -207,13 +192,9 @@ def observations(
     """The stored observations, oldest first.
 
     Args:
-        model_id: The model's ID.
         since: The first prediction time to cover.
         until: The prediction time to stop before.
         id: Only the observation with this ID.
-
-    Returns:
-        All that match.
 
     >>> [row.score for row in client.observations("churn", id=0)]
     [0.9]
@@ -233,7 +214,6 @@ def observation_page(
     """One page of them, for more than memory holds. Pass the last page's ``next_cursor``.
 
     Args:
-        model_id: The model's ID.
         since: The first prediction time to cover.
         until: The prediction time to stop before.
         id: Only the observation with this ID.
@@ -246,7 +226,7 @@ def observation_page(
     400
     """
     options = given(since=since, until=until, id=id, cursor=cursor, limit=limits.PAGE)
-    return result_of(ObservationPage, Request("GET", path_of(model_id, "/observations"), options))
+    return result_of(ObservationPage, ApiCall("GET", path_of(model_id, "/observations"), options))
 
 
 def erase(
@@ -255,7 +235,6 @@ def erase(
     """Erase the observations with these IDs, or all from before a time.
 
     Args:
-        model_id: The model's ID.
         ids: The IDs to erase.
         until: Erase all that were predicted before this time.
 

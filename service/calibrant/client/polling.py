@@ -9,8 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from calibrant.client import registry
 from calibrant.client.encoding import given
-from calibrant.client.requests import path_of, result_of
-from calibrant.client.retries import Flow, Request
+from calibrant.client.transport import ApiCall, Flow, path_of, result_of
 from calibrant.errors import InvalidInputError
 from calibrant.maps.export import Export, read_export
 from calibrant.rows.space import Space
@@ -57,7 +56,9 @@ class Poller:
     """It has no thread or lock of its own, so it survives a fork and can be pickled."""
 
     def __init__(self, connection: Connection, model_id: str, classifier: str | None) -> None:
-        self.connection, self.model_id, self._classifier = connection, model_id, classifier
+        self.connection = connection
+        self.model_id = model_id
+        self._classifier = classifier
         self.problem: str | None = None
         """Why the version in use may not be the active one."""
         self._unreadable: Active | None = None
@@ -71,7 +72,7 @@ class Poller:
 
     def ask(self) -> Active:
         options = given(classifier=self._classifier)
-        request = Request("GET", path_of(self.model_id, "/active"), options)
+        request = ApiCall("GET", path_of(self.model_id, "/active"), options)
         return self.connection._run(result_of(Active, request))
 
     def poll(self) -> None:
@@ -87,7 +88,8 @@ class Poller:
             try:
                 self.followed = self._download(active)
             except InvalidInputError:
-                self._unreadable, self._logged_at = active, -math.inf
+                self._unreadable = active
+                self._logged_at = -math.inf
         if active == self._unreadable:
             self._report(
                 logging.ERROR,
@@ -95,7 +97,8 @@ class Poller:
                 "it. Upgrade Calibrant in this program.",
             )
         else:
-            self.problem, self._logged_at = None, -math.inf
+            self.problem = None
+            self._logged_at = -math.inf
 
     def _download(self, active: Active) -> Followed:
         return Followed.of(
@@ -105,7 +108,8 @@ class Poller:
     def _report(self, level: int, problem: str) -> None:
         self.problem = problem
         if time.monotonic() - self._logged_at > _REMINDER_SECONDS:
-            self._logged_at, version = time.monotonic(), self.followed.active.version
+            self._logged_at = time.monotonic()
+            version = self.followed.active.version
             log.log(level, "%s: still serving version %d. %s", self.model_id, version, problem)
 
     def __getstate__(self) -> dict[str, object]:

@@ -11,15 +11,16 @@ from calibrant.client import monitoring
 from calibrant.client.backlog import Backlog, Batch
 from calibrant.client.encoding import encode_json
 from calibrant.client.polling import Followed, Poller, log
-from calibrant.client.requests import path_of, with_body
-from calibrant.client.retries import Flow
+from calibrant.client.transport import Flow, path_of, with_body
 from calibrant.errors import CalibrantError, ConflictError, UnavailableError
 from calibrant.numerics.arrays import Floats, Integers, chunks
 from calibrant.rows.container import Rows
 from calibrant.schemas.following import Active
 
 _GATHER_SECONDS = 0.2  # between sends, so it is about what a killed process loses
-_IDLE_SECONDS, _STALLED_SECONDS, _LOG_SECONDS = 1.0, 5.0, 10.0
+_IDLE_SECONDS = 1.0
+_STALLED_SECONDS = 5.0
+_LOG_SECONDS = 10.0
 _MOST_REJECTIONS = 5  # or one batch that a firewall dislikes would hold up all the later ones
 _STOPPED = 2**62  # as the number of rounds done, so that nobody waits for another
 
@@ -31,9 +32,11 @@ class Recorder:
         self.dropped = 0
         self.failure: CalibrantError | None = None
         """Why the last attempt to send failed, if it did."""
-        self._poller, self._backlog = poller, Backlog(capacity)
+        self._poller = poller
+        self._backlog = Backlog(capacity)
         self._is_closed = False
-        self._hurry, self._progress = threading.Event(), threading.Condition()
+        self._hurry = threading.Event()
+        self._progress = threading.Condition()
         self._rounds_begun = self._rounds_done = 0
         self._last_loss: CalibrantError | None = None
         self._reported_drops = 0
@@ -146,12 +149,14 @@ class Recorder:
         finally:
             self._request_began = None
         with self._progress:
-            self.failure, self._rounds_done = None, max(self._rounds_done, self._rounds_begun)
+            self.failure = None
+            self._rounds_done = max(self._rounds_done, self._rounds_begun)
             self._progress.notify_all()
 
     def _send(self, batch: Batch) -> None:
         """A row's ID makes it safe to send again."""
-        active, self._request_began = None, time.monotonic()
+        active = None
+        self._request_began = time.monotonic()
         try:
             # Asked anew: after an outage, the poll may not yet have seen that the model is another.
             active = self._poller.ask()

@@ -7,13 +7,14 @@ from typing import Any
 import orjson
 
 from calibrant.client.encoding import encode_json, given
-from calibrant.client.requests import (
+from calibrant.client.transport import (
+    ApiCall,
+    Flow,
     all_pages,
     once,
     path_of,
     result_of,
 )
-from calibrant.client.retries import Flow, Request
 from calibrant.errors import ConflictError
 from calibrant.schemas.models import Event, Model, Version
 from calibrant.schemas.options import Dialect
@@ -36,37 +37,22 @@ def models() -> Flow[list[Model]]:
 def model(model_id: str) -> Flow[Model]:
     """What the model's scores are, and which version is active.
 
-    Args:
-        model_id: The model's ID.
-
-    Returns:
-        The model.
-
     >>> client.model("churn").classes
     [0, 1]
     """
-    return result_of(Model, Request("GET", path_of(model_id)))
+    return result_of(Model, ApiCall("GET", path_of(model_id)))
 
 
 def delete(model_id: str) -> Flow[None]:
     """Delete the model with its versions, observations and alerts. Its history stays.
 
-    Args:
-        model_id: The model's ID.
-
     >>> client.delete("churn")
     """
-    yield Request("DELETE", path_of(model_id), headers={"Idempotency-Key": str(uuid.uuid4())})
+    yield ApiCall("DELETE", path_of(model_id), headers={"Idempotency-Key": str(uuid.uuid4())})
 
 
 def versions(model_id: str) -> Flow[list[Version]]:
     """Newest first. Of those that tracking has published, only the latest few.
-
-    Args:
-        model_id: The model's ID.
-
-    Returns:
-        The versions, each with its evaluation.
 
     >>> [version.method for version in client.versions("churn")]
     ['isotonic']
@@ -77,24 +63,16 @@ def versions(model_id: str) -> Flow[list[Version]]:
 def version(model_id: str, version: int) -> Flow[Version]:
     """One version, with its evaluation.
 
-    Args:
-        model_id: The model's ID.
-        version: The version's number.
-
-    Returns:
-        The version.
-
     >>> client.version("churn", client.model("churn").active_version).n
     400
     """
-    return result_of(Version, Request("GET", path_of(model_id, f"/versions/{version:d}")))
+    return result_of(Version, ApiCall("GET", path_of(model_id, f"/versions/{version:d}")))
 
 
 def activate(model_id: str, version: int, *, reason: str | None = None) -> Flow[Model]:
     """Promote a version, or roll back to one.
 
     Args:
-        model_id: The model's ID.
         version: The version to serve.
         reason: Why, for the history.
 
@@ -112,9 +90,6 @@ def activate(model_id: str, version: int, *, reason: str | None = None) -> Flow[
 def history(model_id: str) -> Flow[list[Event]]:
     """Every fit, import, refit, activation and delete, newest first.
 
-    Args:
-        model_id: The model's ID.
-
     Returns:
         Who did what, and when.
 
@@ -128,7 +103,6 @@ def export(model_id: str, version: int | None = None) -> Flow[dict[str, Any]]:
     """A version, by default the active one, as the document that ``calibrant.load`` reads.
 
     Args:
-        model_id: The model's ID.
         version: The version's number. By default, the active one.
 
     Returns:
@@ -150,13 +124,9 @@ def export_sql(
     """A version as a SQL expression or, with a column for each class, as a list for a SELECT.
 
     Args:
-        model_id: The model's ID.
         version: The version's number. By default, the active one.
         dialect: The engine, such as ``postgres``, ``duckdb`` or ``spark``.
         score_column: The score's column, or a list with one for each class.
-
-    Returns:
-        The SQL.
 
     >>> expression = client.export_sql("churn", dialect="postgres", score_column="p")
     """
@@ -168,11 +138,7 @@ def export_onnx(model_id: str, version: int | None = None) -> Flow[bytes]:
     """A version as an ONNX model.
 
     Args:
-        model_id: The model's ID.
         version: The version's number. By default, the active one.
-
-    Returns:
-        The serialized model.
 
     >>> model = client.export_onnx("churn")
     """
@@ -186,7 +152,7 @@ def _exported(model_id: str, version: int | None, **options: Any) -> Flow[bytes]
         raise ConflictError(
             f'Model "{model_id}" has no active version. Name one.', "no_active_version"
         )
-    answer = yield Request("GET", path_of(model_id, f"/versions/{version:d}/export"), options)
+    answer = yield ApiCall("GET", path_of(model_id, f"/versions/{version:d}/export"), options)
     return answer.content
 
 
@@ -201,7 +167,6 @@ def import_version(
     """Store an export as the model's next version.
 
     Args:
-        model_id: The model's ID.
         export: A document from ``export``.
         activate: By default the version is activated if it passes the check.
         classifier: A tag for the classifier that made the scores.
@@ -226,18 +191,15 @@ def ready() -> Flow[bool]:
     >>> client.ready()
     True
     """
-    answer = yield Request("GET", "/readyz")
+    answer = yield ApiCall("GET", "/readyz")
     return bool(answer.json()["database"])
 
 
 def metrics() -> Flow[str]:
     """The Prometheus metrics, as text.
 
-    Returns:
-        The text that Prometheus scrapes.
-
     >>> "calibrant_requests_total" in client.metrics()
     True
     """
-    answer = yield Request("GET", "/metrics")
+    answer = yield ApiCall("GET", "/metrics")
     return answer.text

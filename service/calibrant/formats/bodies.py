@@ -10,10 +10,9 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
 from calibrant.formats.arrays import open_npz, read_npy, read_npz, unpacked_size
-from calibrant.formats.json_body import read_json
+from calibrant.formats.json_body import read_json, require_few_lines
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
-from calibrant.formats.size_checks import require_few_lines
 from calibrant.formats.tables.arrow import parquet_body
 from calibrant.formats.tables.base import Table
 from calibrant.formats.tables.delimited import DelimitedTable
@@ -22,7 +21,10 @@ from calibrant.rows.fields import FIELDS
 from calibrant.schemas.base import Options
 from calibrant.schemas.options import TableOptions
 
-JSON, NPY, NPZ, CSV = "application/json", "application/x-npy", "application/x-npz", "text/csv"
+JSON = "application/json"
+NPY = "application/x-npy"
+NPZ = "application/x-npz"
+CSV = "text/csv"
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PARQUET = "application/vnd.apache.parquet"
 Chosen = TypeVar("Chosen", bound=Options)
@@ -111,7 +113,8 @@ class Upload(Generic[Chosen]):
         return self.form.read(self.body)
 
     def is_under(self, size: int) -> bool:
-        content, packed = self.body.content, self.body.media_type == NPZ
+        content = self.body.content
+        packed = self.body.media_type == NPZ
         if self.body.media_type in (XLSX, PARQUET):  # a small file can hold many cells
             return False
         return len(content) < size and not (packed and unpacked_size(open_npz(content)) >= size)

@@ -1,9 +1,8 @@
 """What each call that carries rows takes."""
 
 from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, PARQUET, XLSX, Body, Form, merge_options
-from calibrant.formats.json_body import parse_plainly
+from calibrant.formats.json_body import parse_plainly, require_few_values
 from calibrant.formats.query import read_query
-from calibrant.formats.size_checks import require_few_values
 from calibrant.maps.export import Export, read_export
 from calibrant.rows.fields import fields_of
 from calibrant.schemas.decisions import BacktestOptions, ThresholdOptions
@@ -36,10 +35,12 @@ def read_import(body: Body) -> tuple[Export, bool | None]:
     """The export, and the caller's choice of `activate`."""
     IMPORT.require_type(body)
     require_few_values(body.content)
-    document, options = parse_plainly(body.content), read_query(body.query, IMPORT.options)
+    document = parse_plainly(body.content)
+    options = read_query(body.query, IMPORT.options)
     if isinstance(document, dict) and "activate" in document:
         options = merge_options({"activate": document.pop("activate")}, options)
-    export, chosen = read_export(document), IMPORT.options.read(options)
+    export = read_export(document)
+    chosen = IMPORT.options.read(options)
     return export.model_copy(
         update={"classifier": chosen.classifier or export.classifier}
     ), chosen.activate

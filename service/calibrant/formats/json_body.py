@@ -10,10 +10,10 @@ import pydantic_core
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, TooLargeError, UnreadableError, quote
-from calibrant.formats.size_checks import count, require_few_values
-from calibrant.numerics.arrays import Floats
+from calibrant.numerics.arrays import Floats, chunks
 from calibrant.rows.fields import FIELDS
 
+_LINES_ABOVE_THE_ROWS = 100
 if _HAS_SIMDJSON := sys.version_info < (3, 14):  # it has no wheels for later ones
     import simdjson
 
@@ -22,6 +22,25 @@ _NUMERIC_FIELDS = {
 }
 _MOST_FIELDS = 64
 _FEW_NUMBERS = 1_000  # bytes
+
+
+def count(body: bytes, character: bytes) -> int:
+    # Ten times as fast as bytes.count, which would take longer than a parse of the JSON.
+    view = np.frombuffer(body, np.uint8)
+    code = ord(character)
+    return sum(int(np.count_nonzero(view[part] == code)) for part in chunks(len(view), 1 << 18))
+
+
+def require_few_values(json: bytes) -> None:
+    """Parsing takes 20 bytes of memory a value."""
+    if len(json) > limits.JSON_VALUES:
+        values = count(json, b",") + count(json, b"[") + count(json, b"{")
+        limits.require(values, limits.JSON_VALUES, "values in the JSON body (.npz takes more)")
+
+
+def require_few_lines(table: bytes) -> None:
+    if len(table) > limits.ROWS:
+        limits.require(count(table, b"\n") - _LINES_ABOVE_THE_ROWS, limits.ROWS, "or more rows")
 
 
 def read_json(body: bytes) -> dict[str, Any]:

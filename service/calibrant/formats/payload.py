@@ -1,15 +1,21 @@
 """What a body or a file holds, whatever its format, before it is checked."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from calibrant.errors import InvalidInputError, InvalidRowError, listed, quote, say
-from calibrant.numerics.arrays import Integers
+from calibrant.numerics.arrays import Booleans, Integers
 from calibrant.rows.checking import read_labeled
+from calibrant.rows.checks.labels import LabelColumns
 from calibrant.rows.container import Rows
 from calibrant.rows.space import Space
 from calibrant.schemas.options import LabeledOptions
+
+_OPTIONAL = ("ids", "scores", "labels", "counts", "positives", "weights", "groups")
 
 
 @dataclass(slots=True)
@@ -48,7 +54,8 @@ class Origin:
     columns: dict[str, list[str]]
 
     def locate(self, error: InvalidRowError) -> InvalidInputError:
-        names, (row, *rest) = self.columns[error.field], error.index
+        names = self.columns[error.field]
+        (row, *rest) = error.index
         names = [names[rest[0]]] if rest and len(names) > 1 else names
         place = (
             f"{self.unit} {self.numbers[row]}, column{'s' * (len(names) > 1)} "
@@ -57,3 +64,48 @@ class Origin:
         is_blank = isinstance(error.value, float) and math.isnan(error.value)
         complaint = say("is empty or NA, but ", error.rule) if is_blank else error.complaint
         return InvalidInputError(say(f"{place}: the value ", complaint), error.code)
+
+
+def by_kind(payload: Payload) -> Iterator[tuple[Payload, Integers]]:
+    """The rows of each kind, without the columns that are blank in them, and their places."""
+    assert payload.origin
+    columns = payload.rows
+    numbers = np.asarray(payload.origin.numbers)
+    blanks = {name: _blank(columns[name]) for name in _OPTIONAL if name in columns}
+    if "labels" in blanks and "positives" not in blanks and None not in _cells(columns["labels"]):
+        del blanks["labels"]  # an outcome that is not known yet needs no request of its own
+    kinds = sum((blank << bit for bit, blank in enumerate(blanks.values())), np.zeros_like(numbers))
+    if not kinds.any():
+        yield payload, np.arange(len(numbers))
+        return
+    for first in np.sort(np.unique(kinds, return_index=True)[1]):
+        rows = np.flatnonzero(kinds == kinds[first])
+        lacking = {name for name, blank in blanks.items() if blank[first]}
+        if "positives" in blanks and "positives" not in lacking and "labels" not in lacking:
+            lacking.add("labels")  # as in a fit, positives stand in for the label
+        filled = {
+            name: _take(column, rows) for name, column in columns.items() if name not in lacking
+        }
+        yield Payload(filled, replace(payload.origin, numbers=numbers[rows])), rows
+
+
+def _cells(column: object) -> list[Any]:
+    return column if isinstance(column, list) else []
+
+
+def _blank(column: Any) -> Booleans:
+    if isinstance(column, LabelColumns):
+        return np.asarray((column.marks < 0).all(axis=1))
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        return np.asarray(np.isnan(column).reshape(len(column), -1).all(axis=1))
+    return np.array([cell is None or (isinstance(cell, str) and not cell) for cell in column])
+
+
+def _take(column: Any, rows: Integers) -> Any:
+    if isinstance(column, dict):
+        return {name: _take(cells, rows) for name, cells in column.items()}
+    if isinstance(column, LabelColumns):
+        return replace(column, marks=column.marks[rows])
+    if isinstance(column, list):
+        return type(column)(column[row] for row in rows.tolist())
+    return column[rows]

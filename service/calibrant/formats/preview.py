@@ -27,7 +27,8 @@ from calibrant.rows.identity import identity
 from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 
-_SHOWN_ROWS, _MOST_CELLS = 4, 1_000_000
+_SHOWN_ROWS = 4
+_MOST_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,12 @@ def head(body: Body, options: TableOptions) -> Head:
     )
     if sheets and options.sheet not in sheets:
         options = options.model_copy(update={"sheet": sheets[0]})
-    table, roles = _opened(body, options), dict[int, str]()
+    table = _opened(body, options)
+    roles = dict[int, str]()
     for fields in (*([field] for field in forms.REPORT.fields), ["counts", "positives"]):
         with suppress(InvalidInputError):  # no default column, so the user chooses
-            for field, found in select(table.header, TableOptions(), fields, ()).items():
-                roles |= dict.fromkeys(found, FIELDS[field].column)
+            for field, places in select(table.header, TableOptions(), fields, ()).items():
+                roles |= dict.fromkeys(places, FIELDS[field].column)
     choices = [field.column for field in FILE_FIELDS.values() if "fit" in field.calls]
     header, *rows = (
         [_shown(cell) for cell in row] for row in (table.header, *table.head(_SHOWN_ROWS))
@@ -81,7 +83,8 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
     """Which column is which class, as a fit would read them. None where no labels name classes."""
     table = _opened(body, options)
     chosen = select(table.header, options, forms.REPORT.fields, ["scores"])
-    names, labels = [_shown(table.header[i]) for i in chosen["scores"]], chosen.get("labels", [])
+    names = [_shown(table.header[i]) for i in chosen["scores"]]
+    labels = chosen.get("labels", [])
     if not table.head(1):
         raise InvalidInputError("The file has a header, but no rows.", "empty_file")
     if not labels or "predictions" in chosen:
@@ -107,7 +110,8 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
     positive = str(classes[-1]) if classes else ""
     is_open = len(names) == len(classes) == 2 and by in ("names", "nothing")
     if order := class_order(names, classes, known.score_columns if known else None):
-        classes, by = tuple(classes[k] for k in order), "names"
+        classes = tuple(classes[k] for k in order)
+        by = "names"
     return Pairing(names, list(map(str, classes)), by, values, positive, is_open)
 
 

@@ -23,7 +23,7 @@ def read_query(query: bytes, *kinds: type[Options]) -> dict[str, Any]:
         )
     except ValueError:
         raise UnreadableError("The query string is not UTF-8, or has too many fields.") from None
-    types = {name: found for kind in kinds for name, found in _json_types(kind).items()}
+    types = {name: allowed for kind in kinds for name, allowed in _json_types(kind).items()}
     return {
         name: read_option(name, texts, types.get(name, {"string"})) for name, texts in given.items()
     }

@@ -32,7 +32,8 @@ def read_request(
     )
     if not 0 <= end <= len(content):
         raise UnreadableError("Inference-Header-Content-Length is not a length within the body.")
-    request, rest = InferenceRequest.read(read_inference(content[:end])), memoryview(content)[end:]
+    request = InferenceRequest.read(read_inference(content[:end]))
+    rest = memoryview(content)[end:]
     columns: dict[str, object] = {}
     if len(request.inputs) == 1 and request.inputs[0].name not in _FIELDS:
         request.inputs[0] = request.inputs[0].model_copy(update={"name": "scores"})
@@ -56,7 +57,9 @@ def read_request(
 
 
 def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
-    name, kind, shape = tensor.name, tensor.datatype, tensor.shape
+    name = tensor.name
+    kind = tensor.datatype
+    shape = tensor.shape
     allowed: tuple[str, ...] = ("FP32", "FP64") if name == "scores" else ("BYTES", "INT32", "INT64")
     if name not in _FIELDS:
         allowed = (*allowed, "BOOL", "FP32", "FP64")
@@ -65,7 +68,8 @@ def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
             f"The datatype of {quote(name)} is {quote(kind)}, not {' or '.join(allowed)}."
         )
     limits.require(shape[0] if shape else 0, limits.ROWS, f"rows of {name[:60]}")
-    values, size = tensor.data, math.prod(shape)
+    values = tensor.data
+    size = math.prod(shape)
     if binary is not None and kind == "BYTES":
         values = _strings(name, binary, size)
     elif binary is not None:
@@ -86,16 +90,16 @@ def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
 
 def _strings(name: str, binary: memoryview, count: int) -> list[str] | None:
     """Each has four bytes of length before it."""
-    found: list[str] = []
+    strings: list[str] = []
     end = 0
-    while end < len(binary) and len(found) < count:
+    while end < len(binary) and len(strings) < count:
         start = end + 4
         end = start + int.from_bytes(binary[start - 4 : start], "little")
         try:
-            found.append(str(binary[start:end], "utf-8"))
+            strings.append(str(binary[start:end], "utf-8"))
         except UnicodeDecodeError:
-            raise UnreadableError(f"Row {len(found)} of {quote(name)} is not UTF-8.") from None
-    return found if end == len(binary) else None
+            raise UnreadableError(f"Row {len(strings)} of {quote(name)} is not UTF-8.") from None
+    return strings if end == len(binary) else None
 
 
 def write_response(

@@ -7,21 +7,26 @@ from collections.abc import Iterator
 from calibrant.errors import UnreadableError
 
 # The end of each member copies the rest of its input, so the input comes in small pieces.
-_INPUT_BYTES, _OUTPUT_BYTES = 1 << 13, 1 << 20
+_INPUT_BYTES = 1 << 13
+_OUTPUT_BYTES = 1 << 20
 _STEP_SECONDS = 0.005
 _GZIP = 16 + zlib.MAX_WBITS
 
 
 def unzipped(packed: bytes) -> Iterator[bytes]:
     """Each piece takes a few milliseconds. `gzip.GzipFile` can take seconds for one read."""
-    pieces, size, deadline = [], 0, time.monotonic() + _STEP_SECONDS
+    pieces = []
+    size = 0
+    deadline = time.monotonic() + _STEP_SECONDS
     try:
         for piece in _pieces(packed):
             pieces.append(piece)
             size += len(piece)
             if size >= _OUTPUT_BYTES or time.monotonic() > deadline:
                 yield b"".join(pieces)
-                pieces, size, deadline = [], 0, time.monotonic() + _STEP_SECONDS
+                pieces = []
+                size = 0
+                deadline = time.monotonic() + _STEP_SECONDS
     except (zlib.error, EOFError) as error:
         raise UnreadableError(f"The body is not whole gzip data: {error}.") from None
     yield b"".join(pieces)
@@ -34,6 +39,7 @@ def _pieces(packed: bytes) -> Iterator[bytes]:
         while rest := rest if member else rest.lstrip(b"\0"):  # members may be padded
             member = member or zlib.decompressobj(_GZIP)
             yield member.decompress(rest)
-            rest, member = member.unused_data, None if member.eof else member
+            rest = member.unused_data
+            member = None if member.eof else member
     if member:
         raise EOFError("it ends inside a member")

@@ -14,8 +14,10 @@ class OneThread:
     """The limit is the whole process's, so the first fit sets it and the last one lifts it."""
 
     def __init__(self) -> None:
-        self._libraries, self._limit = ThreadpoolController(), ExitStack()
-        self._fits, self._lock = 0, threading.Lock()
+        self._libraries = ThreadpoolController()
+        self._limit = ExitStack()
+        self._fits = 0
+        self._lock = threading.Lock()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:

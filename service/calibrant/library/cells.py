@@ -103,7 +103,8 @@ def _digest(table: NDArray[Any]) -> Floats:
 
 def fingerprint(cells: Cells) -> str:
     """The SHA-256 of ordered cells' scores and labels."""
-    digest, scores = hashlib.sha256(), cells.scores.ravel()
+    digest = hashlib.sha256()
+    scores = cells.scores.ravel()
     for part in chunks(len(scores)):
         digest.update((scores[part] + 0.0).astype("<f8", copy=False).data)  # -0.0 is 0.0
     digest.update(cells.labels.astype("<u2").data)

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.errors import InvalidInputError, Option, say
-from calibrant.library.decided import Decided
+from calibrant.library.decided import CutoffRows
 from calibrant.library.reporting import measure_sides
 from calibrant.maps.base import Map
 from calibrant.maps.export import Export
@@ -27,7 +27,7 @@ from calibrant.schemas.decisions import (
 from calibrant.schemas.options import ReportRecipe
 from calibrant.stats.decisions import guarantees
 from calibrant.stats.decisions.cutoffs import Cutoffs, shortest
-from calibrant.stats.decisions.guarantees import Found
+from calibrant.stats.decisions.guarantees import ChosenCutoff
 from calibrant.stats.decisions.traffic import Recorded
 from calibrant.stats.metrics.measurement import Measurement, measure
 from calibrant.stats.selection.choice import choose
@@ -53,7 +53,8 @@ def thresholds_of(
             say(Option("set_coverage"), " needs probabilities: for raw scores, name a model.")
         )
     sides = measure_sides(rows, goal.base_rate, export)
-    cells, auc = sides.raw.cells, sides.raw.summary(ReportRecipe()).auc
+    cells = sides.raw.cells
+    auc = sides.raw.summary(ReportRecipe()).auc
     notices = [
         warnings.same_rows() if sides.same_rows else None,
         warnings.flaw(cells, auc, rows.space.outcomes),
@@ -63,9 +64,9 @@ def thresholds_of(
         cells = replace(cells, masses=mismatch[1])
         notices.append(warnings.unlike_the_traffic(mismatch[0]))
     sign = _sign(cells, export, auc)
-    whole = Decided(cells, export, sides.probabilities, sign, sides.same_rows or fitted_on)
+    whole = CutoffRows(cells, export, sides.probabilities, sign, sides.same_rows or fitted_on)
 
-    def answer(part: Decided) -> Cutoff:
+    def answer(part: CutoffRows) -> Cutoff:
         return _cutoff(part, goal, rows, is_traffic=not mismatch)
 
     parts = goal.per and {key: answer(part) for key, part in _parts(whole, goal, rows).items()}
@@ -85,7 +86,7 @@ def _sign(cells: Cells, export: Export | None, auc: float | None) -> int:
     return -1 if auc is not None and auc < 0.5 else 1
 
 
-def _parts(whole: Decided, goal: ThresholdOptions, batch: Rows) -> dict[str, Decided]:
+def _parts(whole: CutoffRows, goal: ThresholdOptions, batch: Rows) -> dict[str, CutoffRows]:
     cells = whole.cells
     members: dict[str, tuple[Integers, int | None]]
     if goal.per == "segment":
@@ -124,7 +125,7 @@ def _parts(whole: Decided, goal: ThresholdOptions, batch: Rows) -> dict[str, Dec
     return {key: whole.take(rows, k) for key, (rows, k) in members.items()}
 
 
-def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: bool) -> Cutoff:
+def _cutoff(rows: CutoffRows, goal: ThresholdOptions, batch: Rows, *, is_traffic: bool) -> Cutoff:
     cells = rows.cells
     if not len(cells):
         return Cutoff(
@@ -133,9 +134,9 @@ def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: b
     table = Cutoffs.of(*cells.task.event(rows.values, cells.labels), cells)
     basis: Basis = "calibrated"
     if goal.cost_false_positive:
-        found, basis = _by_cost(rows, goal)
+        chosen, basis = _by_cost(rows, goal)
     else:
-        found = _by_promise(rows, table, goal)
+        chosen = _by_promise(rows, table, goal)
     curve = table.curve(benefits=rows.has_probabilities and cells.task.binary)
     if not rows.has_probabilities and rows.sign < 0:
         curve = [point.model_copy(update={"threshold": -point.threshold}) for point in curve]
@@ -144,9 +145,9 @@ def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: b
         "raw_direction": "at_or_below" if rows.sign < 0 else "at_or_above",
         "warnings": [],
     }
-    if (threshold := found.threshold) is None:
+    if (threshold := chosen.threshold) is None:
         n = cells.n if cells.origins is None else len(np.unique(cells.origins))
-        needed = math.ceil(min(found.rows_needed * n, 1e18) - 1e-6) if found.rows_needed else None
+        needed = math.ceil(min(chosen.rows_needed * n, 1e18) - 1e-6) if chosen.rows_needed else None
         advice = decisions.unreachable(
             goal, needed, binary=cells.task.binary, grouped=batch.groups is not None
         )
@@ -156,7 +157,7 @@ def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: b
     if rows.fitted_on and (goal.set_coverage or not rows.has_one_cutoff):
         doubt = "rows_of_the_fit"
     if not doubt:
-        figures |= {"bound": found.bound, "bound_is_approximate": found.is_approximate}
+        figures |= {"bound": chosen.bound, "bound_is_approximate": chosen.is_approximate}
     figures |= (
         _of_sets(rows, threshold) if goal.set_coverage else _of_flags(rows, table, threshold, goal)
     )
@@ -180,13 +181,13 @@ def _cutoff(rows: Decided, goal: ThresholdOptions, batch: Rows, *, is_traffic: b
     )
 
 
-def _all_classes(rows: Decided) -> Floats:
+def _all_classes(rows: CutoffRows) -> Floats:
     """The probabilities that a set's cutoff applies to."""
     values = rows.values
     return np.column_stack([1 - values, values]) if rows.cells.task.binary else values
 
 
-def _of_sets(rows: Decided, threshold: float) -> dict[str, Any]:
+def _of_sets(rows: CutoffRows, threshold: float) -> dict[str, Any]:
     cutoff = shortest(threshold, probabilities := _all_classes(rows))
     size = mean((probabilities >= threshold).sum(axis=1), rows.cells.masses)
     return {
@@ -197,9 +198,11 @@ def _of_sets(rows: Decided, threshold: float) -> dict[str, Any]:
 
 
 def _of_flags(
-    rows: Decided, table: Cutoffs, threshold: float, goal: ThresholdOptions
+    rows: CutoffRows, table: Cutoffs, threshold: float, goal: ThresholdOptions
 ) -> dict[str, Any]:
-    cells, sign, raw = rows.cells, rows.sign, rows.on_scores(threshold)
+    cells = rows.cells
+    sign = rows.sign
+    raw = rows.on_scores(threshold)
     if raw is None or not cells.task.binary:
         rule = Rule(
             applies_to="probability",
@@ -214,9 +217,12 @@ def _of_flags(
             cutoff=sign * shortest(sign * raw, sign * cells.scores) + 0.0,
         )
     flagged, hits = (table.at(threshold, sums) for sums in (table.flagged, table.hits))
-    total, positives = table.flagged[-1], table.hits[-1]
-    sizes, came_true = table.running(cells.sizes), table.running(cells.sizes * table.happened)
-    alarm, miss = goal.cost_false_positive, goal.cost_false_negative or 0
+    total = table.flagged[-1]
+    positives = table.hits[-1]
+    sizes = table.running(cells.sizes)
+    came_true = table.running(cells.sizes * table.happened)
+    alarm = goal.cost_false_positive
+    miss = goal.cost_false_negative or 0
     return {
         "threshold": threshold if rows.has_probabilities else raw,
         "raw_threshold": raw,
@@ -234,8 +240,9 @@ def _of_flags(
     }
 
 
-def _by_promise(rows: Decided, table: Cutoffs, goal: ThresholdOptions) -> Found:
-    cells, error = rows.cells, 1 - goal.confidence
+def _by_promise(rows: CutoffRows, table: Cutoffs, goal: ThresholdOptions) -> ChosenCutoff:
+    cells = rows.cells
+    error = 1 - goal.confidence
     if goal.set_coverage:
         truth = cells.task.of_label(rows.values, cells.labels)
         return guarantees.for_sets(Cutoffs.of(truth, np.ones(len(truth)), cells), goal.set_coverage)
@@ -248,26 +255,27 @@ def _by_promise(rows: Decided, table: Cutoffs, goal: ThresholdOptions) -> Found:
     keys = rows.sign * cells.scores
     by_score = Cutoffs.of(keys, table.happened, cells)
     steps = by_score.ends.searchsorted(table.ends).clip(0, len(by_score.values) - 1)
-    found = guarantees.for_precision(by_score, precision, error, by_score.values[steps])
-    if found.threshold is None:
-        return found
-    return replace(found, threshold=float(rows.values[keys == found.threshold][0]))
+    chosen = guarantees.for_precision(by_score, precision, error, by_score.values[steps])
+    if chosen.threshold is None:
+        return chosen
+    return replace(chosen, threshold=float(rows.values[keys == chosen.threshold][0]))
 
 
-def _by_cost(rows: Decided, goal: ThresholdOptions) -> tuple[Found, Basis]:
-    alarm, miss = goal.cost_false_positive or 0, goal.cost_false_negative or 0
+def _by_cost(rows: CutoffRows, goal: ThresholdOptions) -> tuple[ChosenCutoff, Basis]:
+    alarm = goal.cost_false_positive or 0
+    miss = goal.cost_false_negative or 0
     threshold = alarm / (alarm + miss)
     if rows.served is not None:
         is_off = measure(rows.served, rows.cells).status(goal.tolerance) == "miscalibrated"
-        return Found(threshold), "miscalibrated" if is_off else "calibrated"
-    if not (own := rows.has_one_cutoff and _own_map(rows)):
-        return Found(threshold if rows.has_probabilities else None), "calibrated"
-    if (cutoff := rows.on_scores(threshold, own)) is None:
-        return Found(), "fitted_here"
-    return Found(float(rows.claimed(np.array([cutoff]))[0])), "fitted_here"
+        return ChosenCutoff(threshold), "miscalibrated" if is_off else "calibrated"
+    if not (fitted := rows.has_one_cutoff and _map_fitted_here(rows)):
+        return ChosenCutoff(threshold if rows.has_probabilities else None), "calibrated"
+    if (cutoff := rows.on_scores(threshold, fitted)) is None:
+        return ChosenCutoff(), "fitted_here"
+    return ChosenCutoff(float(rows.claimed(np.array([cutoff]))[0])), "fitted_here"
 
 
-def _own_map(rows: Decided) -> Map | None:
+def _map_fitted_here(rows: CutoffRows) -> Map | None:
     """A calibrator fitted on these rows, where the scores need one."""
     cells = with_counts_split(
         replace(rows.cells, space=replace(rows.cells.space, rising=rows.sign > 0))

@@ -15,7 +15,7 @@ from calibrant.stats.decisions.cutoffs import first_reaching
 
 
 @dataclass(frozen=True)
-class Decided:
+class CutoffRows:
     cells: Cells
     export: Export | None
     served: Floats | None
@@ -43,12 +43,13 @@ class Decided:
     @cached_property
     def has_one_cutoff(self) -> bool:
         """Whether a cutoff on the probabilities is one on the scores."""
-        cells, export = self.cells, self.export
+        cells = self.cells
+        export = self.export
         if not cells.task.binary or (cells.outputs and self.only_class is None):
             return False
         if export is None:
             return True
-        segments = export.own_segments(cells) if export.segment_columns else None
+        segments = export.renamed_segments(cells) if export.segment_columns else None
         columns = segments.columns.values() if segments else ()
         one_map = all(np.ptp(column.codes) == 0 for column in columns)
         return (
@@ -62,23 +63,25 @@ class Decided:
             return self.sign * scores
         return self.cells.task.claimed(scores, self.cells.score_type)
 
-    def on_scores(self, threshold: float, own: Map | None = None) -> float | None:
+    def on_scores(self, threshold: float, fitted: Map | None = None) -> float | None:
         """The cutoff on the scores as given, for the export's probabilities or those of ``own``."""
-        kind, sign, export = self.cells.score_type, self.sign, self.export
-        if not (own or export) and kind != "logit":
+        kind = self.cells.score_type
+        sign = self.sign
+        export = self.export
+        if not (fitted or export) and kind != "logit":
             return sign * threshold
         if not self.has_one_cutoff:
             return None
 
         def rising(x: Floats) -> Floats:
-            if own:
-                return own.apply(sign * x)
+            if fitted:
+                return fitted.apply(sign * x)
             return self._answer(export, sign * x) if export else self.claimed(x)
 
         span = (0.0, 1.0) if kind == "probability" else (-limits.MAGNITUDE, limits.MAGNITUDE)
-        found = first_reaching(rising, threshold, *span)
+        cutoff = first_reaching(rising, threshold, *span)
         falls = rising(np.array(span[:1]))[0] > rising(np.array(span[1:]))[0]
-        return None if found is None or falls else sign * found
+        return None if cutoff is None or falls else sign * cutoff
 
     def _answer(self, export: Export, score: Floats) -> Floats:
         """To one score, in the segments that all the cells share."""

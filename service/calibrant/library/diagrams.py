@@ -17,7 +17,9 @@ from calibrant.stats.metrics.outcomes import Outcomes
 from calibrant.text.sentences import title_of_the_whole
 
 MOST_VIEWS = 100
-_ROWS_A_BIN, _EVENTS_A_BIN, _MOST_BINS = 50, 15, 15
+_ROWS_A_BIN = 50
+_EVENTS_A_BIN = 15
+_MOST_BINS = 15
 
 
 def diagrams_of(
@@ -27,7 +29,8 @@ def diagrams_of(
     segments: Iterable[str] = (),
 ) -> Diagrams:
     """Of many classes or labels, the most frequent are drawn."""
-    cells, sides = raw.cells, (raw, calibrated)
+    cells = raw.cells
+    sides = (raw, calibrated)
     views = [_diagram(title_of_the_whole(space), *sides, judged=True)]
     if cells.outputs:
         by_label = cells.outputs.members()
@@ -66,8 +69,8 @@ def _diagram(
     title: str, raw: Measurement, calibrated: Measurement | None, *, judged: bool = False
 ) -> Diagram:
     def side(measurement: Measurement) -> Side:
-        found = _side(measurement.outcomes, noise=True)
-        return found.model_copy(update=_of_the_whole(measurement)) if judged else found
+        binned = _side(measurement.outcomes, noise=True)
+        return binned.model_copy(update=_of_the_whole(measurement)) if judged else binned
 
     cells = raw.cells
     if cells.score_type != "raw":

@@ -23,13 +23,13 @@ from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
-from calibrant.stats.calibrators.intercept import at_rate
+from calibrant.stats.calibrators.logistic import at_rate
 from calibrant.stats.drift.reference import build_reference, label_bands
 from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.metrics.auc import binary_auc
 from calibrant.stats.metrics.measurement import Measurement, measure
 from calibrant.stats.selection.choice import Choice, choose
-from calibrant.stats.selection.folds import deal, with_counts_split
+from calibrant.stats.selection.folds import assign_folds, with_counts_split
 from calibrant.stats.selection.multilabel import choose_for_labels
 from calibrant.stats.selection.segments import Segmented, fit_segments
 from calibrant.text import warnings
@@ -73,10 +73,12 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
             diagrams = diagrams_of(fitted.raw, served, rows.space) if drawn else None
         notices = [flaw, dependent, *_warnings(rows, fitted, recipe.method)]
         reference = _reference(rows, fitted)
-        overall, by_segment = fitted.choice.map, fitted.segment_map
+        overall = fitted.choice.map
+        by_segment = fitted.segment_map
         if recipe.target_rate:
             overall, by_segment = at_rate(overall, by_segment, fitted.cells, recipe.target_rate)
-    space, source = rows.space, rows.source
+    space = rows.space
+    source = rows.source
     return Export(
         format_version=FORMAT_VERSION,
         method=recipe.method,
@@ -148,7 +150,7 @@ def _fit_maps(cells: Cells, recipe: FitRecipe) -> _Fitted:
         choice = choose(plain, recipe.method, recipe.bins)
     segmented = None
     if cells.segments and choice.held_out is not None:
-        segmented = fit_segments(cells, cells.segments, choice.held_out, deal(cells))
+        segmented = fit_segments(cells, cells.segments, choice.held_out, assign_folds(cells))
     return _Fitted(cells, raw, figures, choice, segmented)
 
 
@@ -167,11 +169,11 @@ def _label_figures(cells: Cells) -> list[LabelFigures]:
     order = cells.outputs.codes.argsort(kind="stable")
     ends = np.bincount(cells.outputs.codes, minlength=len(cells.outputs.values)).cumsum()
     figures = []
-    for own in np.split(order, ends[:-1]):
-        if not len(own):
+    for members in np.split(order, ends[:-1]):
+        if not len(members):
             figures.append(LabelFigures(rate=0, rows=0, auc=0.5))
             continue
-        label = cells[own]
+        label = cells[members]
         auc = binary_auc(Measurement(label).outcomes, interval=False)[0]
         figures.append(
             LabelFigures(
@@ -184,7 +186,8 @@ def _label_figures(cells: Cells) -> list[LabelFigures]:
 
 
 def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
-    cells, auc = fitted.cells, fitted.figures.auc
+    cells = fitted.cells
+    auc = fitted.figures.auc
     return [
         warnings.few_rows(cells),
         warnings.no_evaluation() if fitted.choice.held_out is None else None,
@@ -198,7 +201,8 @@ def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
 def _evaluate(
     fitted: _Fitted, held_out: Floats, flaw: Notice | None
 ) -> tuple[Evaluation, Measurement]:
-    raw, segmented = fitted.raw, fitted.segmented
+    raw = fitted.raw
+    segmented = fitted.segmented
     served = overall = measure(held_out, raw.cells)
     if segmented and segmented.map:
         served = measure(segmented.held_out, raw.cells)

@@ -190,7 +190,8 @@ def thresholds(
     (0.8, 1.0)
     """
     rows, options = split_arguments(locals() | {"calibrator": None})
-    goal, export = ThresholdOptions.read(options), calibrator._export if calibrator else None
+    goal = ThresholdOptions.read(options)
+    export = calibrator._export if calibrator else None
     space = Space.resolve(goal, export.space if export else None)
     return thresholds_of(read_labeled(rows, space, skip_missing), goal, export)
 

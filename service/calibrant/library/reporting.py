@@ -24,7 +24,7 @@ from calibrant.text import warnings
 from calibrant.text.advice import ON_THE_SAME_ROWS, judge, on_parts
 
 
-class Part(NamedTuple):
+class Subset(NamedTuple):
     """A segment or a label."""
 
     key: str
@@ -54,18 +54,20 @@ def measure_sides(
     missing = export.missing_segments(rows) if export else []
     unseen = export.unseen_segments(rows) if export else {}
     if export:
-        rows = export.with_own_spellings(rows)
+        rows = export.with_fitted_spellings(rows)
     elif rows.segments:
         rows = replace(rows, segments=rows.segments.unified())
     cells = ordered_cells(rows, base_rate)
     # Counting first spares nearly every other report the hash.
     same_rows = bool(export and export.n == rows.n and export.data_sha256 == fingerprint(cells))
-    (cells, dependent), calibrated, served = with_dependence(cells), None, None
+    (cells, dependent) = with_dependence(cells)
+    calibrated = None
+    served = None
     if export:
         served = cells.answers(export.apply, rows)
         calibrated = measure(served, cells)
-    found = dependent, warnings.missing_segments(missing), warnings.unseen_segments(unseen)
-    notices = list(filter(None, found))
+    possible = dependent, warnings.missing_segments(missing), warnings.unseen_segments(unseen)
+    notices = list(filter(None, possible))
     return Sides(rows, Measurement(cells), calibrated, same_rows, notices, served)
 
 
@@ -87,10 +89,13 @@ def diagrams_for(report: Report, sides: Sides, space: Space) -> Diagrams:
 
 
 def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
-    raw, calibrated, cells = sides.raw, sides.calibrated, sides.raw.cells
+    raw = sides.raw
+    calibrated = sides.calibrated
+    cells = sides.raw.cells
     whole = _figures(raw, recipe, ALPHA)
     classes = rows.space.outcomes
-    comparison, flaw = Comparison(), warnings.flaw(cells, whole.auc, classes)
+    comparison = Comparison()
+    flaw = warnings.flaw(cells, whole.auc, classes)
     if sides.same_rows:
         comparison = Comparison(advice=ON_THE_SAME_ROWS)
     elif calibrated:
@@ -100,10 +105,10 @@ def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | Non
     if outputs := cells.outputs:
         sizes = outputs.sizes(cells.counts).tolist()
         members = zip(outputs.values, sizes, outputs.members(), strict=True)
-        labels = _parts(sides, [Part(*member) for member in members], recipe)[0]
+        labels = _parts(sides, [Subset(*member) for member in members], recipe)[0]
     if rows.segments and cells.segments:
-        found, unlisted = _segments(sides.rows, cells, recipe, export)
-        segments, off = _parts(sides, found, recipe)
+        parts, unlisted = _segments(sides.rows, cells, recipe, export)
+        segments, off = _parts(sides, parts, recipe)
 
     notices = [
         warnings.same_rows() if sides.same_rows else None,
@@ -135,29 +140,29 @@ def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | Non
 
 def _segments(
     batch: Rows, cells: Cells, recipe: ReportRecipe, export: Export | None
-) -> tuple[list[Part], Notice | None]:
+) -> tuple[list[Subset], Notice | None]:
     """A version may need more segments than a report can list. Then it lists the largest."""
     given = batch.segments.compact().columns if batch.segments else {}
-    found: list[Part] = []
+    parts: list[Subset] = []
     for name, column in (cells.segments.columns if cells.segments else {}).items():
         sizes = given[name].sizes(batch.counts).tolist()
         are_groups = batch.groups is not None and _same_partition(column.codes, cells.group_codes)
-        found += (
-            Part(key_of(name, value), n, rows, are_groups)
+        parts += (
+            Subset(key_of(name, value), n, rows, are_groups)
             for value, n, rows in zip(column.values, sizes, column.members(), strict=True)
         )
     width = max(recipe.bins, len(batch.space.classes))
     if list(given) == [FLAT] and not (export and export.segment_columns):
-        limits.require(len(found), limits.SEGMENTS, "segments")
+        limits.require(len(parts), limits.SEGMENTS, "segments")
         limits.require(
-            len(found) * width, limits.SEGMENT_CELLS, "bins, or classes, over all segments"
+            len(parts) * width, limits.SEGMENT_CELLS, "bins, or classes, over all segments"
         )
-    if len(found) <= (most := min(limits.SEGMENTS, limits.SEGMENT_CELLS // width)):
-        return found, None
+    if len(parts) <= (most := min(limits.SEGMENTS, limits.SEGMENT_CELLS // width)):
+        return parts, None
     detail = (
-        f"There are {len(found):,} segments, and only the largest {most:,} are listed and tested."
+        f"There are {len(parts):,} segments, and only the largest {most:,} are listed and tested."
     )
-    return sorted(found, key=lambda part: -part.n)[:most], Notice(
+    return sorted(parts, key=lambda part: -part.n)[:most], Notice(
         code="segments_left_out", detail=detail
     )
 
@@ -169,7 +174,7 @@ def _same_partition(codes: Integers, groups: Integers | None) -> bool:
     return len(pairs) == len(np.unique(codes)) == len(np.unique(groups))
 
 
-def _measured(whole: Measurement, part: Part) -> Measurement:
+def _measured(whole: Measurement, part: Subset) -> Measurement:
     cells = whole.cells[part.rows]
     if part.is_a_group and len(cells):
         cells = with_dependence(replace(cells, group_codes=None))[0]
@@ -177,16 +182,15 @@ def _measured(whole: Measurement, part: Part) -> Measurement:
 
 
 def _parts(
-    sides: Sides, parts: list[Part], recipe: ReportRecipe
+    sides: Sides, parts: list[Subset], recipe: ReportRecipe
 ) -> tuple[dict[str, SegmentReport], list[str]]:
     """Each part's figures, and those that are miscalibrated, the largest gap in logits first."""
     alpha = ALPHA / max(len(parts), 1)  # Bonferroni correction across parts
-    reports, gaps = {}, {}
+    reports = {}
+    gaps = {}
     for part in parts:
-        raw, calibrated = (
-            _measured(sides.raw, part),
-            sides.calibrated and _measured(sides.calibrated, part),
-        )
+        raw = _measured(sides.raw, part)
+        calibrated = sides.calibrated and _measured(sides.calibrated, part)
         reports[part.key] = report = SegmentReport(
             n=part.n,
             raw=_figures(raw, recipe, alpha),

@@ -24,7 +24,7 @@ from calibrant.stats.evidence import class_shares
 from calibrant.stats.metrics.binning import default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.metrics.repeats import plain_repeats
-from calibrant.text.notices import advised
+from calibrant.text.wording import advised
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,8 @@ def _without_repeats(rows: Rows, active: Export, guess: int | None) -> tuple[Row
 
 def _without_silence(rows: Rows, active: Export, guess: int | None) -> tuple[Rows, Notice | None]:
     """Leave out a range of scores whose guessed labels cannot be right, as of declined payments."""
-    binary, assumed = active.space.task.binary, guess or 0
+    binary = active.space.task.binary
+    assumed = guess or 0
     if guess is None and not binary:
         return rows, None
     due: Floats = 1 - active.space.task.of_label(active.apply(rows), np.full(len(rows), assumed))
@@ -149,11 +150,9 @@ def _selective_labels(rows: Rows, active: Export) -> Notice | None:
     rows = rows[
         rows.timestamps >= rows.timestamps[waiting.argmax()]
     ]  # older unlabeled rows were not read
-    due, waiting, labeled = (
-        active.apply(rows) * rows.sizes,
-        rows.labels == NO_LABEL,
-        rows.labels >= 0,
-    )
+    due = active.apply(rows) * rows.sizes
+    waiting = rows.labels == NO_LABEL
+    labeled = rows.labels >= 0
     positives = int(rows.sizes[rows.labels == 1].sum())
     if favors_negatives(due[labeled].sum(), due[waiting].sum(), positives, rows[waiting].n):
         detail = (

@@ -64,14 +64,16 @@ def measured(
     sums = sums[sums.values[:, W] > 0]
     if not len(events := sums.only(Table.PROBABILITIES)):
         return None
-    weights, happened = events.values[:, W], events.outcomes(task, guess)
+    weights = events.values[:, W]
+    happened = events.outcomes(task, guess)
     # Each cell as the equally weighted predictions that would be as noisy as its own.
     counts = np.rint(weights**2 / events.values[:, WW].clip(1e-12)).clip(1, events.values[:, N])
     means = (events.values[:, WP] / weights).clip(_BOUNDS[events.bins], _below(events.bins + 1))
     rows = Rows(YES_OR_NO, means, happened, weights / counts, counts=counts.astype(np.int64))
     bins = default_bins(Measurement(rows.as_cells()).outcomes)
 
-    scored, auc = events, _auc(events, happened, _WIDTHS)
+    scored = events
+    auc = _auc(events, happened, _WIDTHS)
     if isinstance(task, Multiclass):
         scored = sums.only(Table.OUTPUTS)
         auc = _mean_auc(scored, task, guess) if task.n_classes <= BINNED_OUTPUTS else None

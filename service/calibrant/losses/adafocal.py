@@ -11,7 +11,8 @@ from calibrant.losses.focal import ModulatedLoss, Reduction, almost_one
 from calibrant.losses.inputs import read, require
 
 _SWITCH = 0.2
-_LOWEST, _HIGHEST = -2.0, 20.0
+_LOWEST = -2.0
+_HIGHEST = 20.0
 
 
 class AdaFocalLoss(ModulatedLoss):
@@ -37,7 +38,8 @@ class AdaFocalLoss(ModulatedLoss):
         super().__init__(weight, ignore_index, reduction)
         require(isinstance(bins, int) and bins > 0, "bins", bins, "a positive whole number")
         require(0 < rate < math.inf, "rate", rate, "finite and positive")
-        self.rate, dtype = rate, torch.promote_types(torch.get_default_dtype(), torch.float32)
+        self.rate = rate
+        dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
         self.register_buffer("gammas", torch.ones(bins, dtype=dtype))
         self.register_buffer("edges", torch.linspace(0, 1, bins + 1, dtype=dtype)[1:-1].clone())
 

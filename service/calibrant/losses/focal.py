@@ -24,7 +24,8 @@ class ModulatedLoss(nn.Module):
             usable = weight.ndim == 1 and bool((weight >= 0).all())
             require(usable, "weight", weight, "flat and not negative")
         self.register_buffer("weight", weight)
-        self.ignore_index, self.reduction = ignore_index, reduction
+        self.ignore_index = ignore_index
+        self.reduction = reduction
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         predictions = read(logits, targets, self.ignore_index)
@@ -38,7 +39,8 @@ class ModulatedLoss(nn.Module):
             k = predictions.logits.shape[1]
             require(len(self.weight) == k, "weight's length", len(self.weight), f"{k}, one a class")
             weights = self.weight.to(losses)[predictions.targets]
-            losses, total = losses * weights, torch.where(weights.any(), weights.sum(), 1)
+            losses = losses * weights
+            total = torch.where(weights.any(), weights.sum(), 1)
         if self.reduction != "none":
             return losses.sum() if self.reduction == "sum" else losses.sum() / total
         if predictions.kept is not None:

@@ -19,7 +19,8 @@ class MMCELoss(nn.Module):
 
     def __init__(self, weighted: bool = False, *, ignore_index: int = -100) -> None:
         super().__init__()
-        self.weighted, self.ignore_index = weighted, ignore_index
+        self.weighted = weighted
+        self.ignore_index = ignore_index
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         confidence, right = read(logits, targets, self.ignore_index).top()
@@ -28,7 +29,8 @@ class MMCELoss(nn.Module):
 
         # In sorted order the kernel is a product of one factor a row, so no m × m matrix is made.
         confidence, order = confidence.sort(stable=True)
-        residuals, factors = residuals[order], torch.exp(confidence / _WIDTH)
+        residuals = residuals[order]
+        factors = torch.exp(confidence / _WIDTH)
         below = torch.cumsum(residuals * factors, dim=0)
         square = (residuals * (2 * below / factors - residuals)).sum()
         # The root's slope is infinite at 0, so that case is kept out of the backward pass.

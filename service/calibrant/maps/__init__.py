@@ -4,12 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from calibrant.maps.base import Map
+from calibrant.maps.base import Map, Unchanged
 from calibrant.maps.curve import Curve
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.multiclass import Mixture, OneVsRest, SoftmaxMap
 from calibrant.maps.multilabel import PerLabel
-from calibrant.maps.unchanged import Unchanged
 
 __all__ = ["Curve", "KnotMap", "Map", "Mixture", "OneVsRest", "PerLabel", "SoftmaxMap", "Unchanged"]
 

@@ -24,7 +24,8 @@ class Bend(Parameters):
             s = self.smoothing
             log_q, log_rest = (np.log((1 - s) * expit(z) + s / 2) for z in (logits, -logits))
         else:
-            log_q, log_rest = log_expit(logits), log_expit(-logits)
+            log_q = log_expit(logits)
+            log_rest = log_expit(-logits)
         return self.low * log_q - self.high * log_rest + self.intercept
 
 

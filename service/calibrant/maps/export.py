@@ -82,7 +82,7 @@ class Export(Fit):
     def apply(self, rows: Scored) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""
         if self.segment_columns and rows.segments:
-            rows = replace(rows, segments=self.own_segments(rows))
+            rows = replace(rows, segments=self.renamed_segments(rows))
         fitted = apply_maps(self.map, self.segment_map, rows)
         if self.correction is None:
             return fitted
@@ -106,19 +106,20 @@ class Export(Fit):
 
         A flat column is the version's only one, or the one that has its name ``in_file``.
         """
-        own, main = self._column_vocabulary, self.fitted_columns or self.segment_columns
-        names = {name: own.spelled(name) for name in given}
+        vocabulary = self._column_vocabulary
+        main = self.fitted_columns or self.segment_columns
+        names = {name: vocabulary.spelled(name) for name in given}
         if FLAT in given and names[FLAT] is None:
-            names[FLAT] = main[0] if len(main) == 1 else own.spelled(in_file)
+            names[FLAT] = main[0] if len(main) == 1 else vocabulary.spelled(in_file)
         elif main == [FLAT] and len(given) == 1:  # format 2 renamed a file's column so
             names[given[0]] = names[given[0]] or FLAT
-        return {name: found for name, found in names.items() if found}
+        return {name: spelled for name, spelled in names.items() if spelled}
 
     @cached_property
     def _column_vocabulary(self) -> Vocabulary:
         return Vocabulary(self.segment_columns)
 
-    def own_segments(self, rows: Scored) -> Segments | None:
+    def renamed_segments(self, rows: Scored) -> Segments | None:
         return rows.segments and rows.segments.renamed(self.column_names(rows))
 
     def missing_segments(self, rows: Scored) -> list[str]:
@@ -139,18 +140,18 @@ class Export(Fit):
         return missing
 
     def unseen_segments(self, rows: Scored) -> dict[str, int]:
-        segments = self.segment_map and self.own_segments(rows)
+        segments = self.segment_map and self.renamed_segments(rows)
         return self.segment_map.unseen(segments) if self.segment_map and segments else {}
 
-    def with_own_spellings(self, rows: AnyRows) -> AnyRows:
+    def with_fitted_spellings(self, rows: AnyRows) -> AnyRows:
         """With one spelling for each segment: this version's, where it knows the value."""
         if rows.segments is None:
             return rows
         vocabularies = self.segment_map.vocabularies if self.segment_map else {}
         known = {
-            n: vocabularies[own]
-            for n, own in self.column_names(rows).items()
-            if own in vocabularies
+            n: vocabularies[fitted_name]
+            for n, fitted_name in self.column_names(rows).items()
+            if fitted_name in vocabularies
         }
         return replace(rows, segments=rows.segments.unified(known))
 

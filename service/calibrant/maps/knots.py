@@ -78,7 +78,8 @@ class KnotMap(Map):
     @cached_property
     def lines(self) -> tuple[Floats, Floats, Floats]:
         """The origin, slope and base of the line below the first knot, and after each."""
-        x, y = self.scores, self.probabilities
+        x = self.scores
+        y = self.probabilities
         # A hair less steep, so that rounding never carries a line past its next knot.
         slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300) * (1 - 2.0**-50)
         return np.append(x[0], x), np.pad(slopes, 1), np.append(y[0], y)

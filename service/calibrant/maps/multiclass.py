@@ -6,9 +6,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from calibrant.maps.base import Map, Probability
+from calibrant.maps.base import Map, Probability, Unchanged
 from calibrant.maps.knots import KnotMap
-from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.arrays import Floats, Matrix, Vector, chunks
 from calibrant.numerics.links import inside_unit_interval, softmax, zero_bound
 from calibrant.rows.cells import Cells

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from calibrant.maps.base import Map
+from calibrant.maps.base import Map, Unchanged
 from calibrant.maps.curve import Curve
 from calibrant.maps.knots import KnotMap
-from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.arrays import Floats
 
 
@@ -19,10 +18,12 @@ class PerLabel(Map):
     maps: list[Annotated[Unchanged | Curve | KnotMap, Field(discriminator="kind")]]
 
     def apply(self, scores: Floats) -> Floats:
-        return np.column_stack([own.apply(scores[:, k]) for k, own in enumerate(self.maps)])
+        return np.column_stack(
+            [label_map.apply(scores[:, k]) for k, label_map in enumerate(self.maps)]
+        )
 
     def accepts(self, n_classes: int) -> bool:
         return len(self.maps) == n_classes
 
     def takes(self, score_type: str) -> bool:
-        return all(own.takes(score_type) for own in self.maps)
+        return all(label_map.takes(score_type) for label_map in self.maps)

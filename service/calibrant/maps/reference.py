@@ -132,5 +132,6 @@ def rank_scores(scores: Floats, ranked_by: str) -> Floats:
 
 def view_weights(tilt: Floats, shares: Floats) -> Floats:
     """Each view's weight for each decile. The ends are the outermost deciles that hold rows."""
-    deciles, held = np.arange(DECILES), np.flatnonzero(shares)
+    deciles = np.arange(DECILES)
+    held = np.flatnonzero(shares)
     return np.array([np.ones(DECILES), tilt, deciles <= held[0], deciles >= held[-1]])

@@ -54,17 +54,19 @@ class Effect(Parameters):
 
     def rows(self, segments: Segments) -> Integers:
         """Each row's place in the table. An unseen, null or missing value has no effect."""
-        found = None
+        combined = None
         for name, known in self.vocabularies.items():
             if (column := segments.columns.get(name)) is None:
                 return np.full(len(segments), -1)
-            own = np.array([*map(known.place, column.values), -1])[column.codes]
-            found = (
-                own
-                if found is None
-                else np.where((found < 0) | (own < 0), -1, found * len(known.values) + own)
+            codes = np.array([*map(known.place, column.values), -1])[column.codes]
+            combined = (
+                codes
+                if combined is None
+                else np.where(
+                    (combined < 0) | (codes < 0), -1, combined * len(known.values) + codes
+                )
             )
-        return np.asarray(found)
+        return np.asarray(combined)
 
 
 class SegmentMap(Parameters):
@@ -83,12 +85,12 @@ class SegmentMap(Parameters):
 
     def unseen(self, segments: Segments) -> dict[str, int]:
         """For each column that has an effect, how many rows have a value that the fit had not."""
-        found = {}
+        by_column = {}
         for name, known in self.vocabularies.items():
             column = segments.columns.get(name)
             if column and (new := [i for i, v in enumerate(column.values) if known.place(v) < 0]):
-                found[name] = int(column.sizes()[new].sum())
-        return {name: rows for name, rows in found.items() if rows}
+                by_column[name] = int(column.sizes()[new].sum())
+        return {name: rows for name, rows in by_column.items() if rows}
 
     def accepts(self, task: Task, columns: list[str]) -> bool:
         return all(

@@ -13,7 +13,9 @@ class Tally:
     __slots__ = ("_counts", "_loose", "_reference", "_row_shape", "rows")
 
     def __init__(self, reference: Reference) -> None:
-        self._reference, self._counts, self.rows = reference, np.zeros(COUNTS, np.int64), 0
+        self._reference = reference
+        self._counts = np.zeros(COUNTS, np.int64)
+        self.rows = 0
         self._row_shape: tuple[int, ...] = ()
         # Small batches are counted together later: alone, each would cost as much as its answer.
         # Kept as arrays for thousands of models, they made the garbage collector pause for 100 ms.

@@ -75,7 +75,8 @@ def sort_rows(
         order = np.argsort(scores)
         return scores[order], positive[order].astype(np.float64), weights[order]
     # Sorting each class's values and merging the two runs takes about half as long as argsort.
-    negatives, positives = scores.compress(positive == 0), scores.compress(positive == 1)
+    negatives = scores.compress(positive == 0)
+    positives = scores.compress(positive == 1)
     runs = np.concatenate([np.sort(negatives), np.sort(positives)])
     order = np.argsort(runs, kind="stable")
     return runs[order], (order >= len(negatives)).astype(np.float64), weights

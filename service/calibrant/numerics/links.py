@@ -1,14 +1,15 @@
-"""Between probabilities and logits."""
+"""Between probabilities and logits, and where extreme logits begin."""
 
 import math
 
 import numpy as np
 
 from calibrant.numerics.arrays import Floats
-from calibrant.numerics.outliers import largest_inlier
 
 FLOOR = 1e-15
 """No calibrated probability comes nearer than this to 0 or 1, and log loss clips at it."""
+_LEAST_GAP = 10.0  # logits
+_GAP_PER_SHARE = 10.0
 
 
 def expit(logits: Floats) -> Floats:
@@ -58,12 +59,34 @@ def logit_bounds(probabilities: Floats) -> tuple[float, float]:
 def one_vs_rest_logits(logits: Floats) -> Floats:
     """The logit of each class's softmax probability, exact however near to 0 or 1 that is."""
     top = np.arange(len(logits)), logits.argmax(axis=1)
-    found: Floats = logits - logits[top][:, None]
-    found[top] = -np.inf
-    second = found.max(axis=1, keepdims=True)
+    margins: Floats = logits - logits[top][:, None]
+    margins[top] = -np.inf
+    second = margins.max(axis=1, keepdims=True)
     # Sorted, so that rows which hold the same logits in another order tie exactly.
-    others = second + np.log(np.sort(np.exp(found - second)).sum(axis=1, keepdims=True))
-    found -= np.logaddexp(0, others)
-    found -= np.log1p(-np.exp(found))
-    found[top] = -others[:, 0]
-    return found
+    others = second + np.log(np.sort(np.exp(margins - second)).sum(axis=1, keepdims=True))
+    margins -= np.logaddexp(0, others)
+    margins -= np.log1p(-np.exp(margins))
+    margins[top] = -others[:, 0]
+    return margins
+
+
+def largest_inlier(magnitudes: Floats, weights: Floats | None = None) -> float:
+    """The largest absolute logit below the first wide gap. Infinite where there is no such gap.
+
+    A gap is wide if it exceeds 10 plus the logit below it. Many rows are more likely to be real
+    than one, so that limit is multiplied by 1 + 10 × the share of the weight above the gap.
+
+    >>> largest_inlier(np.array([0.5, 2, 3, 9999]))
+    3.0
+    """
+    is_far = magnitudes > _LEAST_GAP
+    if not is_far.any():
+        return math.inf
+    weights = np.ones(len(magnitudes)) if weights is None else weights
+    order = np.argsort(magnitudes[is_far])
+    above = magnitudes[is_far][order]
+    nearest = above[0] if is_far.all() else magnitudes[~is_far].max()
+    below = np.append(nearest, above[:-1])
+    shares = np.cumsum(weights[is_far][order][::-1])[::-1] / weights.sum()
+    is_wide = above - below > (_LEAST_GAP + below) * (1 + _GAP_PER_SHARE * shares)
+    return float(below[is_wide.argmax()]) if is_wide.any() else math.inf

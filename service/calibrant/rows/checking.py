@@ -97,7 +97,8 @@ def _read(given: dict[str, Any], names: Names, space: Space, may_wait: bool) -> 
         space = _with_named_classes(space, names.get("scores", []), given.get("labels"))
         rows.scores, rows.space, rows.source = read_scores(_numbers(given["scores"]), space, names)
     if "labels" in given:
-        labels, classes = _by_class(given["labels"], rows), rows.space.classes
+        labels = _by_class(given["labels"], rows)
+        classes = rows.space.classes
         rows.labels = rows.task.read_labels(labels, classes, allow_blank=may_wait)
     for name, values in given.items():
         if check := _CHECKS.get(FIELDS[name].kind):
@@ -121,7 +122,8 @@ def _with_named_classes(space: Space, names: list[str], labels: object) -> Space
 
 
 def _blank_rows(blank: Booleans, unscored: Booleans, columns: Unchecked) -> InvalidRowError:
-    row, count = int(blank.argmax()), int(blank.sum())
+    row = int(blank.argmax())
+    count = int(blank.sum())
     rule = say(
         f"every row needs a score and a label. {count:,} of the {len(blank):,} rows "
         f"{'lacks' if count == 1 else 'lack'} one. To leave them out, ",
@@ -173,7 +175,8 @@ def read_observations(columns: Unchecked, space: Space) -> Rows:
 
 def _by_class(labels: object, rows: Rows) -> object:
     """Named label columns in the order of the classes, and their names too: rows may be resent."""
-    classes, source = rows.space.classes, rows.source
+    classes = rows.space.classes
+    source = rows.source
     labels = rows.task.label_columns(labels, classes, source.columns.get("labels", []))
     if not isinstance(labels, LabelColumns):
         return labels
@@ -206,7 +209,8 @@ def _check_positives(rows: Rows) -> None:
 
 def _refuse_the_negative_column(rows: Rows) -> None:
     """Where there are labels, they must bear out what a lone column's name suggests."""
-    names, space = rows.source.columns.get("scores", ()), rows.space
+    names = rows.source.columns.get("scores", ())
+    space = rows.space
     if len(names) != 1 or not space.task.binary or space.score_type == "raw":
         return
     named = names_the_negative(names[0], space.classes, space.score_columns or ())

@@ -13,7 +13,8 @@ from calibrant.rows.checks.labels import NO_LABEL, of_rows
 from calibrant.rows.scored import Scored
 from calibrant.rows.segments import Categories, Segments
 
-_NO_FLOATS, _NO_INTEGERS = np.empty(0), np.empty(0, np.int64)
+_NO_FLOATS = np.empty(0)
+_NO_INTEGERS = np.empty(0, np.int64)
 
 
 def _floats() -> Floats:
@@ -108,9 +109,11 @@ class Rows(Scored):
         if (positives := self.positives) is None:
             return self, slice(None)
         is_split = (positives >= 0) & (self.labels >= 0)
-        places, split = np.arange(len(self)).repeat(1 + is_split), np.flatnonzero(is_split)
+        places = np.arange(len(self)).repeat(1 + is_split)
+        split = np.flatnonzero(is_split)
         both = self[places]
-        labels, counts = both.labels, both.sizes
+        labels = both.labels
+        counts = both.sizes
         negatives = split + np.arange(len(split))
         labels[negatives] = 0
         labels[negatives + 1] = 1
@@ -121,13 +124,16 @@ class Rows(Scored):
     def unweighted_cells(self, group_codes: Integers | None) -> tuple[Cells, Index]:
         """The cells with a weight of 1 for each prediction, and the row that each came from."""
         rows, places = self._split_positives()
-        space, scores, labels = rows.space, rows.scores, rows.labels
+        space = rows.space
+        scores = rows.scores
+        labels = rows.labels
         kept: Index = slice(None)
         outputs = origins = None
         if space.multilabel:
             origins, columns = np.nonzero(labels >= 0)
             outputs = Categories(list(map(str, space.classes)), columns)
-            scores, labels = scores[origins, columns], labels[origins, columns]
+            scores = scores[origins, columns]
+            labels = labels[origins, columns]
             space = replace(space, classes=(0, 1), multilabel=False)
             places = kept = origins
         counts = None if rows.counts is None else rows.counts[kept]

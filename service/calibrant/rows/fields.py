@@ -10,7 +10,7 @@ from typing import Literal
 
 Call = Literal["fit", "calibrate", "report", "thresholds", "backtest", "observe"]
 Kind = Literal["score", "label", "weight", "count", "name", "segment", "time", "mark"]
-"""What a cell holds. Each kind has one check, and one form at each door."""
+"""What a cell holds. Each kind has one check, and one form in each file format."""
 
 _LABELED: tuple[Call, ...] = ("fit", "report", "thresholds", "backtest", "observe")
 

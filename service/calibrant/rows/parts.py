@@ -14,7 +14,8 @@ from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
 from calibrant.rows.space import Space
 
-_PART_ROWS, _PART_SCORES = 5_000, 1_000_000
+_PART_ROWS = 5_000
+_PART_SCORES = 1_000_000
 
 
 class Part(NamedTuple):
@@ -71,7 +72,8 @@ def _pack(part: Rows, places: Integers) -> Part:
 def unpack(part: Part, space: Space) -> tuple[Rows, Integers]:
     """A part's rows, and where each stood in the request."""
     stream = io.BytesIO(part.arrays)
-    head, places = orjson.loads(part.text), np.load(stream)
+    head = orjson.loads(part.text)
+    places = np.load(stream)
     columns = head["texts"] | {name: np.load(stream) for name in head["arrays"]}
     if head["segments"]:
         named = {name: Categories.of(cells) for name, cells in head["segments"].items()}

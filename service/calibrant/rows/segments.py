@@ -42,7 +42,8 @@ class Categories:
 
     def unified(self, known: Vocabulary | None = None) -> Self:
         """One spelling for each value: the ``known`` one, or else the commonest."""
-        sizes, chosen = Counter[str](), dict[str, str]()
+        sizes = Counter[str]()
+        chosen = dict[str, str]()
         for value, size in zip(self.values, self.sizes().tolist(), strict=True):
             sizes[tidy(value)] += size
         for value in sorted(sizes, key=lambda value: (-sizes[value], value)):
@@ -139,15 +140,15 @@ class Segments:
             } or None
 
     def having(self, key: str) -> Booleans:
-        found = np.zeros(self.n, bool)
+        is_member = np.zeros(self.n, bool)
         for name, column in self.columns.items():
             codes = [
                 code
                 for code, value in enumerate(column.values)
                 if identity_of(name, value) in identities_in(key)
             ]
-            found |= np.isin(column.codes, codes)
-        return found
+            is_member |= np.isin(column.codes, codes)
+        return is_member
 
 
 def key_of(column: str, value: str) -> str:

@@ -95,7 +95,8 @@ class Task(ABC):
 class Binary(Task):
     """Scores are flat. The event is the positive class."""
 
-    name, binary = "binary", True
+    name = "binary"
+    binary = True
 
     def of_label(self, probabilities: Floats, labels: Integers) -> Floats:
         return np.abs(probabilities - (1 - labels))

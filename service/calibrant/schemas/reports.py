@@ -15,7 +15,8 @@ def ratio_of_rates() -> Any:
     """A field that follows from two before it, so that versions stored without it have it too."""
 
     def ratio(figures: dict[str, Any]) -> float | None:
-        predicted, observed = figures.get("mean_predicted"), figures.get("observed_rate")
+        predicted = figures.get("mean_predicted")
+        observed = figures.get("observed_rate")
         return min(predicted / observed, 1e300) if predicted is not None and observed else None
 
     return Field(default_factory=ratio, description="Above 1, the probabilities are too high.")

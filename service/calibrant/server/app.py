@@ -22,9 +22,9 @@ from calibrant.server.api.routes import (
     monitoring,
     operations,
 )
+from calibrant.server.process import tune_process
 from calibrant.server.settings import Settings
 from calibrant.server.store import Database
-from calibrant.server.tuning import tune_process
 from calibrant.server.web import pages
 
 _SECTIONS = (

@@ -9,7 +9,7 @@ import uvicorn
 
 from calibrant.addresses import is_loopback
 from calibrant.errors import InvalidInputError, UnavailableError
-from calibrant.server import logs
+from calibrant.server import process
 from calibrant.server.settings import Settings
 from calibrant.server.store import Database
 
@@ -21,7 +21,7 @@ def serve(host: str, port: int, workers: int) -> None:
             f"Without keys the server listens on loopback only, not on {host}. Set "
             "CALIBRANT_ADMIN_KEYS, or CALIBRANT_ALLOW_OPEN_ACCESS=true to let anyone in."
         )
-    logging.config.dictConfig(logs.configuration(settings.log_level))
+    logging.config.dictConfig(process.log_configuration(settings.log_level))
     # Workers check too. Checking here first turns a restart loop into one clear error.
     with closing(Database(settings.database_url.get_secret_value())) as database:
         try:
@@ -48,5 +48,5 @@ def serve(host: str, port: int, workers: int) -> None:
             proxy_headers=False,
             timeout_keep_alive=settings.keep_alive_seconds,
             timeout_worker_healthcheck=30,
-            log_config=logs.configuration(settings.log_level),
+            log_config=process.log_configuration(settings.log_level),
         )

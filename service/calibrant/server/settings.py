@@ -20,7 +20,7 @@ from pydantic_core import from_json
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from calibrant.errors import InvalidInputError
-from calibrant.server.reach import PATTERN, Reach
+from calibrant.server.allowed import PATTERN, AllowedModels
 
 _MIB = 1024 * 1024
 
@@ -56,8 +56,8 @@ class _ForModels(BaseModel):
     models: Annotated[list[Annotated[str, Field(pattern=PATTERN)]], Field(min_length=1)] = ["*"]
 
     @cached_property
-    def reach(self) -> Reach:
-        return Reach(self.models)
+    def allowed(self) -> AllowedModels:
+        return AllowedModels(self.models)
 
 
 class NamedKey(_ForModels):
@@ -126,7 +126,8 @@ class Settings(BaseSettings):
 
     @property
     def every_webhook(self) -> list[Webhook]:
-        url, secret = self.webhook_url, self.webhook_secret
+        url = self.webhook_url
+        secret = self.webhook_secret
         single = [Webhook(url=url, secret=secret)] if url else []
         # A URL that is given both ways is one webhook, for every model.
         return [*single, *(webhook for webhook in self.webhooks if webhook.url != url)]

@@ -12,14 +12,11 @@ from calibrant.server.jobs.processes import Jobs
 from calibrant.server.jobs.threads import DatabaseThreads
 from calibrant.server.jobs.write_queue import WriteQueue
 from calibrant.server.monitor.activation import check_activation
-from calibrant.server.monitor.alerts.webhooks import Courier
+from calibrant.server.monitor.alerts.webhooks import WebhookSender
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.observations.posts import Posts
-from calibrant.server.monitor.observations.records import Records
 from calibrant.server.monitor.repair.refits import Refits
 from calibrant.server.registry.cache import Cache
-from calibrant.server.registry.catalog import Catalog
-from calibrant.server.registry.idempotency import Claims
 from calibrant.server.registry.sessions import Sessions
 from calibrant.server.registry.versions import Registry
 from calibrant.server.settings import Settings, Webhook
@@ -45,16 +42,14 @@ def assemble(settings: Settings, database: Database) -> Backend:
 
     return Backend(
         cache,
-        Catalog(database),
+        database,
         registry,
         monitors,
         refits,
         jobs,
         threads,
         WriteQueue(threads, monitors.observe),
-        Claims(database),
         Sessions(database),
-        Records(database, monitors),
         Posts(database, monitors),
         trouble,
     )
@@ -79,7 +74,9 @@ def running(settings: Settings, database: Database, backend: Backend) -> Iterato
         database.probe: 1,
         telemetry.keep_files: 1,
     }
-    pauses |= {Courier(database, webhook).deliver_next: 0.5 for webhook in settings.every_webhook}
+    pauses |= {
+        WebhookSender(database, webhook).deliver_next: 0.5 for webhook in settings.every_webhook
+    }
     stop = threading.Event()
     loops = [threading.Thread(None, _repeat, args=(*p, stop), daemon=True) for p in pauses.items()]
     for loop in loops:
@@ -97,13 +94,16 @@ def running(settings: Settings, database: Database, backend: Backend) -> Iterato
 
 def _repeat(step: Callable[[], bool | None], pause: float, stop: threading.Event) -> None:
     """Run ``step`` until shutdown. It returns true where it wants to run again soon."""
-    again, failing = None, False
+    again = None
+    failing = False
     while not stop.wait(0.02 if again else pause):
         try:
-            again, failing = step(), False
+            again = step()
+            failing = False
         except Exception as error:
             if not failing:  # log once for each outage, not five times a second
                 unexpected = not isinstance(error, UnavailableError)
                 cause = error.__cause__ or error
                 log.warning("%s failed: %s", step.__name__, cause, exc_info=unexpected)
-            again, failing = None, True
+            again = None
+            failing = True

@@ -12,7 +12,7 @@ import numpy as np
 from calibrant.numerics.arrays import Floats, Integers, group_sums
 from calibrant.numerics.links import logit, logit_bounds
 from calibrant.rows.container import Rows
-from calibrant.stats.smoothing import SmoothRate
+from calibrant.stats.logistic import SmoothRate
 
 _LEAST_PAIRS = 8
 _SURE = 2.0  # a self-normalized sum, which one or two odd counts cannot reach
@@ -30,7 +30,9 @@ def dispersion_of(rows: Rows) -> Dispersion | None:
     """None unless the counts vary beyond chance. It is for rows without groups."""
     if rows.counts is None or rows.space.multilabel or not rows.n:
         return None
-    x, events, strata = _predictor(rows), _events(rows), _strata(rows)
+    x = _predictor(rows)
+    events = _events(rows)
+    strata = _strata(rows)
     if rows.positives is None:  # an item comes as one row for each label
         scores = rows.scores.reshape(len(rows), -1)
         _, firsts, items = np.unique(
@@ -41,8 +43,10 @@ def dispersion_of(rows: Rows) -> Dispersion | None:
     else:
         firsts = np.lexsort((events, rows.counts, x, strata))
         items = firsts.argsort()
-    sizes, hits = group_sums(rows.counts.astype(np.float64), items), group_sums(events, items)
-    x, strata = x[firsts], strata[firsts]
+    sizes = group_sums(rows.counts.astype(np.float64), items)
+    hits = group_sums(events, items)
+    x = x[firsts]
+    strata = strata[firsts]
     if (sizes > 1).sum() <= _LEAST_PAIRS or hits.sum() in (0, sizes.sum()):
         return None
 
@@ -53,10 +57,11 @@ def dispersion_of(rows: Rows) -> Dispersion | None:
     # Ties come in an order that their outcomes do not choose.
     order = np.lexsort((np.random.default_rng(0).random(len(x)), x, strata))
     kept = order[sizes[order] > 1]
-    if (found := _excess(rates[kept], sizes[kept], trend[kept], strata[kept])) is None:
+    if (excess := _excess(rates[kept], sizes[kept], trend[kept], strata[kept])) is None:
         return None
+    correlation, logit_variance = excess
     # Votes have one correlation, and days one variance in logits. The larger is the safe one.
-    correlations = np.maximum(found[0], found[1] * trend * (1 - trend)).clip(0, 1)
+    correlations = np.maximum(correlation, logit_variance * trend * (1 - trend)).clip(0, 1)
     return Dispersion((1 + (sizes - 1).clip(0) * correlations)[items], order.argsort()[items])
 
 

@@ -1,13 +1,14 @@
-"""How much evidence weighted and grouped cells hold."""
+"""How much evidence weighted and grouped cells hold, and how much their residuals vary."""
 
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Integers, dot, effective_size, group_sums
+from calibrant.numerics.links import logit
 from calibrant.rows.cells import Cells
 
 
 def effective_rows(cells: Cells) -> float:
-    """How many independent, equally weighted rows they are worth at least. A group counts once."""
+    """The effective sample size, (Σ w)² / Σ w² (Kish 1965). A group counts as one row."""
     if cells.group_codes is None:
         counts = cells.independent_counts
         units = cells.masses if counts is None else cells.masses / counts
@@ -17,9 +18,12 @@ def effective_rows(cells: Cells) -> float:
 
 def class_counts(cells: Cells) -> Integers:
     """The predictions, or the groups, in which each class occurs."""
-    labels, counts, k = cells.labels, cells.counts, cells.task.n_classes
+    labels = cells.labels
+    counts = cells.counts
+    k = cells.task.n_classes
     if cells.group_codes is not None:
-        labels, counts = np.unique(cells.group_codes * k + labels) % k, None
+        labels = np.unique(cells.group_codes * k + labels) % k
+        counts = None
     return np.bincount(labels, counts, minlength=k).astype(np.int64)
 
 
@@ -28,7 +32,7 @@ def class_shares(cells: Cells) -> Floats:
     return totals / float(totals.sum())
 
 
-def worth_of_a_weight(cells: Cells) -> float:
+def evidence_per_weight(cells: Cells) -> float:
     """How much evidence a unit of weight carries in a log loss: 1 where all are equal.
 
     Kish's effective size would undercount here. Under a small base rate the positives weigh
@@ -37,3 +41,59 @@ def worth_of_a_weight(cells: Cells) -> float:
     shares = np.bincount(cells.labels, cells.masses) / cells.total_weight
     surprise = cells.masses * np.maximum(1 - 2 * shares + shares @ shares, 1e-30)[cells.labels]
     return float(surprise.sum()) / dot(surprise, cells.unit_weights)
+
+
+def residual_variances(
+    predicted: Floats, happened: Floats, weights: Floats, counts: Integers | None = None
+) -> Floats:
+    """Each row's share of Var Σ w (y - p), where the probabilities are right.
+
+    That is w² p (1 - p), unless the weights depend on the label, as those of a base rate do: then
+    a row could have come with the other label and the other weight. So each weight is split into
+    its class's factor and a rest, and the factor is replaced by its expectation under w (y - p)².
+    """
+    sizes = np.ones(len(weights)) if counts is None else counts.astype(np.float64)
+    units = weights / sizes
+    variances = weights * units * predicted * (1 - predicted)
+    positives = dot(sizes, happened)
+    negatives = dot(sizes, 1 - happened)
+    if units.min() == units.max() or not (positives and negatives):
+        return variances
+    if_yes = _weight_of_a_positive(predicted, happened, units, sizes)
+    return variances * (if_yes * (1 - predicted) + predicted) / np.where(happened, if_yes, 1)
+
+
+def class_weights(cells: Cells, probabilities: Floats) -> Floats:
+    """The part of the cells' weights that goes by their label, for each class."""
+    units = cells.unit_weights
+    sizes = cells.sizes.astype(np.float64)
+    k = cells.task.n_classes
+    rows = np.bincount(cells.labels, sizes, k)
+    if np.ptp(units) <= 1e-9 * units.max():
+        return np.ones(k)
+    if cells.task.binary and rows.all():
+        happened = cells.labels.astype(np.float64)
+        return np.array([1, _weight_of_a_positive(probabilities, happened, units, sizes)])
+    return np.divide(
+        np.bincount(cells.labels, cells.masses, k), rows, out=np.ones(k), where=rows > 0
+    )
+
+
+def _weight_of_a_positive(
+    predicted: Floats, happened: Floats, units: Floats, sizes: Floats
+) -> float:
+    """Over that of a negative with a like probability: an audit's weights go by the score alone."""
+    strata = (2 * logit(predicted.clip(1e-6, 1 - 1e-6)) + 28).astype(np.int64)
+    classes = sizes * happened, sizes * (1 - happened)
+    rows, masses = (
+        np.array([np.bincount(strata, class_sizes * by) for class_sizes in classes])
+        for by in (1, units)
+    )
+    if not (shared := rows.min(axis=0) > 0).any():
+        rows = rows.sum(axis=1, keepdims=True)
+        masses = masses.sum(axis=1, keepdims=True)
+    else:
+        rows = rows[:, shared]
+        masses = masses[:, shared]
+    yes, no = np.log(masses.clip(1e-300) / rows)
+    return float(np.exp(np.average(yes - no, weights=1 / (1 / rows).sum(axis=0)).clip(-200, 200)))

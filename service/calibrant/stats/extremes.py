@@ -9,7 +9,7 @@ import numpy as np
 from calibrant.maps.curve import neutral_curve
 from calibrant.maps.multiclass import neutral_softmax
 from calibrant.numerics.arrays import Booleans, Floats
-from calibrant.numerics.outliers import largest_inlier
+from calibrant.numerics.links import largest_inlier
 from calibrant.rows.cells import Cells
 
 
@@ -43,6 +43,7 @@ def _label_is_ruled_out(cells: Cells) -> Booleans:
     logits = neutral_softmax(cells).features(cells.scores)
     of_label = cells.task.of_label(logits, cells.labels)
     logits.partition(-2, axis=1)
-    to_label, to_runner_up = logits[:, -1] - of_label, logits[:, -1] - logits[:, -2]
+    to_label = logits[:, -1] - of_label
+    to_runner_up = logits[:, -1] - logits[:, -2]
     margins = np.append(to_label, to_runner_up)
     return to_label > largest_inlier(margins, np.tile(cells.masses, 2))

@@ -1,13 +1,24 @@
-"""Logistic regression on one or two features, by Newton's method."""
+"""Logistic regression on a few features: a shift, a line, or a smooth curve."""
 
 import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy.optimize import brentq
 
 from calibrant.numerics.arrays import Floats, chunks, dot
 from calibrant.numerics.links import expit
 
 _WARM_START_ROWS = 50_000
+_KNOT_LEVELS = {  # by the least number of the rarer outcome
+    100: (0.05, 0.275, 0.5, 0.725, 0.95),
+    50: (0.05, 0.35, 0.65, 0.95),
+    15: (0.1, 0.5, 0.9),
+    0: (),
+}
+_RIDGE = 1e-4  # keeps the curve finite where a range of scores has one outcome only
 
 
 def standardize(values: Floats, weights: Floats) -> tuple[float, float]:
@@ -29,9 +40,11 @@ def fit_logistic(
 
     def evaluate(coefficients: Floats) -> tuple[float, Floats, Floats]:
         loss = dot(penalty, coefficients**2) / 2
-        gradient, information = penalty * coefficients, np.diag(penalty)
+        gradient = penalty * coefficients
+        information = np.diag(penalty)
         for rows in chunks(len(targets)):
-            y, w = targets[rows], weights[rows]
+            y = targets[rows]
+            w = weights[rows]
             x = np.array([*(feature[rows] for feature in features), np.ones_like(y)])
             logits = coefficients @ x
             tail = np.exp(-np.abs(logits))
@@ -66,18 +79,59 @@ def fit_logistic(
 
 def fit_shift(logits: Floats, weights: Floats, rate: float) -> float:
     """What to add to the logits for their mean probability to be ``rate``, inside (0, 1)."""
-    target, total = math.log(rate / (1 - rate)), float(weights.sum())
-    low, high = target - float(logits.max()), target - float(logits.min())
-    shift = min(max(0, low), high)
-    for _ in range(1_000):  # Newton's method, with bisection where it leaves the bracket
-        probabilities = expit(logits + shift)
-        expected = weights * probabilities
-        gap = rate * total - float(expected.sum())
-        low, high = (shift, high) if gap > 0 else (low, shift)
-        step = gap / max(dot(expected, 1 - probabilities), 1e-200)
-        if abs(step) < 1e-6:
-            return shift + step
-        if high - low < 1e-12 * (1 + abs(shift)):
-            break
-        shift = shift + step if low < shift + step < high else (low + high) / 2
-    return shift
+    target = math.log(rate / (1 - rate))
+    due = rate * float(weights.sum())
+
+    def excess(shift: float) -> float:
+        return dot(weights, expit(logits + shift)) - due
+
+    # At these shifts, every probability is below the rate, or above it.
+    low, high = target - float(logits.max()) - 1, target - float(logits.min()) + 1
+    near = max(low, -2), min(high, 2)
+    for bracket in (near, (low, high)):
+        with suppress(ValueError):  # the root is outside
+            return float(brentq(excess, *bracket, xtol=1e-10, maxiter=1_000, disp=False))
+    return low if excess(low) > 0 else high
+
+
+@dataclass(frozen=True)
+class SmoothRate:
+    center: float
+    scale: float
+    knots: Floats
+    """On the standardized scale."""
+    coefficients: Floats
+
+    @classmethod
+    def fit(cls, x: Floats, rates: Floats, sizes: Floats) -> Self:
+        """``x`` rises, and each has the rate of that many predictions."""
+        center, scale = standardize(x, sizes)
+        events = sizes * rates if sizes @ rates < sizes.sum() / 2 else sizes * (1 - rates)
+        levels = next(
+            quantiles for least, quantiles in _KNOT_LEVELS.items() if events.sum() >= least
+        )
+        # Half the mass follows the rarer outcome, whose scores would otherwise get no knot.
+        mass = np.cumsum(sizes / sizes.sum() + events / max(events.sum(), 1e-100))
+        knots = np.unique(x[mass.searchsorted(mass[-1] * np.array(levels))] - center) / scale
+        knots = knots if len(knots) > 2 and knots[-1] - knots[0] > 1e-6 else knots[:0]
+        features = cls(center, scale, knots, np.empty(0)).design(x)[:-1]
+        return cls(center, scale, knots, fit_logistic(list(features), rates, sizes, ridge=_RIDGE))
+
+    def design(self, x: Floats) -> Floats:
+        """One row a coefficient, the intercept's last. The spline is straight beyond its knots."""
+        x = (x - self.center) / self.scale
+        rows = [x]
+        if len(knots := self.knots):
+            cubes = (x - knots[:, None]).clip(0) ** 3 / (knots[-1] - knots[0]) ** 2
+            ends = (
+                cubes[-2] * (knots[-1] - knots[:-2, None])
+                - cubes[-1] * (knots[-2] - knots[:-2, None])
+            ) / (knots[-1] - knots[-2])
+            rows += list(cubes[:-2] - ends)
+        return np.array([*rows, np.ones(len(x))])
+
+    def logits(self, x: Floats) -> Floats:
+        return np.asarray(self.coefficients @ self.design(x))
+
+    def at(self, x: Floats) -> Floats:
+        return expit(self.logits(x))

@@ -25,7 +25,8 @@ class Shares:
         Given a class's total, its count in one sample is binomial, which is exact for rare classes.
         Of two classes, it is the positive one.
         """
-        ours, theirs = self.of_classes * self.n, other.of_classes * other.n
+        ours = self.of_classes * self.n
+        theirs = other.of_classes * other.n
         share = self.n / (self.n + other.n)
         tails = np.minimum(at_least(ours, theirs, share), at_least(theirs, ours, 1 - share))
         gaps = np.abs(_log_odds(self.of_classes) - _log_odds(other.of_classes))
@@ -42,10 +43,11 @@ def at_least(hits: Floats, misses: Floats, p: Floats | float) -> Floats:
 
 
 def wilson(rates: Floats, n: Floats, z: Floats | float = Z_95) -> tuple[Floats, Floats]:
+    """The score interval: all p with |rate - p| ≤ z √(p (1 - p) / n) (Wilson 1927)."""
     pull = z**2 / n
     center = (rates + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * (rates * (1 - rates)).clip(0) + pull**2 / 4) / (1 + pull)
-    return (center - reach).clip(0, rates), (center + reach).clip(rates, 1)
+    half_width = np.sqrt(pull * (rates * (1 - rates)).clip(0) + pull**2 / 4) / (1 + pull)
+    return (center - half_width).clip(0, rates), (center + half_width).clip(rates, 1)
 
 
 def _log_odds(shares: Floats) -> Floats:

@@ -5,14 +5,15 @@ from calibrant.numerics.arrays import mean
 from calibrant.schemas.base import Notice
 from calibrant.schemas.reports import Comparison, Report
 from calibrant.stats.metrics.measurement import Measurement
-from calibrant.stats.selection.findings import (
+from calibrant.stats.selection.verdict import (
     USE_IT,
     Finding,
+    compare,
     finding_of,
+    material_gain,
     parts_off,
     parts_repaired,
 )
-from calibrant.stats.selection.verdict import compare, material_gain
 from calibrant.text.rates import percents
 from calibrant.text.sentences import inconclusive
 
@@ -51,7 +52,8 @@ def judge(
 
 def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, tolerance: float) -> str:
     finding = finding_of(result, raw.status(tolerance), calibrated.status(tolerance))
-    interval, gain = result.log_loss_gain_interval, result.log_loss_gain or 0
+    interval = result.log_loss_gain_interval
+    gain = result.log_loss_gain or 0
     unsure = ""
     if calibrated.status(tolerance) == "inconclusive":
         unsure = f" {inconclusive(calibrated.rows_needed(tolerance))}"
@@ -68,7 +70,8 @@ def on_segments(overall: Measurement, segmented: Measurement) -> str:
     if segmented is overall:
         return "The segments did not earn their place: none differs from the rest, beyond chance."
     result = compare(overall, segmented)
-    gain, interval = result.log_loss_gain or 0, result.log_loss_gain_interval
+    gain = result.log_loss_gain or 0
+    interval = result.log_loss_gain_interval
     if interval is None or interval[0] <= 0:
         return "The segments have not clearly earned their place: their gain is within chance."
     (share,) = percents(gain / mean(overall.log_losses, overall.cells.masses))

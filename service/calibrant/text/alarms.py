@@ -15,7 +15,8 @@ def headline(change: Change) -> str:
     """What changed, where and since when."""
     what = _WHAT.get(change.direction or "", change.direction)
     whose = "" if change.class_ is None else f" class {quote(change.class_)}"
-    since, where = f"{change.changed_at:%Y-%m-%d %H:%M} UTC", _WHERE.get(change.region or "", "")
+    since = f"{change.changed_at:%Y-%m-%d %H:%M} UTC"
+    where = _WHERE.get(change.region or "", "")
     where += "" if change.segment is None else f" for {quote(change.segment)}"
     return f"Since about {since} the calibrator {what}{whose}{where}"
 
@@ -30,11 +31,11 @@ def summarize(change: Change, alarm: Alarm) -> str:
     return f"{headline(change)}: over {change.n:,} rows {size}."
 
 
-def summarize_shift(found: Shift) -> str:
-    how = f"PSI {found.psi:.2f}"
-    if found.tail:
-        how = f"{found.tail[1]:.1%} of them lie in what was its {found.tail[0]}"
+def summarize_shift(shift: Shift) -> str:
+    how = f"PSI {shift.psi:.2f}"
+    if shift.tail:
+        how = f"{shift.tail[1]:.1%} of them lie in what was its {shift.tail[0]}"
     return (
-        f"The latest {found.n:,} scores are spread differently from the fit's ({how}). "
+        f"The latest {shift.n:,} scores are spread differently from the fit's ({how}). "
         "Calibration may still hold: labels will tell."
     )

@@ -7,7 +7,7 @@ from calibrant.schemas.base import Notice
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Version
 from calibrant.schemas.reports import Comparison, Figures, Report, Status
-from calibrant.stats.selection.findings import (
+from calibrant.stats.selection.verdict import (
     FIT_AGAIN,
     USE_IT,
     finding_of,
@@ -16,10 +16,10 @@ from calibrant.stats.selection.findings import (
     parts_repaired,
     status_of,
 )
-from calibrant.text.notices import worded
 from calibrant.text.sentences import inconclusive
+from calibrant.text.wording import worded
 
-Door = Callable[[str], str]
+Speller = Callable[[str], str]
 _VERDICTS = {"helps": "It helps. ", "no_clear_gain": "No clear gain. ", "hurts": "It hurts. "}
 _ON_RAW_SCORES = {
     "miscalibrated": "These scores are miscalibrated, beyond chance: fit a calibrator.",
@@ -37,9 +37,9 @@ class Conclusion:
     """The warning that it repeats."""
 
 
-def of_report(report: Report, door: Door) -> Conclusion:
+def of_report(report: Report, spell: Speller) -> Conclusion:
     if flaw := flaw_in(report.warnings):  # whatever the verdict, the scores are not what they seem
-        return Conclusion(worded(flaw, door), "warning", flaw)
+        return Conclusion(worded(flaw, spell), "warning", flaw)
     if parts_off(report):  # the verdict on the whole would mislead
         return Conclusion(report.advice or "", "warning")
     if parts_repaired(report):
@@ -59,12 +59,12 @@ def of_report(report: Report, door: Door) -> Conclusion:
     return Conclusion(_ON_RAW_SCORES.get(report.raw.status, ""), report.raw.status)
 
 
-def of_fit(version: Version, door: Door, drawn: Diagrams | None = None) -> Conclusion | None:
+def of_fit(version: Version, spell: Speller, drawn: Diagrams | None = None) -> Conclusion | None:
     """An evaluation holds no statuses. The diagrams of a fit that was made here do."""
     if version.evaluation is None:
         return None
     if flaw := flaw_in(version.warnings):
-        return Conclusion(worded(flaw, door), "warning", flaw)
+        return Conclusion(worded(flaw, spell), "warning", flaw)
     sides = (drawn.views[0].raw, drawn.views[0].calibrated) if drawn else (None, None)
     return _compared(version.evaluation, *(side.status if side else None for side in sides))
 

@@ -35,8 +35,9 @@ class Wording:
     of_one_class: bool
 
 
-def advice(found: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doubt | None) -> str:
-    action, aim = _action(found, goal, words), _aim(goal, words.binary)
+def advice(result: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doubt | None) -> str:
+    action = _action(result, goal, words)
+    aim = _aim(goal, words.binary)
     if goal.cost_false_positive:
         text = f"{action}: that has the least expected cost, {_BASES[basis]}."
     elif doubt:
@@ -45,11 +46,11 @@ def advice(found: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doubt
         sure = "on average" if goal.set_coverage else f"with {_percent(goal.confidence)} confidence"
         rough = (
             " With weights or groups, the bound is approximate."
-            if found.bound_is_approximate
+            if result.bound_is_approximate
             else ""
         )
         text = f"{action}: {sure}, {aim}. {_CONDITION}{rough}"
-    rule = found.rule
+    rule = result.rule
     if (
         rule
         and rule.applies_to == "score"
@@ -70,16 +71,16 @@ def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) 
     return f"These rows cannot show that {_aim(goal, binary)}: {why}."
 
 
-def _action(found: Cutoff, goal: Goal, words: Wording) -> str:
+def _action(result: Cutoff, goal: Goal, words: Wording) -> str:
     cutoff = number(words.cutoff)
-    which = f"class {quote(found.flagged_class)}" if words.of_one_class else "every class"
+    which = f"class {quote(result.flagged_class)}" if words.of_one_class else "every class"
     if goal.set_coverage:
         return f"Answer with {which} at or above {cutoff}"
     if not words.binary:
-        top = f"top label is {quote(found.flagged_class)} and its" if words.of_one_class else "top"
+        top = f"top label is {quote(result.flagged_class)} and its" if words.of_one_class else "top"
         return f"Abstain where the {top} probability is below {cutoff}"
-    if words.applies_to == "raw" and found.rule:
-        return f"Flag scores {_side(found.rule)} {number(found.rule.cutoff)}"
+    if words.applies_to == "raw" and result.rule:
+        return f"Flag scores {_side(result.rule)} {number(result.rule.cutoff)}"
     kind = "calibrated probabilities" if words.applies_to == "calibrated" else "probabilities"
     return f"Flag {kind} at or above {cutoff}"
 
@@ -105,8 +106,8 @@ def number(cutoff: float) -> str:
 
 
 def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
-    def shares(*found: float | None) -> list[str]:
-        return ["–" if share is None else f"{share:.1%}" for share in found]
+    def shares(*values: float | None) -> list[str]:
+        return ["–" if share is None else f"{share:.1%}" for share in values]
 
     rows = [
         [
@@ -119,19 +120,21 @@ def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
     return ["Part", "Rule", "Flagged", "Precision", "Recall", "Promised"], rows
 
 
-def explorer(found: Cutoff) -> dict[str, Any]:
+def explorer(result: Cutoff) -> dict[str, Any]:
     """The curve for the page's slider. It starts on the recommended cutoff itself."""
-    side = "At or below" if found.curve[0].threshold > found.curve[-1].threshold else "At or above"
+    side = (
+        "At or below" if result.curve[0].threshold > result.curve[-1].threshold else "At or above"
+    )
     curve: list[dict[str, Any]] = [
-        dict(point) | {"words": f"{side} {number(point.threshold)}"} for point in found.curve
+        dict(point) | {"words": f"{side} {number(point.threshold)}"} for point in result.curve
     ]
-    if found.rule is None or found.flagged is None:
+    if result.rule is None or result.flagged is None:
         return {"curve": curve, "start": len(curve) // 2}
-    own = {name: getattr(found, name) for name in ("flagged", "precision", "recall")}
-    more = [point for point in curve if point["flagged"] > found.flagged]
-    fewer = [point for point in curve if point["flagged"] < found.flagged]
-    words = f"Recommended, {comparison(found.rule)}"
-    return {"curve": [*more, own | {"words": words}, *fewer], "start": len(more)}
+    chosen = {name: getattr(result, name) for name in ("flagged", "precision", "recall")}
+    more = [point for point in curve if point["flagged"] > result.flagged]
+    fewer = [point for point in curve if point["flagged"] < result.flagged]
+    words = f"Recommended, {comparison(result.rule)}"
+    return {"curve": [*more, chosen | {"words": words}, *fewer], "start": len(more)}
 
 
 def _lack(part: Cutoff) -> str:

@@ -40,7 +40,8 @@ def from_figures(version: Version) -> Diagrams:
             else None
         )
 
-    title, held_out = title_of_the_whole(Space.of(version)), version.evaluation
+    title = title_of_the_whole(Space.of(version))
+    held_out = version.evaluation
     raw, calibrated = (held_out.raw, held_out.calibrated) if held_out else (None, None)
     return Diagrams(views=[Diagram(title=title, raw=side(raw), calibrated=side(calibrated))])
 

@@ -15,15 +15,14 @@ from calibrant.schemas.monitoring import (
     MonitorSettings,
     Recent,
 )
-from calibrant.stats.selection.findings import doubt_in
+from calibrant.stats.selection.verdict import doubt_in
 from calibrant.text import sentences
 from calibrant.text.alarms import headline
-from calibrant.text.doors import on_a_page
-from calibrant.text.notices import worded
+from calibrant.text.wording import on_a_page, worded
 
 
 @dataclass(frozen=True)
-class Message:
+class Banner:
     tone: str
     text: str
     needs_refit: bool = False
@@ -61,34 +60,35 @@ def urgency(health: Health) -> int:
     )
 
 
-def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Message | None:
+def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Banner | None:
     """None while nothing has come from production."""
-    state, raised = drift.calibration, {a.kind: a.summary for a in alerts if not a.resolved_at}
+    state = drift.calibration
+    raised = {a.kind: a.summary for a in alerts if not a.resolved_at}
     if drift.version is None:
-        return Message("warning", "No version is active, so calls fail.", code="no_active_version")
+        return Banner("warning", "No version is active, so calls fail.", code="no_active_version")
     if state.status == "inconclusive":
         why = worded(drift.warnings[0], on_a_page)
-        return Message(
+        return Banner(
             "warning", f"{sentences.calibration(state)} {why}", code=drift.warnings[0].code
         )
     if state.status == "drift":
-        return Message("bad", raised.get("calibration_drift") or f"{headline(state)}.", True)
+        return Banner("bad", raised.get("calibration_drift") or f"{headline(state)}.", True)
     if _is_off(state.status, state.recent):
-        return Message("warning", sentences.calibration(state, with_remedy=False), True)
+        return Banner("warning", sentences.calibration(state, with_remedy=False), True)
     for kind in ("labels_stale", "score_shift"):
         if kind in raised:
-            return Message("warning", raised[kind], code=kind)
+            return Banner("warning", raised[kind], code=kind)
     if state.status != "no_data":
-        return Message("" if state.recent.too_few else "ok", sentences.calibration(state))
+        return Banner("" if state.recent.too_few else "ok", sentences.calibration(state))
     held = drift.labeled + drift.pending
     if held and settings.label_delay_seconds and not drift.windows:
         days = f"{settings.label_delay_seconds / 86_400:.3g}"
-        return Message("", f"{held:,} predictions are waiting out the label delay of {days} days.")
+        return Banner("", f"{held:,} predictions are waiting out the label delay of {days} days.")
     if drift.labeled:
-        return Message(
+        return Banner(
             "", f"No labeled row has matured since version {drift.version} was activated."
         )
-    return Message("", f"{held:,} predictions are waiting for their labels.") if held else None
+    return Banner("", f"{held:,} predictions are waiting for their labels.") if held else None
 
 
 def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:

@@ -11,7 +11,9 @@ from calibrant.numerics.links import expit, inside_unit_interval, logit
 from calibrant.text import plotting
 from calibrant.text.plotting import Figure, axis, figure_of, line_of
 
-_NAMED_CLASSES, _SAMPLED_CLASSES, _POINTS = 6, 40, 300
+_NAMED_CLASSES = 6
+_SAMPLED_CLASSES = 40
+_POINTS = 300
 _SMALL = (1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.1)
 _LOGIT_TICKS = np.array([*_SMALL, 0.5, *(1 - p for p in reversed(_SMALL))])
 
@@ -32,7 +34,8 @@ def by_version(exports: dict[int, Export]) -> Figure:
 def maps(exports: dict[str, Export]) -> Figure:
     """One version's classes or, of several versions, each one's median class."""
     first = next(iter(exports.values()))
-    scale, traces = _scale(first), []
+    scale = _scale(first)
+    traces = []
     curves = {name: _curves(export, scale.scores) for name, export in exports.items()}
 
     def line(name: object, answers: Floats) -> Figure:
@@ -45,13 +48,13 @@ def maps(exports: dict[str, Export]) -> Figure:
             "mode": "lines" if np.ptp(scale.scores) else "markers",
         }
 
-    (own, *others) = curves.values()
+    (first_curve, *others) = curves.values()
     if others or first.space.task.binary:
         traces = [line(name, np.median(list(c.values()), axis=0)) for name, c in curves.items()]
-    elif len(own) <= _NAMED_CLASSES:
-        traces = [line(name, answers) for name, answers in own.items()]
+    elif len(first_curve) <= _NAMED_CLASSES:
+        traces = [line(name, answers) for name, answers in first_curve.items()]
     else:
-        low, middle, high = np.quantile(list(own.values()), [0.05, 0.5, 0.95], axis=0)
+        low, middle, high = np.quantile(list(first_curve.values()), [0.05, 0.5, 0.95], axis=0)
         edges = (scale.height(edge).tolist() for edge in (low, high))
         traces = [
             line("Median class", middle),
@@ -68,7 +71,8 @@ def _scale(export: Export) -> _Scale:
     if not export.space.task.cell_task.binary:
         claims = np.linspace(0.005, 0.995, 50)
         return _Scale(claims, claims, axis("A class's raw probability, others equal"), answer)
-    (low, high), reference = export.fitted_range, export.drift_reference
+    (low, high) = export.fitted_range
+    reference = export.drift_reference
     edges = np.sort(reference.ranks(reference.edges)).clip(low, high)
     if edges[-1] - edges[0] >= (high - low) / 3:
         scores = np.linspace(low, high, _POINTS)
@@ -99,8 +103,8 @@ def _where_it_rises(export: Export, marks: Floats) -> Floats:
     scores = np.unique(marks[:-1, None] + np.diff(marks)[:, None] * shares)
     answers = np.median(list(_curves(export, scores).values()), axis=0)
     way = np.maximum.accumulate(np.abs(answers - answers[0]))
-    found: Floats = scores[way.searchsorted(way[-1] * np.array([0.1, 0.5, 0.9]))]
-    return found
+    points: Floats = scores[way.searchsorted(way[-1] * np.array([0.1, 0.5, 0.9]))]
+    return points
 
 
 def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:

@@ -123,9 +123,9 @@ def _cell(side: Summary, name: str) -> str:
 
 def interval_rows(*sides: Summary) -> list[list[str]]:
     """A row for each figure that has a 95% interval on either side."""
-    found = [getattr(side, "intervals", None) for side in sides]
+    by_side = [getattr(side, "intervals", None) for side in sides]
     rows = [
-        [title, *(_span(getattr(intervals, name, None)) for intervals in found)]
+        [title, *(_span(getattr(intervals, name, None)) for intervals in by_side)]
         for name, title in _ROWS.items()
     ]
     return [row for row in rows if set(row[1:]) != {_NONE}]
@@ -218,15 +218,16 @@ def segments(drift: Drift) -> str:
 
 
 def segment(drift: Drift, key: str) -> str:
-    found = next((state for state in drift.segments if state.segment == key), None)
-    if found is None:
+    watched = next((state for state in drift.segments if state.segment == key), None)
+    if watched is None:
         return "it is not watched: it has no labeled rows since the activation, or too few."
-    return f"{found.status}, with evidence {found.evidence:.2f} from {found.n:,} rows."
+    return f"{watched.status}, with evidence {watched.evidence:.2f} from {watched.n:,} rows."
 
 
 def columns(names: dict[str, list[str]] | None) -> str:
     parts = (
-        f"{field} from {listed(map(quote, found), 4)}" for field, found in (names or {}).items()
+        f"{field} from {listed(map(quote, headings), 4)}"
+        for field, headings in (names or {}).items()
     )
     return f"Read {'; '.join(parts)}." if names else ""
 

@@ -1,14 +1,18 @@
-"""Ready-made calls to one version. A segment column's name stays text in each language."""
+"""Text for those who call a model: ready-made calls, and what a new fit will change for them."""
 
 import json
 import shlex
 from typing import Any
 
+from calibrant.errors import listed, quote
 from calibrant.maps.export import Export
+from calibrant.rows.container import Rows
+from calibrant.rows.segments import FLAT
 
 
 def _example(export: Export) -> dict[str, Any]:
-    k, (low, high) = len(export.classes), export.fitted_range
+    k = len(export.classes)
+    (low, high) = export.fitted_range
     score = min(max(float(f"{(low + high) / 2:.3g}"), low), high)
     if export.space.task.binary:
         rows: dict[str, Any] = {"scores": [score]}
@@ -37,3 +41,25 @@ def python(export: Export, url: str) -> str:
         f"import calibrant\n\nwith calibrant.Client({url!r}) as client:\n"
         f"    print(client.calibrate({export.model_id!r}{arguments}, version={export.version}))"
     )
+
+
+def what_callers_notice(rows: Rows, active: Export) -> list[str]:
+    changes = []
+    kept = active.column_names(rows)
+    if lost := [name for name in active.segment_columns if name not in kept.values()]:
+        changes.append(f"The segments by {listed(map(quote, lost))} are lost: they get one map.")
+    in_file = rows.source.columns.get("segments", [FLAT])[0]
+    if new := [
+        name for name in (rows.segments.columns if rows.segments else ()) if name not in kept
+    ]:
+        names = listed(quote(in_file if name == FLAT else name) for name in new)
+        changes.append(f"Callers must send the segments by {names} to get their effects.")
+    if len(rows):
+        (low, high) = active.fitted_range
+        (first, last) = (rows.scores.min(), rows.scores.max())
+        if min(high, last) - max(low, first) < (max(high, last) - min(low, first)) / 2:
+            changes.append(
+                f"This file's scores run from {first:.4g} to {last:.4g}, and those of version "
+                f"{active.version} from {low:.4g} to {high:.4g}."
+            )
+    return changes

@@ -30,13 +30,14 @@ class _Series(Generic[Period]):
     span: Span
 
     def _with_gaps(self) -> list[Period | None]:
-        found: list[Period | None] = list(self.windows[:1])
+        periods: list[Period | None] = list(self.windows[:1])
         for before, window in pairwise(self.windows):
-            found += [window] if window.start == before.end else [None, window]
-        return found
+            periods += [window] if window.start == before.end else [None, window]
+        return periods
 
     def _ends(self, window: Period) -> Span:
-        start, end = max(window.start, self.span[0]), min(window.end, self.span[1])
+        start = max(window.start, self.span[0])
+        end = min(window.end, self.span[1])
         return start, max(start, end)
 
     def _middle(self, window: Period) -> str:
@@ -71,11 +72,11 @@ class _Series(Generic[Period]):
 
 def history(drift: Drift, span: Span, events: list[Event], alerts: list[Alert]) -> Figure:
     """ECE against what noise alone would give, above the predicted and observed rates."""
-    windows, traces, rates = drift.windows, list[Figure](), list[Figure]()
-    series, has_unlabeled = (
-        _Series(windows, span),
-        sum(w.n for w in drift.expected) > sum(w.n for w in windows),
-    )
+    windows = drift.windows
+    traces = list[Figure]()
+    rates = list[Figure]()
+    series = _Series(windows, span)
+    has_unlabeled = sum(w.n for w in drift.expected) > sum(w.n for w in windows)
     if windows:
         traces += [
             series.band("Noise", plotting.SHADE, lambda w: (0, w.ece_noise_floor.p95)),
@@ -123,7 +124,8 @@ def is_sampled(drift: Drift) -> bool:
 
 def tracking(served: Sequence[Window], first_fit: Sequence[Window], span: Span) -> Figure:
     """The same windows as they were served, and as the fit alone would have answered them."""
-    ours, fits = _Series(served, span), _Series(first_fit, span)
+    ours = _Series(served, span)
+    fits = _Series(first_fit, span)
     traces = [
         ours.line("Observed", plotting.GREEN, lambda w: w.observed_rate),
         ours.line("As served", plotting.CALIBRATED, lambda w: w.mean_predicted),
@@ -164,7 +166,8 @@ def backtest(result: Backtest) -> Figure:
 def _marks(marks: list[tuple[datetime, str]], color: str, shown: Span) -> list[Figure]:
     """Of lines that crowd, only the newest has its name. An activation's stands at the foot."""
     end, side = ("end", "top") if color == plotting.ALARM else ("start", "bottom")
-    shapes, free_until = [], shown[1]
+    shapes = []
+    free_until = shown[1]
     for at, text in sorted(
         (mark for mark in marks if shown[0] <= mark[0] <= shown[1]), reverse=True
     ):

@@ -8,11 +8,13 @@ _GUIDE: Figure = {"line": {"color": plotting.GUIDE, "dash": "dot", "width": 1.5}
 
 
 def smooth(diagram: Diagram) -> Figure | None:
-    traces, top = list[Figure](), 0.0
+    traces = list[Figure]()
+    top = 0.0
     for name, color, side in _sides(diagram):
         if not (points := side.smooth_curve) or len(points) < 2:
             continue
-        x, y = [point.predicted for point in points], [point.observed for point in points]
+        x = [point.predicted for point in points]
+        y = [point.observed for point in points]
         if bands := [point.observed_interval for point in points if point.observed_interval]:
             low, high = map(list, zip(*bands, strict=True))
             traces += [edge | plotting.UNLISTED for edge in plotting.band(name, x, low, high)]
@@ -32,8 +34,11 @@ def decisions(diagram: Diagram) -> Figure | None:
     curves = [(name, color, s.decisions) for name, color, s in _sides(diagram) if s.decisions]
     if not curves:
         return None
-    traces = [line_of(name, color, own.thresholds, own.net_benefits) for name, color, own in curves]
-    rate, x = curves[-1][2].rate, curves[-1][2].thresholds
+    traces = [
+        line_of(name, color, curve.thresholds, curve.net_benefits) for name, color, curve in curves
+    ]
+    rate = curves[-1][2].rate
+    x = curves[-1][2].thresholds
     traces += [
         line_of("Act on all", plotting.GUIDE, x, [rate - (1 - rate) * t / (1 - t) for t in x]),
         line_of("Act on none", None, [0, x[-1]], [0, 0]) | _GUIDE,

@@ -14,8 +14,8 @@ from calibrant.schemas.monitoring import Window
 from calibrant.schemas.reports import Figures, SegmentReport, Summary
 from calibrant.stats.evidence import class_counts, effective_rows
 from calibrant.stats.metrics.column_order import likely_order
-from calibrant.text.notices import advised
 from calibrant.text.rates import percents
+from calibrant.text.wording import advised
 
 _FEW_ROWS = 200
 _FEW_OF_A_CLASS = 50

@@ -4,8 +4,7 @@ import threading
 import pytest
 
 from calibrant.server.jobs import write_queue
-from calibrant.server.jobs.patience import CallerLeftError, OverloadedError, has_left
-from calibrant.server.jobs.threads import DatabaseThreads
+from calibrant.server.jobs.threads import DatabaseThreads, HungUpError, OverloadedError, has_hung_up
 
 
 def run(scenario):
@@ -21,7 +20,7 @@ def run(scenario):
         queue = write_queue.WriteQueue(threads, write)
 
         async def submit(item, model_id="slow", rows=1, left=False):
-            has_left.set(lambda: left)
+            has_hung_up.set(lambda: left)
             return await queue.submit(model_id, item, rows)
 
         first = asyncio.create_task(submit("first"))
@@ -42,7 +41,7 @@ def test_those_who_wait_share_a_write_and_those_who_left_get_none():
         await asyncio.sleep(0)
         gate.set()
         zero, one, two = await waiting
-        assert (zero, type(one), two) == (0, CallerLeftError, 2)
+        assert (zero, type(one), two) == (0, HungUpError, 2)
 
     assert run(scenario)[0] == [[0, 2]]
 

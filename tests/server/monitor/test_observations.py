@@ -102,7 +102,7 @@ def test_rows_wait_until_they_are_mature_and_silence_is_read_but_not_stored(watc
     assert (watched.drift().calibration.status, watched.drift().windows) == ("no_data", [])
     watched.wait(1)
     watched.monitors.tick()
-    assert watched.monitors.healths()[0][2].calibration == "ok"
+    assert watched.health().calibration == "ok"
     drift = watched.drift()
     assert (drift.calibration.rows, drift.windows[0].observed_rate, drift.pending) == (4, 0.25, 3)
 

@@ -20,7 +20,7 @@ def test_unchanged_is_not_the_same_as_calibrated(watched):
     watched.start("same", calibrant.fit(*binary(4_000, shift=0.8, mean=-1.35), method="identity"))
     send(watched, 3_000, 1, shift=0.8)
     watched.monitors.tick()
-    (health,) = (h for name, _, h in watched.monitors.healths() if name == "same")
+    health = watched.health()
     state = watched.drift().calibration
     assert (state.status, state.recent.status, state.recent.n) == ("ok", "miscalibrated", 3_000)
     assert sentences.status(health.calibration, health.recent) == "unchanged, but miscalibrated"

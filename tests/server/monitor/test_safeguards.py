@@ -10,8 +10,7 @@ from scipy.special import expit
 import calibrant
 from calibrant import clock
 from calibrant.errors import ConflictError
-from calibrant.schemas.options import PageOptions, Promotion
-from calibrant.server.registry.catalog import Catalog
+from calibrant.schemas.options import Promotion
 from calibrant.server.registry.idempotency import Caller
 from harness.data import binary
 
@@ -45,15 +44,11 @@ def pass_days(watched, days, shift=0.0, cap=np.inf):
         watched.serving()
 
 
-def history(watched):
-    return Catalog(watched.database).history(watched.model_id, PageOptions(limit=1_000)).events
-
-
 def tracked(watched):
     begin(watched)
     pass_days(watched, 3)
     pass_days(watched, 8, 0.5)
-    assert history(watched)[0].kind == "track"
+    assert watched.history()[0].kind == "track"
 
 
 class Team:
@@ -63,7 +58,7 @@ class Team:
         self.watched, self.rng = watched, rng
         tracked(watched)
         self.served = [
-            next(e.version for e in history(watched) if e.kind == "fit"),
+            next(e.version for e in watched.history() if e.kind == "fit"),
             watched.drift().version,
         ]
         self.automatic, self.paused_until, self.seen = {self.served[-1]}, 0, set()
@@ -151,11 +146,11 @@ def test_rolling_back_an_automatic_refit_pauses_too(watched):
     pass_days(watched, 2)
     for _ in range(30):
         pass_days(watched, 1, cap=0)
-        if history(watched)[1].kind == "refit":
+        if watched.history()[1].kind == "refit":
             break
-    watched.activate(before := history(watched)[1].previous_version)
+    watched.activate(before := watched.history()[1].previous_version)
     pass_days(watched, 13, cap=0)
-    assert (history(watched)[2].kind, watched.drift().version) == ("refit", before)
+    assert (watched.history()[2].kind, watched.drift().version) == ("refit", before)
 
 
 def test_rolling_back_ones_own_fit_pauses_nothing(watched):
@@ -176,7 +171,7 @@ def test_a_winning_refit_that_is_kept_inactive_says_why_it_is_in_doubt(watched):
 
 def test_a_form_is_stale_after_a_promotion_that_was_rolled_back(watched):
     watched.add(GOOD[1], activate=False)
-    tab = Caller(saw_activation=Catalog(watched.database).last_activation("m"))
+    tab = Caller(saw_activation=watched.cache.fetch_model("m").activation)
     watched.activate(2)
     watched.activate(1)
     with pytest.raises(ConflictError, match="after this page was opened"):

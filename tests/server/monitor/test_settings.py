@@ -8,8 +8,6 @@ import pytest
 import calibrant
 from calibrant import clock
 from calibrant.errors import ConflictError
-from calibrant.schemas.options import PageOptions
-from calibrant.server.registry.catalog import Catalog
 from harness.data import binary
 from harness.servers import Server
 
@@ -55,5 +53,5 @@ def test_rows_that_expire_are_counted_in_one_event_a_day(watched):
     for days in (0.3, 0.3, 1):
         watched.wait(days)
         watched.drift()
-    events = Catalog(watched.database).history("m", PageOptions()).events
+    events = watched.history()
     assert [e.reason.split()[1] for e in events if e.kind == "erase"] == ["10", "6"]

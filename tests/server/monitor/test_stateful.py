@@ -17,8 +17,8 @@ from calibrant.rows.checking import read_observations
 from calibrant.schemas.records import RecordOptions
 from calibrant.server.monitor.observations.arrivals import Arrival
 from calibrant.server.monitor.observations.posts import Posting
-from calibrant.server.monitor.observations.records import Records
 from calibrant.server.registry.idempotency import Caller
+from calibrant.server.store import records
 from calibrant.server.store.tables import post_parts
 
 IDS = "abcdef"
@@ -42,7 +42,6 @@ class Service(RuleBasedStateMachine):
     def __init__(self, watched, name):
         super().__init__()
         self.watched, self.name, self.keys = watched, name, itertools.count()
-        self.records = Records(watched.database, watched.monitors)
         self.queued, self.answered = [], []
         self.create()
 
@@ -155,7 +154,7 @@ class Service(RuleBasedStateMachine):
 
     @invariant()
     def the_stored_rows_are_the_expected_ones(self):
-        stored = self.records.page(self.name, RecordOptions(limit=1_000)).observations
+        stored = self.watched.read(records.page, RecordOptions(limit=1_000)).observations
         assert Counter(row.label for row in stored if row.id is None) == self.anonymous
         assert sorted((row.id, row.score, row.label) for row in stored if row.id) == [
             (name, SCORE[name] if name in self.scored else None, label)

@@ -18,7 +18,7 @@ from calibrant.library.repair.refit import Plan, refit
 from calibrant.maps.export import read_export
 from calibrant.rows.container import Rows
 from calibrant.schemas.options import FitRecipe, PageOptions
-from calibrant.server.registry.catalog import Catalog
+from calibrant.server.store import models
 from harness.data import binary, draw_classes, multiclass
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -49,8 +49,7 @@ def shifted(by, n=1_000):
 
 
 def events(watched):
-    page = Catalog(watched.database).history(watched.model_id, PageOptions())
-    return [event.kind for event in page.events]
+    return [event.kind for event in watched.history()]
 
 
 def test_a_lasting_shift_is_followed_and_a_steady_stream_is_left_alone(watched):
@@ -152,7 +151,7 @@ def test_a_rollback_holds_and_updates_do_not_bury_other_versions(watched):
     live(watched, 1, shifted(0))
     for by in (0.4, 0.9, 0.2, -0.5):
         live(watched, 3, shifted(by))
-    listed = Catalog(watched.database).versions("t", PageOptions()).versions
+    listed = watched.read(models.page_versions, PageOptions()).versions
     assert (len(listed), listed[0].version > 5, listed[-1].version) == (4, True, 1)
     watched.activate(1)
     live(watched, 4, shifted(-0.5))

@@ -40,4 +40,5 @@ def test_counts_that_each_have_their_own_time_are_no_shift(watched):
     )
     rows = {"scores": scores, "counts": counts, "positives": (scores * 1_000).round()}
     watched.observe(**rows, timestamps=np.datetime64("2024-01-01") + np.arange(30))
-    assert watched.alerts() == []
+    state = watched.drift().scores
+    assert (state.status, state.n, watched.alerts()) == ("ok", 30_000, [])

@@ -8,9 +8,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from standardwebhooks import Webhook
 
-from calibrant.server.monitor.alerts.webhooks import Courier
+from calibrant.server.monitor.alerts.webhooks import WebhookSender
 from calibrant.server.settings import Settings
 from calibrant.server.store import alerts
+from calibrant.server.store.alerts import count_messages
 from harness.data import binary
 from harness.servers import Server, wait_until
 
@@ -80,12 +81,14 @@ def test_a_webhook_heeds_its_receiver_and_gives_up_in_the_end(
         (webhook,) = Settings(webhook_url=url, webhook_secret="c2hvcnQ").every_webhook
         with watched.database.write("m") as connection:
             alerts.enqueue(connection, 1, webhook.target, "{}", "id")
-        courier = Courier(watched.database, webhook)
+        courier = WebhookSender(watched.database, webhook)
         for _ in range(1 if waits else 90):
             courier.deliver_next()
             watched.wait(0.05 if not waits else 0.9 * waits / 86_400)
         assert not courier.deliver_next()
-    assert (len(received), watched.monitors.undelivered()) == (tries, 1 if waits else 0)
+    with watched.database.read() as connection:
+        undelivered = count_messages(connection)
+    assert (len(received), undelivered) == (tries, 1 if waits else 0)
     assert "has 5 bytes" in caplog.text
 
 

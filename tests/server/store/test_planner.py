@@ -8,9 +8,8 @@ import pytest
 import calibrant
 from calibrant import clock
 from calibrant.schemas.records import RecordOptions
-from calibrant.server.monitor.observations.records import Records
 from calibrant.server.registry.idempotency import Caller
-from calibrant.server.store import Database
+from calibrant.server.store import Database, records
 from harness.data import binary
 from harness.monitored import Monitored
 from harness.servers import wait_until
@@ -48,7 +47,7 @@ def test_stale_statistics_cause_no_scan_for_each_row(postgres, emptied, rows):
         assert model.observe(ids=ids[:500], labels=1 - labels[:500]) == {"corrected": 500}
         for id_ in ids[:50].tolist():
             model.erase(ids=[id_])
-            Records(database, model.monitors).page("m", RecordOptions(limit=10))
+            model.read(records.page, RecordOptions(limit=10))
         assert model.drift().labeled == rows - 50
         model.registry.delete("m", Caller())
 

@@ -60,7 +60,7 @@ def drift(
         result = client.drift(
             model, window=window, since=since, until=until, segment=segment, version=version
         )
-    display.show(result, lambda found: display.drift(found, segment), json)
+    display.show(result, lambda state: display.drift(state, segment), json)
 
 
 @command

@@ -107,7 +107,7 @@ class Spelling:
 
     def array(self, numbers: Floats) -> str:
         """A constant, which engines parse once and never compile."""
-        texts = ",".join(repr(float(own)) for own in numbers)
+        texts = ",".join(repr(float(value)) for value in numbers)
         if self.dialect == "postgres":
             return f"(CAST('{{{texts}}}' AS FLOAT8[]))"
         if self.dialect == "trino":

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.formats.portable.algebra import Value
-from calibrant.maps.base import Map
+from calibrant.maps.base import Map, Unchanged
 from calibrant.maps.correction import Correction
 from calibrant.maps.curve import Bend, Curve
 from calibrant.maps.export import Export
@@ -15,7 +15,6 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.multiclass import Mixture, OneVsRest, SoftmaxMap
 from calibrant.maps.multilabel import PerLabel
 from calibrant.maps.segments import LEAST_SLOPE, SegmentMap
-from calibrant.maps.unchanged import Unchanged
 from calibrant.numerics.links import FLOOR
 from calibrant.rows.checks.probabilities import EXACT_SUM, ROUNDING
 from calibrant.rows.tasks import Multiclass
@@ -57,10 +56,10 @@ def probabilities(export: Export, scores: Value) -> Value:
     def whole(rows: Value) -> Value:
         return _inside(_normalized(rows)) if isinstance(export.space.task, Multiclass) else rows
 
-    found = _mapped(export.map, scores)
+    fitted = _mapped(export.map, scores)
     if export.segment_map:
-        found = whole(_adjusted(export.segment_map, found))
-    return whole(_corrected(export.correction, found)) if export.correction else found
+        fitted = whole(_adjusted(export.segment_map, fitted))
+    return whole(_corrected(export.correction, fitted)) if export.correction else fitted
 
 
 def _corrected(correction: Correction, fitted: Value) -> Value:
@@ -118,7 +117,8 @@ def _linear(part: SoftmaxMap, x: Value) -> Value:
 
 
 def _adjusted(segments: SegmentMap, overall: Value) -> Value:
-    algebra, effects = overall.algebra, segments.effects
+    algebra = overall.algebra
+    effects = segments.effects
     shift = reduce(add, (algebra.look_up(e, e.shifts).kept() for e in effects))
     distance = (_logit(overall.kept()) - segments.center).kept()
 

@@ -23,9 +23,12 @@ except ImportError:
         'An ONNX export needs the onnx extra: pip install ".[onnx]".', "missing_extra"
     ) from None
 
-_OPSET, _OPSET_WITH_TEXT, _ML_OPSET = 17, 20, 3
+_OPSET = 17
+_OPSET_WITH_TEXT = 20
+_ML_OPSET = 3
 _USUAL_PADDING = "\t\n\r\u00a0\u3000"
-_INPUT, _OUTPUT = "scores", "probabilities"
+_INPUT = "scores"
+_OUTPUT = "probabilities"
 
 
 def model_bytes(export: Export) -> bytes:
@@ -33,7 +36,8 @@ def model_bytes(export: Export) -> bytes:
         raise InvalidInputError(f"A segment column named {quote(clash.pop())} cannot go into ONNX.")
     task = export.space.task
     graph = _Graph(_OPSET_WITH_TEXT if export.segment_columns else _OPSET)
-    width, (low, high) = task.width, formulas.valid_range(export)
+    width = task.width
+    (low, high) = formulas.valid_range(export)
     rows = graph.node("Unsqueeze", _INPUT, [1]) if task.binary else _INPUT
     scores = Value(graph, rows, width)
     valid = graph.between(scores, low, high)
@@ -115,7 +119,8 @@ class _Graph(Algebra):
 
     def interpolate(self, knots: KnotMap, value: Value) -> Value:
         edges, strides = knots.search_plan()
-        table, place = self._constant(edges), self._constant(0)
+        table = self._constant(edges)
+        place = self._constant(0)
         for stride in strides:
             further = self.node("Add", place, stride)
             below = self.node("Less", value.held, self.node("Gather", table, further))
@@ -125,15 +130,16 @@ class _Graph(Algebra):
 
     def look_up(self, effect: Effect, table: Floats) -> Value:
         # Each column's last place is for the values that it has not seen.
-        sizes, place = [len(values) for values in effect.values.values()], self._constant(0)
+        sizes = [len(values) for values in effect.values.values()]
+        place = self._constant(0)
         padded = np.pad(table.reshape(*sizes, -1), [(0, 1)] * len(sizes) + [(0, 0)])
         for name, values in effect.values.items():
             known = effect.vocabularies[name]
             # Formats 1 and 2 may keep a padded spelling apart.
             exactly = self._encoded(name, {text: k for k, text in enumerate(values)}, len(values))
             alike = self._encoded(self._trim(name), _spelled_out(known), len(values))
-            own = self.node("Where", self.node("Less", exactly, len(values)), exactly, alike)
-            place = self.node("Add", self.node("Mul", place, len(values) + 1), own)
+            code = self.node("Where", self.node("Less", exactly, len(values)), exactly, alike)
+            place = self.node("Add", self.node("Mul", place, len(values) + 1), code)
         rows = padded.reshape(-1, table.shape[1])
         return Value(self, self.node("Gather", rows, place), table.shape[1])
 

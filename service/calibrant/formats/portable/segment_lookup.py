@@ -38,7 +38,8 @@ def by_segment(
 
 def _folded(spelling: Spelling, name: str, known: Vocabulary) -> str:
     """The column as lowered text. A decimal loses its scale, and a time goes to UTC."""
-    dialect, text = spelling.dialect, spelling.as_text(name)
+    dialect = spelling.dialect
+    text = spelling.as_text(name)
     kind = f"LOWER({_TYPE_OF.get(dialect, 'TYPEOF({})').format(name)})"
     typed = []
     if any(map(as_number, known.values)) and dialect not in ("sqlite", "bigquery"):
@@ -86,7 +87,8 @@ def _as_double(plain: str, dialect: str) -> str | None:
     exact = Decimal(plain)
     exponent = exact.adjusted() if exact else 0
     digits = "".join(map(str, exact.as_tuple().digits)).rstrip("0") or "0"
-    first, rest = "-" * (exact < 0) + digits[0], digits[1:]
+    first = "-" * (exact < 0) + digits[0]
+    rest = digits[1:]
     if dialect == "trino":
         return f"{first}.{rest or 0}e{exponent}" if exact else "0e0"
     if dialect == "spark":

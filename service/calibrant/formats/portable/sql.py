@@ -12,9 +12,8 @@ from calibrant.errors import InvalidInputError, TooLargeError
 from calibrant.formats.portable import formulas
 from calibrant.formats.portable.algebra import Algebra, Operand, Operation, Value
 from calibrant.formats.portable.dialects import MOST_CHARACTERS, Spelling, number
-from calibrant.formats.portable.knot_search import interpolation
 from calibrant.formats.portable.segment_lookup import by_segment
-from calibrant.formats.portable.steps import name_of, with_steps
+from calibrant.formats.portable.sql_steps import interpolation, name_of, with_steps
 from calibrant.maps.export import Export
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
@@ -33,7 +32,8 @@ class _Term:
 
 def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[str]:
     """One for each score column."""
-    spelling, task = Spelling(dialect), export.space.task
+    spelling = Spelling(dialect)
+    task = export.space.task
     if isinstance(task, Multiclass):
         limits.require(task.n_classes, limits.SQL_CLASSES, "classes for a SQL export")
     has_both_classes = task.binary and len(columns) == 2 and export.score_type != "raw"
@@ -57,24 +57,25 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
         answers = formulas.probabilities(export, scores)
     model = f"model {export.model_id}, version {export.version}, " if export.model_id else ""
     comment = re.sub(r"[^\w ,.-]", "", f"Calibrant {model}data {export.data_sha256}")
-    found = [
+    by_class = [
         f"/* {comment} */ CASE WHEN {check} THEN {spelling.as_double(sql.whole(term))} END"
         for check, term in zip(checks, answers.held, strict=True)
     ]
-    if (size := sum(map(len, found))) > (most := MOST_CHARACTERS.get(dialect, size)):
+    if (size := sum(map(len, by_class))) > (most := MOST_CHARACTERS.get(dialect, size)):
         raise TooLargeError(
             f"This version is {size:,} characters of SQL, but {dialect} takes {most:,} in a query. "
             "Fit it with a smaller method, such as temperature or beta, or export it as ONNX."
         )
-    return found
+    return by_class
 
 
 def select_list(export: Export, columns: Sequence[str], dialect: str) -> str:
     """One expression as it is; several with names, to follow a SELECT."""
-    found, name = expressions(export, columns, dialect), Spelling(dialect).name
-    if len(found) == 1:
-        return found[0]
-    named = zip(found, export.classes, strict=True)
+    by_class = expressions(export, columns, dialect)
+    name = Spelling(dialect).name
+    if len(by_class) == 1:
+        return by_class[0]
+    named = zip(by_class, export.classes, strict=True)
     return ",\n".join(f"{text} AS {name(f'probability_{c}')}" for text, c in named)
 
 
@@ -82,7 +83,8 @@ class _Sql(Algebra):
     """With classes or segments, values get names: repeating them would multiply the text."""
 
     def __init__(self, spelling: Spelling, names_values: bool) -> None:
-        self._spelling, self._names_values = spelling, names_values
+        self._spelling = spelling
+        self._names_values = names_values
         self._steps: list[dict[str, _Term]] = []
 
     def score(self, column: str) -> Value:
@@ -135,9 +137,10 @@ class _Sql(Algebra):
         def cases(names: list[str], numbers: Floats) -> str:
             if not numbers.any():
                 return "0e0"
-            known, rest = effect.vocabularies[names[0]], names[1:]
+            known = effect.vocabularies[names[0]]
+            rest = names[1:]
             rows = numbers.reshape(len(known.values), -1)
-            answers = [cases(rest, own) for own in rows] if rest else numbers
+            answers = [cases(rest, row) for row in rows] if rest else numbers
             return by_segment(spelling, names[0], known, answers)
 
         return self._value(_Term(cases(list(effect.values), numbers)) for numbers in table.T)
@@ -148,14 +151,15 @@ class _Sql(Algebra):
     def whole(self, term: _Term) -> str:
         """The term with the steps that it builds on."""
         steps = [
-            [(name.text, text) for text, name in own.items()] for own in self._steps[: term.step]
+            [(name.text, text) for text, name in step.items()] for step in self._steps[: term.step]
         ]
         return with_steps(self._spelling.dialect, steps, term.uses, term.text)
 
     def _named(self, term: _Term) -> _Term:
         if term.step == len(self._steps):
             self._steps.append({})
-        values, step = self._steps[term.step], term.step + 1
+        values = self._steps[term.step]
+        step = term.step + 1
         name = name_of(self._spelling.dialect, step, len(values))
         return values.setdefault(term.text, _Term(name, step, term.uses | {name}))
 
@@ -165,5 +169,6 @@ class _Sql(Algebra):
 
 
 def _filled(form: str, terms: Sequence[_Term]) -> _Term:
-    text, step = form.format(*(term.text for term in terms)), max(term.step for term in terms)
+    text = form.format(*(term.text for term in terms))
+    step = max(term.step for term in terms)
     return _Term(text, step, frozenset().union(*(term.uses for term in terms)))

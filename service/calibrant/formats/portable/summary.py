@@ -47,8 +47,10 @@ def summary_sql(
     for index, name in enumerate(names):
         if name.lower() in ("score", "count", "positives", *map(str.lower, names[:index])):
             raise InvalidInputError(f"The result would have two columns named {quote(name)}.")
-    column, label = spelling.name(score_column), spelling.name(label_column)
-    x, size = spelling.as_checked_score(column), limits.MAGNITUDE
+    column = spelling.name(score_column)
+    label = spelling.name(label_column)
+    x = spelling.as_checked_score(column)
+    size = limits.MAGNITUDE
     valid = spelling.within(column, *((0, 1) if score_type == "probability" else (-size, size)))
     p = f"{spelling.least}({spelling.greatest}({x}, {number(FLOOR)}), {number(1 - FLOOR)})"
     scaled = {

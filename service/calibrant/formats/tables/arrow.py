@@ -36,7 +36,8 @@ class ArrowBlock:
     batch: Any
 
     def column(self, index: int) -> Column:
-        array, types = self.batch.column(index), pyarrow().types
+        array = self.batch.column(index)
+        types = pyarrow().types
         if types.is_dictionary(array.type):
             array = array.dictionary_decode()
         if types.is_timestamp(array.type):
@@ -46,7 +47,8 @@ class ArrowBlock:
         if not array.null_count and (types.is_floating(array.type) or types.is_integer(array.type)):
             return array.to_numpy()  # type: ignore[no-any-return]
         if types.is_floating(array.type):  # as Python's floats, a float32's 0.1 would gain digits
-            numbers, nulls = array.to_numpy(zero_copy_only=False), array.is_null().to_pylist()
+            numbers = array.to_numpy(zero_copy_only=False)
+            nulls = array.is_null().to_pylist()
             return [None if null else number for number, null in zip(numbers, nulls, strict=True)]
         return list(map(dense, _values(array)))
 
@@ -64,7 +66,9 @@ class ArrowTable(Table):
     def __init__(
         self, batches: Callable[[int], Iterator[Any]], header: list[str], options: TableOptions
     ) -> None:
-        self._batches, self.header, self.options = batches, header, options
+        self._batches = batches
+        self.header = header
+        self.options = options
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         first = 1
@@ -115,7 +119,8 @@ def parquet_body(content: bytes, options: TableOptions, most_bytes: int) -> Arro
 
 def arrow_table(stream: IO[bytes], options: TableOptions) -> ArrowTable:
     """Feather, or the stream that Hugging Face's datasets keep. It is read whole."""
-    ipc, content = pyarrow("ipc"), stream.read()
+    ipc = pyarrow("ipc")
+    content = stream.read()
     with _damage():
         table = (ipc.open_file if content.startswith(b"ARROW1") else ipc.open_stream)(
             content

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -19,10 +20,10 @@ from calibrant.formats.tables.dates import DateReader
 from calibrant.formats.tables.exported import is_export, segment_column
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.text import is_undecodable, undecodable
-from calibrant.formats.tables.top_label import were_right
 from calibrant.rows.checks.columns import Column, TableText
-from calibrant.rows.checks.labels import LabelColumns, read_marks
+from calibrant.rows.checks.labels import BLANKS, LabelColumns, read_marks
 from calibrant.rows.fields import FIELDS
+from calibrant.rows.identity import identity
 from calibrant.schemas.options import TableOptions
 
 Record = Sequence[Any]
@@ -44,7 +45,7 @@ class Block(Protocol):
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordBlock:
     """A block that was read row by row."""
 
     numbers: Sequence[int]
@@ -88,7 +89,8 @@ class Table(ABC):
 
     def read_all(self, fields: Sequence[str], required: Sequence[str]) -> Payload:
         selection = self._select(fields, required)
-        parts, rows = [], 0
+        parts = []
+        rows = 0
         for chunk in self._chunks(selection):
             parts.append(chunk.payload)
             rows += len(chunk)
@@ -180,3 +182,24 @@ def _join(parts: list[Any]) -> object:
         return np.concatenate(parts)
     spelled = any(isinstance(part, TableText) for part in parts)
     return (TableText if spelled else list)(chain.from_iterable(parts))
+
+
+def were_right(predictions: Any, labels: Any) -> list[bool | None]:
+    """Whether each top label came true, or None where the true one is missing."""
+    outcomes: list[bool | None] = []
+    # A classifier that answers None has a class of that name.
+    blanks = set(BLANKS) - ({"None"} & {cell for cell in predictions if isinstance(cell, str)})
+    for row, (predicted, label) in enumerate(zip(predictions, labels, strict=True)):
+        if (guess := _class(predicted, blanks)) is None:
+            raise InvalidRowError("predictions", (row,), predicted, "every row needs a prediction.")
+        outcomes.append(None if (truth := _class(label, blanks)) is None else guess == truth)
+    return outcomes
+
+
+def _class(cell: object, blanks: set[str]) -> object:
+    """1, 1.0 and "1" are one class, and so are two spellings that differ only in case."""
+    if cell is None or (text := str(cell).strip()) in blanks:
+        return None
+    with suppress(ValueError):
+        return float(text.replace(",", "."))
+    return identity(text)

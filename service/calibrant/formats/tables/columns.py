@@ -51,8 +51,8 @@ def select(
     claimed = {index for indices in selection.values() for index in indices}
     for field in fields:
         if chosen_columns(options, field) is None and not selection[field]:
-            found = _unasked(field, selection, options, header, folded, claimed)
-            selection[field] = [i for i in found if i not in claimed or field in required]
+            places = _unasked(field, selection, options, header, folded, claimed)
+            selection[field] = [i for i in places if i not in claimed or field in required]
     if (
         "labels" in required
         and selection.get("positives")
@@ -93,16 +93,16 @@ def _unasked(
         return []
     if spec.alias in folded:
         return _only([i for i, name in enumerate(folded) if name == spec.alias], field, header)
-    found = _by_default(field, header, folded)
+    places = _by_default(field, header, folded)
     if field == "positives":
-        return found if so_far.get("counts") else []
+        return places if so_far.get("counts") else []
     beside_positives = so_far.get("positives") or (
         chosen_columns(options, "positives") is None and "positives" in folded
     )
     doubtful = spec.alias or (field == "counts" and not beside_positives)
-    if doubtful and found and found[0] not in claimed:
-        raise _needs_a_decision(spec, header[found[0]])
-    return found
+    if doubtful and places and places[0] not in claimed:
+        raise _needs_a_decision(spec, header[places[0]])
+    return places
 
 
 def _needs_a_decision(field: Field, name: str) -> InvalidInputError:
@@ -132,14 +132,14 @@ def _check(selection: Selection, header: Sequence[str]) -> None:
 
 
 def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
-    found = f"The columns are {listed(map(quote, header), 40)}."
+    available = f"The columns are {listed(map(quote, header), 40)}."
     if list(header) == [str(n + 1) for n in range(len(header))]:
-        found = f"The file has no header, and {len(header)} columns."
+        available = f"The file has no header, and {len(header)} columns."
     if any(map(is_undecodable, header)):
         return undecodable("The header")
     how = say("Choose one with ", column_option(field), ", by its name or its position from 1.")
     return InvalidInputError(
-        say(f"There is no column {quote(name)}. {found} ", Hint(how, page=_MARK_IT)),
+        say(f"There is no column {quote(name)}. {available} ", Hint(how, page=_MARK_IT)),
         "missing_column",
     )
 
@@ -157,25 +157,25 @@ def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) 
             )
         return position - 1
     names, wanted = (header, reference) if reference in header else (folded, fold(reference))
-    found = [index for index, name in enumerate(names) if name == wanted]
-    if not found:
+    places = [index for index, name in enumerate(names) if name == wanted]
+    if not places:
         raise missing(reference, field, header)
-    return _only(found, field, header)[0]
+    return _only(places, field, header)[0]
 
 
 def _by_default(field: str, header: Sequence[str], folded: list[str]) -> list[int]:
     column = FILE_FIELDS[field].column
-    found = [index for index, name in enumerate(folded) if name in (field, column)]
+    places = [index for index, name in enumerate(folded) if name in (field, column)]
     numbered = sorted(
         (int(match[1]), index)
         for index, name in enumerate(folded)
         if field in ("scores", "labels")
         and (match := re.fullmatch(f"{column}_([0-9]{{1,6}})", name))
     )
-    if not numbered or (field == "labels" and (found or len(numbered) < 2 or numbered[0][0])):
-        return _only(found, field, header)
-    if found or [number for number, _ in numbered] != list(range(len(numbered))):
-        names = listed(quote(header[index]) for index in found + [i for _, i in numbered])
+    if not numbered or (field == "labels" and (places or len(numbered) < 2 or numbered[0][0])):
+        return _only(places, field, header)
+    if places or [number for number, _ in numbered] != list(range(len(numbered))):
+        names = listed(quote(header[index]) for index in places + [i for _, i in numbered])
         raise InvalidInputError(
             say(
                 f"The columns {names} are neither one {column} nor {column}_0, {column}_1, ... "
@@ -187,15 +187,15 @@ def _by_default(field: str, header: Sequence[str], folded: list[str]) -> list[in
     return [index for _, index in numbered]
 
 
-def _only(found: list[int], field: str, header: Sequence[str]) -> list[int]:
-    if len(found) > 1:
+def _only(places: list[int], field: str, header: Sequence[str]) -> list[int]:
+    if len(places) > 1:
         how = say("Choose one by its position, with ", column_option(field), ".")
         raise InvalidInputError(
             say(
-                f"Columns {found[0] + 1} and {found[1] + 1} are both named "
-                f"{quote(header[found[0]])}. ",
+                f"Columns {places[0] + 1} and {places[1] + 1} are both named "
+                f"{quote(header[places[0]])}. ",
                 Hint(how, page=_MARK_IT),
             ),
             "ambiguous_column",
         )
-    return found
+    return places

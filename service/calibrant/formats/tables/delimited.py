@@ -18,13 +18,18 @@ from calibrant.errors import (
 )
 from calibrant.formats.signatures import refuse_other_than_text
 from calibrant.formats.tables import layout
-from calibrant.formats.tables.base import Block, Record, Records, Table
+from calibrant.formats.tables.base import Block, Record, RecordBlock, Table
 from calibrant.formats.tables.columns import Selection
 from calibrant.formats.tables.dates import DateReader
-from calibrant.formats.tables.ids import IdReader
 from calibrant.formats.tables.numbers import NumberReader
 from calibrant.formats.tables.plain import PlainLines
-from calibrant.formats.tables.text import NEEDS_ENCODING, is_undecodable, undecodable, unescaped
+from calibrant.formats.tables.text import (
+    NEEDS_ENCODING,
+    IdReader,
+    is_undecodable,
+    undecodable,
+    unescaped,
+)
 from calibrant.rows.checks.columns import Column, TableText
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.options import TableOptions
@@ -51,10 +56,13 @@ class DelimitedTable(Table):
 
     def find_layout(self, fields: Sequence[str]) -> None:
         head = list(islice(filter(str.strip, self._lines()), _HEAD_LINES))
-        found = layout.find_layout(head, self.options, fields)
-        self.header, self.delimiter = found.header, found.delimiter
-        self._start, self._named = found.start, found.named
-        semicolons, decimal = self.delimiter == ";", self.options.decimal
+        table = layout.find_layout(head, self.options, fields)
+        self.header = table.header
+        self.delimiter = table.delimiter
+        self._start = table.start
+        self._named = table.named
+        semicolons = self.delimiter == ";"
+        decimal = self.options.decimal
         self._scores = NumberReader("scores", decimal, semicolons=semicolons)
         self._readers: dict[str, NumberReader | DateReader | IdReader] = {
             name: self._scores
@@ -71,7 +79,7 @@ class DelimitedTable(Table):
 
     def head(self, rows: int) -> list[Record]:
         """The first rows, after ``find_layout``."""
-        return next(self._split(rows), Records((), [])).records()
+        return next(self._split(rows), RecordBlock((), [])).records()
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
         self.find_layout(fields)
@@ -124,7 +132,8 @@ class DelimitedTable(Table):
         filled = filter(layout.is_filled, reader)
         numbers: list[int] = []
         records: list[Record] = []
-        skipped, first = 0, True
+        skipped = 0
+        first = True
         try:
             for record in islice(filled, self._start, None):
                 if len(record) != full:
@@ -134,22 +143,25 @@ class DelimitedTable(Table):
                 numbers.append(skipped + reader.line_num)
                 records.append(record)
                 if len(records) == size:
-                    yield Records(numbers, records)
+                    yield RecordBlock(numbers, records)
                     for block in self._plain_blocks(numbers[-1] + 1) if first else ():
                         skipped += len(block.numbers)
                         yield block
-                    numbers, records, first = [], [], False
+                    numbers = []
+                    records = []
+                    first = False
         except csv.Error as error:
             raise UnreadableError(
                 f"Line {skipped + reader.line_num} is not valid CSV: {error}."
             ) from None
         if records:
-            yield Records(numbers, records)
+            yield RecordBlock(numbers, records)
 
     def _plain_blocks(self, line: int) -> Iterator[PlainLines]:
         """For as long as the lines are plain. The parser goes on from there."""
         while True:
-            place, block = self._text.tell(), None
+            place = self._text.tell()
+            block = None
             with suppress(UnicodeError):
                 text = self._text.read(_PLAIN_CHARACTERS) + self._text.readline(_PLAIN_CHARACTERS)
                 block = PlainLines.split(text, self.delimiter, len(self.header), line)
@@ -168,7 +180,8 @@ class DelimitedTable(Table):
         )
 
     def _convert(self, field: str, columns: list[Column]) -> object:
-        cells, reader = _cells(columns), self._readers.get(field)
+        cells = _cells(columns)
+        reader = self._readers.get(field)
         if is_undecodable(text := "".join(cells)):
             index = next(i for i, cell in enumerate(cells) if is_undecodable(cell))
             rule = say("some of its bytes do not decode. ", NEEDS_ENCODING)

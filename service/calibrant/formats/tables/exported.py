@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from calibrant.rows.fields import FIELDS
 
-OWN: tuple[str, ...] = ("id", "timestamp", "score", "label", "version", "censored")
-OWN += tuple(f.column for f in FIELDS.values() if f.stored and f.column not in OWN)
+BUILTIN: tuple[str, ...] = ("id", "timestamp", "score", "label", "version", "censored")
+BUILTIN += tuple(f.column for f in FIELDS.values() if f.stored and f.column not in BUILTIN)
 _JSON_START = ("id", "score", "label", "timestamp")
 _PREFIX = "segment_"
 _NESTED = "segments."  # in the JSON form
@@ -23,23 +23,23 @@ def segment_column(heading: str) -> str:
 
 
 def is_export(header: Sequence[str]) -> bool:
-    begins_so = tuple(header[:2]) == OWN[:2] or tuple(header[:4]) == _JSON_START
+    begins_so = tuple(header[:2]) == BUILTIN[:2] or tuple(header[:4]) == _JSON_START
     return begins_so and {"version", "censored"} <= set(header)
 
 
 def exported_segments(header: Sequence[str]) -> list[int]:
     if not is_export(header):
         return []
-    return [i for i, name in enumerate(header) if not _is_own(name) and name != "segments"]
+    return [i for i, name in enumerate(header) if not _is_builtin(name) and name != "segments"]
 
 
-def _is_own(name: str) -> bool:
-    return name.split("_")[0].lower() in OWN or name.lower() in OWN
+def _is_builtin(name: str) -> bool:
+    return name.split("_")[0].lower() in BUILTIN or name.lower() in BUILTIN
 
 
 def _clashes(name: str) -> bool:
     return (
-        _is_own(name)
+        _is_builtin(name)
         or name.partition(".")[0] == "segments"
         or (name.startswith(_PREFIX) and _clashes(name[len(_PREFIX) :]))
     )

@@ -39,7 +39,8 @@ def extent_of(archive: zipfile.ZipFile) -> Extent:
     extent = Extent()
     for name in archive.namelist():
         if is_sheet(name):
-            walk, parser = _Walk(extent), expat.ParserCreate(namespace_separator=" ")
+            walk = _Walk(extent)
+            parser = expat.ParserCreate(namespace_separator=" ")
             parser.StartElementHandler = walk.ods if name == "content.xml" else walk.xlsx
             with archive.open(name) as member:
                 parser.ParseFile(member)
@@ -62,20 +63,24 @@ class _Walk:
         self.extent.has_errors |= attributes.get("t") == "e"
         if name == "c" and (place := attributes.get("r")):
             letters = place.rstrip(_DIGITS)
-            self.row, self.column = int(place[len(letters) :]), _column_number(letters)
+            self.row = int(place[len(letters) :])
+            self.column = _column_number(letters)
         elif name == "c":
             self.column += 1
         elif name in ("v", "is"):
             self._fill()
         elif name == "row":
-            self.row, self.column = int(attributes.get("r", self.row + 1)), 0
+            self.row = int(attributes.get("r", self.row + 1))
+            self.column = 0
 
     def ods(self, tag: str, attributes: dict[str, str]) -> None:
-        name, given = _local(tag), {_local(key): value for key, value in attributes.items()}
+        name = _local(tag)
+        given = {_local(key): value for key, value in attributes.items()}
         if name == "table":
             self.end_sheet()
         elif name == "table-row":
-            self.row, self.column = self.row + int(given.get("number-rows-repeated", 1)), 0
+            self.row = self.row + int(given.get("number-rows-repeated", 1))
+            self.column = 0
         elif name in ("table-cell", "covered-table-cell"):
             self.column += int(given.get("number-columns-repeated", 1))
             if "value-type" in given:
@@ -84,7 +89,8 @@ class _Walk:
 
     def _fill(self) -> None:
         self.extent.filled += 1
-        self.height, self.width = max(self.height, self.row), max(self.width, self.column)
+        self.height = max(self.height, self.row)
+        self.width = max(self.width, self.column)
 
     def end_sheet(self) -> None:
         self.extent.cells += self.height * self.width

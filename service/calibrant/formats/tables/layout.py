@@ -35,17 +35,17 @@ def find_layout(head: list[str], options: TableOptions, fields: Sequence[str]) -
     if not splits:
         raise InvalidInputError("The file has no rows that can be read as CSV.", "empty_file")
     by_names = None if options.header is False else _by_names(splits, options, fields)
-    found = by_names or _by_shape(splits, options.header)
-    below = splits[found.delimiter][found.start :]
+    layout = by_names or _by_shape(splits, options.header)
+    below = splits[layout.delimiter][layout.start :]
     # R's write.table gives its quoted row names no heading.
-    one_more = below and all(len(row) == len(found.header) + 1 == width(row) for row in below[:3])
+    one_more = below and all(len(row) == len(layout.header) + 1 == width(row) for row in below[:3])
     if (
-        found.named
+        layout.named
         and one_more
-        and all(line.startswith('"') for line in head[found.start - 1 :][:3])
+        and all(line.startswith('"') for line in head[layout.start - 1 :][:3])
     ):
-        return replace(found, header=["", *found.header])
-    return found
+        return replace(layout, header=["", *layout.header])
+    return layout
 
 
 def reader(lines: Iterable[str], delimiter: str) -> Any:
@@ -78,14 +78,16 @@ def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> L
         for field in map(FIELDS.__getitem__, fields)
         if field.by_default or chosen_columns(options, field.name)
     ]
-    best, most = None, (0, False, 0)
+    best = None
+    most = (0, False, 0)
     for delimiter, records in splits.items():
         for index, record in enumerate(records):
             names = set(map(fold, record))
-            found = sum(not names.isdisjoint(choices) for choices in wanted)
-            merit = found, delimiter != " ", width(record)
-            if found and merit > most and _heads(record, records[index + 1 :], delimiter):
-                best, most = Layout(delimiter, index + 1, list(map(str.strip, record)), True), merit
+            matches = sum(not names.isdisjoint(choices) for choices in wanted)
+            merit = matches, delimiter != " ", width(record)
+            if matches and merit > most and _heads(record, records[index + 1 :], delimiter):
+                best = Layout(delimiter, index + 1, list(map(str.strip, record)), True)
+                most = merit
     return best
 
 
@@ -109,7 +111,8 @@ def _by_shape(splits: Splits, header: bool | None) -> Layout:
         return round(count / len(lower), 1) if cells > 1 else 0, cells
 
     delimiter = max(splits, key=lambda candidate: usual(candidate)[0])
-    records, cells = splits[delimiter], usual(delimiter)[1]
+    records = splits[delimiter]
+    cells = usual(delimiter)[1]
     in_table = (
         index
         for index, record in enumerate(records)

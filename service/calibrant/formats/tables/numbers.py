@@ -90,16 +90,17 @@ def _vectors(cells: list[str]) -> Floats:
     for index, cell in enumerate(cells):
         if cell.strip() in BLANKS:
             continue
-        vector, numbers = _VECTOR.fullmatch(cell.strip()), []
+        vector = _VECTOR.fullmatch(cell.strip())
+        numbers = []
         with suppress(ValueError):
             numbers = list(map(float, vector[1].replace(",", " ").split())) if vector else []
         if not numbers or len(numbers) != len(next(iter(rows.values()), numbers)):
             rule = "each cell must hold one whole list of numbers, as long as the first."
             raise InvalidRowError("scores", (index,), cell, rule)
         rows[index] = numbers
-    found = np.full((len(cells), len(next(iter(rows.values())))), np.nan)
-    found[list(rows)] = list(rows.values())
-    return found
+    matrix = np.full((len(cells), len(next(iter(rows.values())))), np.nan)
+    matrix[list(rows)] = list(rows.values())
+    return matrix
 
 
 def _mark_shown(cells: list[str]) -> str | None:

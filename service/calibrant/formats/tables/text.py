@@ -1,13 +1,15 @@
-"""Text in cells: bytes that did not decode, and the apostrophe that keeps a cell as it is."""
+"""Text in cells: bytes that did not decode, protective apostrophes, and IDs saved as floats."""
 
 import re
 
-from calibrant.errors import Hint, Option, UnreadableError, say
+from calibrant.errors import Hint, InvalidRowError, Option, UnreadableError, say
 from calibrant.formats.tables.numbers import is_number
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LIKE_A_FLOAT = re.compile(r"-?\d+([.,]0|([.,]\d+)?[eE]\+\d+)")
+_WHOLE = re.compile(r"-?\d{1,15}[.,]0")  # a float holds 15 digits for sure
+_ROUNDED = re.compile(r"-?\d([.,]\d+)?[eE]\+\d+")
 
 
 def is_undecodable(text: str) -> bool:
@@ -48,3 +50,24 @@ def _is_formula(text: str) -> bool:
 def _needs_apostrophe(text: str) -> bool:
     text = text.lstrip("'")
     return _is_formula(text) or text != text.strip() or bool(_LIKE_A_FLOAT.fullmatch(text))
+
+
+class IdReader:
+    """1.0 is 1 where all IDs end so. As text it would never join the 1 that was sent before."""
+
+    def __init__(self) -> None:
+        self._all_floats = True
+
+    def settle(self, cells: list[str]) -> bool:
+        """Take in the evidence of these cells, and say whether later ones no longer matter."""
+        self._all_floats &= all(_WHOLE.fullmatch(cell.strip()) for cell in cells)
+        return not self._all_floats
+
+    def read(self, cells: list[str]) -> list[str]:
+        if self._all_floats:
+            return [cell[:-2] for cell in cells]
+        for row, cell in enumerate(cells):
+            if "+" in cell and _ROUNDED.fullmatch(cell):
+                rule = "that is a number that may have lost digits. Save the IDs as text."
+                raise InvalidRowError("ids", (row,), cell, rule)
+        return cells

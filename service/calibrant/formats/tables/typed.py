@@ -9,7 +9,7 @@ import numpy as np
 
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.formats.json_body import parse_plainly
-from calibrant.formats.tables.base import Block, Record, Records, Table
+from calibrant.formats.tables.base import Block, Record, RecordBlock, Table
 from calibrant.formats.tables.columns import Selection, chosen_columns
 from calibrant.numerics.arrays import chunks
 from calibrant.rows.checks.columns import Column
@@ -71,7 +71,9 @@ class RecordTable(Table):
     def __init__(
         self, records: Callable[[], Iterable[tuple[int, object]]], options: TableOptions, unit: str
     ) -> None:
-        self._numbered, self.options, self.unit = records, options, unit
+        self._numbered = records
+        self.options = options
+        self.unit = unit
         self.header = list(dict.fromkeys(name for _, record in self._objects() for name in record))
         if not self.header:
             raise InvalidInputError("The file has no rows.", "empty_file")
@@ -88,7 +90,7 @@ class RecordTable(Table):
         objects = self._objects()
         while run := list(islice(objects, size)):
             rows: list[Record] = [list(map(row.get, self.header)) for _, row in run]
-            yield Records([number for number, _ in run], rows)
+            yield RecordBlock([number for number, _ in run], rows)
 
 
 class ColumnTable(Table):
@@ -105,7 +107,8 @@ class ColumnTable(Table):
             for name, column in values.items()
             if name not in _LIST_OPTIONS and (isinstance(column, list | dict) or np.ndim(column))
         }
-        self.header, self.options = list(self._columns), options
+        self.header = list(self._columns)
+        self.options = options
         self.embedded = plain(
             **{name: values[name] for name in values.keys() - self._columns.keys()}
         )
@@ -118,7 +121,7 @@ class ColumnTable(Table):
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
         """A column with a field's own name means what it means in a request's body."""
-        own = {
+        named_like_fields = {
             FIELDS[name].option: name
             for name in fields
             if name in self.header and not FIELDS[name].has_several_columns
@@ -126,7 +129,7 @@ class ColumnTable(Table):
         self.options = self.options.model_copy(
             update={
                 option: name
-                for option, name in own.items()
+                for option, name in named_like_fields.items()
                 if getattr(self.options, option) is None
             }
         )

@@ -2,25 +2,28 @@
 
 from collections.abc import Callable
 
-from calibrant.library.activation.change import Change, was_evaluated
-from calibrant.library.activation.evidence import (
+from calibrant.library.activation.rates import part_collapsed, rate_changed, rate_collapsed
+from calibrant.library.activation.rules import (
+    Replacement,
     doubtful_rows,
+    flaw,
     hurts,
+    scale_changed,
+    segments_lost,
     too_few_rows,
+    training_rows,
+    useless_scores,
+    was_evaluated,
     worse_in_production,
 )
-from calibrant.library.activation.ranking import flaw, training_rows, useless_scores
-from calibrant.library.activation.rates import part_collapsed, rate_changed, rate_collapsed
-from calibrant.library.activation.scale import scale_changed
-from calibrant.library.activation.segments import segments_lost
 from calibrant.schemas.models import Contest, HeldBack, HoldReason
 
-Rule = Callable[[Change], str | None]
+Check = Callable[[Replacement], str | None]
 
 
-def check_fit(change: Change) -> HeldBack | None:
+def check_fit(change: Replacement) -> HeldBack | None:
     """For a fit or an import."""
-    rules: dict[HoldReason, Rule] = {"useless_scores": useless_scores, "hurts": hurts}
+    rules: dict[HoldReason, Check] = {"useless_scores": useless_scores, "hurts": hurts}
     if was_evaluated(change.active) and not flaw(change.active):  # or it is no yardstick
         rules |= {
             "too_few_rows": too_few_rows,
@@ -33,9 +36,9 @@ def check_fit(change: Change) -> HeldBack | None:
     return _first_failure(change, rules)
 
 
-def check_refit(change: Change, contest: Contest, *, drops_segments: bool) -> HeldBack | None:
+def check_refit(change: Replacement, contest: Contest, *, drops_segments: bool) -> HeldBack | None:
     """A refit is there to follow a change, so it is its rows that must be beyond doubt."""
-    rules: dict[HoldReason, Rule] = {
+    rules: dict[HoldReason, Check] = {
         "no_win": lambda _: None if contest.verdict == "helps" else contest.advice,
         "doubtful_rows": doubtful_rows,
         "useless_scores": useless_scores,
@@ -46,7 +49,7 @@ def check_refit(change: Change, contest: Contest, *, drops_segments: bool) -> He
     return _first_failure(change, rules)
 
 
-def _first_failure(change: Change, rules: dict[HoldReason, Rule]) -> HeldBack | None:
+def _first_failure(change: Replacement, rules: dict[HoldReason, Check]) -> HeldBack | None:
     for reason, rule in rules.items():
         if detail := rule(change):
             return HeldBack(reason=reason, detail=detail, active_version=change.active.version or 0)

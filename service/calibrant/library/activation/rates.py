@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from calibrant.errors import quote
-from calibrant.library.activation.change import ENOUGH_ROWS, Change
+from calibrant.library.activation.rules import ENOUGH_ROWS, Replacement
 from calibrant.maps.export import Export
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
@@ -14,7 +14,9 @@ from calibrant.stats.proportions import ALPHA, Shares
 from calibrant.stats.tracking.period import COLLAPSED
 from calibrant.text.rates import percents
 
-_SIMILAR_ODDS, _RESAMPLED_ODDS, _BROKEN_ODDS = 2.0, 3.0, 8.0
+_SIMILAR_ODDS = 2.0
+_RESAMPLED_ODDS = 3.0
+_BROKEN_ODDS = 8.0
 _SURELY_DUE = 30
 
 
@@ -37,19 +39,24 @@ def _observed_shares(rows: Rows, export: Export) -> Shares:
     return Shares(class_shares(cells), effective_rows(cells))
 
 
-def rate_changed(change: Change) -> str | None:
-    new, old, labeled = change.candidate, change.active, change.production.labeled
-    now, before = fitted_shares(new), fitted_shares(old)
+def rate_changed(change: Replacement) -> str | None:
+    new = change.candidate
+    old = change.active
+    labeled = change.production.labeled
+    now = fitted_shares(new)
+    before = fitted_shares(old)
     if now is None or before is None:
         return None
     where = "in the active version's fit"
     if old.target_rate and not new.target_rate:
-        before, where = _binary(old.target_rate, before.n), "as the active version's target rate"
+        before = _binary(old.target_rate, before.n)
+        where = "as the active version's target rate"
     if (k := now.differing_class(before, _SIMILAR_ODDS)) is None:
         return _label_rate_changed(new, old, labeled)
     seen = _observed_shares(labeled, old) if labeled and labeled.n >= ENOUGH_ROWS else None
     if seen and now.differing_class(seen, _SIMILAR_ODDS) is not None:
-        before, where = seen, "in production"
+        before = seen
+        where = "in production"
     elif seen and seen.differing_class(before, 1) is not None:
         return None  # production has moved there too
     elif _states_its_rate(new, old, before):
@@ -66,7 +73,7 @@ def _label_rate_changed(new: Export, old: Export, labeled: Rows | None) -> str |
     """One label's join can fail, and hardly move the rate of all labels together."""
     pairs = zip(new.drift_reference.labels, old.drift_reference.labels, strict=False)
     for k, pair in enumerate(pairs):
-        now, before = (_binary(own.rate, own.rows) for own in pair)
+        now, before = (_binary(label.rate, label.rows) for label in pair)
         if now.differing_class(before, _SIMILAR_ODDS, ALPHA / len(new.classes)) is None:
             continue
         if labeled and len(known := labeled.labels[labeled.labels[:, k] >= 0, k]) >= ENOUGH_ROWS:
@@ -91,15 +98,17 @@ def _states_its_rate(new: Export, old: Export, before: Shares) -> bool:
     return Shares(np.array(shares), new.n).differing_class(before, _SIMILAR_ODDS) is None
 
 
-def rate_collapsed(change: Change) -> str | None:
+def rate_collapsed(change: Replacement) -> str | None:
     """Outcomes do not move this far while the scores stay put. A broken feed of labels does.
 
     Nor do they often land on an even split, as resampled rows do.
     """
-    old, rows = change.active, change.production.labeled
+    old = change.active
+    rows = change.production.labeled
     if rows is None or (before := fitted_shares(old)) is None:
         return None
-    now, served = _observed_shares(rows, old), rows.as_cells(old.apply(rows))
+    now = _observed_shares(rows, old)
+    served = rows.as_cells(old.apply(rows))
     claimed = np.average(served.scores, axis=0, weights=served.masses)
     due = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
     balanced = np.allclose(now.of_classes, 1 / len(now.of_classes), rtol=0.02)
@@ -119,9 +128,10 @@ def rate_collapsed(change: Change) -> str | None:
     )
 
 
-def part_collapsed(change: Change) -> str | None:
+def part_collapsed(change: Replacement) -> str | None:
     """One segment's or label's feed can break, and leave the rate of all rows plausible."""
-    old, rows = change.active, change.production.labeled
+    old = change.active
+    rows = change.production.labeled
     if rows is None or not rows.task.cell_task.binary:
         return None
     cells = rows.as_cells(old.apply(rows))
@@ -131,11 +141,12 @@ def part_collapsed(change: Change) -> str | None:
     for (name, column), outcome in product(columns.items(), (1, 0)):
         chances = cells.scores if outcome else 1 - cells.scores
         due, seen = (
-            np.bincount(column.codes + 1, worth * own, len(column.values) + 1)[1:]
-            for own in (chances, cells.labels == outcome)
+            np.bincount(column.codes + 1, worth * terms, len(column.values) + 1)[1:]
+            for terms in (chances, cells.labels == outcome)
         )
         if len(broken := np.flatnonzero((due >= _SURELY_DUE) & (seen <= COLLAPSED * due))):
-            key, k = key_of(name, str(column.values[broken[0]])), broken[0]
+            key = key_of(name, str(column.values[broken[0]]))
+            k = broken[0]
             return (
                 f"{quote(key)} has {seen[k]:,.0f} {'positive' if outcome else 'negative'} labels, "
                 f"where the active version expected {due[k]:,.0f}. Has its feed of labels broken?"

@@ -35,8 +35,11 @@ from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
 from calibrant.text.alarms import summarize
 
-_PERIODS, _LEAST_PERIOD = 40, 250
-_LEAST_STEP, _STEPS, _MOST_LOOKS = 100, 100, 150
+_PERIODS = 40
+_LEAST_PERIOD = 250
+_LEAST_STEP = 100
+_STEPS = 100
+_MOST_LOOKS = 150
 _GROUPED_ROWS = 50_000
 
 
@@ -62,7 +65,8 @@ def backtest_of(batch: Rows, options: BacktestOptions) -> Backtest:
     unchanged = first.apply(rows)
     effect = design_effect_of(replace(rows, served=unchanged)[:_GROUPED_ROWS])
     replay = _Replay(rows, first, delay, options.tolerance, effect)
-    (refitted, alarms), (followed, _) = replay.run(tracks=False), replay.run(tracks=True)
+    (refitted, alarms) = replay.run(tracks=False)
+    (followed, _) = replay.run(tracks=True)
     policies = {"first_fit": unchanged, "refit_on_alarm": refitted, "auto_refit": followed}
     edges = np.linspace(0, len(rows), min(_PERIODS, len(rows) // _LEAST_PERIOD + 1) + 1).astype(int)
     return Backtest(
@@ -112,18 +116,22 @@ class _Replay:
 
     def run(self, *, tracks: bool) -> tuple[Floats, list[BacktestAlarm]]:
         """What is served, with a refit after each alarm and perhaps with tracking in between."""
-        served, alarms = np.empty(self.rows.scores.shape), list[BacktestAlarm]()
-        active, start = self.first, 0
+        served = np.empty(self.rows.scores.shape)
+        alarms = list[BacktestAlarm]()
+        active = self.first
+        start = 0
         while start < len(self.rows):
             rows = self.rows[start:]
             if tracks:
                 rows.served, versions = tracked(rows, active, self.delay, self.design_effect)
             else:
-                rows.served, versions = active.apply(rows), [(0, active)]
+                rows.served = active.apply(rows)
+                versions = [(0, active)]
             served[start:] = rows.served
             if (found := self._until_a_refit(rows, versions, alarms)) is None:
                 break
-            active, activated = found[0].model_copy(update={"version": 1}), found[1] + self.delay
+            active = found[0].model_copy(update={"version": 1})
+            activated = found[1] + self.delay
             alarms[-1] = alarms[-1].model_copy(update={"refit_at": clock.to_datetime(activated)})
             start = int(self.rows.timestamps.searchsorted(activated, "right"))
         return served, alarms
@@ -141,23 +149,22 @@ class _Replay:
         self, rows: Rows, versions: Versions, alarms: list[BacktestAlarm]
     ) -> tuple[Export, int] | None:
         """Add the alarms. Returns the first refit that wins, and the time of its last row."""
-        is_open, next_try = False, 0
+        is_open = False
+        next_try = 0
         for end, found in self._assessments(rows, versions[0][1]):
             now = int(rows.timestamps[end - 1])
             if found.evidence < CLEARED:
-                is_open, next_try = False, 0
+                is_open = False
+                next_try = 0
             if found.alarm and not is_open:
-                is_open, change = True, describe(found.alarm, rows.space)
-                summary, known_at = (
-                    summarize(change, found.alarm),
-                    clock.to_datetime(now + self.delay),
-                )
+                is_open = True
+                change = describe(found.alarm, rows.space)
+                summary = summarize(change, found.alarm)
+                known_at = clock.to_datetime(now + self.delay)
                 alarms.append(BacktestAlarm(**dict(change), summary=summary, known_at=known_at))
             if found.alarm and found.rows >= next_try:
-                next_try, since = (
-                    found.next_refit_rows,
-                    rows.timestamps.searchsorted(found.alarm.changed_at),
-                )
+                next_try = found.next_refit_rows
+                since = rows.timestamps.searchsorted(found.alarm.changed_at)
                 known = rows[max(int(since), end - limits.STORED_ROWS) : end]
                 active = next(own for start, own in reversed(versions) if start < end)
                 plan = Plan(

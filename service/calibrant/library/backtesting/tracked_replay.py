@@ -29,8 +29,10 @@ def tracked(
         names, list(rows.segments.columns) if rows.segments else [], origin
     )
     tracker = Tracker(origin, list(segments.values()), None, delay / clock.DAY, design_effect)
-    served, versions = np.empty(rows.scores.shape), [(0, origin)]
-    waiting, today = deque[tuple[int, list[Served]]](), list[Served]()
+    served = np.empty(rows.scores.shape)
+    versions = [(0, origin)]
+    waiting = deque[tuple[int, list[Served]]]()
+    today = list[Served]()
 
     days = rows.timestamps // clock.DAY
     known = (rows.timestamps - delay) // clock.DAY  # the first day that is not whole yet
@@ -41,7 +43,8 @@ def tracked(
                 tracker.add(*waiting.popleft())
             if correction := tracker.update(versions[-1][1].correction):
                 versions.append((start, corrected(origin, correction)))
-        active, part = versions[-1][1], rows[start:end]
+        active = versions[-1][1]
+        part = rows[start:end]
         part.served = served[start:end] = active.apply(part)
         one = np.zeros(len(part), np.int64)
         levels = by_segment(part, one).among(list(segments)) if segments else Sums.total([])

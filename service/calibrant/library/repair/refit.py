@@ -7,8 +7,8 @@ import numpy as np
 
 from calibrant import clock
 from calibrant.errors import ConflictError, Option, say
-from calibrant.library.activation.change import Change, Production
 from calibrant.library.activation.checks import check_refit
+from calibrant.library.activation.rules import Production, Replacement
 from calibrant.library.fitting import fit_rows
 from calibrant.library.period import MIN_ROWS, in_fair_order, is_sorted_by_label, since_last_change
 from calibrant.library.review import usable
@@ -25,13 +25,13 @@ from calibrant.schemas.models import Contest, HeldBack
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.stats.calibrators.blend import blend
-from calibrant.stats.calibrators.extension import extend
+from calibrant.stats.calibrators.tails import extend
 from calibrant.stats.drift import shift
 from calibrant.stats.drift.assessment import Assessment
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
-from calibrant.text.notices import advised
 from calibrant.text.rates import percents
+from calibrant.text.wording import advised
 
 DATED_DAYS = 4
 """Rows of fewer days are taken to have no meaningful dates."""
@@ -192,14 +192,15 @@ def refit(observed: Rows, active: Export, plan: Plan) -> Refit:
         update={"warnings": list(filter(None, notices)), "drift_reference": reference}
     )
     contest = _contest(rows, active, plan, still_off=still_off is not None)
-    change = Change(export, active, Production(rows))
+    change = Replacement(export, active, Production(rows))
     return Refit(export, contest, check_refit(change, contest, drops_segments=plan.drops_segments))
 
 
 def _fit(rows: Rows, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
     space = Space.resolve(plan.recipe, active.space)
     batch = Rows(space, rows.scores, rows.labels, rows.weights, groups=rows.groups)
-    batch.counts, batch.timestamps = rows.counts, rows.timestamps
+    batch.counts = rows.counts
+    batch.timestamps = rows.timestamps
     if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
         batch.segments = chosen.renamed(active.column_names(rows))
     export = fit_rows(batch, plan.recipe, drawn=drawn)
@@ -230,14 +231,16 @@ def _contest(rows: Rows, active: Export, plan: Plan, *, still_off: bool) -> Cont
 
     held_out = _fit(older, active, plan).apply(newer)
     result = compare(*(both := sides(newer, held_out)))
-    n, where = newer.n, f"the newest {newer.n:,} rows, held out"
+    n = newer.n
+    where = f"the newest {newer.n:,} rows, held out"
     where += f", over {days_in(newer):,} day{'s' * (days_in(newer) != 1)}" * plan.dated
     promising = result.verdict == "no_clear_gain" and (result.log_loss_gain or 0) > 0
     if promising and not plan.dated and _has_two_classes(newer):
         # Rare events leave half the rows too little to show a gain, so the halves change places.
         held_out = np.concatenate([_fit(newer, active, plan).apply(older), held_out])
         result = compare(*(both := sides(Rows.concatenate([older, newer]), held_out)))
-        n, where = rows.n, f"{rows.n:,} rows, each half held out in turn"
+        n = rows.n
+        where = f"{rows.n:,} rows, each half held out in turn"
 
     if result.verdict == "helps" and days_in(rows) < plan.least_days:
         result = result.model_copy(update={"verdict": "no_clear_gain"})

@@ -61,19 +61,23 @@ class Tracker:
     """The newest periods, if all their labels are the same: the feed may have broken."""
 
     def __post_init__(self) -> None:
-        reference, start = self.origin.drift_reference, self.answer_of(self.origin.correction)
-        task, shares = self.origin.space.task, reference.class_shares
+        reference = self.origin.drift_reference
+        start = self.answer_of(self.origin.correction)
+        task = self.origin.space.task
+        shares = reference.class_shares
         rate = 1 / task.n_classes if isinstance(task, Multiclass) else shares[1] if shares else 0.5
         center = float(logit(np.clip(rate, 1e-6, 1 - 1e-6)))
         self._overall = OverallFilter(
             center, 1 / reference.information[ALL], start.slope, start.shift
         )
         self._overall.learn_from_fit(reference.period_changes, reference.period_variances)
-        self._parts, self._record = PartFilter(start.parts), Record(start.slope, start.shift)
+        self._parts = PartFilter(start.parts)
+        self._record = Record(start.slope, start.shift)
         self._feeds = Feeds(len(start.parts))
 
     def answer_of(self, correction: Correction | None) -> Answer:
-        correction, task = correction or Correction(), self.origin.space.task
+        correction = correction or Correction()
+        task = self.origin.space.task
         shifts = {
             (column, identity(value)): float(shift)
             for effect in correction.effects
@@ -98,7 +102,8 @@ class Tracker:
             period = replace(period, part_information=period.part_information * ~broken)
         run = self._one_class
         if run and period.only_class != run[0].only_class:
-            due, rows = sum(own.others_due for own in run), sum(own.labeled for own in run)
+            due = sum(own.others_due for own in run)
+            rows = sum(own.labeled for own in run)
             for own in run if due < BROKEN_DUE or rows < _BROKEN_ROWS else ():
                 self._observe(own)
             run.clear()
@@ -109,15 +114,14 @@ class Tracker:
 
     def _observe(self, period: Period) -> None:
         days = 1 if self._last_day is None else period.day - self._last_day
-        self.periods, self._last_day = self.periods + 1, period.day
+        self.periods = self.periods + 1
+        self._last_day = period.day
         self._usual_days += (min(days, 4 * self._usual_days) - self._usual_days) / min(
             self.periods, 10
         )
         steps = max(days / self._usual_days, 1)
-        bins, ahead = (
-            (period.logits, period.rows, period.positives),
-            max(self.delay_days + 1, self._usual_days),
-        )
+        bins = (period.logits, period.rows, period.positives)
+        ahead = max(self.delay_days + 1, self._usual_days)
         self._overall.observe(days, steps, *bins)
         # Forecasts that overlap in time err together.
         information = float(period.rows @ (expit(period.logits) * expit(-period.logits)))
@@ -132,7 +136,8 @@ class Tracker:
         if not self.periods:
             return None
         slope, shift = self._record.believed()
-        parts, now = self._parts.forecast().clip(-10, 10), self.answer_of(active)
+        parts = self._parts.forecast().clip(-10, 10)
+        now = self.answer_of(active)
         parts[np.abs(parts) < _MATTERS] = 0
         moves = (slope - now.slope) * self._overall.usual_logits + shift - now.shift
         parts_moved = np.abs(parts - now.parts).max(initial=0) >= _MATTERS_TO_A_PART

@@ -38,14 +38,14 @@ def read_column_names(rows: Mapping[str, object]) -> Names:
     rule = 'columns must name the columns of each field, as in {"scores": ["p"]}.'
     if not isinstance(given, dict):
         raise InvalidInputError(rule)
-    found = {}
+    by_field = {}
     for field, names in given.items():
         values = np.asarray(names).tolist() if isinstance(names, tuple | np.ndarray) else names
         if not isinstance(values, list) or set(map(type, values)) - {str}:
             raise InvalidInputError(rule)
         limits.require(len(values), limits.CLASSES, "column names")
-        found[_printable(field)] = list(map(_printable, values))
-    return found
+        by_field[_printable(field)] = list(map(_printable, values))
+    return by_field
 
 
 def _printable(name: str) -> str:
@@ -60,7 +60,8 @@ def class_order(
     A name is a class's own, perhaps inside a prefix and a suffix that all the names share, as in
     `.pred_yes` and `.pred_no`; or it is that of a column of one of the ``fitted`` files.
     """
-    names, k = list(map(_fold, names)), len(classes)
+    names = list(map(_fold, names))
+    k = len(classes)
     numbered = any(
         names == [f"{p}{n + first}" for n in range(k)]
         for p in ("", "score_", "label_")
@@ -126,7 +127,8 @@ def _stems(names: Sequence[str]) -> list[str]:
 
 def names_the_negative(name: str, classes: ClassNames, fitted: Sequence[str]) -> bool | None:
     """Whether a lone column is named for the negative class. None if a final 0 is the only sign."""
-    name, known = _fold(name), _spellings(classes)
+    name = _fold(name)
+    known = _spellings(classes)
     if len(fitted) == 2 and name == _fold(fitted[0]) != _fold(fitted[1]):
         return True
     endings = [

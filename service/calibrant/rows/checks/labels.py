@@ -85,8 +85,8 @@ def read_labels(
     else:
         column = as_list(column)
         try:
-            found = {value: index_of(value) for value in set(column)}
-            indices = np.fromiter(map(found.__getitem__, column), np.int64, len(column))
+            index_by_value = {value: index_of(value) for value in set(column)}
+            indices = np.fromiter(map(index_by_value.__getitem__, column), np.int64, len(column))
         except TypeError:  # a list or an object among them
             indices = np.fromiter(map(index_of, column), np.int64, len(column))
 
@@ -104,7 +104,8 @@ def read_label_cells(values: object, classes: ClassNames) -> Integers:
     """Multi-label outcomes: a row of 1, 0 or null for each prediction."""
     if isinstance(values, LabelColumns):
         return values.marks
-    rows, k = as_column("labels", values, nested=True), len(classes)
+    rows = as_column("labels", values, nested=True)
+    k = len(classes)
     if not (isinstance(rows, np.ndarray) and rows.shape[1:] == (k,)):
         for row, cells in enumerate(rows):
             if not isinstance(cells, list | tuple | np.ndarray) or len(cells) != k:
@@ -204,7 +205,8 @@ def _refusal(classes: ClassNames, column: Column, bad: Booleans) -> InvalidRowEr
 
 def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
     """The row to blame and the rule, where the classes are 0 to K-1."""
-    row, rule = int(bad.argmax()), f"labels for {k} classes are 0 to {k - 1}."
+    row = int(bad.argmax())
+    rule = f"labels for {k} classes are 0 to {k - 1}."
     if k == 2:
         rule = "binary labels are 0/1, false/true or -1/1."
     value = _spelled_value(str(column[row]), binary=k == 2)

@@ -34,7 +34,8 @@ def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Spa
     if order := class_order(
         names.get("scores", ()), space.classes, space.score_columns, space.later_columns
     ):
-        scores, source.order = scores.take(np.argsort(order), axis=1), order
+        scores = scores.take(np.argsort(order), axis=1)
+        source.order = order
     if not space.task.binary:
         return scores, space, source
     if space.score_type == "probability":
@@ -71,9 +72,11 @@ def _check_width(scores: Floats, width: int, space: Space) -> Space:
 def _within_bounds(scores: Floats, space: Space) -> Floats:
     probability = space.score_type == "probability"
     low, high = (0.0, 1.0) if probability else (-limits.MAGNITUDE, limits.MAGNITUDE)
-    floor, ceiling = low, high
+    floor = low
+    ceiling = high
     if space.score_range:
-        floor, ceiling = max(low, space.score_range[0]), min(high, space.score_range[1])
+        floor = max(low, space.score_range[0])
+        ceiling = min(high, space.score_range[1])
     # A NaN fails both comparisons. The ufuncs skip a microsecond of wrapping in min and max.
     if scores.size == 1 and floor <= scores.item() <= ceiling:
         return scores

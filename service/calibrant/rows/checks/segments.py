@@ -40,33 +40,34 @@ def read_segments(values: Any) -> Segments:
 
 def _read_column(values: object, position: int | None) -> Categories:
     """Only the distinct values are checked, which is most of the speed of a segmented call."""
-    column, rest = as_column("segments", values), () if position is None else (position,)
+    column = as_column("segments", values)
+    rest = () if position is None else (position,)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufM":
         distinct, codes = np.unique(column, return_inverse=True)
         if column.dtype.kind == "M":
             distinct = distinct.astype("M8[us]")
         elif column.dtype.kind == "f":  # a float32's shortest text, as a file would hold it
             distinct = distinct.astype(str).astype(np.float64)
-        found = Categories(distinct.tolist(), codes)
+        categories = Categories(distinct.tolist(), codes)
     else:
         try:
-            found = Categories.of(column := as_list(column))
+            categories = Categories.of(column := as_list(column))
         except TypeError:
             row = next(row for row, cell in enumerate(column) if cell.__hash__ is None)
             rule = "a segment is a string or an integer."
             raise InvalidRowError("segments", (row, *rest), column[row], rule) from None
-        if not {0, 1}.isdisjoint(found.values) and bool in set(
+        if not {0, 1}.isdisjoint(categories.values) and bool in set(
             map(type, column)
         ):  # True and 1 are one key, but two values
-            found = Categories.of([_name(c) if isinstance(c, bool) else c for c in column])
-    names = list(map(_name, found.values))
+            categories = Categories.of([_name(c) if isinstance(c, bool) else c for c in column])
+    names = list(map(_name, categories.values))
     try:
         texts = iter(read_names("segments", [name for name in names if name is not None]))
     except InvalidRowError as error:
-        row = int((found.codes == names.index(error.value)).argmax())
+        row = int((categories.codes == names.index(error.value)).argmax())
         raise InvalidRowError("segments", (row, *rest), error.value, error.rule) from None
     names = [None if name is None else next(texts) for name in names]
-    return found if names == found.values else found.renamed(names)
+    return categories if names == categories.values else categories.renamed(names)
 
 
 def _name(value: Any) -> Any:

@@ -14,7 +14,7 @@ from starlette.requests import cookie_parser
 
 from calibrant.addresses import is_loopback
 from calibrant.errors import ForbiddenError, quote
-from calibrant.server.reach import EVERY_MODEL, Reach
+from calibrant.server.allowed import EVERY_MODEL, AllowedModels
 from calibrant.server.settings import Settings
 
 COOKIE = "calibrant_session"
@@ -41,14 +41,14 @@ class Key:
     right: Right
     name: str | None
     """For the history and the log. A key that was given none goes by its fingerprint."""
-    reach: Reach = EVERY_MODEL
+    allowed: AllowedModels = EVERY_MODEL
 
     @classmethod
     def of(
-        cls, secret: SecretStr, right: Right, name: str = "", reach: Reach = EVERY_MODEL
+        cls, secret: SecretStr, right: Right, name: str = "", allowed: AllowedModels = EVERY_MODEL
     ) -> Self:
         digest = _digest(secret.get_secret_value().encode())
-        return cls(digest, right, name or digest.hex()[:12], reach)
+        return cls(digest, right, name or digest.hex()[:12], allowed)
 
     @property
     def may_score(self) -> bool:
@@ -72,7 +72,7 @@ class Keys:
         self._keys = [
             *(Key.of(secret, Right.SCORE) for secret in settings.client_keys),
             *(Key.of(secret, Right.ADMIN) for secret in settings.admin_keys),
-            *(Key.of(k.key, ROLES[k.role], k.name, k.reach) for k in settings.keys),
+            *(Key.of(k.key, ROLES[k.role], k.name, k.allowed) for k in settings.keys),
         ]
         self._loopback_only = not settings.has_keys and not settings.allow_open_access
 
@@ -95,11 +95,12 @@ class Keys:
 
     def identify(self, secret: bytes) -> Key | None:
         """In constant time: digests have one length, and every key is compared."""
-        digest, found = _digest(secret), None
+        digest = _digest(secret)
+        match = None
         for key in self._keys:
             if hmac.compare_digest(digest, key.digest):
-                found = key
-        return found
+                match = key
+        return match
 
     def of_cookie(self, method: str, headers: Headers) -> Key:
         """The key that signed in, or NOBODY. Another site's page must not be able to use it."""
@@ -134,7 +135,8 @@ def _digest(secret: bytes) -> bytes:
 
 
 def _refuse_other_sites(method: str, headers: Headers) -> None:
-    origin, site = headers.get(b"origin"), headers.get(b"sec-fetch-site")
+    origin = headers.get(b"origin")
+    site = headers.get(b"sec-fetch-site")
     if site == b"same-origin":  # set by the browser, so it is right behind a proxy too
         return
     foreign = origin is not None and origin.partition(b"://")[2] != headers.get(b"host")

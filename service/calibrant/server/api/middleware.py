@@ -12,7 +12,7 @@ from calibrant.server.api import problems
 from calibrant.server.api.keys import Right
 from calibrant.server.api.request import Request, Worker
 from calibrant.server.api.routes import calibrate, following, inference
-from calibrant.server.jobs import patience
+from calibrant.server.jobs import threads
 from calibrant.server.usecases import telemetry
 
 _QUIET_ROUTES = frozenset(
@@ -45,7 +45,9 @@ class Middleware:
         worker: Worker,
         error_page: Callable[[Request, CalibrantError], Response],
     ) -> None:
-        self._app, self._worker, self._error_page = app, worker, error_page
+        self._app = app
+        self._worker = worker
+        self._error_page = error_page
         telemetry.expect_failures(_SERVING_ROUTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,7 +59,7 @@ class Middleware:
         if method == "HEAD":  # routed as a GET; the server keeps its own scope, and sends no body
             scope = {**scope, "method": "GET"}
         scope["request"] = request = Request(self._worker, scope, receive, send)
-        watching = patience.has_left.set(request.has_left)
+        watching = threads.has_hung_up.set(request.has_hung_up)
         route = None
         try:
             request.key = self._worker.keys.of_header(method, request.headers)
@@ -85,7 +87,7 @@ class Middleware:
             await response(scope, receive, request.send)
         finally:
             request.release()
-            patience.has_left.reset(watching)
+            threads.has_hung_up.reset(watching)
             del scope["request"]  # a cycle would leave every request to the garbage collector
             # The route's template, never the path: a caller must not be able to mint labels.
             route = route or getattr(scope.get("route"), "path", "other")

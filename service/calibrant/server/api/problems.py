@@ -50,7 +50,8 @@ def of(error: CalibrantError, path: str) -> Response:
 def _answer(
     path: str, status: int, code: str, detail: str, headers: Mapping[str, str] | None
 ) -> Response:
-    printable, headers = detail.encode(errors="replace").decode(), headers or _HEADERS.get(status)
+    printable = detail.encode(errors="replace").decode()
+    headers = headers or _HEADERS.get(status)
     if f"{path}/".startswith("/v2/"):  # the inference protocol has its own form
         return JSONResponse({"error": printable}, 400 if status == 422 else status, headers)
     title = HTTPStatus(status).phrase

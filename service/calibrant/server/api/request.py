@@ -29,7 +29,9 @@ class Worker:
     """What all of one process's requests share."""
 
     def __init__(self, settings: Settings, backend: Backend) -> None:
-        self.settings, self.backend, self.keys = settings, backend, Keys(settings)
+        self.settings = settings
+        self.backend = backend
+        self.keys = Keys(settings)
         self.max_body_bytes = settings.max_body_bytes
         self.room = _BODIES_IN_MEMORY * self.max_body_bytes
         self.unzipping = asyncio.Lock()
@@ -41,8 +43,11 @@ class Worker:
 
 class Request:
     def __init__(self, worker: Worker, scope: Scope, receive: Receive, send: Send) -> None:
-        self.worker, self.backend, self.scope = worker, worker.backend, scope
-        self._receive, self._send = receive, send
+        self.worker = worker
+        self.backend = worker.backend
+        self.scope = scope
+        self._receive = receive
+        self._send = send
         self.path: str = scope["path"]
         """Without the prefix, which a proxy may or may not have taken off."""
         if root := worker.settings.root_path:
@@ -55,7 +60,9 @@ class Request:
         self.status = self._held = 0
         self._body_is_read = False
         self._hang_up: asyncio.Future[Message] | None = None
-        self.key, self.is_page, self.run = NOBODY, False, worker.backend.threads.run
+        self.key = NOBODY
+        self.is_page = False
+        self.run = worker.backend.threads.run
 
     async def read_session(self) -> None:
         """Only a page accepts the session cookie."""
@@ -72,8 +79,10 @@ class Request:
                     "A valid key is needed, as Authorization: Bearer KEY."
                 )
             enough = " or ".join(role for role, has in ROLES.items() if has >= right)
-            own = next(role for role, has in ROLES.items() if has == self.key.right)
-            raise errors.ForbiddenError(f"This needs the role {enough}, but this key's is {own}.")
+            role_of_key = next(role for role, has in ROLES.items() if has == self.key.right)
+            raise errors.ForbiddenError(
+                f"This needs the role {enough}, but this key's is {role_of_key}."
+            )
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
@@ -126,7 +135,7 @@ class Request:
         body = await self.body(limit)
         return Form(kind).read(body)[0], await self.caller(body)
 
-    def has_left(self) -> bool:
+    def has_hung_up(self) -> bool:
         """Once the body has been read, the connection's next message says that it has closed."""
         if self._hang_up is None and self._body_is_read:
             self._hang_up = asyncio.ensure_future(self._receive())
@@ -137,7 +146,8 @@ class Request:
 
         A key belongs to its caller and its model, so the model's lock covers it.
         """
-        actor, key = self.key.name, self.headers.get(b"idempotency-key")
+        actor = self.key.name
+        key = self.headers.get(b"idempotency-key")
         if body is None or key is None:
             return Caller(actor)
         if not 0 < len(key) <= limits.NAME_LENGTH:
@@ -172,7 +182,8 @@ class Request:
         raise errors.UnreadableError("The body stopped before its end.")
 
     async def _unpacked(self, packed: bytes, limit: int) -> bytes:
-        content, parts = io.BytesIO(), unzipped(packed)
+        content = io.BytesIO()
+        parts = unzipped(packed)
         while True:
             async with self.worker.unzipping:
                 part = await asyncio.to_thread(next, parts, None)

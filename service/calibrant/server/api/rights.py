@@ -23,7 +23,7 @@ class _Needs:
             await request.read_session()
         request.authorize(self.right)
         if model_id := connection.path_params.get("model_id"):
-            request.key.reach.require(model_id)
+            request.key.allowed.require(model_id)
         return request
 
 

@@ -13,11 +13,11 @@ from typing import Any, TypeVar, TypeVarTuple
 from joblib.externals.loky import ProcessPoolExecutor
 
 from calibrant.errors import CalibrantError, UnavailableError
-from calibrant.server.jobs.patience import (
-    CallerLeftError,
+from calibrant.server.jobs.threads import (
+    HungUpError,
     OverloadedError,
-    has_left,
-    see_it_through,
+    has_hung_up,
+    ignore_hang_up,
 )
 
 Arguments = TypeVarTuple("Arguments")
@@ -27,12 +27,19 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THR
 
 
 class Jobs:
-    """Each slot has a process of its own: in a shared pool, one death fails every job."""
+    """Each slot has a process of its own: in a shared pool, one death fails every job.
+
+    pebble's pool would do that too, but it keeps all its processes from the first job on. These
+    start on demand, and give their memory back after five idle minutes.
+    """
 
     def __init__(self, running: int, queued: int, timeout: float) -> None:
         self._timeout = timeout
-        self._running, self._places = running, running + queued
-        self._unfinished, self._usual_seconds, self._counting = 0, 0.0, threading.Lock()
+        self._running = running
+        self._places = running + queued
+        self._unfinished = 0
+        self._usual_seconds = 0.0
+        self._counting = threading.Lock()
         self._waiters = ThreadPoolExecutor(running, "job")
         self._slots: LifoQueue[Any] = LifoQueue()  # last in, first out: a warm one if there is one
         for _ in range(running):
@@ -64,7 +71,8 @@ class Jobs:
             self._unfinished += change
 
     def _run(self, work: Callable[..., Outcome], arguments: tuple[object, ...]) -> Outcome:
-        process, started = self._slots.get(), time.monotonic()
+        process = self._slots.get()
+        started = time.monotonic()
         try:
             try:
                 future = (process := process or _start()).submit(work, *arguments)
@@ -90,12 +98,13 @@ class Jobs:
 
 async def finished(job: Future[Outcome]) -> Outcome:
     """Wait for a job. It is dropped if its caller leaves before it has begun."""
-    left, waiting = has_left.get(), asyncio.wrap_future(job)
+    left = has_hung_up.get()
+    waiting = asyncio.wrap_future(job)
     while not waiting.done():
         if left() and job.cancel():
-            raise CallerLeftError
+            raise HungUpError
         await asyncio.wait([waiting], timeout=0.05)
-    see_it_through()
+    ignore_hang_up()
     return waiting.result()
 
 

@@ -16,7 +16,7 @@ from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import FitOptions, ObserveOptions, ReportOptions
 from calibrant.schemas.reports import Report
 from calibrant.stats.decisions.traffic import Recorded
-from calibrant.text import replacing
+from calibrant.text import snippets
 
 
 def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
@@ -26,7 +26,7 @@ def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool |
 
 
 def what_callers_notice(upload: Upload[FitOptions], known: Space, active: Export) -> list[str]:
-    return replacing.what_callers_notice(_rows_to_fit(upload, known)[1], active)
+    return snippets.what_callers_notice(_rows_to_fit(upload, known)[1], active)
 
 
 def _rows_to_fit(upload: Upload[FitOptions], known: Space | None) -> tuple[FitOptions, Rows]:

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, TypeVar
 
-from calibrant.server.jobs.patience import CallerLeftError, OverloadedError, has_left
-from calibrant.server.jobs.threads import DatabaseThreads
+from calibrant.server.jobs.threads import DatabaseThreads, HungUpError, OverloadedError, has_hung_up
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -57,7 +56,8 @@ class WriteQueue(Generic[Item, Outcome]):
         threads: DatabaseThreads,
         write: Callable[[str, list[Item]], Sequence[Outcome | Exception]],
     ) -> None:
-        self._threads, self._write = threads, write
+        self._threads = threads
+        self._write = write
         self._queues: dict[str, _Queue[Item, Outcome]] = {}
         self._impatient: dict[str, _Queue[Item, Outcome]] = {}
         """Empty queues whose callers hung up. One empties often in a burst, and must not forget."""
@@ -75,7 +75,8 @@ class WriteQueue(Generic[Item, Outcome]):
     async def submit(self, model_id: str, item: Item, rows: int) -> Outcome:
         """Returns once the write is durable."""
         self.require_room(model_id)
-        left, queue = has_left.get(), self._queues.get(model_id)
+        left = has_hung_up.get()
+        queue = self._queues.get(model_id)
         if queue or len(self._writing) >= _WRITERS:
             left()
         else:
@@ -88,7 +89,8 @@ class WriteQueue(Generic[Item, Outcome]):
             self._ready.append(model_id)
         write = _Write(item, rows, monotonic(), left, asyncio.get_running_loop().create_future())
         queue.waiting.append(write)
-        queue.rows, self._waiting = queue.rows + rows, self._waiting + 1
+        queue.rows = queue.rows + rows
+        self._waiting = self._waiting + 1
         self._start_writers()
         outcome: Outcome = await write.done
         return outcome
@@ -109,7 +111,8 @@ class WriteQueue(Generic[Item, Outcome]):
         self._start_writers()
 
     async def _write_group(self, model_id: str) -> None:
-        queue, started = self._queues[model_id], monotonic()
+        queue = self._queues[model_id]
+        started = monotonic()
         group = self._next_group(queue)
         outcomes: Sequence[Outcome | Exception] = []
         try:
@@ -126,19 +129,23 @@ class WriteQueue(Generic[Item, Outcome]):
         else:
             del self._queues[model_id]
             if queue.longest_wait < _LONGEST_WAIT:
-                self._impatient[model_id], queue.emptied_at = queue, monotonic()
+                self._impatient[model_id] = queue
+                queue.emptied_at = monotonic()
 
     def _next_group(self, queue: _Queue[Item, Outcome]) -> list[_Write[Item, Outcome]]:
         group: list[_Write[Item, Outcome]] = []
-        waiting, now, rows = queue.waiting, monotonic(), 0
+        waiting = queue.waiting
+        now = monotonic()
+        rows = 0
         while waiting and rows < _GROUP_ROWS:
             waited = now - waiting[0].since
             stale = waited > _LONGEST_WAIT or waiting[0].left()
             write = waiting.pop() if waited > queue.behind and not stale else waiting.popleft()
-            queue.rows, self._waiting = queue.rows - write.rows, self._waiting - 1
+            queue.rows = queue.rows - write.rows
+            self._waiting = self._waiting - 1
             if write.left():
                 queue.longest_wait = max(min(queue.longest_wait, (now - write.since) / 2), _BEHIND)
-                _settle(write, CallerLeftError())
+                _settle(write, HungUpError())
             elif stale:
                 _settle(write, OverloadedError("writes"))
             else:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calibrant.library.activation.change import Change, Production
 from calibrant.library.activation.checks import check_fit
+from calibrant.library.activation.rules import Production, Replacement
 from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
@@ -14,7 +14,7 @@ from calibrant.server.registry.cache import Cache
 from calibrant.server.store import Connection
 from calibrant.server.store.observations import SCORED
 from calibrant.stats.drift import shift
-from calibrant.stats.selection.findings import doubt_in
+from calibrant.stats.selection.verdict import doubt_in
 
 _ROWS, _SCORES = 5_000, 200_000  # they are read while the model's writers wait
 
@@ -30,7 +30,7 @@ def check_activation(
     doubted = doubt_in(found.warnings)
     production = Production(None if doubted else found.rows, _latest_scores(monitor))
     has_rival = not candidate.classifier or candidate.classifier in monitor.model.classifiers
-    return check_fit(Change(candidate, active, production, has_rival))
+    return check_fit(Replacement(candidate, active, production, has_rival))
 
 
 def _latest_scores(monitor: ModelMonitor) -> Integers:

@@ -37,7 +37,8 @@ def configure(
     monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, most_erased: float
 ) -> None:
     """``most_erased`` is how many rows the caller's confirmation can cover."""
-    before, given = monitor.settings, patch.model_dump(exclude_unset=True)
+    before = monitor.settings
+    given = patch.model_dump(exclude_unset=True)
     confirmed = most_erased if given.pop("confirm_erase", False) else 0
     if given.pop("resume", False) and monitor.model.is_paused(monitor.now):
         _resume(monitor, caller)
@@ -62,14 +63,16 @@ def configure(
 
 
 def _resume(monitor: ModelMonitor, caller: Caller) -> None:
-    connection, model = monitor.connection, monitor.model
+    connection = monitor.connection
+    model = monitor.model
     models.set_pause(connection, model, None)
     record(connection, model, "settings", None, caller, "Ended the pause of auto_refit.")
     monitor.model = replace(model, paused_until=None)
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
-    delay, retention = settings.label_delay_seconds, settings.retention_days
+    delay = settings.label_delay_seconds
+    retention = settings.retention_days
     if retention is not None and retention * 86_400 < delay:
         raise InvalidInputError(
             say(

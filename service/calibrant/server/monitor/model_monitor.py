@@ -38,7 +38,9 @@ from calibrant.text.alarms import summarize
 
 _MOST_UNLABELED = 100_000
 PROMPT_CHANGES = 200
-_REST, _BURST, _LONGEST_REST = 50, 5 * clock.SECOND, 15 * clock.SECOND
+_REST = 50
+_BURST = 5 * clock.SECOND
+_LONGEST_REST = 15 * clock.SECOND
 _PATIENCE = 600 * clock.SECOND
 
 
@@ -52,9 +54,11 @@ class ModelMonitor:
     def __init__(
         self, connection: Connection, cache: Cache, model_id: str, webhooks: Sequence[Webhook] = ()
     ) -> None:
-        self.connection, self._cache = connection, cache
+        self.connection = connection
+        self._cache = cache
         self.model, stored = monitors.get(connection, model_id)
-        self.now, self._last_summary = clock.now(), stored.summary
+        self.now = clock.now()
+        self._last_summary = stored.summary
         self.settings = MonitorSettings.model_validate_json(stored.settings or "{}")
         self.state = State.model_validate_json(stored.state or '{"has_segments": false}')
         self.alerts = Alerting(connection, self.model, self.now, self.state.open_alerts, webhooks)
@@ -63,7 +67,8 @@ class ModelMonitor:
         self.lineage: int | None = None
         if self.model.active_version:
             served = cache.load(connection, self.model)
-            self.export, self.lineage = served.export, served.lineage
+            self.export = served.export
+            self.lineage = served.lineage
 
     @cached_property
     def classifiers(self) -> Classifiers:
@@ -82,10 +87,8 @@ class ModelMonitor:
     def scope(self) -> Scope:
         """What has been served since the activation, but for the rows of other tags."""
         assert self.export
-        episode, versions = (
-            self.state.episode,
-            self.classifiers.versions_tagged(self.export.classifier),
-        )
+        episode = self.state.episode
+        versions = self.classifiers.versions_tagged(self.export.classifier)
         shares = [Share(episode.began, versions)]
         if episode.carried:
             own = np.array(versions)[self.classifiers.lineages(np.array(versions)) == self.lineage]
@@ -167,7 +170,8 @@ class ModelMonitor:
         last = self.state.episode
         if last.activation == self.model.activation:
             return
-        activation, version = self.model.activation, self.model.active_version
+        activation = self.model.activation
+        version = self.model.active_version
         episode = self.state.episode = Episode(
             activation=activation, began=activation or 0, origin=version
         )
@@ -212,7 +216,8 @@ class ModelMonitor:
         if not len(rows):
             return rows
         others = [stage for stage in Stage if stage not in (Stage.UNMATCHED, *stages)]
-        limit, since = min(limit, _MOST_UNLABELED), int(rows.timestamps[0])
+        limit = min(limit, _MOST_UNLABELED)
+        since = int(rows.timestamps[0])
         return as_traffic(
             self, merged(rows, self.read(others, limit=limit, since=since, newest=True))
         )
@@ -272,7 +277,8 @@ class ModelMonitor:
     @property
     def review_due_at(self) -> int | None:
         """A review reads thousands of rows, so it is prompt only once many have changed."""
-        review, due = self.review, []
+        review = self.review
+        due = []
         if review.changes:
             prompt = review.changes >= min(PROMPT_CHANGES, review.recent.n / 4)
             due.append(self.state.rested_at - _BURST if prompt else review.at + _PATIENCE)
@@ -333,7 +339,8 @@ class ModelMonitor:
 
     @property
     def _stale_at(self) -> int | None:
-        last, patience = self.state.last_label_at, self.settings.stale_after_seconds
+        last = self.state.last_label_at
+        patience = self.settings.stale_after_seconds
         return None if last is None else last + round(patience * clock.SECOND)
 
     def _check_staleness(self) -> int | None:

@@ -19,7 +19,6 @@ from calibrant.schemas.monitoring import (
     CalibrationStatus,
     Drift,
     DriftOptions,
-    Health,
     Ingested,
     MonitorPatch,
     MonitorSettings,
@@ -32,7 +31,6 @@ from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.observations.arrivals import Arrival, store
 from calibrant.server.monitor.reviewing import review_rows
 from calibrant.server.monitor.traffic import Traffic
-from calibrant.server.reach import EVERY_MODEL, Reach
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.settings import Webhook
@@ -44,14 +42,17 @@ from calibrant.text.warnings import sampled_labels
 
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
 # models on each tick would take a fifth of the worker's time.
-_MODELS_A_TICK, _FLUSHES_A_TICK = 25, 5
+_MODELS_A_TICK = 25
+_FLUSHES_A_TICK = 5
 _URGENT_SECONDS = 0.5
 _YIELD_SECONDS = 0.01  # between the steps of long work, so that a writer can take SQLite's lock
 
 
 class Monitors:
     def __init__(self, database: Database, cache: Cache, webhooks: Sequence[Webhook] = ()) -> None:
-        self._database, self._cache, self._webhooks = database, cache, webhooks
+        self._database = database
+        self._cache = cache
+        self._webhooks = webhooks
         self.traffic = Traffic()
 
     @contextmanager
@@ -99,8 +100,11 @@ class Monitors:
     def drift(self, model_id: str, options: DriftOptions, only_class: int | None = None) -> Drift:
         with self.current(model_id) as monitor:
             found = windows.read(monitor, options, only_class)
-        state, review, status = monitor.state, monitor.review, monitor.status
-        assessment, alarm = review.assessment, review.assessment.alarm
+        state = monitor.state
+        review = monitor.review
+        status = monitor.status
+        assessment = review.assessment
+        alarm = review.assessment.alarm
         quiet: CalibrationStatus = "inconclusive" if status == "inconclusive" else "ok"
         segments = [
             SegmentState(
@@ -148,7 +152,8 @@ class Monitors:
         with self.current(model_id) as monitor:
             if monitor.export is None or monitor.lineage != lineage:
                 return None
-            state, episode = monitor.state, monitor.state.episode
+            state = monitor.state
+            episode = monitor.state.episode
         # The counts are of rows, and a weighted sample's rows are not the traffic.
         is_sample = state.has_weights and state.pending < state.labeled
         buckets = episode.traffic + ([] if is_sample else episode.review.scores)
@@ -160,19 +165,12 @@ class Monitors:
             found, cursor = alerts.page(monitor.connection, monitor.model.key, options)
         return AlertPage(alerts=found, next_cursor=cursor)
 
-    def healths(self, reach: Reach = EVERY_MODEL) -> list[tuple[str, int | None, Health]]:
-        with self._database.read() as connection:
-            return monitors.healths(connection, reach)
-
-    def undelivered(self) -> int:
-        with self._database.read() as connection:
-            return alerts.count_messages(connection)
-
     def tick(self) -> bool:
         """Rows mature, labels go stale and rows expire without any request. True asks for more."""
         with self._database.read() as connection:
             due = monitors.due(connection, clock.now(), _MODELS_A_TICK)
-        failure, summing = None, False
+        failure = None
+        summing = False
         for model_id in due:
             try:
                 with suppress(NotFoundError):

@@ -26,21 +26,25 @@ from calibrant.stats.drift.assessment import SEGMENT_DAYS, Stream, design_effect
 from calibrant.stats.drift.detector import Steps
 from calibrant.stats.drift.segment_sums import by_segment
 from calibrant.stats.drift.sums import BINNED_OUTPUTS, N, Sums, Table
-from calibrant.text.notices import advised
+from calibrant.text.wording import advised
 
-_LEAST_ROWS, _MOST_ROWS = 5_000, 50_000
+_LEAST_ROWS = 5_000
+_MOST_ROWS = 50_000
 _INFORMATION = 1_000  # Σ p (1 - p), so the rarer the events, the more rows are read
 _FINE_STEPS = 50
 _EVER = -(2**62)
 
 
 def review_rows(monitor: ModelMonitor) -> Review:
-    connection, key, settings = monitor.connection, monitor.model.key, monitor.settings
+    connection = monitor.connection
+    key = monitor.model.key
+    settings = monitor.settings
     found = Review(at=monitor.now, unmatched=timeline.count(connection, key, Stage.UNMATCHED))
     if monitor.export is None:
         return found
     look = _Look(monitor, monitor.export, monitor.scope)
-    rows, (stream, found.segments_truncated) = look.newest[0], look.stream()
+    rows = look.newest[0]
+    (stream, found.segments_truncated) = look.stream()
     labeled = rows.with_outcomes(monitor.guess)
     found.design_effect = design_effect_of(labeled)
     rule = settings.tolerance, settings.false_alarms_per_year, found.design_effect
@@ -58,14 +62,13 @@ def review_rows(monitor: ModelMonitor) -> Review:
         finding = f"{found.unmatched:,} labels have found no score, while {waiting}."
         found.warnings.append(advised("labels_unmatched", finding))
     found.evaluated_through = int(labeled.timestamps[-1]) if len(labeled) else None
-    found.scores, found.score_days = look.scores(), look.score_days()
+    found.scores = look.scores()
+    found.score_days = look.score_days()
     delay = round(settings.label_delay_seconds * clock.SECOND)
     if delay and (young := timeline.earliest(connection, key, SCORED, monitor.mature_through)):
         found.matures_at = young + delay
-    days, today = (
-        stream.steps.starts[stream.steps.rows > 0] // clock.DAY,
-        (monitor.now - delay) // clock.DAY,
-    )
+    days = stream.steps.starts[stream.steps.rows > 0] // clock.DAY
+    today = (monitor.now - delay) // clock.DAY
     found.whole_day = int(days[days < today][-1]) if (days < today).any() else None
     if settings.auto_refit and (days >= today).any():
         midnight = (today + 1) * clock.DAY + delay
@@ -123,14 +126,16 @@ class _Look:
 
     def _days(self, until: int, most: int) -> range:
         """Up to ``most`` days with rows."""
-        monitor, last = self.monitor, -(-until // clock.DAY)
+        monitor = self.monitor
+        last = -(-until // clock.DAY)
         ever = range(stored.FIRST_PERIOD, last)
         held = stored.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, most, self.scope)
         return range(min(held, default=last), max(held, default=last) + 1)
 
     def stream(self) -> tuple[Stream, bool]:
         """A step for each day, finer ones for the newest rows; and whether it lacks segments."""
-        monitor, (rows, whole_from) = self.monitor, self.newest
+        monitor = self.monitor
+        (rows, whole_from) = self.newest
         until = monitor.mature_until
         many = len(self.active.classes) > BINNED_OUTPUTS
         days = self._days(until, SEGMENT_DAYS if many else stored.MOST_DAYS)
@@ -150,7 +155,8 @@ class _Look:
             by_day = stored.read_segments(*asked[:2], days, self.scope, watched)
             fine = by_segment(rows, cut.fine_of_rows).among(watched)
             segment_sums = cut.combined(by_day, fine, len(watched), days)
-        keys, space = [names[identity] for identity in watched], monitor.model.space
+        keys = [names[identity] for identity in watched]
+        space = monitor.model.space
         stream = Stream.of(
             cut.steps, sums, keys, segment_sums, self.active.drift_reference, space, monitor.guess
         )
@@ -203,7 +209,8 @@ class _Cut:
 
     @property
     def steps(self) -> Steps:
-        starts, times = self._starts[self._order], self.rows.timestamps
+        starts = self._starts[self._order]
+        times = self.rows.timestamps
         ends = np.minimum(np.append(starts[1:], 2**62), (starts // clock.DAY + 1) * clock.DAY) - 1
         lasts = times[np.append(self.firsts[1:], len(times))[: len(self.firsts)] - 1]
         ends[self._order >= len(self.days)] = lasts

@@ -22,12 +22,14 @@ def as_traffic(monitor: "ModelMonitor", rows: Rows) -> Rows:
 
     Unlabeled ones are left out where the weights that came with the labels stand for them.
     """
-    state, space = monitor.state, monitor.model.space
+    state = monitor.state
+    space = monitor.model.space
     if not len(rows) or space.multilabel or not (state.pending or state.censored):
         return rows
     since = int(rows.timestamps[0]) // ledger.HOUR * ledger.HOUR
     sums = ledger.between(monitor, since, monitor.mature_until, Span.DAY)
-    scores, task = sums.only(Table.SCORES), space.task
+    scores = sums.only(Table.SCORES)
+    task = space.task
     if are_stood_for(totals_by(scores, 0 * scores.places, 1, task, monitor.guess))[0]:
         return rows[rows.has_outcome(monitor.guess)]
     sampling = Sampling.of(sums, task, monitor.guess)

@@ -11,7 +11,9 @@ from calibrant.stats.drift.assessment import Assessment
 from calibrant.stats.drift.shift import Buckets
 
 _UNSERVED = 20
-_MATCH_OUTWEIGHS, _BROKEN, _MOST_STRAYS = 9, 200, 10_000
+_MATCH_OUTWEIGHS = 9
+_BROKEN = 200
+_MOST_STRAYS = 10_000
 
 
 class Review(BaseModel):

@@ -15,7 +15,8 @@ class ServedTally(Tally):
 
     def __init__(self, served: Served) -> None:
         super().__init__(served.export.drift_reference)
-        self.served, self.next_look = served, shift.MIN_SCORES
+        self.served = served
+        self.next_look = shift.MIN_SCORES
 
 
 class Traffic:
@@ -54,7 +55,8 @@ class Traffic:
         for model_id, tally in list(self._tallies.items()):
             if tally.rows >= tally.next_look:
                 with self._lock:
-                    tally.next_look, counts = tally.rows + shift.MIN_SCORES, tally.total()
+                    tally.next_look = tally.rows + shift.MIN_SCORES
+                    counts = tally.total()
                 found = shift.shift_in(tally.served.export.drift_reference, counts)
                 if (found.severity >= 1) != (model_id in self._shifted):
                     yield model_id

@@ -47,7 +47,9 @@ def _erase(monitor: "ModelMonitor", found: Sequence[Known]) -> int:
 
 def erase_before(monitor: "ModelMonitor", time: int) -> int:
     """One step's rows of each stage. Returns how many went."""
-    connection, key, limit = monitor.connection, monitor.model.key, step_rows(monitor)
+    connection = monitor.connection
+    key = monitor.model.key
+    limit = step_rows(monitor)
     erased = sum(
         _erase(monitor, observations.oldest(connection, key, stage, before=time, limit=limit))
         for stage in Stage
@@ -69,7 +71,8 @@ def expire(monitor: "ModelMonitor") -> int | None:
 
 def _record_expiry(monitor: "ModelMonitor", erased: int, days: float) -> None:
     """Rows expire all day long, so one event a day counts them."""
-    expiry, today = monitor.state.expiry, monitor.now // clock.DAY
+    expiry = monitor.state.expiry
+    today = monitor.now // clock.DAY
     if expiry is None or expiry.day != today:
         event = record(monitor.connection, monitor.model, "erase", None, Caller("retention"), None)
         expiry = monitor.state.expiry = Expiry(event=event, day=today)
@@ -90,7 +93,8 @@ def sum_older_formats(monitor: "ModelMonitor") -> None:
     """
     if (unsummed := monitor.state.unsummed) is None:
         return
-    connection, model = monitor.connection, monitor.model
+    connection = monitor.connection
+    model = monitor.model
     found = observations.newest_unsummed(
         connection, model.key, through=unsummed.through, limit=step_rows(monitor) // 2
     )
@@ -98,7 +102,9 @@ def sum_older_formats(monitor: "ModelMonitor") -> None:
         monitor.state.unsummed = None
         return
     for row in found:
-        row.version, row.episode, row.served = row.version or model.upgraded_version, 0, row.score
+        row.version = row.version or model.upgraded_version
+        row.episode = 0
+        row.served = row.score
         if unsummed.judged > 0 and row.version == model.active_version:
             row.episode = unsummed.activation or 0
             is_read = row.label >= 0 or (row.stage is Stage.UNLABELED and monitor.guess is not None)

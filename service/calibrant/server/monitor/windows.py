@@ -95,9 +95,11 @@ def _from_sums(monitor: ModelMonitor, size: WindowSize | None, since: int, until
     mature_until = min(until, monitor.mature_until)
     if size is None:
         end = mature_until if sizes(Span.DAY, mature_until, 1) else until
-        days, hours = sizes(Span.DAY, end, 2**31 - 1), sizes(Span.HOUR, end, _USEFUL_COUNT + 1)
+        days = sizes(Span.DAY, end, 2**31 - 1)
+        hours = sizes(Span.HOUR, end, _USEFUL_COUNT + 1)
         starts = np.array(list(hours), np.int64), np.array(list(days), np.int64)
-        state, n = monitor.state, sum(days.values())
+        state = monitor.state
+        n = sum(days.values())
         size = _useful_size(*starts, min(n, state.labeled or n) if monitor.guess is None else n)
     span = Span.HOUR if size == "hour" else Span.DAY
 
@@ -122,7 +124,9 @@ def _from_rows(
     only_class: int | None,
 ) -> _Source:
     """For what the sums do not tell apart."""
-    limit, segment, guess = monitor.most_rows, options.segment, monitor.guess
+    limit = monitor.most_rows
+    segment = options.segment
+    guess = monitor.guess
     newest = partial(
         monitor.read, SCORED, limit=limit + 1, since=since, until=until, newest=True, mature=False
     )
@@ -130,10 +134,8 @@ def _from_rows(
     truncated = len(rows) > limit
     if segment and not len(rows):  # the index holds only the flat column's usual spellings
         rows = newest()
-        truncated, rows = (
-            len(rows) > limit,
-            rows[rows.segments.having(segment) if rows.segments else slice(0)],
-        )
+        truncated = len(rows) > limit
+        rows = rows[rows.segments.having(segment) if rows.segments else slice(0)]
     rows = rows[-limit:] if rows.counts is None else rows
     if shadow and len(rows := _shadowed(monitor, rows, shadow)):
         rows.served = shadow.apply(rows)
@@ -141,11 +143,9 @@ def _from_rows(
         known = (
             rows.labels if guess is None else np.where(rows.labels == NO_LABEL, guess, rows.labels)
         )
-        served, labels, guess = (
-            rows.served[:, only_class],
-            rows.task.labels_of(known, only_class),
-            None,
-        )
+        served = rows.served[:, only_class]
+        labels = rows.task.labels_of(known, only_class)
+        guess = None
         rows = replace(rows, space=YES_OR_NO, scores=served, served=served, labels=labels)
     is_mature = rows.timestamps < monitor.mature_until
     sized_by = rows[is_mature].with_outcomes(guess) or rows

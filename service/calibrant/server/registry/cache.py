@@ -36,13 +36,15 @@ class Cache:
     """Every model's row, and the most recently used versions that fit the budget."""
 
     def __init__(self, database: Database, budget: int) -> None:
-        self._database, self._budget = database, budget
+        self._database = database
+        self._budget = budget
         self._models: dict[str, StoredModel] = {}
         self._versions: OrderedDict[tuple[int, int | None], Served] = OrderedDict()
         self._size = 0
         self._cold: list[StoredModel] = []
         self._revision: int | None = None
-        self._syncing, self._admitting = threading.Lock(), threading.Lock()
+        self._syncing = threading.Lock()
+        self._admitting = threading.Lock()
         self._unanswered_since: float | None = None
 
     def peek(self, model_id: str, version: int | None, tag: str | None = None) -> Served | None:
@@ -60,11 +62,12 @@ class Cache:
         model = self._models.get(served.model_id)
         if model is None or model.key != served.model_key:
             return served.export.space
-        own, space = served.export.space, model.space
-        if own.score_range not in (None, space.score_range):
-            space = replace(space, score_range=own.score_range)
-        if own.score_columns not in (None, space.score_columns):
-            space = replace(space, later_columns=own.score_columns)
+        fitted = served.export.space
+        space = model.space
+        if fitted.score_range not in (None, space.score_range):
+            space = replace(space, score_range=fitted.score_range)
+        if fitted.score_columns not in (None, space.score_columns):
+            space = replace(space, later_columns=fitted.score_columns)
         return space
 
     def peek_model(self, model_id: str) -> StoredModel | None:
@@ -102,12 +105,18 @@ class Cache:
             )
         if served := self._versions.get((model.key, version)):
             return served
-        descents = models.descents(connection, model, version)
+        lineages_of = models.lineages_of(connection, model, version)
         text = models.get_export(connection, model, version)  # raises where there is none
         size = 5 * len(text) + 16_384  # arrays and the grid index, and the objects around them
         export = Export.model_validate_json(text)
         served = Served(
-            model.key, model.model_id, version, export, size, descents[0].lineage, model.created_at
+            model.key,
+            model.model_id,
+            version,
+            export,
+            size,
+            lineages_of[0].lineage,
+            model.created_at,
         )
         with self._admitting:
             if self._versions.setdefault((model.key, version), served) is served:
@@ -155,18 +164,18 @@ class Cache:
             changed = history.changed_since(connection, self._revision)
         elif self._revision is not None and revision < self._revision:  # a backup was restored
             self._forget({key for key, _ in list(self._versions)})
-        found = {model.model_id: model for model in models.find_all(connection, changed)}
+        current = {model.model_id: model for model in models.find_all(connection, changed)}
         # Loaded ahead of need, so that they keep serving if the database goes away.
-        active = [model for model in found.values() if model.active_version]
+        active = [model for model in current.values() if model.active_version]
         if not changed:
             active, self._cold = active[:_WARM_AT_ONCE], active[_WARM_AT_ONCE:]
         self._load_ahead(connection, active)
         known = [self._models[name] for name in changed or self._models if name in self._models]
-        self._models.update(found)
+        self._models.update(current)
         for model in known:
-            if model.model_id not in found:
+            if model.model_id not in current:
                 del self._models[model.model_id]
-        if deleted := {model.key for model in known} - {model.key for model in found.values()}:
+        if deleted := {model.key for model in known} - {model.key for model in current.values()}:
             self._forget(deleted)
         self._revision = revision
 

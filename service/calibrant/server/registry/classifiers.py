@@ -14,12 +14,13 @@ from calibrant.server.store.models import StoredModel
 
 class Classifiers:
     def __init__(self, connection: Connection, model: StoredModel) -> None:
-        self._model_id, self._descents = model.model_id, models.descents(connection, model)
+        self._model_id = model.model_id
+        self._descents = models.lineages_of(connection, model)
 
     def lineages(self, versions: Integers) -> Integers:
         numbers, lineages = np.array([(d.version, d.lineage) for d in self._descents]).T
-        found: Integers = lineages[numbers.searchsorted(versions)]
-        return found
+        by_version: Integers = lineages[numbers.searchsorted(versions)]
+        return by_version
 
     def known(self, versions: Integers) -> Integers:
         """Format 2 could store a row under a deleted model's version. It counts as the first."""

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from calibrant import clock
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.schemas.base import Result
-from calibrant.server.store import Connection, Database, replies
+from calibrant.server.store import Connection, replies
 from calibrant.server.store.models import StoredModel
 
 Reply = TypeVar("Reply", bound=Result)
@@ -32,12 +31,12 @@ class Caller:
             )
 
     def first_reply(self, connection: Connection, kind: type[Reply]) -> Reply | None:
-        found = None
+        stored = None
         if self.idempotency_key:
-            found = replies.find(connection, self.idempotency_key, self.model_id)
-        if found is None:
+            stored = replies.find(connection, self.idempotency_key, self.model_id)
+        if stored is None:
             return None
-        request, reply = found
+        request, reply = stored
         if request != self.request:
             raise InvalidInputError(
                 "Idempotency-Key was used before, for another request. Each needs its own key.",
@@ -56,29 +55,3 @@ class Caller:
                 reply.model_dump_json(),
             )
         return reply
-
-
-class Claims:
-    """Long work under a key is claimed, so that a duplicate on any replica waits for it."""
-
-    LEASE_SECONDS = 10
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def take(self, caller: Caller, kind: type[Reply], holder: str) -> Reply | bool:
-        """The first reply if there is one; else whether ``holder`` has, or still has, the claim."""
-        key = f"/claim/{caller.idempotency_key}"
-        with self._database.write(caller.model_id or "") as connection:
-            if first := caller.first_reply(connection, kind):
-                return first
-            other, until = replies.find(connection, key) or (holder, "0")
-            if other != holder and int(until) > clock.now():
-                return False
-            lease = clock.now() + self.LEASE_SECONDS * clock.SECOND
-            replies.save(connection, key, None, holder, str(lease))
-        return True
-
-    def release(self, caller: Caller) -> None:
-        with self._database.write(caller.model_id or "") as connection:
-            replies.remove(connection, f"/claim/{caller.idempotency_key}")

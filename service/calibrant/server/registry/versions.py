@@ -13,7 +13,15 @@ from calibrant.schemas.options import Promotion
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.classifiers import Classifiers
 from calibrant.server.registry.idempotency import Caller
-from calibrant.server.store import Connection, Database, history, models, observations, replies
+from calibrant.server.store import (
+    Connection,
+    Database,
+    history,
+    leases,
+    models,
+    observations,
+    replies,
+)
 from calibrant.server.store.models import StoredModel
 
 _SWEEP_ROWS = 5_000
@@ -30,7 +38,9 @@ class Added(Version):
 
 class Registry:
     def __init__(self, database: Database, cache: Cache, check: Check) -> None:
-        self._database, self._cache, self._check = database, cache, check
+        self._database = database
+        self._cache = cache
+        self._check = check
 
     def add(
         self, model_id: str, export: Export, kind: EventKind, activate: bool | None, caller: Caller
@@ -87,7 +97,7 @@ class Registry:
         with self._database.snapshot() as connection:
             model = models.get(connection, model_id)
             export = self._cache.load(connection, model, version).export
-            (descent,) = models.descents(connection, model, version)
+            (descent,) = models.lineages_of(connection, model, version)
             return None if descent.last_activation else self._check(connection, model_id, export)
 
     def delete(self, model_id: str, caller: Caller) -> None:
@@ -106,10 +116,12 @@ class Registry:
     def sweep(self) -> bool:
         """Forget old idempotency keys, and remove a share of the deleted models' observations."""
         with self._database.read() as connection:
-            keys, expired = models.retired_keys(connection), replies.any_expired(connection)
+            keys = models.retired_keys(connection)
+            expired = replies.any_expired(connection)
         if expired:
             with self._database.write("/replies") as connection:
                 replies.expire(connection)
+                leases.forget_expired(connection)
         for key in keys[:1]:
             self._sweep(key)
         return bool(keys)
@@ -178,7 +190,7 @@ def _reactivate(
     connection: Connection, model: StoredModel, version: Version, caller: Caller, reason: str | None
 ) -> None:
     """Activate a stored version. If that undoes a change by auto_refit, pause auto_refit."""
-    (descent,) = models.descents(connection, model, version.version)
+    (descent,) = models.lineages_of(connection, model, version.version)
     last_served = descent.last_activation or 0
     if history.has_automatic_change(connection, model.model_id, version.version, last_served):
         models.set_pause(connection, model, clock.now() + _PAUSE)

@@ -13,7 +13,7 @@ from calibrant.server.store.tables import alerts, outbox
 
 
 @dataclass(frozen=True)
-class Message:
+class OutboxMessage:
     id: str
     payload: str
     attempts: int
@@ -57,7 +57,7 @@ def enqueue(
     connection.execute(insert(outbox), row | {"due_at": clock.now(), "follows": follows})
 
 
-def next_message(connection: Connection, target: str) -> Message | None:
+def next_message(connection: Connection, target: str) -> OutboxMessage | None:
     earlier = outbox.alias()
     query = select(outbox.c.id, outbox.c.payload, outbox.c.attempts).where(
         outbox.c.due_at <= clock.now(),
@@ -65,7 +65,7 @@ def next_message(connection: Connection, target: str) -> Message | None:
         ~exists().where(earlier.c.id == outbox.c.follows),
     )
     row = connection.execute(query.order_by(outbox.c.due_at).limit(1)).first()
-    return Message(*row) if row else None
+    return OutboxMessage(*row) if row else None
 
 
 def address_unnamed(connection: Connection, target: str) -> None:
@@ -79,12 +79,12 @@ def drop_abandoned(connection: Connection, targets: list[str]) -> None:
     connection.execute(delete(outbox).where(unknown, outbox.c.due_at < clock.now() - 3 * clock.DAY))
 
 
-def postpone(connection: Connection, message: Message, delay: int) -> None:
+def postpone(connection: Connection, message: OutboxMessage, delay: int) -> None:
     changes = {"attempts": message.attempts + 1, "due_at": clock.now() + delay}
     connection.execute(update(outbox).where(outbox.c.id == message.id), changes)
 
 
-def dequeue(connection: Connection, message: Message) -> None:
+def dequeue(connection: Connection, message: OutboxMessage) -> None:
     connection.execute(delete(outbox).where(outbox.c.id == message.id))
 
 

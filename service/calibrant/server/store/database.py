@@ -1,6 +1,8 @@
 """Connections, transactions and locks, on SQLite and on PostgreSQL."""
 
 import os
+import re
+import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator
@@ -9,13 +11,16 @@ from contextvars import ContextVar
 
 from filelock import FileLock
 from pydantic import ValidationError
-from sqlalchemy import URL, Connection, exc, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
 
 from calibrant import clock
 from calibrant.errors import InvalidInputError, UnavailableError
 from calibrant.server.store import replies, schema
-from calibrant.server.store.engines import LOCK_SECONDS, parse_url, postgres_engine, sqlite_engine
 
+CONNECTIONS = 12
+LOCK_SECONDS = 30
+_OLDEST_SQLITE = (3, 35)  # for RETURNING
+_HOST_LIST = re.compile(r"(postgres[^:]*://(?:.*@)?)([^/@?]*,[^/@?]*)(/.*)")
 _LOCK_CLASS = 0x43414C49  # keeps our advisory locks apart from other programs'
 # Set for one transaction, because PgBouncer hands the session to someone else afterwards.
 _POSTGRES_LOCK = (
@@ -25,13 +30,79 @@ _POSTGRES_LOCK = (
     " set_config('idle_in_transaction_session_timeout', '60s', true),"
     f" pg_advisory_xact_lock({_LOCK_CLASS}, %s::integer)"
 )
-_READ_ONLY, _UNTRANSLATABLE, _DEADLOCK = "25006", "22P05", "40P01"
+_READ_ONLY = "25006"
+_UNTRANSLATABLE = "22P05"
+_DEADLOCK = "40P01"
 _MIGRATION_ATTEMPTS = 5
 _CANNOT_WRITE = (_READ_ONLY, "53100", "58030", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
 _PROBE_BYTES = 1 << 20
 
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """Set by a caller that has given up and reported a failure. Its write must then not commit."""
+
+
+def parse_url(url: str) -> URL:
+    try:
+        if several := _HOST_LIST.fullmatch(url):  # libpq's spelling, which SQLAlchemy lacks
+            parsed = make_url(several[1] + several[3])
+            hosts = [re.fullmatch(r"\[?(.*?)]?(?::(\d+))?", host) for host in several[2].split(",")]
+            names, ports = zip(*(host.groups("5432") for host in hosts if host), strict=True)
+            parsed = parsed.update_query_dict({"host": ",".join(names), "port": ",".join(ports)})
+        else:
+            parsed = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        parsed = URL.create("unknown")
+    if parsed.get_backend_name() in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
+        return parsed
+    raise InvalidInputError(
+        "CALIBRANT_DATABASE_URL must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
+    )
+
+
+def sqlite_engine(url: URL) -> Engine:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise InvalidInputError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, but Calibrant needs 3.35 or later. "
+            "Use a newer Python build, or PostgreSQL."
+        )
+    engine = create_engine(
+        url,
+        pool_size=CONNECTIONS,
+        hide_parameters=True,
+        connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        for pragma in (
+            "journal_mode=WAL",
+            "synchronous=FULL",
+            "foreign_keys=ON",
+            "secure_delete=ON",
+        ):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def postgres_engine(url: URL) -> Engine:
+    defaults = {"connect_timeout": "2", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
+    if "," in ",".join(url.normalized_query.get("host", ())):
+        defaults["target_session_attrs"] = "read-write"
+    try:
+        return create_engine(
+            url.update_query_dict(defaults | dict(url.query) | {"client_encoding": "utf8"}),
+            pool_size=CONNECTIONS,
+            pool_pre_ping=True,
+            hide_parameters=True,
+            # A write must see what was committed while it waited for its lock.
+            isolation_level="READ COMMITTED",
+            connect_args={"prepare_threshold": None},  # prepared statements break on PgBouncer
+        )
+    except ImportError:
+        raise InvalidInputError('PostgreSQL needs an extra: pip install ".[postgres]".') from None
 
 
 class DatabaseAwayError(UnavailableError):
@@ -64,7 +135,8 @@ class Database:
         parsed = parse_url(url)
         self._writer: _SqliteWriter | None = None
         if parsed.get_backend_name() == "sqlite":
-            self._engine, self._writer = sqlite_engine(parsed), _SqliteWriter(parsed)
+            self._engine = sqlite_engine(parsed)
+            self._writer = _SqliteWriter(parsed)
         else:
             self._engine = postgres_engine(parsed)
         self._driver = self._engine.dialect.loaded_dbapi
@@ -151,9 +223,11 @@ class Database:
         self, stack: ExitStack, lock: str, query: str
     ) -> tuple[Connection, str]:
         """After a failover, the pool's sessions may be on a server that has become read-only."""
-        statement, number = _POSTGRES_LOCK.format(query), zlib.crc32(lock.encode()) >> 1
+        statement = _POSTGRES_LOCK.format(query)
+        number = zlib.crc32(lock.encode()) >> 1
         for _ in range(2):
-            connection, asked_at = stack.enter_context(self._engine.begin()), clock.exact()
+            connection = stack.enter_context(self._engine.begin())
+            asked_at = clock.exact()
             read_only, its_time, value, *_ = connection.exec_driver_sql(statement, (number,)).one()
             if read_only == "off":
                 # The least correction that puts the server's time between question and answer.

@@ -3,8 +3,9 @@
 from sqlalchemy import Connection, func, insert, select, update
 
 from calibrant import clock
-from calibrant.schemas.models import AUTO_REFIT, Event
+from calibrant.schemas.models import AUTO_REFIT, Event, EventPage
 from calibrant.schemas.options import PageOptions
+from calibrant.server.store.models import no_such_model
 from calibrant.server.store.paging import read_page
 from calibrant.server.store.tables import history, revision
 
@@ -53,13 +54,13 @@ def has_automatic_change(
     return connection.scalar(query.limit(1)) is not None
 
 
-def page(
-    connection: Connection, model_id: str, options: PageOptions
-) -> tuple[list[Event], str | None]:
+def page(connection: Connection, model_id: str, options: PageOptions) -> EventPage:
+    if not last_version(connection, model_id):
+        raise no_such_model(model_id)
     query = select(history, history.c.active_before.label("previous_version"))
     query = query.where(history.c.model_id == model_id)
     rows, cursor = read_page(connection, query, history.c.id, options)
     events = [
         Event(**row._asdict() | {"created_at": clock.to_datetime(row.created_at)}) for row in rows
     ]
-    return events, cursor
+    return EventPage(events=events, next_cursor=cursor)

@@ -24,9 +24,9 @@ from calibrant.maps.correction import Correction
 from calibrant.maps.export import Export
 from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.diagrams import Diagrams
-from calibrant.schemas.models import Model, Version
+from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
 from calibrant.schemas.options import PageOptions
-from calibrant.server.reach import Reach
+from calibrant.server.allowed import AllowedModels
 from calibrant.server.store.paging import read_page
 from calibrant.server.store.tables import alerts, models, monitors, outbox, posts, versions
 
@@ -67,7 +67,7 @@ class StoredModel:
         return Model(**vars(self) | times)
 
 
-class Descent(NamedTuple):
+class Lineage(NamedTuple):
     """Which classifier a version belongs to. Versions of one classifier share their lineage."""
 
     version: int
@@ -93,6 +93,12 @@ def find(connection: Connection, model_id: str) -> StoredModel | None:
     return StoredModel(**row._asdict()) if row else None
 
 
+def find_space(connection: Connection, model_id: str) -> Space | None:
+    """What the model's scores are. None before its first fit."""
+    model = find(connection, model_id)
+    return model.space if model else None
+
+
 def get(connection: Connection, model_id: str) -> StoredModel:
     if model := find(connection, model_id):
         return model
@@ -107,12 +113,10 @@ def find_all(connection: Connection, model_ids: Collection[str] | None) -> list[
     return [StoredModel(*row) for row in connection.execute(query)]
 
 
-def page(
-    connection: Connection, options: PageOptions, reach: Reach
-) -> tuple[list[StoredModel], str | None]:
-    query = select(models).where(models.c.model_id.regexp_match(reach.regex))
+def page(connection: Connection, options: PageOptions, allowed: AllowedModels) -> ModelPage:
+    query = select(models).where(models.c.model_id.regexp_match(allowed.regex))
     rows, cursor = read_page(connection, query, models.c.model_id, options)
-    return [StoredModel(**row._asdict()) for row in rows], cursor
+    return ModelPage(models=[StoredModel(*row).public() for row in rows], next_cursor=cursor)
 
 
 def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
@@ -184,6 +188,13 @@ def get_export(connection: Connection, model: StoredModel, version: int) -> str:
     return orjson.dumps(inherited | orjson.loads(row.export)).decode()
 
 
+def get_portable_export(connection: Connection, model: StoredModel, version: int) -> str:
+    """The service matches score columns by the first fit's names, so the export needs them too."""
+    export = Export.model_validate_json(get_export(connection, model, version))
+    names = export.score_columns or model.score_columns
+    return export.model_copy(update={"score_columns": names}).to_json()
+
+
 def versions_fitted_on(connection: Connection, model: StoredModel, data_sha256: str) -> list[int]:
     """Newest first."""
     query = select(versions.c.version).where(
@@ -197,12 +208,12 @@ def get_diagrams(connection: Connection, model: StoredModel, version: int) -> Di
     return Diagrams.model_validate_json(document) if document else None
 
 
-def descents(connection: Connection, model: StoredModel, *only: int) -> list[Descent]:
+def lineages_of(connection: Connection, model: StoredModel, *only: int) -> list[Lineage]:
     """Those of ``only`` these versions, or of all, oldest first."""
-    query = select(*(versions.c[name] for name in Descent._fields)).order_by(versions.c.version)
+    query = select(*(versions.c[name] for name in Lineage._fields)).order_by(versions.c.version)
     wanted = versions.c.version.in_(only) if only else true()
-    found = connection.execute(query.where(versions.c.model_key == model.key, wanted))
-    return [Descent(*row) for row in found]
+    rows = connection.execute(query.where(versions.c.model_key == model.key, wanted))
+    return [Lineage(*row) for row in rows]
 
 
 def corrections(
@@ -220,9 +231,7 @@ def corrections(
     }
 
 
-def page_versions(
-    connection: Connection, model: StoredModel, options: PageOptions
-) -> tuple[list[Version], str | None]:
+def page_versions(connection: Connection, model: StoredModel, options: PageOptions) -> VersionPage:
     """Of those that tracking has published, only the active one and the newest few."""
     tracked = versions.c.parent.is_not(None) & (versions.c.model_key == model.key)
     newest = select(versions.c.version).where(tracked).order_by(versions.c.version.desc())
@@ -231,7 +240,7 @@ def page_versions(
         versions.c.model_key == model.key, ~tracked | versions.c.version.in_(shown)
     )
     rows, cursor = read_page(connection, query, versions.c.version, options)
-    return [_version(model, row.summary) for row in rows], cursor
+    return VersionPage(versions=[_version(model, row.summary) for row in rows], next_cursor=cursor)
 
 
 def retire(connection: Connection, model: StoredModel) -> None:

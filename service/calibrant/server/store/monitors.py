@@ -1,11 +1,12 @@
 """Each model's monitor: its settings, its state, and when it next has work."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
 from calibrant.schemas.monitoring import Health
-from calibrant.server.reach import Reach
+from calibrant.server.allowed import AllowedModels
 from calibrant.server.store.models import StoredModel, no_such_model
 from calibrant.server.store.tables import models, monitors
 
@@ -26,6 +27,12 @@ class StoredMonitor:
     state: str | None
 
 
+class ModelHealth(NamedTuple):
+    model_id: str
+    active_version: int | None
+    health: Health
+
+
 def get(connection: Connection, model_id: str) -> tuple[StoredModel, StoredMonitor]:
     if (row := connection.execute(_GET, {"model_id": model_id}).first()) is None:
         raise no_such_model(model_id)
@@ -44,13 +51,12 @@ def due_for_refit(connection: Connection, limit: int) -> list[str]:
     return _model_ids(connection, monitors.c.refit_due.is_(True), limit)
 
 
-def healths(connection: Connection, reach: Reach) -> list[tuple[str, int | None, Health]]:
-    """Each model's ID, active version and health."""
+def healths(connection: Connection, allowed: AllowedModels) -> list[ModelHealth]:
     query = select(models.c.model_id, models.c.active_version, monitors.c.summary).join(monitors)
-    found = connection.execute(query.where(models.c.model_id.regexp_match(reach.regex)))
+    rows = connection.execute(query.where(models.c.model_id.regexp_match(allowed.regex)))
     return [
-        (model_id, version, Health.model_validate_json(health or "{}"))
-        for model_id, version, health in found
+        ModelHealth(model_id, version, Health.model_validate_json(health or "{}"))
+        for model_id, version, health in rows
     ]
 
 

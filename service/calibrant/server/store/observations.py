@@ -124,10 +124,10 @@ def segments_from(flat: str | None, named: str | None) -> dict[str, str] | None:
 
 def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
     with closing(_cursor(connection)) as cursor:
-        found = cursor.execute(
+        rows = cursor.execute(
             _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
         ).fetchall()
-    return {row[0]: _known(*row[1:]) for row in found}
+    return {row[0]: _known(*row[1:]) for row in rows}
 
 
 def label_waiting(
@@ -137,18 +137,22 @@ def label_waiting(
 
     It is the common case of a late label, in one statement for each class.
     """
-    found = []
+    updated = []
     with closing(_cursor(connection)) as cursor:
         for label in set(labels.values()):
-            ids_of_class = orjson.dumps([id_ for id_, own in labels.items() if own == label])
+            ids_of_class = orjson.dumps(
+                [id_ for id_, given_label in labels.items() if given_label == label]
+            )
             given = label, outcome_at, ids_of_class.decode(), model.key
-            found += cursor.execute(LABEL_WAITING[connection.dialect.name], given).fetchall()
-    if not found:
+            updated += cursor.execute(LABEL_WAITING[connection.dialect.name], given).fetchall()
+    if not updated:
         return Rows(model.space)
-    ids, *numbers, weights, groups, flat, named = zip(*found, strict=True)
+    ids, *numbers, weights, groups, flat, named = zip(*updated, strict=True)
     outcomes, scores, served, times, versions, episodes = map(np.array, numbers)
     rows = Rows(model.space, scores.astype(np.float64), outcomes, ids=list(ids), timestamps=times)
-    rows.served, rows.versions, rows.episodes = served, versions, episodes
+    rows.served = served
+    rows.versions = versions
+    rows.episodes = episodes
     if weights.count(None) < len(weights):
         rows.weights = np.nan_to_num(np.array(weights, np.float64), nan=1)
     if any(groups):
@@ -168,18 +172,18 @@ def oldest(
 def newest_unsummed(connection: Connection, key: int, *, through: int, limit: int) -> list[Known]:
     """Newest first."""
     where = _C.episode.is_(None) & (_C.predicted_at <= through)
-    found = (
+    by_stage = (
         _first(connection, in_stage(key, s) & where, _C.predicted_at.desc(), limit) for s in SCORED
     )
-    return sorted(chain(*found), key=lambda row: (row.time, row.seq), reverse=True)[:limit]
+    return sorted(chain(*by_stage), key=lambda row: (row.time, row.seq), reverse=True)[:limit]
 
 
 def _first(
     connection: Connection, where: ColumnElement[bool], order: Any, limit: int
 ) -> list[Known]:
     columns = [_C[name.strip('"')] for name in _FOUND.replace("o.", "").split(", ")[1:]]
-    found = connection.execute(select(*columns).where(where).order_by(order).limit(limit))
-    return [_known(*row) for row in found]
+    rows = connection.execute(select(*columns).where(where).order_by(order).limit(limit))
+    return [_known(*row) for row in rows]
 
 
 def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any) -> Known:
@@ -237,7 +241,8 @@ def insert(
     }
     # A null costs more to send than a number does, so an unused column is left out.
     columns = {name: values for name, values in given.items() if values is not None}
-    names, rows = '", "'.join(columns), zip(*columns.values(), strict=False)
+    names = '", "'.join(columns)
+    rows = zip(*columns.values(), strict=False)
     into = f'observations ("{names}")'
     with closing(_cursor(connection)) as cursor:
         if connection.dialect.name == "sqlite":
@@ -258,17 +263,20 @@ def insert(
 
 
 def _values(new: Rows) -> dict[str, Any]:
-    found: dict[str, Any] = {"label": _or_nulls(new.row_labels), "labels": packed_cells(new.labels)}
+    columns: dict[str, Any] = {
+        "label": _or_nulls(new.row_labels),
+        "labels": packed_cells(new.labels),
+    }
     for field in FIELDS.values():
         if field.stored and (column := getattr(new, field.name)) is not None:
-            found[field.column] = column if isinstance(column, list) else _or_nulls(column)
+            columns[field.column] = column if isinstance(column, list) else _or_nulls(column)
     if len(new.scores):
-        found |= [_packed("score", "scores", new.scores)]
-        found |= [_packed("probability", "probabilities", new.served)]
+        columns |= [_packed("score", "scores", new.scores)]
+        columns |= [_packed("probability", "probabilities", new.served)]
     if new.segments and new.segments.columns:
         pairs = map(_segment_columns, new.segments.rows())
-        found["segment"], found["segments"] = zip(*pairs, strict=True)
-    return found
+        columns["segment"], columns["segments"] = zip(*pairs, strict=True)
+    return columns
 
 
 def _packed(one: str, several: str, numbers: Floats) -> tuple[str, list[Any]]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from calibrant.rows.parts import Part
+from calibrant.server.store import leases
 from calibrant.server.store.tables import models, post_parts, posts
 
 _EVER = -(2**62)
@@ -16,8 +17,7 @@ _UNFINISHED = (posts.c.staged == posts.c.parts) & (posts.c.stored < posts.c.part
 class StoredPost:
     id: str
     model_key: int
-    holder: str
-    held_until: int
+    updated_at: int
     parts: int
     staged: int
     stored: int
@@ -43,17 +43,17 @@ def unfinished(connection: Connection, model_key: int) -> StoredPost | None:
     return _first(connection, (posts.c.model_key == model_key) & _UNFINISHED)
 
 
-def abandoned(connection: Connection, now: int) -> str | None:
+def abandoned(connection: Connection) -> str | None:
     """The ID of a model with an unfinished post that no request is working on."""
-    query = select(models.c.model_id).join(posts).where(_UNFINISHED, posts.c.held_until < now)
+    query = select(models.c.model_id).join(posts).where(_UNFINISHED, ~leases.is_held(posts.c.id))
     model_id: str | None = connection.scalar(query.limit(1))
     return model_id
 
 
 def expired(connection: Connection, *, staging: int, finished: int) -> list[str]:
-    """Those that were last held before the time given for their state."""
-    never_accepted = (posts.c.staged < posts.c.parts) & (posts.c.held_until < staging)
-    never_collected = (posts.c.stored == posts.c.parts) & (posts.c.held_until < finished)
+    """Those that were last worked on before the time given for their state."""
+    never_accepted = (posts.c.staged < posts.c.parts) & (posts.c.updated_at < staging)
+    never_collected = (posts.c.stored == posts.c.parts) & (posts.c.updated_at < finished)
     return list(connection.scalars(select(posts.c.id).where(never_accepted | never_collected)))
 
 

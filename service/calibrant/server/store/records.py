@@ -10,7 +10,7 @@ from calibrant import clock
 from calibrant.errors import InvalidInputError, quote
 from calibrant.rows.checks.labels import CENSORED
 from calibrant.rows.fields import FIELDS
-from calibrant.schemas.records import Observation, RecordOptions
+from calibrant.schemas.records import Observation, ObservationPage, RecordOptions
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.observations import Stage, segments_from
 from calibrant.server.store.tables import observations as table
@@ -19,9 +19,7 @@ _C = table.c
 _PAGE_SCORES = 1_000_000
 
 
-def page(
-    connection: Connection, model: StoredModel, options: RecordOptions
-) -> tuple[list[Observation], str | None]:
+def page(connection: Connection, model: StoredModel, options: RecordOptions) -> ObservationPage:
     """Oldest first. The cursor is the last row's time and turn."""
     limit = min(options.limit, _PAGE_SCORES // len(model.classes))
     query = select(table).where(_C.model_key == model.key)
@@ -33,12 +31,13 @@ def page(
         query = query.where(tuple_(_C.predicted_at, _C.turn) > _position(options.cursor))
     query = query.order_by(_C.predicted_at, _C.turn).limit(limit + 1)
     by_stage = (query.where(_C.stage == int(stage)).subquery().select() for stage in Stage)
-    found = connection.execute(
+    result = connection.execute(
         query.where(_C.id == options.id) if options.id else union_all(*by_stage)
     )
-    rows = sorted(found, key=lambda row: (row.predicted_at, row.turn))
+    rows = sorted(result, key=lambda row: (row.predicted_at, row.turn))
     cursor = f"{rows[limit - 1].predicted_at}_{rows[limit - 1].turn}" if rows[limit:] else None
-    return [_observation(row._mapping, model) for row in rows[:limit]], cursor
+    listed = [_observation(row._mapping, model) for row in rows[:limit]]
+    return ObservationPage(observations=listed, next_cursor=cursor)
 
 
 def _position(cursor: str) -> tuple[int, ...]:

@@ -15,7 +15,8 @@ from calibrant.server.store.tables import metadata
 VERSION_TABLE = "calibrant_version"
 NEWEST = "4"
 VERSION_QUERY = f"SELECT version_num FROM {VERSION_TABLE}"
-_INSUFFICIENT_PRIVILEGE, _NO_SCHEMA = "42501", "3F000"
+_INSUFFICIENT_PRIVILEGE = "42501"
+_NO_SCHEMA = "3F000"
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,8 @@ _C = table.c
 _ENTRY = np.dtype([("cell", "<i4"), ("values", "<f8", 5)])
 _KEY = (_C.span, _C.period, _C.episode, _C.version, _C.segment)
 _MOST_LISTED = 2_000
-FIRST_PERIOD, LAST_PERIOD = -(2**31), 2**31 - 1
+FIRST_PERIOD = -(2**31)
+LAST_PERIOD = 2**31 - 1
 MOST_DAYS = 1_100
 """The detector and tracking look back over this many days with rows, at most."""
 
@@ -98,7 +99,8 @@ def add(
     connection: Connection, model_key: int, keys: list[Key], names: dict[str, str], change: Sums
 ) -> None:
     """The places of ``change`` number the ``keys``. A key whose last row has gone is deleted."""
-    numbers, names = {key: number for number, key in enumerate(keys)}, dict(names)
+    numbers = {key: number for number, key in enumerate(keys)}
+    names = dict(names)
     stored: dict[int, bytes] = {}
     for part in chunks(len(keys), _MOST_LISTED):
         spans, periods, _, _, segments = (list(set(c)) for c in zip(*keys[part], strict=True))
@@ -112,9 +114,11 @@ def add(
     rows = total.only(Table.ROWS)
     sizes = np.bincount(rows.places, rows.values[:, N], len(keys)).tolist()
     entries = np.empty(len(total), _ENTRY)
-    entries["cell"], entries["values"] = total.cells, total.values
+    entries["cell"] = total.cells
+    entries["values"] = total.values
     bounds = total.places.searchsorted(np.arange(len(keys) + 1)).tolist()
-    kept, gone = [], []
+    kept = []
+    gone = []
     for number, key in enumerate(keys):
         row = key._asdict() | {"model_key": model_key}
         if sizes[number] > 0:
@@ -185,7 +189,8 @@ def read_by_version(
     """By day and version, in order. Their places number the ``segments``."""
     query = select(_C.period, _C.version, _C.segment, _C.cells).where(_C.segment.in_(segments))
     query = query.where(_within(model_key, span, days, scope)).order_by(_C.period, _C.version)
-    numbers, found = {segment: number for number, segment in enumerate(segments)}, {}
+    numbers = {segment: number for number, segment in enumerate(segments)}
+    found = {}
     for key, group in groupby(connection.execute(query), itemgetter(0, 1)):
         _, _, names, packed = zip(*group, strict=True)
         found[key] = _unpacked([numbers[name] for name in names], packed)

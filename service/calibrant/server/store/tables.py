@@ -158,8 +158,7 @@ posts = Table(
     metadata,
     Column("id", Text, primary_key=True),  # from the model and the rows, so a repeat finds it
     _owner(),
-    Column("holder", Text, nullable=False),  # the request that waits for the answer
-    Column("held_until", BigInteger, nullable=False),
+    Column("updated_at", BigInteger, nullable=False),
     Column("parts", Integer, nullable=False),
     Column("staged", Integer, nullable=False),  # how many parts have reached post_parts
     Column("stored", Integer, nullable=False),  # how many have gone on to observations
@@ -208,4 +207,12 @@ replies = Table(
     Column("reply", Text, nullable=False),
     Column("created_at", BigInteger, nullable=False, index=True),
     Column("model_id", Text, index=True),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),  # a post's ID, or an idempotency key
+    Column("holder", Text, nullable=False),  # the request that does the work
+    Column("held_until", BigInteger, nullable=False),
 )

@@ -50,7 +50,8 @@ def read(
 
     Counts, segments, weights and groups are read only for a model that has any.
     """
-    task, cells = model.space.task, model.space.task.label_shape
+    task = model.space.task
+    cells = model.space.task.label_shape
     fields = {
         "turns": (_C.turn, "i8"),
         "times": (_C.predicted_at, "i8"),
@@ -103,7 +104,8 @@ def read(
     if cells:
         labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
     stream = Rows(model.space, scores, labels, timestamps=times, turns=turns, versions=versions)
-    stream.served, stream.episodes = served, episodes
+    stream.served = served
+    stream.episodes = episodes
     if weighted:
         stream.weights = rows["weights"].copy()
     if grouped:  # a row without a group is alone in one, whose name no caller can send

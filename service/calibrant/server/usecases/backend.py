@@ -5,36 +5,34 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from calibrant.errors import ConflictError, quote
+from calibrant.schemas.models import Model
 from calibrant.schemas.monitoring import Ingested
 from calibrant.server.jobs.processes import Jobs
-from calibrant.server.jobs.threads import DatabaseThreads
-from calibrant.server.jobs.turns import Turns
+from calibrant.server.jobs.threads import Arguments, DatabaseThreads, Outcome, Turns
 from calibrant.server.jobs.write_queue import WriteQueue
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.observations.arrivals import Arrival
 from calibrant.server.monitor.observations.posts import Posts
-from calibrant.server.monitor.observations.records import Records
 from calibrant.server.monitor.repair.refits import Refits
 from calibrant.server.registry.cache import Cache, Served
-from calibrant.server.registry.catalog import Catalog
-from calibrant.server.registry.idempotency import Caller, Claims, Reply
+from calibrant.server.registry.idempotency import Caller, Reply
 from calibrant.server.registry.sessions import Sessions
 from calibrant.server.registry.versions import Registry
+from calibrant.server.store import Connection, Database, models
+from calibrant.server.store.models import StoredModel
 
 
 @dataclass(frozen=True)
 class Backend:
     cache: Cache
-    catalog: Catalog
+    database: Database
     registry: Registry
     monitors: Monitors
     refits: Refits
     jobs: Jobs
     threads: DatabaseThreads
     writes: WriteQueue[Arrival, Ingested]
-    claims: Claims
     sessions: Sessions
-    records: Records
     posts: Posts
     trouble: Callable[[], Literal["database_unavailable", "newer_schema"] | None]
     """Why this replica cannot write, if it cannot."""
@@ -59,4 +57,36 @@ class Backend:
         """Spares a retry the work. The write itself checks again, under its lock."""
         if caller.idempotency_key is None:
             return None
-        return await self.threads.run(self.catalog.first_reply, caller, kind)
+        return await self.read(caller.first_reply, kind)
+
+    async def read(
+        self, query: Callable[[Connection, *Arguments], Outcome], *arguments: *Arguments
+    ) -> Outcome:
+        """Run one of the store's queries on a database thread."""
+
+        def run() -> Outcome:
+            with self.database.read() as connection:
+                return query(connection, *arguments)
+
+        return await self.threads.run(run)
+
+    async def read_model(
+        self,
+        model_id: str,
+        query: Callable[[Connection, StoredModel, *Arguments], Outcome],
+        *arguments: *Arguments,
+    ) -> Outcome:
+        """The same, for a query about one model."""
+        return await self.read(
+            lambda connection: query(connection, models.get(connection, model_id), *arguments)
+        )
+
+    async def model(self, model_id: str) -> Model:
+        return (await self.read(models.get, model_id)).public()
+
+    async def review(
+        self, work: Callable[[str, *Arguments], Outcome], model_id: str, *arguments: *Arguments
+    ) -> Outcome:
+        """Run what may review the model's newest rows, when it is that model's turn."""
+        async with self.reads.of(model_id):
+            return await self.threads.run(work, model_id, *arguments)

@@ -21,7 +21,7 @@ from calibrant.server.usecases.observe import for_the_current_model, head_of, st
 _INLINE_CLASSES = 200
 
 
-class Answer(NamedTuple):
+class Calibration(NamedTuple):
     served: Served
     batch: Rows
     probabilities: Floats
@@ -31,7 +31,7 @@ class Answer(NamedTuple):
 
 async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
-) -> Answer:
+) -> Calibration:
     """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
     if payload.rows.get("ids") is None:
         return await _calibrate(backend, options, payload, small)
@@ -42,7 +42,7 @@ async def calibrate(
 
 async def _calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, small: bool, arrived_at: int = 0
-) -> Answer:
+) -> Calibration:
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
@@ -70,8 +70,9 @@ async def _calibrate(
     return answer
 
 
-def _apply(served: Served, space: Space, payload: Payload) -> Answer:
+def _apply(served: Served, space: Space, payload: Payload) -> Calibration:
     rows = payload.validate(read_rows, space, "scores")
     export = served.export
-    missing, unseen = export.missing_segments(rows), export.unseen_segments(rows)
-    return Answer(served, rows, rows.source.shaped(export.apply(rows)), missing, unseen)
+    missing = export.missing_segments(rows)
+    unseen = export.unseen_segments(rows)
+    return Calibration(served, rows, rows.source.shaped(export.apply(rows)), missing, unseen)

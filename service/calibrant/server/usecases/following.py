@@ -29,10 +29,8 @@ async def count_scores(backend: Backend, model_id: str, sent: ScoreCounts) -> No
     counts = np.array(sent.tally)
     if counts[DECILES:].max() > (total := int(counts[:DECILES].sum())):
         raise InvalidInputError("tally has more scores in a tail than in all the deciles.")
-    served, current = (
-        await backend.served(model_id, sent.version),
-        backend.cache.peek(model_id, None),
-    )
+    served = await backend.served(model_id, sent.version)
+    current = backend.cache.peek(model_id, None)
     theirs = served.export.drift_reference
     if current and np.array_equal(current.export.drift_reference.edges, theirs.edges):
         backend.monitors.traffic.add_counts(current, counts)

@@ -14,15 +14,16 @@ from calibrant.schemas.monitoring import Ingested
 from calibrant.schemas.options import ObserveOptions
 from calibrant.schemas.records import Erased, Erasure
 from calibrant.server.jobs import tasks
-from calibrant.server.jobs.patience import CallerLeftError, has_left, see_it_through
+from calibrant.server.jobs.threads import HungUpError, has_hung_up, ignore_hang_up
 from calibrant.server.monitor.observations.arrivals import Arrival, ModelReplacedError
+from calibrant.server.monitor.observations.erasure import Erasing, erase_some
 from calibrant.server.monitor.observations.posts import Posting
-from calibrant.server.monitor.observations.records import Erasing
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend
 
-_INLINE_BYTES, _THREAD_BYTES = 1 << 12, 1 << 21
+_INLINE_BYTES = 1 << 12
+_THREAD_BYTES = 1 << 21
 _WAIT_SECONDS = 0.1
 _PAUSE_SECONDS = 0.005  # between parts, so that another worker can take SQLite's one lock
 
@@ -33,7 +34,8 @@ Outcome = TypeVar("Outcome")
 async def observe(
     backend: Backend, model_id: str, upload: Upload[ObserveOptions], caller: Caller
 ) -> Ingested:
-    arrived_at, cache = clock.exact(), backend.cache
+    arrived_at = clock.exact()
+    cache = backend.cache
 
     async def attempt() -> Ingested:
         model = cache.peek_model(model_id) or await backend.threads.run(cache.fetch_model, model_id)
@@ -80,8 +82,8 @@ async def for_the_current_model(
 
 async def erase(backend: Backend, model_id: str, asked: Erasure, caller: Caller) -> Erased:
     job = Erasing(model_id, asked, caller)
-    while (done := await backend.threads.run(backend.records.erase_some, job)) is None:
-        see_it_through()
+    while (done := await backend.threads.run(erase_some, backend.monitors, job)) is None:
+        ignore_hang_up()
         await asyncio.sleep(_PAUSE_SECONDS)
     return done
 
@@ -94,14 +96,16 @@ async def store(backend: Backend, model_id: str, rows: Rows | Parts, arrival: Ar
     """Returns once all the rows are durable."""
     if isinstance(rows, Rows):
         return await backend.writes.submit(model_id, arrival, len(rows))
-    posting, left, run = Posting(model_id, arrival, rows), has_left.get(), backend.threads.run
-    see_it_through()
+    posting = Posting(model_id, arrival, rows)
+    left = has_hung_up.get()
+    run = backend.threads.run
+    ignore_hang_up()
     while True:
         async with backend.large_posts.of(model_id):
             posting.caller_left = left()
             if posting.caller_left and (posting.waiting or not posting.accepted):
                 await run(backend.posts.withdraw, posting)
-                raise CallerLeftError
+                raise HungUpError
             try:
                 if answer := await run(backend.posts.advance, posting):
                     return answer

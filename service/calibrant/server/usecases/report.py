@@ -10,8 +10,8 @@ from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.options import ReportOptions
 from calibrant.schemas.reports import Report
+from calibrant.server.allowed import AllowedModels
 from calibrant.server.jobs import tasks
-from calibrant.server.reach import Reach
 from calibrant.server.registry.cache import Served
 from calibrant.server.usecases import telemetry
 from calibrant.server.usecases.backend import Backend
@@ -19,35 +19,37 @@ from calibrant.server.usecases.backend import Backend
 _SMALL_BYTES = 1 << 17
 
 
-async def report(backend: Backend, rows: Upload[ReportOptions], reach: Reach) -> Report:
-    result: Report = await _measure(backend, rows, reach, tasks.report)
+async def report(backend: Backend, rows: Upload[ReportOptions], allowed: AllowedModels) -> Report:
+    result: Report = await _measure(backend, rows, allowed, tasks.report)
     telemetry.rows("report").inc(result.n)
     return result
 
 
 async def drawn_report(
-    backend: Backend, rows: Upload[ReportOptions], reach: Reach
+    backend: Backend, rows: Upload[ReportOptions], allowed: AllowedModels
 ) -> tuple[Report, Diagrams]:
-    result: tuple[Report, Diagrams] = await _measure(backend, rows, reach, tasks.drawn_report)
+    result: tuple[Report, Diagrams] = await _measure(backend, rows, allowed, tasks.drawn_report)
     telemetry.rows("report").inc(result[0].n)
     return result
 
 
-async def thresholds(backend: Backend, rows: Upload[ThresholdOptions], reach: Reach) -> Thresholds:
+async def thresholds(
+    backend: Backend, rows: Upload[ThresholdOptions], allowed: AllowedModels
+) -> Thresholds:
     async def with_traffic(served: Served) -> Callable[..., Any]:
         async with backend.reads.of(served.model_id):
             read = backend.monitors.recorded_scores
             recorded = await backend.threads.run(read, served.model_id, served.lineage)
         return partial(tasks.thresholds, recorded=recorded)
 
-    result: Thresholds = await _measure(backend, rows, reach, tasks.thresholds, with_traffic)
+    result: Thresholds = await _measure(backend, rows, allowed, tasks.thresholds, with_traffic)
     return result
 
 
 async def _measure(
     backend: Backend,
     rows: Upload[Any],
-    reach: Reach,
+    allowed: AllowedModels,
     task: Callable[..., Any],
     for_a_model: Callable[[Served], Awaitable[Callable[..., Any]]] | None = None,
 ) -> Any:
@@ -62,9 +64,10 @@ async def _measure(
     options, payload = await run(small, rows.read)
     export = known = None
     if options.model_id:
-        reach.require(options.model_id)
+        allowed.require(options.model_id)
         served = await backend.served(options.model_id, options.version, options.classifier)
-        export, known = served.export, backend.cache.space(served)
+        export = served.export
+        known = backend.cache.space(served)
         task = await for_a_model(served) if for_a_model else task
     small = small and "segments" not in payload.rows
     return await run(small, task, options, payload, export, known)

@@ -22,14 +22,15 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from calibrant.schemas.monitoring import CalibrationStatus, Health
-from calibrant.server.reach import Reach
+from calibrant.server.allowed import AllowedModels
 
 
 class _Files:
     """Where workers share their counters. A cleaner of temporary files may remove them."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._name = Path(folder), uuid.uuid4().hex
+        self._folder = Path(folder)
+        self._name = uuid.uuid4().hex
         self._folder.mkdir(mode=0o700, exist_ok=True)
         values.ValueClass = values.MultiProcessValue(lambda: self._name)  # type: ignore[no-untyped-call]
 
@@ -48,30 +49,30 @@ _FILES = _Files(_FOLDER) if _FOLDER else None
 disable_created_metrics()  # type: ignore[no-untyped-call]
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"})
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
-_OWN = CollectorRegistry()
+_REGISTRY = CollectorRegistry()
 _REQUESTS = Counter(
-    "calibrant_requests", "Requests answered.", ["method", "route", "status"], registry=_OWN
+    "calibrant_requests", "Requests answered.", ["method", "route", "status"], registry=_REGISTRY
 )
 _LATENCY = Histogram(
     "calibrant_request_duration_seconds",
     "Time to answer.",
     ["route"],
     buckets=_BUCKETS,
-    registry=_OWN,
+    registry=_REGISTRY,
 )
-_ROWS = Counter("calibrant_rows", "Rows in successful requests.", ["operation"], registry=_OWN)
+_ROWS = Counter("calibrant_rows", "Rows in successful requests.", ["operation"], registry=_REGISTRY)
 _MISSING = Counter(
     "calibrant_missing_segment_rows",
     "Rows calibrated without a segment column that their version has.",
     ["model_id", "column"],
-    registry=_OWN,
+    registry=_REGISTRY,
 )
 
 _UNSEEN = Counter(
     "calibrant_unseen_segment_rows",
     "Rows calibrated with a segment value that their version has not seen.",
     ["model_id", "column"],
-    registry=_OWN,
+    registry=_REGISTRY,
 )
 Healths = Iterable[tuple[str, int | None, Health]]
 
@@ -116,28 +117,31 @@ def keep_files() -> None:
         _FILES.keep()
 
 
-def render(healths: Healths | None, undelivered: int | None, up: bool, reach: Reach) -> bytes:
+def render(
+    healths: Healths | None, undelivered: int | None, up: bool, allowed: AllowedModels
+) -> bytes:
     """``healths`` is None while the database is away."""
     registry = CollectorRegistry()
     if _FILES:
         _FILES.keep()
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     else:
-        registry.register(_OWN)
+        registry.register(_REGISTRY)
     registry.register(_Stored(healths, undelivered, up))
-    return generate_latest(_Within(registry, reach))
+    return generate_latest(_Within(registry, allowed))
 
 
 class _Within(Collector):
-    def __init__(self, every: Collector, reach: Reach) -> None:
-        self._every, self._reach = every, reach
+    def __init__(self, every: Collector, allowed: AllowedModels) -> None:
+        self._every = every
+        self._reach = allowed
 
     def collect(self) -> Iterator[Metric]:
         for metric in self._every.collect():
             metric.samples = [
-                cells
-                for cells in metric.samples
-                if "model_id" not in cells.labels or self._reach.covers(cells.labels["model_id"])
+                sample
+                for sample in metric.samples
+                if "model_id" not in sample.labels or self._reach.covers(sample.labels["model_id"])
             ]
             yield metric
 
@@ -146,7 +150,9 @@ class _Stored(Collector):
     """Read at each scrape, because the multiprocess mode could never drop a deleted model."""
 
     def __init__(self, healths: Healths | None, undelivered: int | None, up: bool) -> None:
-        self._healths, self._undelivered, self._up = healths, undelivered, up
+        self._healths = healths
+        self._undelivered = undelivered
+        self._up = up
 
     def collect(self) -> Iterator[Metric]:
         up = self._up and self._healths is not None

@@ -19,11 +19,13 @@ from calibrant.schemas.options import Dialect, ExportOptions, PageOptions
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayRead
 from calibrant.server.api.routes.models import ModelId
-from calibrant.server.usecases import drift, inspection
+from calibrant.server.store import history, models
+from calibrant.server.usecases import inspection
 from calibrant.server.web.goals import GoalForm
 from calibrant.server.web.responses import HEADERS, page, page_router, view_of
 
-_VERSIONS_A_PAGE, _MARKED = 6, PageOptions(limit=200)
+_VERSIONS_A_PAGE = 6
+_MARKED = PageOptions(limit=200)
 
 router = page_router()
 
@@ -78,15 +80,19 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             return build(ModelView(), error)
 
     def build(view: ModelView, complaint: InvalidInputError | None) -> Response:
-        catalog, monitors = backend.catalog, backend.monitors
-        model = catalog.model(model_id)
-        shown = catalog.version(
-            model_id, view.version or model.active_version or model.latest_version
-        )
-        listed = catalog.versions(model_id, PageOptions(limit=_VERSIONS_A_PAGE, cursor=view.cursor))
-        versions = listed.versions
-        if model.active_version and not any(version.active for version in versions):
-            versions = [*versions, catalog.version(model_id, model.active_version)]
+        monitors = backend.monitors
+        with backend.database.snapshot() as connection:
+            stored = models.get(connection, model_id)
+            number = view.version or stored.active_version or stored.latest_version
+            shown = models.get_version(connection, stored, number)
+            drawn = models.get_diagrams(connection, stored, number)
+            events = history.page(connection, model_id, _MARKED).events
+            asked = PageOptions(limit=_VERSIONS_A_PAGE, cursor=view.cursor)
+            listed = models.page_versions(connection, stored, asked)
+            versions = listed.versions
+            if stored.active_version and not any(version.active for version in versions):
+                versions.append(models.get_version(connection, stored, stored.active_version))
+        model = stored.public()
         period = {
             "since": view.start,
             "until": view.until,
@@ -102,15 +108,15 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             stored=inspection.stored(backend, model_id),
             shown=shown,
             export=backend.cache.fetch(model_id, shown.version).export,
-            drawn=catalog.diagrams(model_id, shown.version),
+            drawn=drawn,
             versions=versions,
             older=listed.next_cursor,
             compared=inspection.compare_versions(backend, model_id, versions),
             drift=monitors.drift(model_id, DriftOptions.read(period), view.only_class(model)),
             settings=monitors.settings(model_id),
             alerts=monitors.alerts(model_id, _MARKED).alerts,
-            events=catalog.history(model_id, _MARKED).events,
-            url=_own_address(request),
+            events=events,
+            url=_public_url(request),
             dialects=get_args(Dialect),
             has_sql=len(model.classes) <= limits.SQL_CLASSES,
         )
@@ -123,12 +129,14 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
 async def tracking_page(model_id: ModelId, request: MayRead) -> Response:
     backend = request.backend
 
+    model = await backend.model(model_id)
+    events = (await backend.read(history.page, model_id, _MARKED)).events
+
     def build() -> Response:
-        events = backend.catalog.history(model_id, _MARKED).events
         return page(
             request,
             "tracking.html",
-            model=backend.catalog.model(model_id),
+            model=model,
             settings=backend.monitors.settings(model_id),
             tracked=inspection.tracked(backend, model_id),
             stored=inspection.stored(backend, model_id),
@@ -141,52 +149,55 @@ async def tracking_page(model_id: ModelId, request: MayRead) -> Response:
 
 @router.get("/ui/models/{model_id}/history")
 async def history_page(model_id: ModelId, request: MayRead) -> Response:
-    found = await request.run(
-        request.backend.catalog.history, model_id, view_of(request, PageOptions)
-    )
+    listed = await request.backend.read(history.page, model_id, view_of(request, PageOptions))
     return page(
-        request, "log.html", model_id=model_id, events=found.events, older=found.next_cursor
+        request, "log.html", model_id=model_id, events=listed.events, older=listed.next_cursor
     )
 
 
 @router.get("/ui/models/{model_id}/alerts")
 async def alerts_page(model_id: ModelId, request: MayRead) -> Response:
-    found = await drift.alerts(request.backend, model_id, view_of(request, PageOptions))
+    alerts = await request.backend.review(
+        request.backend.monitors.alerts, model_id, view_of(request, PageOptions)
+    )
     return page(
-        request, "log.html", model_id=model_id, alerts=found.alerts, older=found.next_cursor
+        request, "log.html", model_id=model_id, alerts=alerts.alerts, older=alerts.next_cursor
     )
 
 
 @router.get("/ui/models/{model_id}/recent")
 async def recent_page(model_id: ModelId, request: MayRead) -> Response:
-    found: dict[str, Any] = {"error": None, "only": view_of(request, RecentView).only}
-    alerts = (await drift.alerts(request.backend, model_id, _MARKED)).alerts
-    found["alarm"] = next(
+    shown: dict[str, Any] = {"error": None, "only": view_of(request, RecentView).only}
+    alerts = (
+        await request.backend.review(request.backend.monitors.alerts, model_id, _MARKED)
+    ).alerts
+    shown["alarm"] = next(
         (a for a in alerts if a.kind == "calibration_drift" and not a.resolved_at), None
     )
-    found["model"] = await request.run(request.backend.catalog.model, model_id)
+    shown["model"] = await request.backend.model(model_id)
     try:
-        found["present"], found["report"], found["drawn"] = await inspection.recent_report(
+        shown["present"], shown["report"], shown["drawn"] = await inspection.recent_report(
             request.backend, model_id
         )
     except ConflictError as error:
-        found["error"] = error
-    return page(request, "recent.html", **found)
+        shown["error"] = error
+    return page(request, "recent.html", **shown)
 
 
 @router.get("/ui/models/{model_id}/explorer")
 async def explorer_page(model_id: ModelId, request: MayRead) -> Response:
-    form, found = GoalForm(), dict[str, Any](error=None)
-    model = await request.run(request.backend.catalog.model, model_id)
+    form = GoalForm()
+    shown = dict[str, Any](error=None)
+    model = await request.backend.model(model_id)
     try:
         form = view_of(request, GoalForm)
-        found["present"], found["found"] = await inspection.recent_thresholds(
+        shown["present"], shown["found"] = await inspection.recent_thresholds(
             request.backend, model_id, form.options()
         )
     except (ConflictError, InvalidInputError) as error:
-        found["error"] = error
+        shown["error"] = error
     return page(
-        request, "explorer.html", model=model, task=Space.of(model).task.name, form=form, **found
+        request, "explorer.html", model=model, task=Space.of(model).task.name, form=form, **shown
     )
 
 
@@ -202,7 +213,7 @@ async def sql(model_id: ModelId, request: MayRead) -> Response:
     return PlainTextResponse(await asyncio.to_thread(converted, export, options), headers=HEADERS)
 
 
-def _own_address(request: Request) -> str:
+def _public_url(request: Request) -> str:
     scheme = "https" if request.headers.get(b"x-forwarded-proto") == b"https" else "http"
     host = request.headers.get(b"host", b"127.0.0.1:8000").decode("latin-1")
     return f"{scheme}://{host}{request.worker.settings.root_path}"

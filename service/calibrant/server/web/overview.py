@@ -11,6 +11,7 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.schemas.base import Name, Options
 from calibrant.schemas.monitoring import Health
 from calibrant.server.api.rights import MayRead
+from calibrant.server.store import monitors
 from calibrant.server.web.responses import page, page_router, view_of
 from calibrant.text import guidance
 
@@ -41,17 +42,18 @@ async def index(request: MayRead) -> Response:
         raise InvalidInputError(
             f"status is {quote(view.status)}, but it must be one of {', '.join(guidance.STATUSES)}."
         )
-    every = await request.run(request.backend.monitors.healths, request.key.reach)
-    words, order = view.q.casefold().split(), _ORDERS[view.sort]
-    found = [
-        (name, version, health)
-        for name, version, health in every
-        if name > view.cursor
-        and all(word in name.casefold() for word in words)
-        and (not view.status or guidance.STATUSES[view.status](health))
+    every = await request.backend.read(monitors.healths, request.key.allowed)
+    words = view.q.casefold().split()
+    order = _ORDERS[view.sort]
+    matches = [
+        model
+        for model in every
+        if model.model_id > view.cursor
+        and all(word in model.model_id.casefold() for word in words)
+        and (not view.status or guidance.STATUSES[view.status](model.health))
     ]
-    found.sort(key=lambda row: (order(row[2]), row[0]))
-    pages = max(-(-len(found) // view.limit), 1)
+    matches.sort(key=lambda model: (order(model.health), model.model_id))
+    pages = max(-(-len(matches) // view.limit), 1)
     number = min(view.page, pages)
     return page(
         request,
@@ -60,11 +62,11 @@ async def index(request: MayRead) -> Response:
         total=len(every),
         troubled=sum(guidance.urgency(health) < len(guidance.TROUBLES) for *_, health in every),
         counts={
-            status: sum(holds(row[2]) for row in every)
+            status: sum(holds(model.health) for model in every)
             for status, holds in guidance.STATUSES.items()
         },
-        found=len(found),
-        rows=found[(number - 1) * view.limit : number * view.limit],
+        found=len(matches),
+        rows=matches[(number - 1) * view.limit : number * view.limit],
         number=number,
         pages=pages,
     )

@@ -13,6 +13,7 @@ from calibrant.schemas.options import Promotion
 from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayFit
 from calibrant.server.api.routes.models import ModelId
+from calibrant.server.store import models
 from calibrant.server.usecases import inspection
 from calibrant.server.web.responses import page, page_router, redirect, submitted, view_of
 from calibrant.stats.selection.choice import methods_for
@@ -61,10 +62,10 @@ async def _activation_page(
     backend = request.backend
 
     def build() -> Response:
-        activation = backend.catalog.last_activation(model_id)  # first, so that it is never newer
-        model = backend.catalog.model(model_id)
-        numbers = dict.fromkeys([form.version, model.active_version or form.version])
-        versions = [backend.catalog.version(model_id, each) for each in numbers]
+        with backend.database.snapshot() as connection:
+            model = models.get(connection, model_id)
+            numbers = dict.fromkeys([form.version, model.active_version or form.version])
+            versions = [models.get_version(connection, model, number) for number in numbers]
         held_back = versions[0].held_back
         if not held_back and not versions[0].comparison:
             held_back = backend.registry.check(model_id, form.version)
@@ -72,7 +73,6 @@ async def _activation_page(
             request,
             "activate.html",
             model=model,
-            activation=activation,
             versions=versions,
             held_back=held_back,
             compared=inspection.compare_versions(backend, model_id, versions),
@@ -104,17 +104,19 @@ async def keep_refit(model_id: ModelId, request: MayFit) -> Response:
 async def _refit_page(
     request: Request, model_id: str, refusal: CalibrantError | None = None
 ) -> Response:
-    backend, options, found = request.backend, RefitOptions(), dict[str, Any](error=None)
-    model = await request.run(backend.catalog.model, model_id)
+    backend = request.backend
+    options = RefitOptions()
+    shown = dict[str, Any](error=None)
+    model = await request.backend.model(model_id)
     try:
         options = view_of(request, RefitOptions)
-        found["refit"], found["preview"], found["rival_saw_them"] = await inspection.preview_refit(
+        shown["refit"], shown["preview"], shown["rival_saw_them"] = await inspection.preview_refit(
             backend, model_id, options
         )
-        compared_with = found["refit"].comparison.active_version
-        found["active"] = (await backend.served(model_id, compared_with)).export
+        compared_with = shown["refit"].comparison.active_version
+        shown["active"] = (await backend.served(model_id, compared_with)).export
     except (ConflictError, InvalidInputError) as error:
-        found["error"] = error
+        shown["error"] = error
     methods = methods_for(Space.of(model))
     return page(
         request,
@@ -123,5 +125,5 @@ async def _refit_page(
         options=options,
         methods=methods,
         refusal=refusal,
-        **found,
+        **shown,
     )

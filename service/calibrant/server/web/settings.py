@@ -70,9 +70,11 @@ async def settings_page(model_id: ModelId, request: MayFit) -> Response:
 
 @router.post("/ui/models/{model_id}/monitor")
 async def configure(model_id: ModelId, request: MayFit) -> Response:
-    (form, caller), monitors = await submitted(request, SettingsForm), request.backend.monitors
-    model = await request.run(request.backend.catalog.model, model_id)
-    now, edits = Fields.of(await request.run(monitors.settings, model_id)), form.edits
+    (form, caller) = await submitted(request, SettingsForm)
+    monitors = request.backend.monitors
+    model = await request.backend.model(model_id)
+    now = Fields.of(await request.run(monitors.settings, model_id))
+    edits = form.edits
     try:
         if any(
             getattr(now, name) not in (new, getattr(form.before, name))
@@ -101,7 +103,7 @@ async def resume(model_id: ModelId, request: MayFit) -> Response:
 async def _page(
     request: Request, model_id: str, edits: dict[str, Any], error: CalibrantError | None
 ) -> Response:
-    model = await request.run(request.backend.catalog.model, model_id)
+    model = await request.backend.model(model_id)
     now = Fields.of(await request.run(request.backend.monitors.settings, model_id))
     shown = {"form": now.model_copy(update=edits), "shown": now.model_dump_json(), "error": error}
     return page(request, "settings.html", model=model, outcomes=Space.of(model).outcomes, **shown)

@@ -19,6 +19,7 @@ from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayFit, MayRead, MayScore
 from calibrant.server.api.routes.models import ModelId
 from calibrant.server.jobs import tasks
+from calibrant.server.store import models
 from calibrant.server.usecases import fit as fitting
 from calibrant.server.usecases import report as reporting
 from calibrant.server.web.responses import page, page_router
@@ -46,7 +47,7 @@ def _or_refusal(route: Route) -> Route:
 @router.get("/ui/upload")
 async def upload(request: MayRead) -> Response:
     every = PageOptions(limit=limits.PAGE)
-    listed = await request.run(request.backend.catalog.models, every, request.key.reach)
+    listed = await request.backend.read(models.page, every, request.key.allowed)
     limit = request.worker.max_body_bytes
     methods = {
         f"{kind} of {k}": methods_for(Space(kind, tuple(range(k))))
@@ -68,19 +69,20 @@ async def columns(request: MayScore) -> Response:
 @_or_refusal
 async def classes(request: MayScore) -> Response:
     """Which of the chosen columns is which class."""
-    query, known = read_query(request.scope["query_string"], TableOptions), None
+    query = read_query(request.scope["query_string"], TableOptions)
+    known = None
     if model_id := ReportOptions.read({"model_id": query.pop("model_id", None)}).model_id:
-        request.key.reach.require(model_id)
-        known = await request.run(request.backend.catalog.space, model_id)
-    found = await _look(request, preview.pairing, TableOptions.read(query), known)
-    return page(request, "classes.html", pairing=found)
+        request.key.allowed.require(model_id)
+        known = await request.backend.read(models.find_space, model_id)
+    pairing = await _look(request, preview.pairing, TableOptions.read(query), known)
+    return page(request, "classes.html", pairing=pairing)
 
 
 @router.post("/ui/report")
 @_or_refusal
 async def report(request: MayScore) -> Response:
     rows = await request.upload(forms.REPORT)
-    result, drawn = await reporting.drawn_report(request.backend, rows, request.key.reach)
+    result, drawn = await reporting.drawn_report(request.backend, rows, request.key.allowed)
     return page(request, "report.html", report=result, drawn=drawn)
 
 
@@ -88,31 +90,27 @@ async def report(request: MayScore) -> Response:
 @_or_refusal
 async def thresholds(request: MayScore) -> Response:
     rows = await request.upload(forms.THRESHOLDS)
-    found = await reporting.thresholds(request.backend, rows, request.key.reach)
-    return page(request, "thresholds.html", found=found)
+    result = await reporting.thresholds(request.backend, rows, request.key.allowed)
+    return page(request, "thresholds.html", found=result)
 
 
 @router.post("/ui/models/{model_id}/replaces")
 @_or_refusal
 async def what_a_fit_replaces(model_id: ModelId, request: MayFit) -> Response:
     """Empty where the ID is new."""
-    catalog, rows = request.backend.catalog, await request.upload(forms.FIT)
-    if (known := await request.run(catalog.space, model_id)) is None:
+    rows = await request.upload(forms.FIT)
+    if (model := await request.backend.read(models.find, model_id)) is None:
         return Response()
-    activation = await request.run(catalog.last_activation, model_id)
-    model = await request.run(catalog.model, model_id)
-    version = await request.run(
-        catalog.version, model_id, model.active_version or model.latest_version
-    )
+    number = model.active_version or model.latest_version
+    version = await request.backend.read(models.get_version, model, number)
     export = (await request.backend.served(model_id, version.version)).export
-    noticed = await request.backend.jobs.run(tasks.what_callers_notice, rows, known, export)
+    noticed = await request.backend.jobs.run(tasks.what_callers_notice, rows, model.space, export)
     return page(
         request,
         "replaces.html",
         model=model,
         version=version,
         noticed=noticed,
-        activation=activation,
     )
 
 

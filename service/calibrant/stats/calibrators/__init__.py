@@ -7,16 +7,18 @@ from typing import Literal
 from calibrant.maps import Map
 from calibrant.rows.cells import Cells
 from calibrant.rows.space import Space
-from calibrant.stats.calibrators.beta import fit_beta
-from calibrant.stats.calibrators.histogram import fit_histogram
-from calibrant.stats.calibrators.identity import fit_identity
-from calibrant.stats.calibrators.intercept import fit_intercept
 from calibrant.stats.calibrators.isotonic import fit_centered_isotonic, fit_isotonic
+from calibrant.stats.calibrators.logistic import (
+    fit_beta,
+    fit_identity,
+    fit_intercept,
+    fit_platt,
+    fit_sigmoid,
+)
 from calibrant.stats.calibrators.matrix import fit_biased_matrix, fit_matrix, fit_vector
-from calibrant.stats.calibrators.platt import fit_platt, fit_sigmoid
 from calibrant.stats.calibrators.spline import fit_smooth_spline, fit_spline
+from calibrant.stats.calibrators.stepwise import fit_histogram, fit_venn_abers
 from calibrant.stats.calibrators.temperature import fit_biased_temperature, fit_temperature
-from calibrant.stats.calibrators.venn_abers import fit_venn_abers
 
 
 @dataclass(frozen=True)

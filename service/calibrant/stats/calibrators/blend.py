@@ -50,10 +50,8 @@ def _unbounded(scores: Floats, cells: Cells) -> Floats:
 
 def _compile(function: Callable[[Floats], Floats], maps: Sequence[Map], cells: Cells) -> KnotMap:
     """Knots whose lines stay within a small part of the function's own sampling error."""
-    allowed, rungs = (
-        partial(_allowed_error, rows=min(cells.total_weight, _MOST_ROWS)),
-        _ladder(cells),
-    )
+    allowed = partial(_allowed_error, rows=min(cells.total_weight, _MOST_ROWS))
+    rungs = _ladder(cells)
     seeds = np.unique(np.concatenate([rungs, *(part.corners() for part in maps)]))
     scores = _refine(function, seeds, allowed)
     monotone = np.maximum if cells.space.rising else np.minimum  # rounding could undo it by a bit
@@ -86,7 +84,8 @@ def _refine(
 ) -> Floats:
     """Halve each span between knots until a line follows the function closer than it has to."""
     knots = [seeds]
-    left, right = seeds[:-1], seeds[1:]
+    left = seeds[:-1]
+    right = seeds[1:]
     while len(left):
         probes = left + _PROBES * (right - left)
         exact = function(probes.ravel()).reshape(probes.shape)
@@ -95,7 +94,8 @@ def _refine(
         is_off = (np.abs(line - exact) > allowed(exact) / 8 + 1e-15 * exact).any(axis=0)
         split = is_off & (left < probes[1]) & (probes[1] < right)
         knots.append(probes[1, split])
-        left, right = np.append(left[split], knots[-1]), np.append(knots[-1], right[split])
+        left = np.append(left[split], knots[-1])
+        right = np.append(knots[-1], right[split])
     return np.sort(np.concatenate(knots))
 
 

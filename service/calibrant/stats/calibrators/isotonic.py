@@ -16,11 +16,12 @@ _END_TILT = 0.1  # logits: enough to keep the ranking, too little to cost log lo
 
 
 def fit_isotonic(cells: Cells) -> KnotMap | OneVsRest:
+    """Isotonic regression: the monotone p of least Σ w (y - p)² (Zadrozny and Elkan 2002)."""
     return per_class(_stepped, cells)
 
 
 def fit_centered_isotonic(cells: Cells) -> KnotMap | OneVsRest:
-    """Oron and Flournoy (2017): each step shrinks to a point at its center of mass."""
+    """Centered isotonic regression: lines join the steps' centers (Oron and Flournoy 2017)."""
     return per_class(_centered, cells)
 
 
@@ -64,7 +65,8 @@ def _tie_starts(probabilities: Floats) -> Integers:
         first = probabilities[start]
         for row in start + run_starts(probabilities[start : last + 1]):
             if probabilities[row] - first >= _RESOLUTION:
-                begins[row], first = True, probabilities[row]
+                begins[row] = True
+                first = probabilities[row]
     return np.flatnonzero(begins)
 
 
@@ -91,16 +93,20 @@ def _centered(cells: Cells) -> KnotMap:
     # A step without a positive, or without a negative, says that the rate is tiny up to its inner
     # edge. It stands there, with half a row of the missing class, and short of its neighbor.
     way = 1 if cells.space.rising else -1
-    centers, rates, masses = centers[::way], steps.rates[::way].copy(), masses[::way]
+    centers = centers[::way]
+    rates = steps.rates[::way].copy()
+    masses = masses[::way]
     lower_ends, upper_ends = (
         steps.scores[ends][::way] for ends in (steps.starts, steps.lasts)[::way]
     )
     if rates[0] == 0:
-        centers[0], rates[0] = upper_ends[0], min(0.5 / (masses[0] + 1), rates[1] / 2)
+        centers[0] = upper_ends[0]
+        rates[0] = min(0.5 / (masses[0] + 1), rates[1] / 2)
     if rates[-1] == 1:
         centers[-1] = lower_ends[-1]
         rates[-1] = 1 - min(0.5 / (masses[-1] + 1), (1 - rates[-2]) / 2)
-    centers, rates = centers[::way], inside_unit_interval(rates)[::way]
+    centers = centers[::way]
+    rates = inside_unit_interval(rates)[::way]
 
     # The line goes on to the outermost scores, which would otherwise tie.
     ends = expit(logit(rates[[0, -1]]) + way * np.array([-_END_TILT, _END_TILT]))

@@ -12,8 +12,7 @@ from calibrant.maps.curve import Bend, Curve
 from calibrant.maps.multiclass import SoftmaxMap
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.cells import Cells
-from calibrant.stats.calibrators.blocks import in_blocks, of_two_classes
-from calibrant.stats.calibrators.softmax_regression import Form, correct
+from calibrant.stats.calibrators.softmax_regression import Form, correct, in_blocks, of_two_classes
 from calibrant.stats.calibrators.temperature import (
     fit_biased_temperature,
     tempered_curve,
@@ -22,10 +21,12 @@ from calibrant.stats.calibrators.temperature import (
 
 
 def fit_vector(cells: Cells) -> Curve | SoftmaxMap:
+    """Vector scaling: p = softmax(v z + b), with a scale for each class (Guo et al. 2017)."""
     return _fit(cells, "diagonal")
 
 
 def fit_matrix(cells: Cells) -> Curve | SoftmaxMap:
+    """Matrix scaling: p = softmax(W z + b) (Guo et al. 2017)."""
     return _fit(cells, "full")
 
 
@@ -72,7 +73,8 @@ def _refine(start: SoftmaxMap, cells: Cells, form: Form) -> SoftmaxMap:
 
 def _fit_binary(cells: Cells, form: Form) -> Curve:
     """With two classes only differences of logits matter, which leaves a bent curve."""
-    tempered, smoothing = tempered_curve(cells), _smoothing(cells)
+    tempered = tempered_curve(cells)
+    smoothing = _smoothing(cells)
     features = SoftmaxMap(smoothing=smoothing).features
     change, bias = _correct(lambda x: features(of_two_classes(tempered.logits(x))), cells, form)
     linear = np.eye(2) + (change if form == "full" else np.diag(change))

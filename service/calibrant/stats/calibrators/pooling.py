@@ -22,7 +22,8 @@ from calibrant.numerics.links import expit, log_expit
 
 Sparse: TypeAlias = Any
 SHIFT, SLOPE, BEND = range(3)
-_START_PRECISION, _LEAST_PRECISION = 10.0, 0.1
+_START_PRECISION = 10.0
+_LEAST_PRECISION = 0.1
 _LEAST_EVIDENCE = 1.5  # in log marginal likelihood, for a term to stay
 _LEAST_GAIN = 2.0  # in held-out log likelihood, for the optional terms to stay
 _OPTIONAL_CELLS = 200_000
@@ -39,7 +40,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Observed:
+class PoolingData:
     logits: Floats
     """What the effects are added to."""
     offsets: Floats
@@ -60,9 +61,14 @@ class Pooled:
     """Each row's logit, from effects that were fitted without its fold."""
 
 
-def pool(observed: Observed, folds: NDArray[np.int8], factors: list[Factor]) -> Pooled:
+def pool(observed: PoolingData, folds: NDArray[np.int8], factors: list[Factor]) -> Pooled:
+    """A logistic mixed model: logit p = z + Σ effects, each with a normal prior.
+
+    The priors' variances are fitted by empirical Bayes (MacKay 1992).
+    """
     model = _Model(observed, folds, factors)
-    theta, precisions = np.zeros(model.size), np.full(len(model.terms), _START_PRECISION)
+    theta = np.zeros(model.size)
+    precisions = np.full(len(model.terms), _START_PRECISION)
     for _ in range(2):
         curvature, gradient = model.expand(theta, by_fold=False)[0]
         precisions = np.minimum(precisions, 1e3)
@@ -78,8 +84,8 @@ def pool(observed: Observed, folds: NDArray[np.int8], factors: list[Factor]) -> 
     trials = []
     for start in variants:
         held_out = model.logits.copy()
-        for fold, (own_curvature, own_gradient) in enumerate(by_fold):
-            rest = curvature - own_curvature, gradient - own_gradient
+        for fold, (fold_curvature, fold_gradient) in enumerate(by_fold):
+            rest = curvature - fold_curvature, gradient - fold_gradient
             rows = model.folds == fold
             held_out[rows] = model.predict(model.solve(*rest, theta, start)[0], rows)
         trials.append(held_out)
@@ -96,10 +102,14 @@ def pool(observed: Observed, folds: NDArray[np.int8], factors: list[Factor]) -> 
 class _Model:
     """Rows that share all their values and their fold form a cell, and are summed first."""
 
-    def __init__(self, observed: Observed, folds: NDArray[np.int8], factors: list[Factor]) -> None:
+    def __init__(
+        self, observed: PoolingData, folds: NDArray[np.int8], factors: list[Factor]
+    ) -> None:
         logits = observed.logits
         self.logits = logits + observed.offsets
-        self.labels, self.weights, self.folds = observed.labels, observed.weights, folds
+        self.labels = observed.labels
+        self.weights = observed.weights
+        self.folds = folds
         information = self.weights * expit(self.logits) * expit(-self.logits) + 1e-300
         self.center = mean(logits, information)
         self.scale = max(float(np.sqrt(mean((logits - self.center) ** 2, information))), 1e-3)
@@ -108,7 +118,8 @@ class _Model:
         self.features = [np.ones(len(t)), t, np.abs(t) - self.typical]
 
         self.cells, firsts = _cells(folds, factors)
-        self.cell_folds, self.factors = folds[firsts], factors
+        self.cell_folds = folds[firsts]
+        self.factors = factors
         self.terms = [
             (index, feature)
             for feature in (SHIFT, SLOPE, BEND)
@@ -127,7 +138,8 @@ class _Model:
         self.cuts = np.cumsum([design.shape[1] for design in self.designs.values()])[:-1]
 
     def predict(self, theta: Floats, rows: slice | Booleans = slice(None)) -> Floats:
-        logits, cells = self.logits[rows].copy(), self.cells[rows]
+        logits = self.logits[rows].copy()
+        cells = self.cells[rows]
         for (feature, design), part in zip(
             self.designs.items(), np.split(theta, self.cuts), strict=True
         ):
@@ -143,23 +155,24 @@ class _Model:
     def expand(self, theta: Floats, *, by_fold: bool) -> list[tuple[Sparse, Floats]]:
         """The log likelihood's curvature and gradient, for each fold or for all rows."""
         p = expit(self.predict(theta))
-        residuals, information = self.weights * (self.labels - p), self.weights * p * (1 - p)
+        residuals = self.weights * (self.labels - p)
+        information = self.weights * p * (1 - p)
         sums = {feature: self._sum(residuals, feature) for feature in self.designs}
         pairs = combinations_with_replacement(self.designs, 2)
         moments = {(f, g): self._sum(information * self.features[f], g) for f, g in pairs}
-        found = []
+        expansions = []
         for fold in range(self.cell_folds.max() + 1) if by_fold else [None]:
-            own = slice(None) if fold is None else np.flatnonzero(self.cell_folds == fold)
-            designs = {feature: design[own] for feature, design in self.designs.items()}
+            members = slice(None) if fold is None else np.flatnonzero(self.cell_folds == fold)
+            designs = {feature: design[members] for feature, design in self.designs.items()}
             transposed = {feature: design.T.tocsr() for feature, design in designs.items()}
             upper = {
-                (f, g): transposed[f] @ (sparse.diags_array(m[own]) @ designs[g])
+                (f, g): transposed[f] @ (sparse.diags_array(m[members]) @ designs[g])
                 for (f, g), m in moments.items()
             }
             blocks = [[upper[f, g] if f <= g else upper[g, f].T for g in designs] for f in designs]
-            gradient = np.concatenate([transposed[f] @ sums[f][own] for f in designs])
-            found.append((sparse.block_array(blocks, format="csr"), gradient))
-        return found
+            gradient = np.concatenate([transposed[f] @ sums[f][members] for f in designs])
+            expansions.append((sparse.block_array(blocks, format="csr"), gradient))
+        return expansions
 
     def solve(
         self,
@@ -171,7 +184,8 @@ class _Model:
         prune: bool = True,
     ) -> tuple[Floats, Floats]:
         """The effects and each term's prior precision, under the quadratic approximation."""
-        target, diagonal = gradient + curvature @ around, curvature.diagonal().clip(0)
+        target = gradient + curvature @ around
+        diagonal = curvature.diagonal().clip(0)
         theta = around
         for turn in range(9):
             penalties = precisions[self.term_of]
@@ -216,16 +230,18 @@ class _Model:
         return theta
 
     def by_factor(self, theta: Floats, errors: Floats) -> tuple[list[Floats], list[Floats]]:
-        found = [np.zeros((2, 3, factor.size)) for factor in self.factors]
+        tables = [np.zeros((2, 3, factor.size)) for factor in self.factors]
         for term, (index, feature) in enumerate(self.terms):
-            found[index][:, feature] = theta[self.term_of == term], errors[self.term_of == term]
+            tables[index][:, feature] = theta[self.term_of == term], errors[self.term_of == term]
         effects = [
             np.column_stack(
                 [a - self.typical * c, (b - c) / self.scale, (b + c) / self.scale]
             ).clip(-1e3, 1e3)
-            for (a, b, c), _ in found
+            for (a, b, c), _ in tables
         ]
-        return effects, [np.hypot(own[SHIFT], self.typical * own[BEND]) for _, own in found]
+        return effects, [
+            np.hypot(deviations[SHIFT], self.typical * deviations[BEND]) for _, deviations in tables
+        ]
 
     def _sum(self, values: Floats, feature: int) -> Floats:
         terms = values if feature == SHIFT else values * self.features[feature]
@@ -234,11 +250,13 @@ class _Model:
 
 def _cells(folds: NDArray[np.int8], factors: Sequence[Factor]) -> tuple[Integers, Integers]:
     """Each row's cell, and one row of each cell."""
-    keys, size = folds.astype(np.int64), int(folds.max()) + 1
+    keys = folds.astype(np.int64)
+    size = int(folds.max()) + 1
     for factor in (factor for factor in factors if not factor.optional):  # they follow from these
         if size * (factor.size + 1) > 2**62:
             keys, size = np.unique(keys, return_inverse=True)[1], len(keys)
-        keys, size = keys * (factor.size + 1) + factor.codes + 1, size * (factor.size + 1)
+        keys = keys * (factor.size + 1) + factor.codes + 1
+        size = size * (factor.size + 1)
     if size <= 4 * len(keys):
         cells = (np.cumsum(np.bincount(keys, minlength=size) > 0) - 1)[keys]
     else:

@@ -1,18 +1,45 @@
-"""A penalized linear correction to logits, by L-BFGS with the exact gradient."""
+"""Multinomial logistic regression on logits, by L-BFGS over blocks that fit the cache."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from calibrant.numerics.arrays import Floats, dot
-from calibrant.stats.calibrators.blocks import Block
+from calibrant.numerics.arrays import Floats, Integers, chunks, dot
+from calibrant.rows.cells import Cells
 
+_VALUES = 1 << 16
+_LEAST_ROWS = 128
 Form = Literal["scalar", "diagonal", "full"]
 
 
+class LogitBlock(NamedTuple):
+    values: Floats
+    """One row a class, so that sums over classes run along whole rows."""
+    labels: tuple[Integers, Integers]
+    """The place of each label in ``values``."""
+    weights: Floats
+
+
+def in_blocks(features: Callable[[Floats], Floats], cells: Cells) -> list[LogitBlock]:
+    """``features`` turns some rows of scores into values, with one column a class."""
+    return [
+        LogitBlock(
+            features(cells.scores[rows]).T.copy(),
+            (labels := cells.labels[rows], np.arange(len(labels))),
+            cells.masses[rows],
+        )
+        for rows in chunks(len(cells), max(_VALUES // cells.task.n_classes, _LEAST_ROWS))
+    ]
+
+
+def of_two_classes(logits: Floats) -> Floats:
+    return np.column_stack([np.zeros_like(logits), logits])
+
+
 def correct(
-    blocks: list[Block],
+    blocks: list[LogitBlock],
     form: Form,
     *,
     bias_penalty: float,
@@ -36,8 +63,9 @@ def correct(
         by_change = by_logit @ inputs.T if form == "full" else np.vecdot(by_logit, inputs)
         return np.append(by_change.sum() if form == "scalar" else by_change, by_logit.sum(axis=1))
 
-    def predict(parameters: Floats, block: Block) -> tuple[float, Floats]:
-        change, u = parameters[:-k].reshape(shape), block.values
+    def predict(parameters: Floats, block: LogitBlock) -> tuple[float, Floats]:
+        change = parameters[:-k].reshape(shape)
+        u = block.values
         z = change @ u if form == "full" else change * u
         z += u
         z += parameters[-k:, None]
@@ -56,7 +84,8 @@ def correct(
 
     def objective(scaled: Floats) -> tuple[float, Floats]:
         parameters = scaled * units
-        total, gradient = dot(penalties, parameters**2), 2 * penalties * parameters
+        total = dot(penalties, parameters**2)
+        gradient = 2 * penalties * parameters
         for block in blocks:
             loss, residuals = predict(parameters, block)
             residuals[block.labels] -= 1
@@ -65,12 +94,12 @@ def correct(
             gradient += back(residuals, block.values)
         return total, gradient * units
 
-    found = minimize(
+    optimum = minimize(
         objective,
         np.zeros(len(units)),
         jac=True,
         method="L-BFGS-B",
         options={"maxiter": 300, "gtol": 1e-4, "ftol": 1e-11},
     )
-    parameters = found.x * units
+    parameters = optimum.x * units
     return parameters[:-k].reshape((k, k) if form == "full" else -1), parameters[-k:]

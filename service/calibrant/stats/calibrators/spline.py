@@ -9,10 +9,11 @@ from calibrant.numerics.arrays import Floats, dot, run_sums
 from calibrant.numerics.links import expit, inside_unit_interval, log_expit
 from calibrant.rows.cells import Cells
 from calibrant.stats.calibrators.blend import as_knots
-from calibrant.stats.calibrators.platt import fit_platt
+from calibrant.stats.calibrators.logistic import fit_platt
 from calibrant.stats.calibrators.stepwise import in_score_order, per_class
 
-_SPANS, _POINTS = 8, 2_000
+_SPANS = 8
+_POINTS = 2_000
 _STIFFNESS = 2.0  # a normal prior of deviation 0.5 on each change of slope, relative to Platt's
 
 
@@ -37,7 +38,8 @@ class _Spline(Map):
 
 
 def fit_spline(cells: Cells) -> KnotMap | OneVsRest:
-    return per_class(lambda own: as_knots(fit_smooth_spline(own), own), cells)
+    """A monotone P-spline: logit p = Σ c B(z), with rising c (Eilers and Marx 1996)."""
+    return per_class(lambda binary: as_knots(fit_smooth_spline(binary), binary), cells)
 
 
 def fit_smooth_spline(cells: Cells) -> Map:
@@ -46,13 +48,12 @@ def fit_smooth_spline(cells: Cells) -> Map:
     scores, weights, positives = in_score_order(cells)
     starts = np.arange(0, len(scores), len(scores) // _POINTS + 1)
     logits = run_sums(weights * line.logits(scores).clip(-35, 35), starts)
-    weights, positives = run_sums(weights, starts), run_sums(positives, starts)
+    weights = run_sums(weights, starts)
+    positives = run_sums(positives, starts)
     logits /= weights
     # Knots follow the information, and stay apart.
-    rising, information = (
-        np.sort(logits),
-        (weights * expit(logits) * expit(-logits))[np.argsort(logits)],
-    )
+    rising = np.sort(logits)
+    information = (weights * expit(logits) * expit(-logits))[np.argsort(logits)]
     shares = np.interp(
         np.linspace(0, information.sum(), _SPANS + 1), np.cumsum(information), rising
     )
@@ -69,7 +70,8 @@ def fit_smooth_spline(cells: Cells) -> Map:
 
     def objective(parameters: Floats) -> tuple[float, Floats]:
         """The first is the level, and the others are slopes."""
-        fitted, changes = design @ parameters, np.diff(parameters[1:])
+        fitted = design @ parameters
+        changes = np.diff(parameters[1:])
         loss = -dot(positives, log_expit(fitted)) - dot(weights - positives, log_expit(-fitted))
         gradient = design.T @ (weights * expit(fitted) - positives)
         gradient[1:] -= 2 * _STIFFNESS * np.diff(changes, prepend=0, append=0)
@@ -79,9 +81,7 @@ def fit_smooth_spline(cells: Cells) -> Map:
         )
         return (loss + prior) / unit, gradient / unit
 
-    start, bounds = (
-        np.append(sites[0], np.ones(len(sites) - 1)),
-        [(-50, 50)] + [(0, 50)] * (len(sites) - 1),
-    )
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10)
-    return _Spline(line=line, knots=knots.tolist(), coefficients=(steps @ found.x).tolist())
+    start = np.append(sites[0], np.ones(len(sites) - 1))
+    bounds = [(-50, 50)] + [(0, 50)] * (len(sites) - 1)
+    optimum = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10)
+    return _Spline(line=line, knots=knots.tolist(), coefficients=(steps @ optimum.x).tolist())

@@ -1,16 +1,21 @@
-"""What the methods that answer observed rates have in common."""
+"""Calibrators that answer observed rates: histogram binning and Venn-Abers, and shared parts."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from calibrant.maps import KnotMap, OneVsRest
-from calibrant.numerics.arrays import Floats, chunks, sort_rows
+from calibrant.numerics.arrays import Floats, chunks, quantile_edges, run_sums, sort_rows
+from calibrant.numerics.links import inside_unit_interval
 from calibrant.rows.cells import Cells
 from calibrant.rows.space import YES_OR_NO
-from calibrant.stats.calibrators.blocks import in_blocks
+from calibrant.stats.calibrators.softmax_regression import in_blocks
 
 _ROUNDING = 2.0**-48
+DEFAULT_BINS = 10
+_POINTS = 500
 
 
 def just_below(scores: Floats) -> Floats:
@@ -22,7 +27,8 @@ def staircase(jumps: Floats, levels: Floats, cells: Cells) -> KnotMap:
     """The map that answers ``levels[i + 1]`` from ``jumps[i]`` on. The jumps must rise."""
     if cells.score_type == "probability":  # it must be constant beyond 0 and 1
         first, last = jumps.searchsorted([0, 1], "right")
-        jumps, levels = jumps[first:last], levels[first : last + 1]
+        jumps = jumps[first:last]
+        levels = levels[first : last + 1]
     if not len(jumps):
         return KnotMap.through(cells.scores[:1], levels)
     # A jump is two knots with no float between them.
@@ -56,3 +62,57 @@ def per_class(fit: Callable[[Cells], KnotMap], cells: Cells) -> KnotMap | OneVsR
         for k, column in enumerate(columns)
     ]
     return OneVsRest(score_type=cells.score_type, maps=maps)
+
+
+def fit_histogram(cells: Cells, bins: int = DEFAULT_BINS) -> KnotMap | OneVsRest:
+    """Histogram binning: each bin of equal mass answers its rate (Zadrozny and Elkan 2001)."""
+    return per_class(partial(_binned, bins=bins), cells)
+
+
+def _binned(cells: Cells, bins: int) -> KnotMap:
+    scores, weights, positives = in_score_order(cells)
+    edges = just_below(quantile_edges(scores, np.cumsum(weights), bins))
+    starts, distinct = np.unique(scores.searchsorted(edges), return_index=True)
+    rates = np.add.reduceat(positives, starts) / np.add.reduceat(weights, starts)
+    return staircase(edges[distinct][1:], rates.clip(margin(cells), 1 - margin(cells)), cells)
+
+
+def fit_venn_abers(cells: Cells) -> KnotMap | OneVsRest:
+    """Inductive Venn-Abers prediction, merged as p1 / (1 - p0 + p1) (Vovk et al. 2015)."""
+    return per_class(_venn_abers, cells)
+
+
+def _venn_abers(cells: Cells) -> KnotMap:
+    """Fit isotonic regression with one more row at the score: negative for p0, positive for p1.
+
+    The answer is p1 / (1 - p0 + p1). Between two fitted scores, p0 is that of the less likely
+    one, and p1 that of the likelier. This is exact up to 500 distinct scores. More are pooled
+    into that many bins, with straight lines between their answers.
+    """
+    scores, weights, positives = in_score_order(cells)
+    lower = just_below(scores)
+    upper = -just_below(-scores)
+    distinct = np.flatnonzero(np.append(True, lower[1:] > upper[:-1]))
+    starts = distinct[:: (len(distinct) - 1) // _POINTS + 1]
+    lasts = np.append(starts[1:], len(scores)) - 1
+    way = 1 if cells.space.rising else -1
+    p0, p1 = _bounds(run_sums(weights, starts)[::way], run_sums(positives, starts)[::way])
+    if len(starts) < len(distinct):
+        return KnotMap.through(scores[(starts + lasts) // 2], _merged(p0, p1)[::way])
+    # Below the first score, at it, between it and the second, and so on.
+    levels = _merged(np.append(0, p0.repeat(2)), np.append(p1.repeat(2), 1))[::way]
+    return staircase(np.column_stack([lower[starts], upper[lasts]]).ravel(), levels, cells)
+
+
+def _bounds(weights: Floats, positives: Floats) -> Floats:
+    """p0 and p1 at each score, from the least likely up."""
+    bounds = np.empty((2, len(weights)))
+    for place, added in enumerate(np.eye(len(weights))):
+        for label in (0, 1):
+            rates = (positives + label * added) / (weights + added)
+            bounds[label, place] = isotonic_regression(rates, weights=weights + added).x[place]
+    return bounds
+
+
+def _merged(p0: Floats, p1: Floats) -> Floats:
+    return np.maximum.accumulate(inside_unit_interval(p1 / (1 - p0 + p1)))  # despite rounding

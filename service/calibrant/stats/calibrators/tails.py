@@ -1,10 +1,72 @@
-"""What a binary map answers for extreme scores, which its curve was not fitted on."""
+"""What a binary map answers beyond the scores that its curve was fitted on."""
 
 import numpy as np
 
-from calibrant.maps import Map
+from calibrant.maps import KnotMap, Map
 from calibrant.numerics.arrays import Booleans, Floats, dot
+from calibrant.numerics.links import expit, inside_unit_interval, logit
 from calibrant.rows.cells import Cells
+from calibrant.stats.calibrators.blend import as_knots
+from calibrant.stats.calibrators.logistic import fit_platt
+
+_END_ROWS = 20  # a map's last steps rest on a few rows each, and say little about what lies beyond
+_END_INFORMATION = 50.0  # fixes the guide's shift to within 0.15 logits
+_FLAT = 0.2  # logits
+
+
+def extend(fitted: Map, guide: Map, cells: Cells) -> KnotMap:
+    """``fitted`` over the sample's scores, and beyond them ``guide``, shifted to meet it.
+
+    The sample must be in the order of its scores.
+    """
+    inset = min(_END_ROWS, cells.n // 50)
+    running = np.cumsum(cells.masses)
+    low, high = cells.scores[running.searchsorted([inset + 1, cells.n - inset])]
+    knots = as_knots(fitted, cells).scores
+    scores = [np.append(knots[(low < knots) & (knots < high)], [low, high])]
+    answers = [fitted.apply(scores[0])]
+    for edge, outward in ((low, -1), (high, 1)):
+        shape = guide
+        beyond = _beyond(guide, cells, edge, outward)
+        if _is_flat(guide, np.append(beyond, edge)):  # it had no labels there either
+            beyond = _beyond(shape := fit_platt(cells), cells, edge, outward)
+        at_edge, fitted_at_edge = (logit(m.apply(np.array([edge])))[0] for m in (shape, fitted))
+        # The milder of two shifts: the one that meets the map, and the one that fits its last rows.
+        way = outward if cells.space.rising else -outward
+        shifts = fitted_at_edge - at_edge, _shift(shape, cells, outward)
+        shifted = logit(shape.apply(beyond)) + way * min(way * shift for shift in shifts)
+        scores.append(beyond)
+        answers.append(
+            inside_unit_interval(expit(way * np.maximum(way * shifted, way * fitted_at_edge)))
+        )
+    return KnotMap.through(np.concatenate(scores), np.concatenate(answers))
+
+
+def _beyond(shape: Map, cells: Cells, edge: float, outward: int) -> Floats:
+    knots = as_knots(shape, cells).scores
+    return knots[outward * knots > outward * edge]
+
+
+def _is_flat(shape: Map, scores: Floats) -> bool:
+    return bool(np.ptp(logit(shape.apply(scores))) <= _FLAT)
+
+
+def _shift(shape: Map, cells: Cells, outward: int) -> float:
+    """The logit shift of ``shape`` that gives the outermost rows their observed rate."""
+    rows = cells[slice(None, None, -outward)]
+    logits = logit(shape.apply(rows.scores))
+    enough = (
+        np.cumsum(rows.masses * expit(logits) * expit(-logits)).searchsorted(_END_INFORMATION) + 1
+    )
+    logits = logits[:enough]
+    weights = rows.masses[:enough]
+    positives = dot(weights, rows.labels[:enough].astype(np.float64))
+    shift = 0.0
+    for _ in range(30):  # Newton's method, with a weak prior and bounded steps
+        p = expit(logits + shift)
+        step = (positives - dot(weights, p) - shift / 50) / (dot(weights, p * (1 - p)) + 1 / 50)
+        shift += min(max(step, -1), 1)
+    return shift
 
 
 class _Bounded(Map):

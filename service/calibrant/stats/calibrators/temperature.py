@@ -9,14 +9,19 @@ from calibrant.maps.curve import Curve, neutral_curve
 from calibrant.maps.multiclass import SoftmaxMap, neutral_softmax
 from calibrant.numerics.arrays import chunks, dot
 from calibrant.rows.cells import Cells
-from calibrant.stats.calibrators.blocks import Block, in_blocks, of_two_classes
-from calibrant.stats.calibrators.softmax_regression import correct
+from calibrant.stats.calibrators.softmax_regression import (
+    LogitBlock,
+    correct,
+    in_blocks,
+    of_two_classes,
+)
 
 _LOG_RANGE = 12.0  # how far log T may stray from the size of a typical margin
 _LARGEST_OFFSET = 1e6  # a class that is masked in most rows has no typical logit
 
 
 def fit_temperature(cells: Cells) -> Curve | SoftmaxMap:
+    """Temperature scaling: p = softmax(z / T), with the T of least log loss (Guo et al. 2017)."""
     return tempered_curve(cells) if cells.task.binary else tempered_softmax(cells)
 
 
@@ -70,13 +75,13 @@ def _loss(cells: Cells, candidate: SoftmaxMap) -> float:
     return -sum(dot(weights, np.log(answers[labels])) for answers, labels, weights in blocks)
 
 
-def _from_the_top(blocks: list[Block]) -> list[Block]:
+def _from_the_top(blocks: list[LogitBlock]) -> list[LogitBlock]:
     for logits, *_ in blocks:
         logits -= logits.max(axis=0)
     return blocks
 
 
-def _best_temperature(blocks: list[Block]) -> float:
+def _best_temperature(blocks: list[LogitBlock]) -> float:
     """The T of least log loss.
 
     The loss is convex in 1 / T, so its derivative has one root. Where every prediction is right,
@@ -103,7 +108,8 @@ def _best_temperature(blocks: list[Block]) -> float:
                 total += dot(weights, np.einsum("kn,kn->n", powers, logits) / totals) / unit
         return total
 
-    near, way = 0.0, -1.0 if excess(0.0) > 0 else 1.0
+    near = 0.0
+    way = -1.0 if excess(0.0) > 0 else 1.0
     for distance in (1.0, 3.0, _LOG_RANGE):
         far = way * distance
         if np.sign(excess(near)) * np.sign(excess(far)) <= 0:

@@ -51,10 +51,13 @@ class Cutoffs:
         return float(sums[reached - 1]) if reached else 0.0
 
     def curve(self, *, benefits: bool) -> list[OperatingPoint]:
-        total, positives = self.flagged[-1], self.hits[-1]
+        total = self.flagged[-1]
+        positives = self.hits[-1]
         shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:] ** 2  # finer at the top
         shown = np.unique(self.flagged.searchsorted(shares * total * (1 - 1e-10)))[::-1]
-        values, flagged, hits = self.values[shown], self.flagged[shown], self.hits[shown]
+        values = self.values[shown]
+        flagged = self.flagged[shown]
+        hits = self.hits[shown]
         gains = net_benefit(flagged / total, hits / total, values.clip(0, 1))
         return [
             OperatingPoint(

@@ -25,7 +25,8 @@ def unit_weights(cells: Cells) -> Floats:
 
 def is_exact(cells: Cells) -> bool:
     """Whether the cells are equal and independent predictions."""
-    units, groups = cells.unit_weights, cells.group_codes
+    units = cells.unit_weights
+    groups = cells.group_codes
     alone = cells.inflation is None and (groups is None or len(np.unique(groups)) == cells.n)
     return alone and bool(units.max() <= units.min() * (1 + 1e-9))
 
@@ -45,8 +46,10 @@ class Evidence:
 
     @classmethod
     def of_precision(cls, table: Cutoffs) -> Self:
-        cells, units = table.cells, unit_weights(table.cells)
-        hits, misses = cells.masses * table.happened, cells.masses * (1 - table.happened)
+        cells = table.cells
+        units = unit_weights(table.cells)
+        hits = cells.masses * table.happened
+        misses = cells.masses * (1 - table.happened)
         unseen = np.maximum.accumulate(units[table.order])[table.ends]
         if _go_by_label(units, table.happened):
             unseen = np.full(len(unseen), units[table.happened == 0].max())
@@ -59,43 +62,48 @@ class Evidence:
 
     @classmethod
     def of_recall(cls, table: Cutoffs) -> Self:
-        cells, units = table.cells, unit_weights(table.cells)
+        cells = table.cells
+        units = unit_weights(table.cells)
         positives = cells.masses * table.happened
-        hits, squares = table.hits, table.running(positives * units)
+        hits = table.hits
+        squares = table.running(positives * units)
         # A positive could hide among the heavy rows, unless those are heavy for being negative.
         possible = units[table.happened == 1] if _go_by_label(units, table.happened) else units
         by_group = None
         if (groups := cells.group_codes) is not None:
-            own = _running_products(table, positives, positives)
+            hit_products = _running_products(table, positives, positives)
             with_all = table.running(positives * group_sums(positives, groups)[groups])
-            by_group = own, with_all - own, own[-1] - 2 * with_all + own
+            by_group = (
+                hit_products,
+                with_all - hit_products,
+                hit_products[-1] - 2 * with_all + hit_products,
+            )
         unseen = np.full(len(hits), possible.max())
         return cls(hits, hits[-1] - hits, squares, squares[-1] - squares, unseen, by_group)
 
     def chances(self, goal: float, error: float, at: Integers) -> Floats:
         """The p-value of "the share is under the goal", at these cutoffs."""
-        effect, unseen = self._design_effect(error, at), self.unseen[at]
-        hits, misses = np.maximum(self.hits[at], 1e-150), self.misses[at].clip(0)
+        effect = self._design_effect(error, at)
+        unseen = self.unseen[at]
+        hits = np.maximum(self.hits[at], 1e-150)
+        misses = self.misses[at].clip(0)
         hit_scale = effect * np.maximum(self.hit_squares[at], 1e-300) / hits
-        misses, miss_squares = (
-            misses + effect * unseen,
-            self.miss_squares[at].clip(0) + effect * unseen**2,
-        )
+        misses = misses + effect * unseen
+        miss_squares = self.miss_squares[at].clip(0) + effect * unseen**2
         miss_scale = effect * miss_squares / misses
         tipping = goal * miss_scale / (goal * miss_scale + (1 - goal) * hit_scale)
-        found = betainc(hits / hit_scale, misses / miss_scale, tipping)
-        return np.where(self.hits[at] > 0, found, 1)
+        p_values = betainc(hits / hit_scale, misses / miss_scale, tipping)
+        return np.where(self.hits[at] > 0, p_values, 1)
 
     def _design_effect(self, error: float, at: Integers) -> Floats:
         """Of the groups, with Student's t for their number (Korn and Graubard 1998)."""
         if self.by_group is None:
             return np.ones(len(at))
         hit_hit, hit_miss, miss_miss = (sums[at].clip(0) for sums in self.by_group)
-        total, total_total = (
-            (self.hits + self.misses)[at] + 1e-150,
-            hit_hit + 2 * hit_miss + miss_miss + 1e-300,
-        )
-        share, rest = self.hits[at] / total, self.misses[at] / total
+        total = (self.hits + self.misses)[at] + 1e-150
+        total_total = hit_hit + 2 * hit_miss + miss_miss + 1e-300
+        share = self.hits[at] / total
+        rest = self.misses[at] / total
         most = np.maximum(total_total / ((self.hit_squares + self.miss_squares)[at] + 1e-300), 1)
         together = rest**2 * hit_hit - 2 * share * rest * hit_miss + share**2 * miss_miss
         alone = rest**2 * self.hit_squares[at] + share**2 * self.miss_squares[at]
@@ -109,7 +117,8 @@ class Evidence:
 
 
 def _go_by_label(units: Floats, happened: Floats) -> bool:
-    yes, no = units[happened == 1], units[happened == 0]
+    yes = units[happened == 1]
+    no = units[happened == 0]
     return bool(len(yes) and len(no) and (yes.max() < no.min() or no.max() < yes.min()))
 
 
@@ -121,8 +130,8 @@ def _running_products(table: Cutoffs, left: Floats, right: Floats) -> Floats:
 
     def before(terms: Floats) -> Floats:
         running = np.cumsum(terms[rows]) - terms[rows]
-        found = np.empty(len(rows))
-        found[rows] = running - running[firsts]
-        return found
+        sums = np.empty(len(rows))
+        sums[rows] = running - running[firsts]
+        return sums
 
     return table.running(before(left) * right + left * before(right) + left * right)

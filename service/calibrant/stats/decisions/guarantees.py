@@ -16,7 +16,7 @@ _MOST_TESTS = 5_000
 
 
 @dataclass(frozen=True)
-class Found:
+class ChosenCutoff:
     threshold: float | None = None
     bound: float | None = None
     rows_needed: float | None = None
@@ -25,7 +25,7 @@ class Found:
     """Then the bound is the goal itself."""
 
 
-def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) -> Found:
+def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) -> ChosenCutoff:
     """Learn then Test (Angelopoulos et al.), with exact binomial tests from the top down.
 
     Precision is not monotone, so the error is split among starts at doubling sizes, and a test
@@ -33,7 +33,8 @@ def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) 
     Only the ``allowed`` cutoffs may be answered.
     """
     rows = cutoffs.running(cutoffs.cells.sizes)
-    total, starts = float(rows[-1]), 1
+    total = float(rows[-1])
+    starts = 1
     while _least_rows(goal, error / (starts + 1)) * 2**starts <= total:
         starts += 1
     least = _least_rows(goal, error / starts)
@@ -47,64 +48,67 @@ def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) 
     chances = evidence.chances(goal, error / starts, tested)
     shares = (tested[:, None] == firsts).sum(axis=1)
 
-    found, level = None, 0.0
+    last_passed = None
+    level = 0.0
     for index, (chance, share) in enumerate(zip(chances.tolist(), shares.tolist(), strict=True)):
         level += share * error / starts
         if not level or chance > level:
             level = 0
         elif usable[tested[index]]:
-            found = tested[index], level
-    if found:
-        at, level = found
+            last_passed = tested[index], level
+    if last_passed:
+        at, level = last_passed
         if not is_exact(cutoffs.cells):
-            return Found(float(cutoffs.values[at]), goal, is_approximate=True)
+            return ChosenCutoff(float(cutoffs.values[at]), goal, is_approximate=True)
         hits = rows[at] * cutoffs.hits[at] / cutoffs.flagged[at]
-        return Found(float(cutoffs.values[at]), _lower_bound(hits, rows[at], level))
+        return ChosenCutoff(float(cutoffs.values[at]), _lower_bound(hits, rows[at], level))
 
     precision = (cutoffs.hits / cutoffs.flagged).clip(0, 1)
     if not (hopeful := usable & (precision > goal)).any():
-        return Found()
+        return ChosenCutoff()
     surprise = rel_entr(precision, goal) + rel_entr(1 - precision, 1 - goal)
     worth = cutoffs.flagged**2 / (evidence.hit_squares + evidence.miss_squares)
     most = float((surprise * worth)[hopeful].max())
-    return Found(rows_needed=max(math.log((starts + 1) / error) / max(most, 1e-9), 1.5))
+    return ChosenCutoff(rows_needed=max(math.log((starts + 1) / error) / max(most, 1e-9), 1.5))
 
 
-def for_recall(cutoffs: Cutoffs, goal: float, error: float) -> Found:
+def for_recall(cutoffs: Cutoffs, goal: float, error: float) -> ChosenCutoff:
     """An order statistic of the positives. Recall is monotone, so one test is enough."""
     if not cutoffs.hits[-1]:
-        return Found()
-    evidence, positives = Evidence.of_recall(cutoffs), cutoffs.cells[cutoffs.happened == 1]
+        return ChosenCutoff()
+    evidence = Evidence.of_recall(cutoffs)
+    positives = cutoffs.cells[cutoffs.happened == 1]
     moves = np.flatnonzero(np.diff(cutoffs.hits, prepend=0) > 0)
     fails = evidence.chances(goal, error, moves) > error * (1 + 1e-9)
     if fails[-1]:
         worth = min(effective_rows(positives), cutoffs.hits[-1] / evidence.unseen[-1])
-        return Found(rows_needed=max(_least_rows(goal, error) / worth, 1 + 1 / positives.n))
+        return ChosenCutoff(rows_needed=max(_least_rows(goal, error) / worth, 1 + 1 / positives.n))
     # From the lowest cutoff up, until a test fails.
     threshold = float(cutoffs.values[moves[np.flatnonzero(np.append(True, fails))[-1]]])
     if not is_exact(positives) or evidence.unseen[-1] > positives.unit_weights[0] * (1 + 1e-9):
-        return Found(threshold, goal, is_approximate=True)
+        return ChosenCutoff(threshold, goal, is_approximate=True)
     n = positives.n
     needed = bisect_left(range(n), True, key=lambda k: _lower_bound(k, n, error) >= goal)
-    return Found(threshold, _lower_bound(needed, n, error))
+    return ChosenCutoff(threshold, _lower_bound(needed, n, error))
 
 
-def for_sets(of_truth: Cutoffs, coverage: float) -> Found:
+def for_sets(of_truth: Cutoffs, coverage: float) -> ChosenCutoff:
     """Split conformal prediction, on the probability that each row gave to its label.
 
     The new row counts as much as the heaviest one or, with groups, as a typical group.
     """
-    cells, total = of_truth.cells, float(of_truth.flagged[-1])
+    cells = of_truth.cells
+    total = float(of_truth.flagged[-1])
     unseen = float(unit_weights(cells).max())
     if cells.group_codes is not None:
         unseen = max(unseen, total / effective_rows(cells))
     n = total / unseen
     if (kept := (n + 1) * coverage) > n + 1e-6:
-        return Found(rows_needed=math.ceil(coverage / (1 - coverage) - 1e-9) / n)
+        return ChosenCutoff(rows_needed=math.ceil(coverage / (1 - coverage) - 1e-9) / n)
     threshold = float(of_truth.values[of_truth.flagged.searchsorted((kept - 1e-6) * unseen)])
     if not is_exact(cells):
-        return Found(threshold, coverage, is_approximate=True)
-    return Found(threshold, math.ceil(kept - 1e-6) / (cells.n + 1))
+        return ChosenCutoff(threshold, coverage, is_approximate=True)
+    return ChosenCutoff(threshold, math.ceil(kept - 1e-6) / (cells.n + 1))
 
 
 def _least_rows(goal: float, error: float) -> int:

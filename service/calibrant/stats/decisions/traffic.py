@@ -9,7 +9,8 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.cells import Cells
 from calibrant.stats.evidence import effective_rows
 
-_LEAST_SCORES, _LEAST_ROWS = 200, 20
+_LEAST_SCORES = 200
+_LEAST_ROWS = 20
 _VERY_DIFFERENT = 0.25  # the customary PSI
 
 
@@ -23,7 +24,8 @@ class Recorded:
         """Where the cells are plainly not the traffic: their PSI, and masses that match it."""
         if (n := int(self.counts[:DECILES].sum())) < _LEAST_SCORES:
             return None
-        reference, rows = self.reference, effective_rows(cells)
+        reference = self.reference
+        rows = effective_rows(cells)
         low, high = np.split(self.counts[DECILES:][: len(reference.tail_edges)], [2])
         below = np.sort(np.concatenate([self.counts[: DECILES - 1].cumsum(), low, n - high]))
         recorded = np.diff(below, prepend=0, append=n) / n
@@ -32,7 +34,8 @@ class Recorded:
         given = np.bincount(strata, cells.masses, len(recorded)) / cells.total_weight
 
         least = 0.5 / min(n, rows)
-        ours, theirs = np.maximum(given, least), np.maximum(recorded, least)
+        ours = np.maximum(given, least)
+        theirs = np.maximum(recorded, least)
         psi = float((ours - theirs) @ np.log(ours / theirs))
         if psi < _VERY_DIFFERENT + 2 * len(edges) * (1 / n + 1 / rows):
             return None
@@ -41,6 +44,6 @@ class Recorded:
         joined = np.minimum(
             (sizes.cumsum() - sizes) // _LEAST_ROWS, len(cells) // _LEAST_ROWS - 1
         ).clip(0)
-        due, found = (np.bincount(joined, shares) for shares in (theirs, given))
-        masses = cells.masses * (due / np.maximum(found, 1e-300))[joined[strata]]
+        due, present = (np.bincount(joined, shares) for shares in (theirs, given))
+        masses = cells.masses * (due / np.maximum(present, 1e-300))[joined[strata]]
         return psi, masses * (cells.total_weight / masses.sum())

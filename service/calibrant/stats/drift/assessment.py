@@ -29,7 +29,8 @@ SEGMENT_DAYS = 120
 
 # Of the budget. Classes share theirs, and so do segments.
 _SHARES = {ALL: 0.3, TILT: 0.3, BOTTOM: 0.075, TOP: 0.075}
-_OF_CLASSES, _OF_SEGMENTS = 0.15, 0.1
+_OF_CLASSES = 0.15
+_OF_SEGMENTS = 0.1
 _LEAST_FIT_PERIODS = 5
 _REFIT_ROWS = 500
 
@@ -101,8 +102,10 @@ class Stream:
         guess: int | None,
     ) -> Self:
         """The places of ``sums`` are steps, and those of ``segment_sums`` step × keys + key."""
-        task, size = space.task, len(steps)
-        levels, slots = segment_sums.only(Table.SCORES), size * len(keys)
+        task = space.task
+        size = len(steps)
+        levels = segment_sums.only(Table.SCORES)
+        slots = size * len(keys)
         by_key = views.totals_by(levels, levels.places, slots, task, guess)
         by_key = by_key.reshape(size, len(keys), views.COLUMNS)
         key_rows = views.labeled_rows(segment_sums, slots, task, guess).reshape(size, len(keys))
@@ -142,7 +145,8 @@ class Stream:
         doubted = doubted or doubted_segment
         for key, finding in enumerate(segments):
             if finding.strength > best.strength:
-                best, alarm = finding, self._alarm(self.by_key[:, key], finding, ALL)
+                best = finding
+                alarm = self._alarm(self.by_key[:, key], finding, ALL)
                 alarm = alarm and alarm.model_copy(update={"segment": self.keys[key]})
         watched = [
             SegmentEvidence(key=key, n=int(n), evidence=min(finding.strength, 1))
@@ -182,7 +186,8 @@ class Stream:
         first = int(
             self.steps.starts.searchsorted(self.steps.starts[-1] - SEGMENT_DAYS * clock.DAY)
         )
-        count, fit = len(self.keys), self._baseline
+        count = len(self.keys)
+        fit = self._baseline
         bands = np.array([self.reference.segment_bands.get(key, 0) for key in self.keys])
         variances = fit.variances[ALL] + (bands / 3) ** 2
         baseline = replace(fit, gaps=np.full(count, fit.gaps[ALL]), variances=variances)
@@ -206,7 +211,8 @@ class Stream:
         if finding.strength < 1:
             return None
         running = totals[finding.start :].cumsum(axis=0)
-        since, leans = running[-1], running[:, views.RESIDUAL] * np.sign(finding.gap)
+        since = running[-1]
+        leans = running[:, views.RESIDUAL] * np.sign(finding.gap)
         shown = finding.start + int((leans >= leans[-1] / finding.strength).argmax())
         whole = self.overall[finding.start :, ALL].sum(axis=0) if view == TILT else since
         rates = ratio(whole[[views.PREDICTED, views.RESIDUAL]].cumsum(), whole[[views.WEIGHT]])
@@ -225,7 +231,8 @@ class Stream:
 
 def _findings(detector: Detector, *, overall: bool) -> tuple[list[Finding], Finding | None]:
     """Each view's; and one that would be an alarm, had the rows without a label been ignored."""
-    plain, since = detector.findings(), detector.since
+    plain = detector.findings()
+    since = detector.since
     if not since[0, :, views.OTHER_ROWS].any():
         return plain, None
     odds = selection_odds(since, detector.rule.design_effect)
@@ -233,7 +240,8 @@ def _findings(detector: Detector, *, overall: bool) -> tuple[list[Finding], Find
         odds[:, :, :DECILE_VIEWS] = odds[:, :, [ALL]]
     if overall and since.shape[1] > DECILE_VIEWS:  # any class's selection moves all the others
         widest = np.maximum(1 / odds[0], odds[1]).max(axis=1, keepdims=True)
-        odds[0], odds[1] = 1 / widest, widest
+        odds[0] = 1 / widest
+        odds[1] = widest
     excused = explained_gaps(since, odds) * ~are_stood_for(since[:, [ALL]] if overall else since)
     if overall:
         excused[:, :, TILT] = excused[:, :, :DECILE_VIEWS][:, :, [ALL, BOTTOM, TOP]].max(

@@ -16,7 +16,8 @@ def last_change(calibrated: Cells, cuts: Integers, tolerance: float, least_rows:
     The stretch holds at least ``least_rows`` predictions.
     """
     predicted, happened = calibrated.task.event(calibrated.scores, calibrated.labels)
-    sizes, start = calibrated.masses, 0
+    sizes = calibrated.masses
+    start = 0
     cuts = cuts[np.cumsum(sizes[::-1])[::-1][cuts] >= least_rows]
     while cut := _best_cut(
         predicted[start:], happened[start:], sizes[start:], cuts[cuts > start] - start, tolerance
@@ -29,21 +30,26 @@ def _best_cut(
     predicted: Floats, happened: Floats, counts: Floats, allowed: Integers, tolerance: float
 ) -> int:
     """Where the level, or the tilt, differs most clearly between older and newer rows; else 0."""
-    residuals, information = happened - predicted, counts * predicted * (1 - predicted)
+    residuals = happened - predicted
+    information = counts * predicted * (1 - predicted)
     tilt = logit(predicted).clip(-10, 10)
     tilt -= dot(information, tilt) / information.sum()
     tilt /= max(np.sqrt(dot(information, tilt**2) / information.sum()), 1e-9)
-    best, best_cut = _SIGNIFICANT, 0
+    best = _SIGNIFICANT
+    best_cut = 0
     for view in (np.ones(len(tilt)), tilt):
         terms = view * residuals
-        sums, sizes = np.cumsum(counts * terms), np.cumsum(view**2 * information)
+        sums = np.cumsum(counts * terms)
+        sizes = np.cumsum(view**2 * information)
         # Under a map that is far off, residuals vary more than its probabilities say.
         dispersion = max(dot(counts * terms, terms) / max(sizes[-1], 1e-300), 1)
         lasts = allowed - 1
         lasts = lasts[np.minimum(sizes[lasts], sizes[-1] - sizes[lasts]) >= _LEAST_INFORMATION]
-        older, newer = sizes[lasts], sizes[-1] - sizes[lasts]
+        older = sizes[lasts]
+        newer = sizes[-1] - sizes[lasts]
         gaps = np.abs((sums[-1] - sums[lasts]) / newer - sums[lasts] / older)
         strength = gaps / np.sqrt(dispersion * (1 / older + 1 / newer)) * (gaps > tolerance)
         if len(lasts) and strength.max() > best:
-            best, best_cut = strength.max(), int(lasts[strength.argmax()]) + 1
+            best = strength.max()
+            best_cut = int(lasts[strength.argmax()]) + 1
     return best_cut

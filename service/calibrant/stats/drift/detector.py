@@ -110,7 +110,8 @@ class Detector:
 
     def findings(self, excused: Floats | None = None) -> list[Finding]:
         """One for each view. ``excused`` is the gap, down and up, that is no evidence."""
-        strengths, gaps = self._strengths(excused), self._stretches.gaps
+        strengths = self._strengths(excused)
+        gaps = self._stretches.gaps
         found = []
         for view, start in enumerate(strengths.argmax(axis=0).tolist()):
             finding = Finding(float(strengths[start, view]), start, float(gaps[start, view]))
@@ -182,7 +183,8 @@ class Detector:
 
     def _weighted(self, terms: Floats) -> Floats:
         """However many rows a period has, its own noise caps its weight."""
-        residuals, information = terms[0], terms[1].clip(0)
+        residuals = terms[0]
+        information = terms[1].clip(0)
         share = 1 / (1 + self._taus[-1] ** 2 * information / self._dispersion[0])
         weight = share * information
         return np.array([share * residuals, weight, share * weight, weight**2])
@@ -200,7 +202,8 @@ class Detector:
         sums = (whole.cumsum(axis=1) - whole)[:, self.steps.periods] + self._weighted(
             self._split[0]
         )
-        rows, fit = _Mean.of(sums, self._dispersion[0]), self.baseline
+        rows = _Mean.of(sums, self._dispersion[0])
+        fit = self.baseline
         of_fit = fit.variances + self._taus**2 / fit.periods
         trust = (sums[1] > 1e-6) * of_fit / (of_fit + rows.variance(self._taus))
         return _Mean(
@@ -210,8 +213,11 @@ class Detector:
         )
 
     def _strengths(self, excused: Floats | None) -> Floats:
-        stretch, usual, since = self._stretches, self._usual(), self.since
-        rising, signs = stretch.gaps > 0, np.sign(stretch.gaps)
+        stretch = self._stretches
+        usual = self._usual()
+        since = self.since
+        rising = stretch.gaps > 0
+        signs = np.sign(stretch.gaps)
         sizes = np.abs(stretch.gaps) - (0 if excused is None else np.where(rising, *excused[::-1]))
         skew = ratio(since[..., views.SKEW], since[..., INFORMATION])
 
@@ -253,12 +259,15 @@ class Detector:
 
     def _return(self, view: int, start: int) -> int:
         """The step from which the gap that began at ``start`` is clearly gone, or 0."""
-        since, stretch = self.since[:, view], self._stretches
+        since = self.since[:, view]
+        stretch = self._stretches
         before = since[start] - since
         was = ratio(before[:, RESIDUAL], before[:, INFORMATION])
-        sign, variances = np.sign(stretch.gaps[start, view]), stretch.variance(self._taus)[:, view]
+        sign = np.sign(stretch.gaps[start, view])
+        variances = stretch.variance(self._taus)[:, view]
         sound = self.rule.tolerance + max(sign * self.baseline.gaps[view], 0)
-        was, now = sign * was, sign * stretch.gaps[:, view]
+        was = sign * was
+        now = sign * stretch.gaps[:, view]
         gains = ((was - now).clip(0) ** 2 - (now - sound).clip(0) ** 2) / variances
         errors = np.sqrt(variances)
         possible = (np.abs(now) < sound + 2 * errors) & (errors < _RETURN_ERROR)

@@ -11,7 +11,9 @@ from calibrant.rows.timeline import newest
 
 _COST_OF_A_LABEL = math.log(100)  # the test is for a hundredth of the labels that were due
 # Log likelihood ratios. Few ranges reach the highest score, and many lie below it.
-_LIKELY_AT_THE_TOP, _SURE_AT_THE_TOP, _SURE_BELOW = 4.0, 15.0, 35.0
+_LIKELY_AT_THE_TOP = 4.0
+_SURE_AT_THE_TOP = 15.0
+_SURE_BELOW = 35.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def _silence(ranks: Floats, due: Floats, reported: Booleans, sizes: Integers) ->
     walk = ratio(dues[-1], reports[-1]) * dues - _COST_OF_A_LABEL * reports
     for end in (int((walk - np.minimum.accumulate(walk)).argmax()), len(ties)):
         start = int(walk[: end + 1].argmin())
-        inside, heard = dues[end] - dues[start], reports[end] - reports[start]
+        inside = dues[end] - dues[start]
+        heard = reports[end] - reports[start]
         evidence = ratio(dues[-1] - inside, reports[-1] - heard) * inside - _COST_OF_A_LABEL * heard
         at_the_top = end == len(ties)
         if evidence < (_LIKELY_AT_THE_TOP if at_the_top else _SURE_BELOW):

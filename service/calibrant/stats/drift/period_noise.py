@@ -16,13 +16,15 @@ _LEAST_ROWS = 40
 _OVERLAP = 2 / 3  # neighboring differences share a period, so each is worth this much
 _WILD = 16  # times the typical square, beyond which a difference is a break and no noise
 # With few periods, τ is presumed small: an exponential prior of this rate, which fades.
-_PRIOR_RATE, _PRIOR_DIFFERENCES = 40, 3
+_PRIOR_RATE = 40
+_PRIOR_DIFFERENCES = 3
 
 
 def period_starts(days: Integers, rows: Floats) -> Integers:
     """The first step of each period: a day, or as many days as it takes to gather a few rows."""
     firsts = run_starts(days)
-    starts, gathered = [], np.inf
+    starts = []
+    gathered = np.inf
     for first, size in zip(firsts.tolist(), np.add.reduceat(rows, firsts).tolist(), strict=True):
         if gathered >= _LEAST_ROWS:
             starts.append(first)
@@ -88,7 +90,8 @@ class Noise:
 
 def _costs(changes: Floats, variances: Floats) -> Floats:
     known = ~np.isnan(changes)
-    squares, variances = np.where(known, changes**2, 0), np.where(known, variances, 1)
+    squares = np.where(known, changes**2, 0)
+    variances = np.where(known, variances, 1)
     if len(squares):
         ranked = np.sort(np.where(known, squares, np.inf), axis=0)
         median = np.take_along_axis(ranked, known.sum(axis=0, keepdims=True) // 2 % len(ranked), 0)

@@ -8,8 +8,7 @@ from calibrant.numerics.arrays import Floats, dot, is_sorted, run_starts, run_su
 from calibrant.rows.cells import Cells
 from calibrant.rows.segments import key_of
 from calibrant.stats.drift.period_noise import differences, period_starts
-from calibrant.stats.evidence import class_shares, effective_rows
-from calibrant.stats.variance import residual_variances
+from calibrant.stats.evidence import class_shares, effective_rows, residual_variances
 
 _MOST_PERIODS = 90
 _NEVER = 1e200  # the edge of a decile that ties left empty at the top
@@ -20,7 +19,8 @@ def build_reference(cells: Cells, probabilities: Floats, design_effect: float = 
         ranked_by = "score" if cells.space.rising else "falling_score"
     else:
         ranked_by = "top_softmax" if cells.score_type == "logit" else "top_probability"
-    ranks, weights = rank_scores(cells.scores, ranked_by), cells.masses
+    ranks = rank_scores(cells.scores, ranked_by)
+    weights = cells.masses
     levels = np.append(np.arange(1, DECILES) / DECILES, TAIL_LEVELS)
     edges, tails = np.split(_edges(ranks, weights, levels), [DECILES - 1])
     beyond = [*(ranks < edge for edge in tails[:2]), *(ranks >= edge for edge in tails[2:])]
@@ -31,7 +31,8 @@ def build_reference(cells: Cells, probabilities: Floats, design_effect: float = 
         for terms in _terms(predicted, happened, cells)
     )
 
-    steps, emphasis = np.arange(DECILES, dtype=np.float64), information / information.sum()
+    steps = np.arange(DECILES, dtype=np.float64)
+    emphasis = information / information.sum()
     steps -= dot(steps, emphasis)
     tilt = (steps / (1.5 * max(np.sqrt(dot(steps**2, emphasis)), 1))).clip(-1, 1)
     w = view_weights(tilt, masses)

@@ -21,7 +21,8 @@ from calibrant.stats.proportions import wilson
 _BINS = len(EDGES) + 1
 _LABELS_A_STRATUM, _LEAST_GAIN = 5, 4.0  # the latter in log likelihood
 _NEIGHBORS, _MISSED_LABELS = 5, 12  # by chance, a run lacks that many of its due once in 500 times
-_UNEVEN, _ALPHA = 1.1, 1e-4
+_UNEVEN = 1.1
+_ALPHA = 1e-4
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Sampling:
 
         They then stand for rows that are stored too, which must not count twice.
         """
-        labeled, others = self._labeled.sum(axis=0), self.unlabeled.sum(axis=0)
+        labeled = self._labeled.sum(axis=0)
+        others = self.unlabeled.sum(axis=0)
         others_are_plain = others[N] and np.allclose(others[[W, WW]], others[N])
         stood_for = labeled[W] - labeled[N]
         return bool(others_are_plain and 0 < stood_for < 3 * others[N])
@@ -72,8 +74,10 @@ class Sampling:
     def _blind(self) -> Booleans:
         """Runs of bins without a label, where chance would have brought some."""
         held = np.flatnonzero(self.traffic[:, N])
-        rows, labels = self.traffic[held, N], self._labeled[held, N] * (self._labeled[held, W] > 0)
-        firsts, blind = run_starts(labels > 0), np.zeros(_BINS, bool)
+        rows = self.traffic[held, N]
+        labels = self._labeled[held, N] * (self._labeled[held, W] > 0)
+        firsts = run_starts(labels > 0)
+        blind = np.zeros(_BINS, bool)
         for first, end in zip(firsts, [*firsts[1:], len(held)], strict=True):
             if not labels[first]:
                 sides = np.arange(first)[::-1], np.arange(end, len(held))
@@ -93,7 +97,8 @@ class Sampling:
     @cached_property
     def factors(self) -> Floats:
         """For each bin, by how much to multiply a labeled row's weight to stand for the traffic."""
-        seen, labeled = self.traffic[:, W] * ~self._blind, self._labeled[:, W]
+        seen = self.traffic[:, W] * ~self._blind
+        labeled = self._labeled[:, W]
         if self.weights_are_the_labels:
             return np.full(_BINS, seen.sum() / labeled.sum())
         stood_for, own = (np.bincount(self._strata, part) for part in (seen, labeled))
@@ -118,7 +123,8 @@ class Sampling:
         """The same, among the scores that get any labels. No weight can stand in for the others."""
         if not self._is_partly_labeled:
             return False
-        labeled, seen = self._labeled, self.traffic[:, W] * ~self._blind
+        labeled = self._labeled
+        seen = self.traffic[:, W] * ~self._blind
         due = np.bincount(self._strata, seen) / seen.sum()
         found = np.bincount(self._strata, labeled[:, W]) / labeled[:, W].sum()
         excess = float(((found - due) ** 2 / np.maximum(due, 1e-300)).sum())
@@ -128,7 +134,9 @@ class Sampling:
 
     def rate(self, design_effect: float = 1) -> tuple[float, Interval]:
         """Over all predictions, with its 95% interval. A blind range could have any rate."""
-        factors, labeled, blind = self.factors, self._labeled, self.blind_share
+        factors = self.factors
+        labeled = self._labeled
+        blind = self.blind_share
         traffic = self.traffic[~self._blind]
         total = traffic[:, W].sum()
         # The labeled rows themselves bound it.
@@ -171,7 +179,8 @@ def _changes(labels: Floats, rows: Floats) -> list[int]:
     def likelihood(k: Floats, n: Floats) -> Floats:
         return np.asarray(xlogy(k, k) + xlogy((n - k).clip(0), (n - k).clip(0)) - xlogy(n, n))
 
-    k, n = np.cumsum(labels), np.cumsum(rows)
+    k = np.cumsum(labels)
+    n = np.cumsum(rows)
     gains = likelihood(k, n) + likelihood(k[-1] - k, n[-1] - n) - likelihood(k[-1:], n[-1:])
     gains[np.minimum(k, k[-1] - k) < _LABELS_A_STRATUM] = 0
     if gains.max() < _LEAST_GAIN:

@@ -19,7 +19,8 @@ class SegmentSums:
     """Their places are the rows' place × the number of names + the segment's number."""
 
     def largest(self, limit: int) -> list[str]:
-        rows, count = self.sums.only(Table.ROWS), len(self.names)
+        rows = self.sums.only(Table.ROWS)
+        count = len(self.names)
         sizes = np.bincount(rows.places % max(count, 1), rows.values[:, N], count)
         return [name for _, name in sorted(zip(-sizes, self.names, strict=True))[:limit]]
 
@@ -37,9 +38,11 @@ def by_segment(rows: Rows, places: Integers) -> SegmentSums:
     columns = rows.segments.compact().columns if rows.segments else {}
     for name, column in columns.items():
         for value in column.values:
-            identity, key = identity_of(name, value), key_of(name, tidy(value))
+            identity = identity_of(name, value)
+            key = key_of(name, tidy(value))
             names[identity] = min(key, names.get(identity, key))
-    numbers, parts = {identity: number for number, identity in enumerate(names)}, []
+    numbers = {identity: number for number, identity in enumerate(names)}
+    parts = []
     for name, column in columns.items():
         own = np.array([numbers[identity_of(name, value)] for value in column.values], np.int64)
         members = np.flatnonzero(column.codes >= 0)

@@ -23,8 +23,10 @@ Buckets = list[list[int]]
 
 TAILS = ("lowest 1%", "lowest 5%", "highest 5%", "highest 1%")
 _COUNTED_ROWS = 500
-_TAIL_FACTOR, _TAIL_Z = 2.5, 5
-_LONG_WEEKEND, _GROSS = 3, 5
+_TAIL_FACTOR = 2.5
+_TAIL_Z = 5
+_LONG_WEEKEND = 3
+_GROSS = 5
 
 
 @dataclass(frozen=True)
@@ -91,17 +93,20 @@ def shift_in(reference: Reference, counts: Integers) -> Shift:
         return Shift(0, 0, 0, None)
     # An empty decile counts as half a row of the smaller side, the same on both.
     least = 0.5 / min(reference.rows, n)
-    recent, fitted = np.maximum(counts[:DECILES] / n, least), np.maximum(reference.shares, least)
+    recent = np.maximum(counts[:DECILES] / n, least)
+    fitted = np.maximum(reference.shares, least)
     psi = float(((recent - fitted) * np.log(recent / fitted)).sum())
     chance = 1 / reference.rows + 1 / n
-    severity, tail = psi / psi_threshold(reference, n), None
+    severity = psi / psi_threshold(reference, n)
+    tail = None
     for name, count, usual in zip(TAILS, counts[DECILES:], reference.tail_shares, strict=False):
         share = float(count / n)
         z = 2 * abs(np.sqrt(share) - np.sqrt(usual)) / np.sqrt(chance)
         factor = abs(np.log((share + least) / (usual + least)))
         own = float(min(z / _TAIL_Z, factor / np.log(_TAIL_FACTOR))) ** 2
         if severity < min(own, 1):
-            severity, tail = own, (name, share)
+            severity = own
+            tail = (name, share)
     return Shift(n, psi, severity if n >= MIN_SCORES else 0, tail)
 
 

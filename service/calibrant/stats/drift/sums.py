@@ -117,7 +117,9 @@ class Sums:
 def _entries(
     rows: Rows, places: Integers, score_bins: Integers | None
 ) -> tuple[Integers, Integers, Floats]:
-    task, served, labels = rows.task, rows.served, rows.labels
+    task = rows.task
+    served = rows.served
+    labels = rows.labels
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     parts = []
 
@@ -130,7 +132,8 @@ def _entries(
         parts.append((own, cells, np.rint(one * _GRAIN) / _GRAIN * n[:, None]))
 
     p, happened = task.event(served, labels)
-    outcomes, top = _outcomes(labels, happened), np.zeros(p.shape, np.int64)
+    outcomes = _outcomes(labels, happened)
+    top = np.zeros(p.shape, np.int64)
     if isinstance(task, Multiclass):  # a guess comes true where it names the top class
         top = np.where(labels == NO_LABEL, served.argmax(axis=1), 0)
     add(Table.ROWS, 0, 0, _outcomes(rows.row_labels, 0), np.zeros(len(rows)))

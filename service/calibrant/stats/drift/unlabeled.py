@@ -10,7 +10,9 @@ from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.stats.drift import views
 from calibrant.stats.drift.views import ratio
 
-_ERRORS, _MARGIN, _CHANCE = 2, 1.1, 4
+_ERRORS = 2
+_MARGIN = 1.1
+_CHANCE = 4
 
 
 def selection_odds(totals: Floats, design_effect: float) -> Floats:
@@ -54,7 +56,8 @@ def _labeled_share(totals: Floats, design_effect: float) -> tuple[Floats, Floats
 
 def explained_gaps(totals: Floats, odds: Floats) -> Floats:
     """Downward and upward, in logits. Never more than if all those rows had one outcome."""
-    information, predicted = totals[..., views.INFORMATION], totals[..., views.PREDICTED]
+    information = totals[..., views.INFORMATION]
+    predicted = totals[..., views.PREDICTED]
     room = ratio(information, np.array([predicted, totals[..., views.WEIGHT] - predicted])).clip(
         1e-9, 1
     )

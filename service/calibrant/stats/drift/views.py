@@ -20,7 +20,8 @@ def totals_by(sums: Sums, slots: Integers, size: int, task: Task, guess: int | N
     """The totals of each of ``size`` slots, given the slot of each entry."""
     n, w, ww, wp, wpp = sums.values.T
     outcomes = sums.outcomes(task, guess)
-    known, y = outcomes <= Outcome.YES, outcomes == Outcome.YES
+    known = outcomes <= Outcome.YES
+    y = outcomes == Outcome.YES
     squares = y * (w - 2 * wp) + wpp
     skew = (wp - wpp) * (1 - 2 * ratio(wp, w))
     labeled = n, w, wp, y * w - wp, wp - wpp, squares, squares * ratio(ww, w), skew
@@ -56,7 +57,8 @@ def with_floor(totals: Floats, fit_rows: Floats | float) -> Floats:
 
 
 def output_views(sums: Sums, steps: int, task: Task, guess: int | None) -> Floats:
-    own, k = sums.only(Table.OUTPUTS), task.n_classes
+    own = sums.only(Table.OUTPUTS)
+    k = task.n_classes
     totals = totals_by(own, own.places * k + own.outputs, steps * k, task, guess)
     return totals.reshape(steps, k, COLUMNS)
 

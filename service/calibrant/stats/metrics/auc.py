@@ -17,7 +17,8 @@ class Ranking:
         self._outcomes = outcomes
         self._positives = outcomes.by_tie(outcomes.positives)
         negatives = outcomes.by_tie(outcomes.masses - outcomes.positives)
-        self._n_positive, self._n_negative = float(self._positives.sum()), float(negatives.sum())
+        self._n_positive = float(self._positives.sum())
+        self._n_negative = float(negatives.sum())
         self.auc: float | None = None
         if self._n_positive and self._n_negative:
             self._outranked = (np.cumsum(negatives) - negatives / 2) / self._n_negative
@@ -25,7 +26,8 @@ class Ranking:
 
     def influence(self) -> Floats:
         """Each row's pull on the AUC. The squares sum to its variance."""
-        rows, auc = self._outcomes, self.auc or 0.0
+        rows = self._outcomes
+        auc = self.auc or 0.0
         outranking = 1 - (np.cumsum(self._positives) - self._positives / 2) / self._n_positive
         as_positive = rows.by_row((self._outranked - auc) / self._n_positive)
         as_negative = rows.by_row((outranking - auc) / self._n_negative)
@@ -33,6 +35,7 @@ class Ranking:
 
 
 def binary_auc(outcomes: Outcomes, *, interval: bool) -> tuple[float | None, Interval | None]:
+    """The AUC, P(a positive outranks a negative), with the interval of DeLong et al. (1988)."""
     ranking = Ranking(outcomes)
     if ranking.auc is None or not interval:
         return ranking.auc, None
@@ -44,8 +47,11 @@ def macro_auc(
     probabilities: Floats, cells: Cells, *, interval: bool
 ) -> tuple[float | None, Interval | None]:
     """The mean of one-vs-rest AUCs, over the classes that have labels."""
-    labels, weights = cells.labels, cells.masses
-    aucs, influence, present = [], np.zeros(len(cells)), np.unique(labels)
+    labels = cells.labels
+    weights = cells.masses
+    aucs = []
+    influence = np.zeros(len(cells))
+    present = np.unique(labels)
     if not interval and len(present) > 1 and weights.min() == weights.max():
         return float(
             np.mean([_from_ranks(probabilities[:, k], labels == k) for k in present])
@@ -65,7 +71,8 @@ def macro_auc(
 
 def _from_ranks(scores: Floats, positive: Booleans) -> float:
     """For equal weights. Sorting values takes a tenth of the time of sorting rows."""
-    ordered, hits = np.sort(scores), np.sort(scores[positive])
+    ordered = np.sort(scores)
+    hits = np.sort(scores[positive])
     ranks = ordered.searchsorted(hits).sum() + ordered.searchsorted(hits, "right").sum()
     return float(ranks - len(hits) ** 2) / (2 * len(hits) * (len(scores) - len(hits)))
 
@@ -76,6 +83,10 @@ def _interval(auc: float, influence: Floats, dependence: Dependence) -> Interval
     if not 1e-12 < auc < 1 - 1e-12:
         return auc, auc
     # On the logit scale it stays inside [0, 1], and keeps its coverage near 1.
-    reach = dependence.reach * np.sqrt(dependence.observed(influence)[0]) / (auc * (1 - auc))
-    low, high = expit(logit(np.array([auc])) + np.array([-reach, reach])).tolist()
+    half_width = (
+        dependence.interval_multiplier
+        * np.sqrt(dependence.observed(influence)[0])
+        / (auc * (1 - auc))
+    )
+    low, high = expit(logit(np.array([auc])) + np.array([-half_width, half_width])).tolist()
     return min(low, auc), max(high, auc)

@@ -24,8 +24,10 @@ class Bins:
         counts = np.diff(starts, append=len(outcomes.predicted))
         occupied = counts > 0
         self._outcomes = outcomes
-        self._lower, self._upper = edges[:-1][occupied], edges[1:][occupied]
-        self.starts, self._counts = starts[occupied], counts[occupied]
+        self._lower = edges[:-1][occupied]
+        self._upper = edges[1:][occupied]
+        self.starts = starts[occupied]
+        self._counts = counts[occupied]
         if outcomes.counts is not None:
             self._counts = np.add.reduceat(outcomes.counts, self.starts)
 
@@ -33,9 +35,11 @@ class Bins:
         return np.add.reduceat(values, self.starts)
 
     def ece(self) -> float:
+        """The expected calibration error: Σ over bins of |Σ w (y - p)| / Σ w (Naeini 2015)."""
         return float(np.abs(self.sum(self._outcomes.residuals)).sum() / self._outcomes.total)
 
     def mce(self) -> float:
+        """The maximum calibration error: the largest |rate - mean probability| of a bin."""
         gaps = self.sum(self._outcomes.residuals) / self.sum(self._outcomes.masses)
         return float(np.abs(gaps).max())
 
@@ -84,7 +88,8 @@ class Bins:
 
     def _shared_noise(self, variances: Floats) -> float:
         """The correlation of two bins' gaps: a group that spans both moves them together."""
-        outcomes, apart = self._outcomes, variances.sum()
+        outcomes = self._outcomes
+        apart = variances.sum()
         if not outcomes.dependence.correlation or len(variances) == 1:
             return 0
         together = outcomes.dependence.expected(outcomes.variances)[0]

@@ -12,7 +12,8 @@ _LEAST_ROWS = 5  # of a class that is to change its column
 
 def likely_order(cells: Cells) -> list[int] | None:
     """The class of each column, where another order fits the labels beyond doubt."""
-    k, counts = cells.task.n_classes, np.bincount(cells.labels, minlength=cells.task.n_classes)
+    k = cells.task.n_classes
+    counts = np.bincount(cells.labels, minlength=cells.task.n_classes)
     if k > limits.MATRIX_CLASSES or cells.counts is not None:
         return None
     claimed = cells.task.claimed(cells.scores, cells.score_type)
@@ -26,7 +27,8 @@ def likely_order(cells: Cells) -> list[int] | None:
     lift *= (counts >= _LEAST_ROWS)[:, None]
     columns = linear_sum_assignment(lift + 1e-9 * np.eye(k), maximize=True)[1]
     moved = np.flatnonzero(columns != np.arange(k))
-    own, other = lift[moved, moved].sum(), lift[moved, columns[moved]].sum()
+    as_given = lift[moved, moved].sum()
+    other = lift[moved, columns[moved]].sum()
     by_chance = (3 + np.sqrt(2 * len(moved) * np.log(k))) * np.sqrt(counts[moved].sum())
-    sure = other - own > by_chance and own < other / 4
+    sure = other - as_given > by_chance and as_given < other / 4
     return np.argsort(columns).tolist() if sure else None

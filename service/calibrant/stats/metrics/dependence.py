@@ -83,7 +83,8 @@ class Dependence:
         if self.few_groups is None:
             return self.observed(values, starts)
         runs, members = self._cells(starts)
-        sums, sizes = np.bincount(members, values), np.bincount(members, leverage + 1e-100)
+        sums = np.bincount(members, values)
+        sizes = np.bincount(members, leverage + 1e-100)
         shares = sizes / np.bincount(runs, sizes)[runs]
         rest = sums - shares * np.bincount(runs, sums)[runs]
         squares = np.where(shares < 1 - 1e-9, rest**2 / np.maximum(1 - shares, 1e-9), sums**2)
@@ -127,7 +128,7 @@ class Dependence:
         return -float(stdtrit(max(self.few_groups - 1, 1), alpha / 2))
 
     @property
-    def reach(self) -> float:
+    def interval_multiplier(self) -> float:
         """The half-width of an estimate's 95% interval, in sandwich standard errors."""
         groups = self.few_groups
         lost = 1 if groups is None else math.sqrt(groups / max(groups - 1, 0.5))

@@ -18,17 +18,22 @@ from calibrant.stats.metrics.outcomes import Outcomes
 from calibrant.stats.proportions import at_least
 
 # Shares of the error rate. They add up, however the views depend on each other.
-_LEVEL, _TILT, _TENTHS, _CLASSES = 0.5, 0.25, 0.15, 0.1
+_LEVEL = 0.5
+_TILT = 0.25
+_TENTHS = 0.15
+_CLASSES = 0.1
 _FEW_EVENTS = 30
 _MOST_GRADES = 30
 _POWER = 0.95
 
 
 def has_gap(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) -> bool:
+    """Score tests of Σ w (y - p) = 0 overall, along the logit, and by tenths (Cox 1958)."""
     dependence = outcomes.dependence
     if not dependence.is_measurable:
         return False
-    gap, information = abs(outcomes.residuals.sum()), outcomes.information.sum()
+    gap = abs(outcomes.residuals.sum())
+    information = outcomes.information.sum()
     critical = dependence.critical_value(alpha * _LEVEL)
     if gap > tolerance * information and _z_scores(outcomes, ALL_ROWS, 0)[0] > critical:
         return True
@@ -52,15 +57,19 @@ def has_class_gap(probabilities: Floats, cells: Cells, tolerance: float, alpha: 
     """Whether some class comes true more or less often than its probabilities say."""
     alpha *= _CLASSES / cells.task.n_classes
     for k, predicted in enumerate(probabilities.T):
-        own = Outcomes.as_they_come(predicted, cells.labels == k, cells)
-        critical = own.dependence.critical_value(alpha)
-        if own.dependence.is_measurable and _z_scores(own, ALL_ROWS, tolerance)[0] > critical:
+        outcomes = Outcomes.as_they_come(predicted, cells.labels == k, cells)
+        critical = outcomes.dependence.critical_value(alpha)
+        if (
+            outcomes.dependence.is_measurable
+            and _z_scores(outcomes, ALL_ROWS, tolerance)[0] > critical
+        ):
             return True
     return False
 
 
 def _has_tilt(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) -> bool:
-    dependence, information = outcomes.dependence, outcomes.information
+    dependence = outcomes.dependence
+    information = outcomes.information
     total = max(float(information.sum()), 1e-300)
     tilt = logits.clip(-10, 10)
     tilt -= dot(information, tilt) / total
@@ -82,7 +91,8 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
     def total(values: Floats) -> Floats:
         return np.add.reduceat(values, starts)
 
-    dependence, gaps = outcomes.dependence, total(outcomes.residuals)
+    dependence = outcomes.dependence
+    gaps = total(outcomes.residuals)
     information = total(outcomes.information)
     expected = dependence.expected(outcomes.variances, starts)
     observed = dependence.centered(outcomes.residuals, outcomes.information, starts)
@@ -90,7 +100,8 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
     error = np.sqrt(np.maximum(expected, observed)) + 1e-150
     normal: Floats = (np.abs(gaps) - tolerance * information) / error
 
-    masses, due = total(outcomes.masses), total(outcomes.expected)
+    masses = total(outcomes.masses)
+    due = total(outcomes.expected)
     unit = (expected + 1e-300) / (information + 1e-300)  # the weight of an independent prediction
     few = np.minimum(due, masses - due) < _FEW_EVENTS * unit
     if not few.any():
@@ -104,10 +115,12 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
         ends = 0.5 / (outcomes.n + 1), 1 - 0.5 / (outcomes.n + 1)
     claimed = outcomes.predicted.clip(*ends)
     rates = (total(outcomes.masses * claimed) + np.sign(gaps) * tolerance * information) / masses
-    rates, trials = rates.clip(0, 1), masses / unit
+    rates = rates.clip(0, 1)
+    trials = masses / unit
     hits = (total(outcomes.positives) / unit).clip(0, trials)
     # Unequal probabilities vary less than a binomial does (Hoeffding 1956), so its tail is safe.
-    above, below = at_least(hits, trials - hits, rates), at_least(trials - hits, hits, 1 - rates)
+    above = at_least(hits, trials - hits, rates)
+    below = at_least(trials - hits, hits, 1 - rates)
     exact = -ndtri(np.where(gaps > 0, above, below))
     return np.where(few, np.fmax(normal, exact), normal)
 
@@ -117,7 +130,8 @@ def rows_to_tell(outcomes: Outcomes, tolerance: float, alpha: float) -> float:
 
     It is 1 where they are enough, and infinite where no number of such rows would be.
     """
-    dependence, information = outcomes.dependence, float(outcomes.information.sum())
+    dependence = outcomes.dependence
+    information = float(outcomes.information.sum())
     variance = float(dependence.expected(outcomes.variances)[0])
     if (groups := dependence.few_groups) is not None:
         variance = max(variance, dependence.centered(outcomes.residuals, outcomes.information)[0])
@@ -129,7 +143,8 @@ def rows_to_tell(outcomes: Outcomes, tolerance: float, alpha: float) -> float:
     multiples = np.geomspace(1, 1e15, 700)
     freedom = np.maximum(multiples * groups - 1, 1) if groups else np.inf
     critical, margin = (stdtrit(freedom, level) for level in (1 - alpha * _LEVEL / 2, _POWER))
-    enough, p = np.ones(len(multiples), bool), outcomes.predicted
+    enough = np.ones(len(multiples), bool)
+    p = outcomes.predicted
     factor = max(2, math.exp(2 * tolerance))
     for odds in (factor, 1 / factor):
         true = p * odds / (1 + p * (odds - 1))

@@ -17,8 +17,7 @@ from calibrant.stats.metrics.binning import Bins, classwise_ece
 from calibrant.stats.metrics.gaps import has_class_gap, has_gap, rows_to_tell
 from calibrant.stats.metrics.kernels import mmce, smooth_ece
 from calibrant.stats.metrics.outcomes import Outcomes
-from calibrant.stats.metrics.recalibration import decompose_brier
-from calibrant.stats.metrics.scoring import brier_losses, log_losses, mean_interval
+from calibrant.stats.metrics.scoring import brier_losses, decompose_brier, log_losses, mean_interval
 from calibrant.stats.metrics.smooth_curve import SmoothCurve, smooth_curve
 from calibrant.stats.metrics.validation import (
     Estimate,
@@ -94,7 +93,8 @@ class Measurement:
         if self.cells.score_type == "raw":
             return Figures(auc=auc, status=None, intervals=Intervals(auc=auc_interval))
 
-        cells, outcomes = self.cells, self.outcomes
+        cells = self.cells
+        outcomes = self.outcomes
         bins = Bins(outcomes, options.bins, options.strategy)
         summary = self._summary(bins)
         particular: dict[str, object]
@@ -159,7 +159,8 @@ class Measurement:
 
     def _events(self) -> dict[str, object]:
         outcomes = self.outcomes
-        events, (binomial, jeffreys) = float(outcomes.positives.sum()), one_sided_tests(outcomes)
+        events = float(outcomes.positives.sum())
+        (binomial, jeffreys) = one_sided_tests(outcomes)
         return {
             "events": round(events, 6),  # equal weights are 1 only up to rounding
             "expected_events": float(outcomes.expected.sum()),

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from calibrant.numerics.arrays import Floats, Index, Integers, run_starts, run_sums, sort_rows
 from calibrant.rows.cells import Cells
+from calibrant.stats.evidence import residual_variances
 from calibrant.stats.metrics.dependence import Dependence
-from calibrant.stats.variance import residual_variances
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Outcomes:
         cls, predicted: Floats, happened: NDArray[Any], cells: Cells, rows: Index = slice(None)
     ) -> Self:
         """For sums over all rows, which need no order."""
-        groups, counts, inflation = cells.group_codes, cells.counts, cells.inflation
+        groups = cells.group_codes
+        counts = cells.counts
+        inflation = cells.inflation
         return cls(
             predicted[rows],
             happened[rows] * 1.0,

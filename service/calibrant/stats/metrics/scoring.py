@@ -1,16 +1,20 @@
-"""Proper scoring rules, row by row, and the mean of any such figure with its interval."""
+"""Proper scoring rules: each row's loss, a mean's interval, and the Brier score's parts."""
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.special import stdtrit
 
-from calibrant.numerics.arrays import Floats, mean
+from calibrant.numerics.arrays import Floats, dot, mean
 from calibrant.numerics.links import inside_unit_interval
 from calibrant.rows.cells import Cells
+from calibrant.schemas.reports import BrierDecomposition
 from calibrant.stats.evidence import effective_rows
 from calibrant.stats.metrics.dependence import Dependence
+from calibrant.stats.metrics.outcomes import Outcomes
 
 
 def brier_losses(probabilities: Floats, cells: Cells) -> Floats:
+    """The Brier score of each cell: Σ (p - y)² over classes, or (p - y)² for two (Brier 1950)."""
     if cells.task.binary:
         return np.square(probabilities - cells.labels)
     given = cells.task.of_label(probabilities, cells.labels)
@@ -19,6 +23,7 @@ def brier_losses(probabilities: Floats, cells: Cells) -> Floats:
 
 
 def log_losses(probabilities: Floats, cells: Cells) -> Floats:
+    """The logarithmic score of each cell: -log of the probability of its label (Good 1952)."""
     return -np.log(inside_unit_interval(cells.task.of_label(probabilities, cells.labels)))
 
 
@@ -32,5 +37,20 @@ def mean_interval(values: Floats, cells: Cells) -> tuple[float, float] | None:
         cells.masses * (values - center)
     )
     error = np.sqrt(variance[0] * n / (n - 1)) / cells.total_weight
-    reach = float(stdtrit(n - 1, 0.975) * error)
-    return center - reach, center + reach
+    half_width = float(stdtrit(n - 1, 0.975) * error)
+    return center - half_width, center + half_width
+
+
+def decompose_brier(outcomes: Outcomes, brier: float) -> BrierDecomposition:
+    """CORP (Dimitriadis et al. 2021): the Brier score against its isotonic and constant rivals."""
+    weights = outcomes.by_tie(outcomes.masses)
+    steps = isotonic_regression(outcomes.by_tie(outcomes.positives) / weights, weights=weights)
+    rates = steps.x[steps.blocks[:-1]]
+    recalibrated = dot(steps.weights, rates * (1 - rates)) / outcomes.total
+    base_rate = float(outcomes.positives.sum()) / outcomes.total
+    uncertainty = base_rate * (1 - base_rate)
+    return BrierDecomposition(
+        miscalibration=max(brier - recalibrated, 0),
+        discrimination=max(uncertainty - recalibrated, 0),
+        uncertainty=uncertainty,
+    )

@@ -7,12 +7,13 @@ import numpy as np
 from calibrant.numerics.arrays import Floats, Integers, dot, quantile_edges, run_sums
 from calibrant.numerics.links import expit
 from calibrant.schemas.reports import CurvePoint
+from calibrant.stats.logistic import SmoothRate
 from calibrant.stats.metrics.outcomes import Outcomes
 from calibrant.stats.metrics.validation import half_widths
 from calibrant.stats.proportions import wilson
-from calibrant.stats.smoothing import SmoothRate
 
-_BINS, _POINTS = 1_000, 20
+_BINS = 1_000
+_POINTS = 20
 _FARTHEST = 14.0  # logits: one score of 1e-300 would otherwise steer the curve's end
 
 
@@ -47,13 +48,14 @@ def smooth_curve(outcomes: Outcomes, logits: Floats) -> SmoothCurve:
     shown = np.unique(
         outcomes.predicted.searchsorted(_edges(outcomes.predicted, outcomes, _POINTS))
     )
-    middle, contrasts = curve.logits(logits[shown]), curve.design(logits[shown]).T
-    reach = half_widths(outcomes, curve.design(x), fitted, contrasts, starts)
+    middle = curve.logits(logits[shown])
+    contrasts = curve.design(logits[shown]).T
+    half_width = half_widths(outcomes, curve.design(x), fitted, contrasts, starts)
     bands = [None] * len(shown)
-    if reach is not None:
+    if half_width is not None:
         least, most = _limits_at_the_ends(outcomes, shown, middle[0] <= middle[-1])
-        low = np.maximum(expit(middle - reach), np.minimum(least, expit(middle)))
-        high = np.minimum(expit(middle + reach), np.maximum(most, expit(middle)))
+        low = np.maximum(expit(middle - half_width), np.minimum(least, expit(middle)))
+        high = np.minimum(expit(middle + half_width), np.maximum(most, expit(middle)))
         bands = np.column_stack([low, high]).tolist()
     points = [
         CurvePoint(predicted=claimed, observed=observed, observed_interval=band)
@@ -73,7 +75,8 @@ def _limits_at_the_ends(outcomes: Outcomes, shown: Integers, rises: bool) -> tup
     to that positive are negative, the rate at that score is at most what Wilson's interval allows
     those rows together. The same goes for the negatives, at the other end.
     """
-    predicted, weights = outcomes.predicted, outcomes.masses
+    predicted = outcomes.predicted
+    weights = outcomes.masses
     counts = 1 if outcomes.counts is None else outcomes.counts
     totals, squares = (np.append(0, np.cumsum(terms)) for terms in (weights, weights**2 / counts))
 

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import betainc
 
 from calibrant.numerics.arrays import Floats, Integers, chunks, run_sums
-from calibrant.numerics.links import expit
-from calibrant.numerics.outliers import largest_inlier
+from calibrant.numerics.links import expit, largest_inlier
 from calibrant.schemas.base import Interval
 from calibrant.stats.logistic import fit_logistic, fit_shift, standardize
 from calibrant.stats.metrics.outcomes import Outcomes
@@ -38,15 +37,19 @@ def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[Estimate, floa
     """
     magnitudes = np.abs(logits)
     if (largest := largest_inlier(magnitudes, outcomes.masses)) < math.inf:
-        outcomes, logits = outcomes[magnitudes <= largest], logits[magnitudes <= largest]
+        outcomes = outcomes[magnitudes <= largest]
+        logits = logits[magnitudes <= largest]
     yes = outcomes.happened == 1
-    first_yes, first_no = yes.argmax(), yes.argmin()
-    last_yes, last_no = -1 - yes[::-1].argmax(), -1 - yes[::-1].argmin()
+    first_yes = yes.argmax()
+    first_no = yes.argmin()
+    last_yes = -1 - yes[::-1].argmax()
+    last_no = -1 - yes[::-1].argmin()
     overlap = logits[first_yes] < logits[last_no] and logits[first_no] < logits[last_yes]
     if first_yes == first_no or not overlap:
         return Estimate(), None
     center, scale = standardize(logits, outcomes.masses)
-    standard, weights = (logits - center) / scale, outcomes.masses * (outcomes.n / outcomes.total)
+    standard = (logits - center) / scale
+    weights = outcomes.masses * (outcomes.n / outcomes.total)
     slope, level = fit_logistic([standard], outcomes.happened, weights).tolist()
     fitted = expit(slope * standard + level)
     estimate = _with_interval(slope / scale, outcomes, [standard], fitted, 1 / scale)
@@ -59,8 +62,10 @@ def _with_interval(
     """Of a logistic regression's first coefficient, times ``unit``."""
     design = np.array([*features, np.ones(len(fitted))])
     first = unit * np.eye(len(design))[:1]
-    reach = half_widths(outcomes, design, fitted, first)
-    return Estimate(value, None if reach is None else (value - reach[0], value + reach[0]))
+    half_width = half_widths(outcomes, design, fitted, first)
+    return Estimate(
+        value, None if half_width is None else (value - half_width[0], value + half_width[0])
+    )
 
 
 def half_widths(
@@ -75,7 +80,8 @@ def half_widths(
     They are Wald's, widened by what weights and groups do to the sandwich estimate. ``design`` has
     one row a feature. With ``starts``, it and ``fitted`` are for runs of rows.
     """
-    dependence, weights = outcomes.dependence, outcomes.masses
+    dependence = outcomes.dependence
+    weights = outcomes.masses
     if not dependence.is_measurable:
         return None
     spreads = fitted * (1 - fitted) * (weights if starts is None else run_sums(weights, starts))
@@ -100,17 +106,20 @@ def half_widths(
         )
         plain = (scores / weights) @ scores.T
         variances *= along_contrasts(dependence.covariance(scores)) / along_contrasts(plain)
-    return np.asarray(dependence.reach * np.sqrt(variances.clip(0, 1e200)))
+    return np.asarray(dependence.interval_multiplier * np.sqrt(variances.clip(0, 1e200)))
 
 
 def ratio_interval(outcomes: Outcomes) -> Interval | None:
     """Of predicted over observed, by the delta method on its logarithm."""
-    expected, observed = float(outcomes.expected.sum()), float(outcomes.positives.sum())
+    expected = float(outcomes.expected.sum())
+    observed = float(outcomes.positives.sum())
     dependence = outcomes.dependence
     if min(expected, observed) < 1e-100 or not dependence.is_measurable:
         return None
     influence = outcomes.expected / expected - outcomes.positives / observed
-    factor = math.exp(min(dependence.reach * math.sqrt(dependence.observed(influence)[0]), 100))
+    factor = math.exp(
+        min(dependence.interval_multiplier * math.sqrt(dependence.observed(influence)[0]), 100)
+    )
     return expected / observed / factor, expected / observed * factor
 
 

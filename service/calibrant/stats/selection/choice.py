@@ -17,13 +17,13 @@ from calibrant.rows.space import Space
 from calibrant.schemas.models import Candidate
 from calibrant.stats.calibrators import METHODS
 from calibrant.stats.calibrators.blend import as_knots, blend
-from calibrant.stats.calibrators.histogram import fit_histogram
+from calibrant.stats.calibrators.stepwise import fit_histogram
 from calibrant.stats.calibrators.tails import bounded_by
-from calibrant.stats.evidence import effective_rows, worth_of_a_weight
+from calibrant.stats.evidence import effective_rows, evidence_per_weight
 from calibrant.stats.extremes import is_extreme
 from calibrant.stats.metrics.measurement import measure
 from calibrant.stats.metrics.scoring import log_losses, mean_interval
-from calibrant.stats.selection.folds import FOLDS, Splitter, can_hold_out, deal
+from calibrant.stats.selection.folds import FOLDS, Splitter, assign_folds, can_hold_out
 
 METHOD_NAMES = ("auto", *METHODS)
 _LEAST_WEIGHT = 1e-3  # a lighter candidate changes little, and would be paid for on every call
@@ -55,11 +55,13 @@ def choose(cells: Cells, method: str, bins: int | None = None) -> Choice:
 
 def _without_extremes(cells: Cells, extreme: Booleans, method: str) -> Choice:
     """Fit on the other rows. The extreme ones only say where a binary map levels off."""
-    folds = deal(cells)
-    bulk, extremes = cells[~extreme], cells[extreme]
+    folds = assign_folds(cells)
+    bulk = cells[~extreme]
+    extremes = cells[extreme]
     choice = _cross_validated(bulk, method)
     held_out = np.empty(cells.scores.shape)
-    held_out[~extreme], held_out[extreme] = choice.held_out, choice.map.apply(extremes.scores)
+    held_out[~extreme] = choice.held_out
+    held_out[extreme] = choice.map.apply(extremes.scores)
     if not cells.task.binary:
         return replace(choice, held_out=held_out)
     for fold in range(FOLDS):
@@ -108,10 +110,13 @@ def _auto(cells: Cells) -> Choice:
     tried = {name: fit for name, entry in METHODS.items() if (fit := entry.candidate(cells))}
     if cells.task.n_classes > _AUTO_MATRIX_CLASSES:
         tried = {name: fit for name, fit in tried.items() if not METHODS[name].quadratic}
-    names, fitters = list(tried), list(tried.values())
-    worth, handicaps = worth_of_a_weight(cells), _handicaps(names, cells)
+    names = list(tried)
+    fitters = list(tried.values())
+    worth = evidence_per_weight(cells)
+    handicaps = _handicaps(names, cells)
 
-    held_out, losses = None, np.zeros((0, len(names)))
+    held_out = None
+    losses = np.zeros((0, len(names)))
     if can_hold_out(cells):
         trials = _race(fitters, splitter, cells, handicaps / worth)
         losses = np.array([trial.losses for trial in trials])
@@ -152,9 +157,12 @@ def _race(fitters: list[Fitter], splitter: Splitter, cells: Cells, priors: Float
     Its losses there are then taken to be as far behind the leader's as on the first.
     """
     trials: list[_Trial] = []
-    running, leader, behind = list(range(len(fitters))), 0, np.zeros(len(fitters))
+    running = list(range(len(fitters)))
+    leader = 0
+    behind = np.zeros(len(fitters))
     for fold in splitter:
-        rows, test = fold.rows, fold.test
+        rows = fold.rows
+        test = fold.test
         maps = {index: fitters[index](fold.train) for index in running}
         del fold  # as below: its rows would stay in memory beside the next fold's
         by_row = {index: log_losses(m.apply(test.scores), test) for index, m in maps.items()}
@@ -183,7 +191,8 @@ def _is_hopeless(extra_losses: Floats, test: Cells) -> bool:
 
 def _mix(fitted: Callable[[int], Map], losses: Floats, cells: Cells) -> tuple[list[Map], Floats]:
     """Every candidate's weight, and the maps of those with any. The others are never fitted."""
-    weights, maps = np.zeros(len(losses)), {}
+    weights = np.zeros(len(losses))
+    maps = {}
     best = None
     for index in np.argsort(losses, kind="stable").tolist():
         weight = 1.0 if best is None else float(np.exp((best - losses[index]) / 2))
@@ -192,7 +201,8 @@ def _mix(fitted: Callable[[int], Map], losses: Floats, cells: Cells) -> tuple[li
         candidate = fitted(index)
         if _runs_the_right_way(candidate, cells):
             best = losses[index] if best is None else best
-            weights[index], maps[index] = weight, candidate
+            weights[index] = weight
+            maps[index] = candidate
     return [maps[index] for index in sorted(maps)], weights / weights.sum()
 
 

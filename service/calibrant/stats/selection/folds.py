@@ -30,7 +30,7 @@ def can_hold_out(cells: Cells) -> bool:
     counts = class_counts(cells)
     units = cells.n if cells.group_codes is None else len(np.unique(cells.group_codes))
     dealt_whole = cells.group_codes is not None or cells.folds is not None
-    if dealt_whole and len(np.unique(deal(cells)[_is_uncommon(cells)])) < 2:
+    if dealt_whole and len(np.unique(assign_folds(cells)[_is_uncommon(cells)])) < 2:
         return False
     return units >= _MIN_ROWS and counts.sum() - counts.max() >= 2
 
@@ -46,12 +46,13 @@ def with_counts_split(cells: Cells) -> Cells:
         return cells
     drawn = np.random.default_rng(0).multinomial(cells.counts, [1 / FOLDS] * FOLDS)
     rows, folds = np.nonzero(drawn)
-    counts, parts = drawn[rows, folds], cells[rows]
+    counts = drawn[rows, folds]
+    parts = cells[rows]
     masses = parts.unit_weights * counts
     return replace(parts, masses=masses, counts=counts, folds=folds.astype(np.int8))
 
 
-def deal(cells: Cells) -> NDArray[np.int8]:
+def assign_folds(cells: Cells) -> NDArray[np.int8]:
     """Each row's fold. Groups stay whole, and are stratified by their rarest class and size."""
     if cells.folds is not None:
         return cells.folds
@@ -72,7 +73,9 @@ class Splitter:
     """Stratified folds with a fixed seed. Binary rows must come in the order of their scores."""
 
     def __init__(self, cells: Cells) -> None:
-        self._cells, self._fold, n = cells, deal(cells), len(cells)
+        self._cells = cells
+        self._fold = assign_folds(cells)
+        n = len(cells)
         self._centers: Floats | None = None
         if cells.task.binary and n > 2 * _BINS:
             starts, self._centers = _bins(cells)
@@ -105,7 +108,8 @@ def _bins(cells: Cells) -> tuple[Integers, Floats]:
     Bins of equal mass alone would blur the few places where rare positives lie, and the long
     tails. So a quarter of the edges follow the rarer class, and a quarter are evenly spaced.
     """
-    scores, logits = cells.scores, neutral_curve(cells).logits(cells.scores)
+    scores = cells.scores
+    logits = neutral_curve(cells).logits(cells.scores)
     rare = scores[cells.labels == class_counts(cells).argmin()]
     spaced = logits.searchsorted(np.linspace(logits[0], logits[-1], _BINS // 4))
     edges = [

@@ -14,14 +14,15 @@ from calibrant.numerics.links import expit, inside_unit_interval, logit
 from calibrant.rows.cells import Cells
 from calibrant.rows.segments import Categories, Segments, key_of
 from calibrant.schemas.models import SegmentEffect
-from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, Observed, pool
-from calibrant.stats.evidence import worth_of_a_weight
+from calibrant.stats.calibrators.pooling import BEND, SHIFT, SLOPE, Factor, PoolingData, pool
+from calibrant.stats.evidence import class_weights, evidence_per_weight
 from calibrant.stats.extremes import is_extreme
 from calibrant.stats.metrics.measurement import measure
 from calibrant.stats.proportions import Z_95
-from calibrant.stats.variance import class_weights
 
-_MOST_PAIRS, _PAIR_VALUES, _ROWS_A_COMBINATION = 6, 5_000, 20
+_MOST_PAIRS = 6
+_PAIR_VALUES = 5_000
+_ROWS_A_COMBINATION = 20
 _MOST_SHIFTS = 500_000  # values times classes; beyond it a column changes only the slopes
 BANDED_VALUES = 5 * limits.WATCHED_SEGMENTS
 _BAND = 2.5  # posterior standard deviations
@@ -36,7 +37,7 @@ class Segmented:
     bands: dict[str, float]
 
 
-def as_sampled(cells: Cells, held_out: Floats) -> Observed:
+def as_sampled(cells: Cells, held_out: Floats) -> PoolingData:
     """The cells as evidence for pooling: one for each class, where there are more than two.
 
     Where one class was thinned and then weighted up, its few heavy rows would make every small
@@ -50,17 +51,17 @@ def as_sampled(cells: Cells, held_out: Floats) -> Observed:
     odds = (np.column_stack([1 - held_out, held_out]) if task.binary else held_out) / factors
     among_rows = inside_unit_interval(odds / odds.sum(axis=1, keepdims=True))
     among_rows = among_rows[:, 1] if task.binary else among_rows
-    weights = thinned.masses * worth_of_a_weight(thinned) * ~is_extreme(cells)
+    weights = thinned.masses * evidence_per_weight(thinned) * ~is_extreme(cells)
     if not cells.is_independent:
         weights /= measure(among_rows, thinned).outcomes.design_effect
     logits = logit(held_out.ravel())
     offsets = logit(among_rows.ravel()) - logits if np.ptp(factors) else np.zeros(len(logits))
     if task.binary:
-        return Observed(logits, offsets, cells.labels.astype(np.float64), weights)
+        return PoolingData(logits, offsets, cells.labels.astype(np.float64), weights)
     k = task.n_classes
     happened = (cells.labels[:, None] == np.arange(k)).ravel().astype(np.float64)
     # The last class's cell follows from the others.
-    return Observed(logits, offsets, happened, weights.repeat(k) * (k - 1) / k)
+    return PoolingData(logits, offsets, happened, weights.repeat(k) * (k - 1) / k)
 
 
 def fit_segments(
@@ -115,7 +116,8 @@ class _Outputs:
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
-        rows, k = np.arange(len(cells)), cells.task.n_classes
+        rows = np.arange(len(cells))
+        k = cells.task.n_classes
         if not cells.task.binary:
             return cls(rows.repeat(k), np.tile(np.arange(k), len(rows)), k, are_exclusive=True)
         labels = cells.outputs or Categories([""], np.zeros(len(rows), np.int64))
@@ -136,7 +138,8 @@ def _factors(
     The dictionary leads from the place of a column's first factor to that of its second.
     """
     of_a_column = (SLOPE, BEND) if outputs.are_exclusive else (SHIFT, SLOPE, BEND)
-    factors, by_output = [], {}
+    factors = []
+    by_output = {}
     for columns in sets:
         codes, size = _combined(columns)
         is_pair = len(columns) > 1
@@ -163,8 +166,9 @@ def _keeping_the_total(
     def totals(values: Floats) -> Floats:
         return group_sums(weights * values, outputs.codes, outputs.count)
 
-    weights = cells.masses[outputs.rows] * worth_of_a_weight(cells)
-    wanted, level = totals(overall.ravel()), np.zeros(outputs.count)
+    weights = cells.masses[outputs.rows] * evidence_per_weight(cells)
+    wanted = totals(overall.ravel())
+    level = np.zeros(outputs.count)
     for _ in range(4):  # Newton's method; the 1 keeps an output with few rows where it is
         served = outputs.probabilities(logits + movable * level[outputs.codes])
         slopes = totals(movable * served * (1 - served)) + 1
@@ -218,11 +222,10 @@ def _pairs(columns: dict[str, Categories], n: int) -> list[tuple[str, ...]]:
 
 
 def _combined(columns: list[Categories]) -> tuple[Integers, int]:
-    codes, size = columns[0].codes, len(columns[0].values)
+    codes = columns[0].codes
+    size = len(columns[0].values)
     for column in columns[1:]:
         width = len(column.values)
-        codes, size = (
-            np.where((codes < 0) | (column.codes < 0), -1, codes * width + column.codes),
-            size * width,
-        )
+        codes = np.where((codes < 0) | (column.codes < 0), -1, codes * width + column.codes)
+        size = size * width
     return codes, size

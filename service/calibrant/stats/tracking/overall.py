@@ -32,7 +32,8 @@ _BOTH = np.hstack([np.eye(2), np.eye(2)])  # the state is the lasting (a, b), th
 
 class OverallFilter:
     def __init__(self, center: float, fit_variance: float, slope: float, shift: float) -> None:
-        self._center, self._evidence = center, np.zeros(len(_GRID))
+        self._center = center
+        self._evidence = np.zeros(len(_GRID))
         self._means = np.zeros((len(_GRID), 4))
         self._means[:, :2] = shift + (slope - 1) * center, slope - 1
         lasting = fit_variance + _STALE_DAYS * _WALK**2 + _SWING**2 / _FIT_PERIODS
@@ -55,7 +56,8 @@ class OverallFilter:
         self._means, self._covariances = self._ahead(days, steps)
         design = np.array([np.ones(len(logits)), logits - self._center])
         pairs = (design[:, None] * design).reshape(4, -1).T
-        prior, spread = self._means @ _BOTH.T, _BOTH @ self._covariances @ _BOTH.T
+        prior = self._means @ _BOTH.T
+        spread = _BOTH @ self._covariances @ _BOTH.T
         pull = np.zeros(
             prior.shape
         )  # the mode is prior + spread @ pull, and spread may be singular

@@ -72,12 +72,13 @@ def period_of(
         return views.totals_by(sums, slots, size, task, guess)
 
     many = isinstance(task, Multiclass)
-    logits, bins, wholes, parts = [], [], [], []
+    logits = []
+    bins = []
+    wholes = []
+    parts = []
     for own in served:
-        cells, outputs = (
-            own.sums.only(Table.OUTPUTS if many else Table.PROBABILITIES),
-            own.sums.only(Table.OUTPUTS),
-        )
+        cells = own.sums.only(Table.OUTPUTS if many else Table.PROBABILITIES)
+        outputs = own.sums.only(Table.OUTPUTS)
         binned = totals(cells, cells.bins // (1 if many else 2), 1)
         wholes.append(binned.sum(axis=0))
         bins.append(binned := binned[binned[:, views.WEIGHT] > 0])
@@ -85,17 +86,17 @@ def period_of(
         logits.append((logit(means) - own.answer.shift) / own.answer.slope)
         by_output = totals(outputs, outputs.outputs, 0 if task.binary else task.n_classes)
         parts.append(np.concatenate([by_output, own.segments]))
-    binned, whole, by_part = np.concatenate(bins), np.sum(wholes, axis=0), np.array(parts)
+    binned = np.concatenate(bins)
+    whole = np.sum(wholes, axis=0)
+    by_part = np.array(parts)
 
     # A row's classes say much the same, so they count as half as many.
     dispersion = (
         float(ratio(whole[views.WEIGHTED_SQUARES], whole[views.SQUARES], 1)) * design_effect
     )
     worth = 0 if many and task.n_classes > BINNED_OUTPUTS else 1 / (dispersion * (1 + many))
-    information, residuals = (
-        by_part[..., views.INFORMATION],
-        by_part[..., views.RESIDUAL].sum(axis=0),
-    )
+    information = by_part[..., views.INFORMATION]
+    residuals = by_part[..., views.RESIDUAL].sum(axis=0)
     was = (information * [own.answer.parts for own in served]).sum(axis=0)
     information = information.sum(axis=0)
     gaps = ratio(residuals, information) - ratio(whole[views.RESIDUAL], whole[views.INFORMATION])
@@ -103,7 +104,8 @@ def period_of(
     reach = _MOST_GAP + 3 / np.sqrt(information.clip(1e-9))  # one rare event is no wild gap
 
     classes = by_part.sum(axis=0)[: task.n_classes] if many else whole[None]
-    due, weight = classes[:, views.PREDICTED], classes[:, views.WEIGHT]
+    due = classes[:, views.PREDICTED]
+    weight = classes[:, views.WEIGHT]
     happened = due + classes[:, views.RESIDUAL]
     if not many:
         due, happened = (np.append(weight - column, column) for column in (due, happened))

@@ -19,8 +19,7 @@ from calibrant.text import (
     time_charts,
     validation_charts,
 )
-from calibrant.text.doors import on_a_page
-from calibrant.text.notices import worded
+from calibrant.text.wording import on_a_page, worded
 
 STATIC = Path(__file__).with_name("static")
 PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -43,8 +42,8 @@ def environment(*more_templates: Path) -> Environment:
         snippets=snippets,
         time_charts=time_charts,
         validation_charts=validation_charts,
-        conclusion_of_report=partial(conclusions.of_report, door=on_a_page),
-        conclusion_of_fit=partial(conclusions.of_fit, door=on_a_page),
+        conclusion_of_report=partial(conclusions.of_report, spell=on_a_page),
+        conclusion_of_fit=partial(conclusions.of_fit, spell=on_a_page),
         release=__version__,
     )
     templates.filters.update(
@@ -53,7 +52,7 @@ def environment(*more_templates: Path) -> Environment:
         moment="{:%Y-%m-%d %H:%M}".format,
         listed=listed,
         on_a_page=on_a_page,
-        worded=partial(worded, door=on_a_page),
+        worded=partial(worded, spell=on_a_page),
     )
     return templates
 

@@ -28,13 +28,14 @@ async def answer(request: Request) -> None:
     options, payload = (
         CALIBRATE.read(body) if small else await asyncio.to_thread(CALIBRATE.read, body)
     )
-    request.key.reach.require(options.model_id)
+    request.key.allowed.require(options.model_id)
     # Yielding between reading, computing and sending lets concurrent requests take each step
     # together. That keeps the processor's caches warm, and serves a quarter more under load.
     await asyncio.sleep(0)
     result = await calibrating.calibrate(request.backend, options, payload, small=small)
     if body.media_type == NPY:
-        content, media_type = write_npy(result.probabilities), b"application/x-npy"
+        content = write_npy(result.probabilities)
+        media_type = b"application/x-npy"
     else:
         content = _json(result) if small else await asyncio.to_thread(_json, result)
         media_type = b"application/json"
@@ -43,7 +44,7 @@ async def answer(request: Request) -> None:
     )
 
 
-def _json(answer: calibrating.Answer) -> bytes:
+def _json(answer: calibrating.Calibration) -> bytes:
     served, rows, probabilities, missing, unseen = answer
     result = {
         "model_id": served.model_id,

@@ -9,7 +9,8 @@ from calibrant.server.api.rights import MayRead, MayScore
 from calibrant.server.api.routes.models import ModelId
 from calibrant.server.usecases import following
 
-ACTIVE, TRAFFIC = "/models/{model_id}/active", "/models/{model_id}/traffic"
+ACTIVE = "/models/{model_id}/active"
+TRAFFIC = "/models/{model_id}/traffic"
 
 router = APIRouter(tags=["Calibrate"])
 

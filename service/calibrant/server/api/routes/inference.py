@@ -22,8 +22,10 @@ from calibrant.server.api.rights import MayRead, MayScore, Public
 from calibrant.server.api.routes.models import ModelId, Number
 from calibrant.server.usecases import calibrate as calibrating
 
-_MODEL, _VERSION = "/v2/models/{model_id}", "/v2/models/{model_id}/versions/{version}"
-ACTIVE, PINNED = f"{_MODEL}/infer", f"{_VERSION}/infer"
+_MODEL = "/v2/models/{model_id}"
+_VERSION = "/v2/models/{model_id}/versions/{version}"
+ACTIVE = f"{_MODEL}/infer"
+PINNED = f"{_VERSION}/infer"
 PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 _INLINE_BYTES = 1 << 18
 _NO_KEY: dict[str, Any] = {"openapi_extra": {"security": []}}
@@ -32,7 +34,7 @@ router = APIRouter(tags=["Open Inference Protocol"])
 
 
 async def answer(request: Request, model_id: str, version: str | None) -> None:
-    request.key.reach.require(model_id)
+    request.key.allowed.require(model_id)
     content = (await request.body()).content
     json_length = request.headers.get(b"inference-header-content-length")
     if small := len(content) <= _INLINE_BYTES:

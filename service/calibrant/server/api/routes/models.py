@@ -17,6 +17,7 @@ from calibrant.schemas.reports import Report
 from calibrant.server.api.examples import MODEL_ID
 from calibrant.server.api.openapi import documented
 from calibrant.server.api.rights import MayAdminister, MayFit, MayRead, MayScore
+from calibrant.server.store import history, models
 from calibrant.server.usecases import fit as fitting
 from calibrant.server.usecases import report as reporting
 
@@ -41,7 +42,7 @@ async def fit(model_id: ModelId, request: MayFit) -> Version:
 async def report(request: MayScore) -> Report:
     """Measure labeled scores, raw and after a model's calibrator. Nothing is stored."""
     return await reporting.report(
-        request.backend, await request.upload(forms.REPORT), request.key.reach
+        request.backend, await request.upload(forms.REPORT), request.key.allowed
     )
 
 
@@ -49,15 +50,15 @@ async def report(request: MayScore) -> Report:
 async def thresholds(request: MayScore) -> Thresholds:
     """Find the cutoff for one goal: least cost, a precision, a recall, or prediction sets."""
     return await reporting.thresholds(
-        request.backend, await request.upload(forms.THRESHOLDS), request.key.reach
+        request.backend, await request.upload(forms.THRESHOLDS), request.key.allowed
     )
 
 
 @router.get("/models", tags=["Models"], **documented(PageOptions))
 async def list_models(request: MayRead) -> ModelPage:
     """The models, in the order of their IDs."""
-    return await request.run(
-        request.backend.catalog.models, await request.options(PageOptions), request.key.reach
+    return await request.backend.read(
+        models.page, await request.options(PageOptions), request.key.allowed
     )
 
 
@@ -65,21 +66,21 @@ async def list_models(request: MayRead) -> ModelPage:
 async def get_model(model_id: ModelId, request: MayRead) -> Model:
     """What the model's scores are, and which version is active."""
     await request.options(Options)
-    return await request.run(request.backend.catalog.model, model_id)
+    return await request.backend.model(model_id)
 
 
 @router.get("/models/{model_id}/versions", tags=["Models"], **documented(PageOptions, 404))
 async def list_versions(model_id: ModelId, request: MayRead) -> VersionPage:
     """The versions, newest first."""
     options = await request.options(PageOptions)
-    return await request.run(request.backend.catalog.versions, model_id, options)
+    return await request.backend.read_model(model_id, models.page_versions, options)
 
 
 @router.get("/models/{model_id}/versions/{version}", tags=["Models"], **documented(Options, 404))
 async def get_version(model_id: ModelId, version: Number, request: MayRead) -> Version:
     """One version, with its evaluation."""
     await request.options(Options)
-    return await request.run(request.backend.catalog.version, model_id, version)
+    return await request.backend.read_model(model_id, models.get_version, version)
 
 
 @router.put(
@@ -95,7 +96,7 @@ async def activate(model_id: ModelId, request: MayFit) -> Model:
 async def get_history(model_id: ModelId, request: MayRead) -> EventPage:
     """Each fit, import, refit, activation, change of settings, erasure and delete, newest first."""
     options = await request.options(PageOptions)
-    return await request.run(request.backend.catalog.history, model_id, options)
+    return await request.backend.read(history.page, model_id, options)
 
 
 @router.get(
@@ -106,10 +107,11 @@ async def get_history(model_id: ModelId, request: MayRead) -> EventPage:
 )
 async def export_version(model_id: ModelId, version: Number, request: MayRead) -> Response:
     """The version as one self-contained document, as SQL, or as an ONNX model."""
-    options, backend = await request.options(ExportOptions), request.backend
+    options = await request.options(ExportOptions)
+    backend = request.backend
     content: str | bytes
     if options.format == "json":
-        content = await request.run(backend.catalog.export, model_id, version)
+        content = await request.backend.read_model(model_id, models.get_portable_export, version)
     else:
         served = await backend.served(model_id, version, None)
         content = await asyncio.to_thread(converted, served.export, options)

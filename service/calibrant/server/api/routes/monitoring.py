@@ -23,9 +23,9 @@ from calibrant.schemas.records import Erased, Erasure, ObservationPage, RecordOp
 from calibrant.server.api.openapi import documented
 from calibrant.server.api.rights import MayAdminister, MayFit, MayRead, MayScore
 from calibrant.server.api.routes.models import ModelId
+from calibrant.server.store import records
 from calibrant.server.usecases import fit as fitting
 from calibrant.server.usecases import observe as observing
-from calibrant.server.usecases.drift import alerts, drift
 
 router = APIRouter(tags=["Monitor"])
 
@@ -41,7 +41,7 @@ async def observe(model_id: ModelId, request: MayScore) -> Ingested:
 async def list_observations(model_id: ModelId, request: MayAdminister) -> ObservationPage:
     """The stored observations, oldest first."""
     options = await request.options(RecordOptions)
-    return await request.run(request.backend.records.page, model_id, options)
+    return await request.backend.read_model(model_id, records.page, options)
 
 
 @router.post("/models/{model_id}/observations/erase", **documented(Form(Erasure), 404, once=True))
@@ -54,7 +54,10 @@ async def erase_observations(model_id: ModelId, request: MayAdminister) -> Erase
 @router.get("/models/{model_id}/drift", **documented(DriftOptions, 404))
 async def get_drift(model_id: ModelId, request: MayRead) -> Drift:
     """Whether calibration holds, whether the scores have moved, and both over time."""
-    return await drift(request.backend, model_id, await request.options(DriftOptions))
+    options = await request.options(DriftOptions)
+    backend = request.backend
+    async with (backend.wide_reads if options.since else backend.reads).of(model_id):
+        return await request.run(backend.monitors.drift, model_id, options)
 
 
 @router.get("/models/{model_id}/monitor", **documented(Options, 404))
@@ -67,7 +70,8 @@ async def get_monitor(model_id: ModelId, request: MayRead) -> MonitorSettings:
 @router.patch("/models/{model_id}/monitor", **documented(Form(MonitorPatch), 404, 409))
 async def configure_monitor(model_id: ModelId, request: MayFit) -> MonitorSettings:
     """Change the settings that are sent, and keep the others. The history records each change."""
-    patch, caller = await request.options(MonitorPatch), await request.caller()
+    patch = await request.options(MonitorPatch)
+    caller = await request.caller()
     most_erased = math.inf if request.key.may_erase else 0
     return await request.run(
         request.backend.monitors.configure, model_id, patch, caller, most_erased
@@ -77,7 +81,9 @@ async def configure_monitor(model_id: ModelId, request: MayFit) -> MonitorSettin
 @router.get("/models/{model_id}/alerts", **documented(PageOptions, 404))
 async def list_alerts(model_id: ModelId, request: MayRead) -> AlertPage:
     """One alert for each episode, newest first."""
-    return await alerts(request.backend, model_id, await request.options(PageOptions))
+    return await request.backend.review(
+        request.backend.monitors.alerts, model_id, await request.options(PageOptions)
+    )
 
 
 @router.post(

@@ -12,6 +12,7 @@ from calibrant.errors import UnavailableError
 from calibrant.schemas.base import Result
 from calibrant.server.api.openapi import documented
 from calibrant.server.api.rights import MayRead, Public
+from calibrant.server.store import alerts, monitors
 from calibrant.server.usecases import telemetry
 
 router = APIRouter(tags=["Operations"])
@@ -53,9 +54,9 @@ async def metrics(request: MayRead) -> Response:
     """Prometheus metrics, summed over this replica's workers."""
     healths = undelivered = None
     with suppress(UnavailableError):
-        healths = await request.run(request.backend.monitors.healths, request.key.reach)
-        undelivered = await request.run(request.backend.monitors.undelivered)
+        healths = await request.backend.read(monitors.healths, request.key.allowed)
+        undelivered = await request.backend.read(alerts.count_messages)
     text = await asyncio.to_thread(
-        telemetry.render, healths, undelivered, not request.backend.trouble(), request.key.reach
+        telemetry.render, healths, undelivered, not request.backend.trouble(), request.key.allowed
     )
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -47,7 +47,7 @@ class Alerting:
                 self._announce(alert)
 
     def _announce(self, alert: Alert) -> None:
-        for target in (w.target for w in self.webhooks if w.reach.covers(alert.model_id)):
+        for target in (w.target for w in self.webhooks if w.allowed.covers(alert.model_id)):
             first = f"{alert.id}-{target}"
             row = self.connection, self.model.key, target, payload_of(alert)
             if not alert.resolved_at:

@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 
 
 def payload_of(alert: Alert) -> str:
-    data, what = alert.model_dump(mode="json"), alert.kind.replace("_", " ")
+    data = alert.model_dump(mode="json")
+    what = alert.kind.replace("_", " ")
     text = f"Calibrant alert for {alert.model_id}, {what}: {alert.summary}"
     if alert.resolved_at:
         text = f"Resolved for {alert.model_id}, {what}: {alert.resolution}"
@@ -46,12 +47,15 @@ def _for_chat(text: str) -> str:
     return html.escape(_LINK_OR_MENTION.sub("\\g<0>\u200b", " ".join(text.split())), quote=False)
 
 
-class Courier:
+class WebhookSender:
     """One for each webhook, so that a slow receiver holds up no other."""
 
     def __init__(self, database: Database, webhook: Webhook) -> None:
-        self._database, self._url, self._target = database, str(webhook.url), webhook.target
-        self._gone, key = False, signing_key(webhook.secret)
+        self._database = database
+        self._url = str(webhook.url)
+        self._target = webhook.target
+        self._gone = False
+        key = signing_key(webhook.secret)
         self._signer = Signer(base64.b64encode(key).decode()) if key else None
         if 0 < len(key) < _SHORTEST_KEY:
             log.warning("A webhook secret has %d bytes, but should have at least 24.", len(key))
@@ -79,7 +83,7 @@ class Courier:
                 log.warning("Webhook %s failed (%s), and will be retried.", message.id, failure)
         return True
 
-    def _send(self, message: alerts.Message) -> tuple[str | None, int]:
+    def _send(self, message: alerts.OutboxMessage) -> tuple[str | None, int]:
         """What went wrong, if anything, and how long the receiver asks us to wait."""
         now = datetime.now(UTC)
         headers = {

@@ -76,7 +76,8 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
 
 def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
     """Refuse what this model cannot take, or return the version in force for the scores."""
-    model, rows = monitor.model, arrival.rows
+    model = monitor.model
+    rows = arrival.rows
     if arrival.model_key != model.key:
         raise ModelReplacedError(before_arrival=model.created_at < arrival.at)
     version = arrival.version or model.active_version or model.latest_version
@@ -99,8 +100,10 @@ def name_segments(monitor: ModelMonitor, rows: Rows, version: int) -> None:
     A version's own columns are always admitted, so that stray names cannot shut them out.
     """
     assert rows.segments
-    export, known = monitor.export_of(version), monitor.state.segment_columns
-    own, stored = export.column_names(rows), Vocabulary(known)
+    export = monitor.export_of(version)
+    known = monitor.state.segment_columns
+    own = export.column_names(rows)
+    stored = Vocabulary(known)
     earlier = {theirs: name for name, theirs in export.names_for(known[::-1]).items()}
     # A version's only column is stored flat if it first came so, because its keys are then bare.
     flat = FLAT if len(export.segment_columns) < 2 else own.get(FLAT, FLAT)
@@ -127,9 +130,11 @@ def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) ->
     times = np.repeat([member.at for member in members], [len(member.rows) for member in members])
     times += clock_offset(monitor.connection)
     outcomes = ingest(monitor, merged, version, times, monitor.now)
-    answers, start = [], 0
+    answers = []
+    start = 0
     for member in members:
-        rows, answer = member.rows, _NO_ANSWER
+        rows = member.rows
+        answer = _NO_ANSWER
         if member.caller:
             answer = counted(first_answer(rows), outcomes[start : start + len(rows)])
             member.caller.remember(monitor.connection, answer)

@@ -58,7 +58,9 @@ def _label_waiting(monitor: ModelMonitor, rows: Rows, requested_at: int) -> set[
 def _ingest(
     monitor: ModelMonitor, rows: Rows, version: int, requested_at: Integers, arrived_at: int
 ) -> list[int]:
-    connection, key, state = monitor.connection, monitor.model.key, monitor.state
+    connection = monitor.connection
+    key = monitor.model.key
+    state = monitor.state
     if len(rows.scores):  # before the join, since segments that come with a label were not served
         rows = replace(rows, served=monitor.export_of(version).apply(rows))
     known = observations.find(connection, key, rows.ids) if rows.ids else {}
@@ -94,7 +96,8 @@ def _ingest(
 
 def _placed(monitor: ModelMonitor, new: Rows, version: int, arrived_at: int) -> Rows:
     """With the time, the turn, the version and the episode that each row is stored under."""
-    n, scored = len(new), len(new.scores)
+    n = len(new)
+    scored = len(new.scores)
     turns = monitor.state.arrived + np.arange(n)
     monitor.state.arrived += n
     return replace(

@@ -66,10 +66,13 @@ class Join:
 
 def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int) -> Join:
     """Requests may be stored in another order than they came in. The later arrival wins."""
-    scored, labels = len(batch.scores) > 0, batch.labels_or_blanks
-    arrival, result = STORED if scored else UNMATCHED, Join(batch, [])
+    scored = len(batch.scores) > 0
+    labels = batch.labels_or_blanks
+    arrival = STORED if scored else UNMATCHED
+    result = Join(batch, [])
     if batch.ids is None or (not known and len(set(batch.ids)) == len(batch)):
-        result.outcomes, result.brought_labels = [arrival] * len(batch), bool((labels >= 0).any())
+        result.outcomes = [arrival] * len(batch)
+        result.brought_labels = bool((labels >= 0).any())
         if batch.ids and (len(batch.labels) or batch.censored is not None):
             result.outcome_times = _outcome_times(batch, requested_at)
         return result
@@ -84,7 +87,8 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
             result.replaced += [] if entry.seq is None else [entry.seq]
             if scored and entry.segments:
                 result.unserved.update(entry.segments.keys() - (given.segments or ()))
-            entry.seq, entry.score = None, given.score
+            entry.seq = None
+            entry.score = given.score
             outcome = arrival | _update(entry, given, withdraws, now, result) & ~STORED
         elif scored and not _same(given.score, entry.score):
             outcome = CONFLICT | OTHER_SCORE  # perhaps another case, with its own label
@@ -137,7 +141,8 @@ def _outcome_times(rows: Rows, requested_at: Integers) -> list[int | None]:
 
 
 def _rows(rows: Rows, requested_at: Integers) -> Iterator[Known]:
-    labels, nothing = rows.labels_or_blanks, repeat(None)
+    labels = rows.labels_or_blanks
+    nothing = repeat(None)
     return map(
         Known,
         nothing,
@@ -165,11 +170,14 @@ def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
         entry.labels = entry.labels or given.labels
         return STORED * (entry.count != before[2])
     corrects = entry.label != NO_LABEL
-    entry.label, entry.labels, entry.positives = given.label, given.labels, given.positives
+    entry.label = given.label
+    entry.labels = given.labels
+    entry.positives = given.positives
     if before[1] and given.labels and min(given.label, before[0]) >= 0:  # labels come one by one
         old, cells = (np.frombuffer(row, np.int8) for row in (before[1], given.labels))
         merged = np.where(cells < 0, old, cells)
-        entry.label, entry.labels = int(merged.max()), merged.tobytes()
+        entry.label = int(merged.max())
+        entry.labels = merged.tobytes()
         corrects = bool(((old >= 0) & (old != merged)).any())
     if before == (entry.label, entry.labels, entry.count, entry.positives):
         return 0
@@ -183,7 +191,8 @@ def _take_overtaken_outcome(entry: Known, given: Known) -> int:
     if entry.labels and given.labels and min(entry.label, given.label) >= 0:
         later, cells = (np.frombuffer(row, np.int8) for row in (entry.labels, given.labels))
         merged = np.where(later < 0, cells, later)
-        entry.label, entry.labels = int(merged.max()), merged.tobytes()
+        entry.label = int(merged.max())
+        entry.labels = merged.tobytes()
         differs = bool(((cells >= 0) & (cells != merged)).any())
         return STORED * bool((merged != later).any()) | CONFLICT * differs
     same = (entry.label, entry.positives) == (given.label, given.positives)

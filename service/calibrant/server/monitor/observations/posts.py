@@ -27,11 +27,10 @@ from calibrant.server.monitor.observations.arrivals import (
 )
 from calibrant.server.monitor.observations.ingest import ingest
 from calibrant.server.monitor.observations.late_labels import DUPLICATE
-from calibrant.server.store import Database, posts, replies
+from calibrant.server.store import Database, leases, posts, replies
 from calibrant.server.store.database import clock_offset
 from calibrant.server.store.posts import StoredPost
 
-_LEASE = 5 * clock.SECOND
 _STAGING_KEPT_FOR = clock.HOUR
 _STAGED_BYTES = 1 << 22  # in one transaction
 
@@ -68,12 +67,14 @@ class Posting:
 
 class Posts:
     def __init__(self, database: Database, monitors: Monitors) -> None:
-        self._database, self._monitors = database, monitors
+        self._database = database
+        self._monitors = monitors
 
     def advance(self, posting: Posting) -> Ingested | None:
         """One transaction's work. The last returns the answer."""
         with self._monitors.change(posting.model_id) as monitor:
-            connection, caller = monitor.connection, posting.arrival.caller
+            connection = monitor.connection
+            caller = posting.arrival.caller
             if first := caller and caller.first_reply(connection, Ingested):
                 return first
             post = _hold(monitor, posting)
@@ -87,10 +88,12 @@ class Posts:
                 _store_part(monitor, post)
             else:
                 answer = _Progress.model_validate_json(post.progress).answer
+            if answer:
+                leases.release(connection, post.id, posting.holder)
             if answer and not posting.caller_left:
                 posts.remove(connection, post.id)
                 return caller.remember(connection, answer) if caller else answer
-            post.held_until = clock.now() + (0 if answer else _LEASE)
+            post.updated_at = monitor.now
             posts.save(connection, post)
         posting.accepted = post.accepted
         return answer
@@ -99,14 +102,16 @@ class Posts:
         """Drop the request's post, unless it has been accepted."""
         with self._database.write(posting.model_id) as connection:
             post = posts.find(connection, posting.post_id)
-            if post and post.holder == posting.holder and not post.accepted:
+            is_ours = leases.holder_of(connection, posting.post_id) == posting.holder
+            if post and is_ours and not post.accepted:
                 posts.remove(connection, post.id)
+            leases.release(connection, posting.post_id, posting.holder)
 
     def finish_abandoned(self) -> bool:
         """Store a part of a post whose worker has died, and forget the posts of long ago."""
         now = clock.now()
         with self._database.read() as connection:
-            model_id = posts.abandoned(connection, now)
+            model_id = posts.abandoned(connection)
             expired = posts.expired(
                 connection, staging=now - _STAGING_KEPT_FOR, finished=now - replies.KEPT_FOR
             )
@@ -141,15 +146,15 @@ def drop_staged(monitor: ModelMonitor, ids: set[str] | None) -> None:
 
 def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
     """The request's post: a new one, or one of the same rows that nobody waits for any longer."""
-    post = posts.find(monitor.connection, posting.post_id)
-    if post and post.holder != posting.holder and post.held_until > monitor.now:
+    was_ours = leases.holder_of(monitor.connection, posting.post_id) == posting.holder
+    if not leases.take(monitor.connection, posting.post_id, posting.holder):
         return None
-    is_whole = post and post.accepted and post.erased_until is None
-    if post and (is_whole or post.holder == posting.holder):
-        post.holder = posting.holder
+    post = posts.find(monitor.connection, posting.post_id)
+    if post and (was_ours or (post.accepted and post.erased_until is None)):
         return post
     if post and post.accepted and not post.finished:  # retention has begun on its first parts
         store_next_part(monitor)
+        leases.release(monitor.connection, post.id, posting.holder)
         return None
     arrival = posting.arrival
     progress = _Progress(
@@ -162,8 +167,7 @@ def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
     post = StoredPost(
         id=posting.post_id,
         model_key=monitor.model.key,
-        holder=posting.holder,
-        held_until=monitor.now,
+        updated_at=monitor.now,
         parts=len(posting.parts.packed),
         staged=0,
         stored=0,

@@ -20,7 +20,8 @@ from calibrant.stats.metrics.binning import default_bins
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.selection.verdict import compare
 
-_MOST_ROWS, _MOST_SCORES = 50_000, 1_000_000
+_MOST_ROWS = 50_000
+_MOST_SCORES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ def read_present(monitor: ModelMonitor) -> Present | None:
     """Mature, labeled rows of the active classifier. No others say anything about its map."""
     if (active := monitor.export) is None or active.version is None:
         return None
-    assessment, guess = monitor.review.assessment, monitor.guess
-    alarm, tolerance = assessment.alarm, monitor.settings.tolerance
+    assessment = monitor.review.assessment
+    guess = monitor.guess
+    alarm = assessment.alarm
+    tolerance = monitor.settings.tolerance
     limit = min(_MOST_ROWS, _MOST_SCORES // len(active.classes))
     own = monitor.own(monitor.read_newest(limit, alarm.changed_at if alarm else None))
     if monitor.model.score_range:

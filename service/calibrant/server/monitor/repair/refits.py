@@ -59,7 +59,8 @@ class _Finished(Result):
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
-        result, model = attempt.job.result(), attempt.model
+        result = attempt.job.result()
+        model = attempt.model
         place = {
             "model_id": model.model_id,
             "activation": model.activation,
@@ -70,12 +71,16 @@ class _Finished(Result):
 
 class Refits:
     def __init__(self, database: Database, cache: Cache, watching: Monitors, jobs: Jobs) -> None:
-        self._database, self._cache, self._monitors, self._jobs = database, cache, watching, jobs
+        self._database = database
+        self._cache = cache
+        self._monitors = watching
+        self._jobs = jobs
 
     def start(self, model_id: str, options: RefitOptions, *, by_hand: bool = True) -> Attempt:
         with self._monitors.current(model_id) as monitor:
             served = self._cache.load(monitor.connection, monitor.model)
-            active, assessment = served.export, monitor.review.assessment
+            active = served.export
+            assessment = monitor.review.assessment
             since = assessment.alarm.changed_at if assessment.alarm else None
             if options.since is not None:
                 since = clock.from_datetime(options.since)
@@ -112,7 +117,8 @@ class Refits:
 
     def set_aside(self, attempt: Attempt) -> str:
         """Keep a previewed refit for a day, where any worker finds it by the token."""
-        token, model_id = uuid.uuid4().hex, attempt.model.model_id
+        token = uuid.uuid4().hex
+        model_id = attempt.model.model_id
         text = _Finished.of(attempt).model_dump_json()
         with self._database.write(model_id) as connection:
             replies.save(connection, f"/preview/{model_id}/{token}", model_id, "", text)
@@ -147,7 +153,8 @@ class Refits:
                 )
             wins = result.comparison.verdict == "helps"
             held_back = None if wins and activate else result.held_back
-            note, advice = result.export.description, result.comparison.advice
+            note = result.export.description
+            advice = result.comparison.advice
             version = append(
                 connection,
                 model,

@@ -22,7 +22,9 @@ _SEGMENT_DAYS = 50_000  # over all segments
 
 def next_version(monitor: ModelMonitor) -> Export | None:
     """The filters are run afresh each time, so corrected and erased labels leave no trace."""
-    connection, key, episode = monitor.connection, monitor.model.key, monitor.state.episode
+    connection = monitor.connection
+    key = monitor.model.key
+    episode = monitor.state.episode
     if monitor.export is None or monitor.review.whole_day is None:
         return None
     number = episode.origin or monitor.model.active_version or 0
@@ -42,7 +44,8 @@ def next_version(monitor: ModelMonitor) -> Export | None:
         min(stored.sizes(connection, key, Span.DAY, ever, most, scope), default=0), ever.stop
     )
 
-    delay_days, task = monitor.settings.label_delay_seconds / 86_400, origin.space.task
+    delay_days = monitor.settings.label_delay_seconds / 86_400
+    task = origin.space.task
     tracker = Tracker(
         origin, list(segments.values()), monitor.guess, delay_days, monitor.review.design_effect
     )
@@ -64,7 +67,8 @@ def next_version(monitor: ModelMonitor) -> Export | None:
 
 def publish(monitor: ModelMonitor, export: Export) -> None:
     """The episode goes on, so the detector judges the tracked stream, and no alert ends."""
-    connection, episode = monitor.connection, monitor.state.episode
+    connection = monitor.connection
+    episode = monitor.state.episode
     episode.origin = episode.origin or monitor.model.active_version
     origin = models.get_version(connection, monitor.model, episode.origin or 0)
     append(

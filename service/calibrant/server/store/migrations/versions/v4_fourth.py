@@ -27,6 +27,7 @@ def upgrade() -> None:
     _link_tracked_versions()
     op.drop_column("versions", "correction")
     _move_pauses()
+    _create_leases()
     # Nothing says whether their rows were erased. A repeat with IDs is recognized without them.
     op.execute("UPDATE posts SET erased_until = -4611686018427387904 WHERE stored > 0")
 
@@ -85,3 +86,14 @@ def _move_pauses() -> None:
     for key, state in connection.execute(stored).all():
         if until := json.loads(state)["episode"].get("paused_until"):
             connection.execute(paused, {"key": key, "until": until})
+
+
+def _create_leases() -> None:
+    op.create_table(
+        "leases",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("held_until", sa.BigInteger, nullable=False),
+    )
+    op.drop_column("posts", "holder")
+    op.alter_column("posts", "held_until", new_column_name="updated_at")

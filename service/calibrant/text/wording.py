@@ -1,9 +1,10 @@
-"""A message in the words of its door: a flag on the command line, and a field's label on a page."""
+"""Formatting a message for the command or the dashboard, which name options differently."""
 
 import shlex
 from collections.abc import Callable
 
-from calibrant.errors import Hint, Message, Option
+from calibrant.errors import Hint, Message, Option, say
+from calibrant.schemas.base import Notice
 
 _LABELS = {
     "base_rate": "the base rate",
@@ -28,6 +29,33 @@ _LABELS = {
     "stale_after_seconds": "the time until labels are stale",
 }
 _CHOICES = {"logit": "logits"}
+_REMEDIES = {
+    "repeated_rows": say(
+        "If a customer or case has several scores, ",
+        Hint("give groups", command="give --group-column", page="mark their column as Group"),
+        ".",
+    ),
+    "scores_fall_with_label": say(
+        "Scores meant to fall ",
+        Hint("are ", command="need ", page="need "),
+        Option("score_type", "raw"),
+        ".",
+    ),
+    "labels_selective": say(
+        "If one class is reported sooner, set ",
+        Option("label_delay_seconds"),
+        "; if negatives are never reported, set ",
+        Option("missing_label"),
+        " too.",
+    ),
+    "weights_missing": say(
+        "With each observation, ",
+        Hint("send its weights", command="give --weight-column", page="send its weight"),
+        ".",
+    ),
+    "labels_unmatched": "Check that both spell their IDs the same way.",
+    "still_miscalibrated": say("Refit with a later ", Option("since"), ", or with auto."),
+}
 
 
 def on_the_command_line(text: str) -> str:
@@ -45,15 +73,16 @@ def _spelled(
     if isinstance(part, Option):
         return option(part)
     if isinstance(part, Hint):
-        own = hint(part)
-        return _spelled(part.text if own is None else own, option, hint)
+        replacement = hint(part)
+        return _spelled(part.text if replacement is None else replacement, option, hint)
     if isinstance(part, Message):
         return "".join(_spelled(inner, option, hint) for inner in part.parts)
     return part
 
 
 def _flag(option: Option) -> str:
-    flag, value = f"--{option.name.replace('_', '-')}", option.value
+    flag = f"--{option.name.replace('_', '-')}"
+    value = option.value
     if value is None:
         return flag
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
@@ -65,3 +94,15 @@ def _label(option: Option) -> str:
     if option.value is None:
         return label
     return f"{label} to {_CHOICES.get(str(option.value), option.value)}"
+
+
+def advised(code: str, finding: str) -> Notice:
+    return Notice(code=code, detail=f"{finding} {_REMEDIES[code]}")
+
+
+def worded(notice: Notice, spell: Callable[[str], str]) -> str:
+    """A stored warning names options as the API does. This rewrites its remedy with ``spell``."""
+    remedy = _REMEDIES.get(notice.code)
+    if remedy is None or not notice.detail.endswith(remedy):
+        return notice.detail
+    return notice.detail.removesuffix(remedy) + spell(remedy)

@@ -1,15 +1,20 @@
-"""Requests, retries and problems, with no input or output of their own."""
+"""Building calls, retrying them and reading their errors. Nothing here does input or output."""
 
 import random
+import uuid
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import httpx2
-from pydantic import ValidationError
+import orjson
+from pydantic import BaseModel, ValidationError
 
-from calibrant import errors
+from calibrant import errors, limits
+from calibrant.client.encoding import given
+from calibrant.schemas.base import FROM_SERVICE
 from calibrant.schemas.models import Problem
+from calibrant.schemas.options import CalibrateOptions
 
 Result = TypeVar("Result")
 _BUSY = (429, 502, 503, 504)
@@ -24,10 +29,12 @@ _ERRORS: dict[int, type[errors.CalibrantError]] = {
     422: errors.InvalidInputError,
     **dict.fromkeys(_BUSY, errors.UnavailableError),
 }
+Item = TypeVar("Item", bound=BaseModel)
+NOT_IN_THE_BODY = {"model_id": None, "idempotency_key": None}
 
 
 @dataclass(frozen=True)
-class Request:
+class ApiCall:
     method: str
     url: str
     params: dict[str, Any] = field(default_factory=dict)
@@ -41,12 +48,12 @@ class Request:
         return given | {"timeout": httpx2.Timeout(seconds, connect=min(seconds, 5))}
 
 
-Flow = Generator[Request, httpx2.Response, Result]
+Flow = Generator[ApiCall, httpx2.Response, Result]
 """A call: it yields requests, is sent their successful answers, and returns its result."""
 Outcome = httpx2.Response | httpx2.TransportError | None
 
 
-def with_retries(flow: Flow[Result], retries: int) -> Generator[Request | float, Outcome, Result]:
+def with_retries(flow: Flow[Result], retries: int) -> Generator[ApiCall | float, Outcome, Result]:
     """Yields requests to send and seconds to wait. A retry is the same request, key included."""
     try:
         request = next(flow)
@@ -93,3 +100,35 @@ def _error(outcome: Outcome) -> errors.CalibrantError | None:
         error.__cause__ = cause
         return error
     return kind(problem.detail, problem.code)
+
+
+def path_of(model_id: str, rest: str = "") -> str:
+    CalibrateOptions.read({"model_id": model_id})  # an ID such as "a/../b" must not become a path
+    return f"/models/{model_id}{rest}"
+
+
+def with_body(method: str, path: str, body: tuple[bytes, str], *, slow: bool = False) -> ApiCall:
+    return ApiCall(method, path, content=body[0], headers={"Content-Type": body[1]}, slow=slow)
+
+
+def once(path: str, body: tuple[bytes, str], key: str | None, method: str = "POST") -> ApiCall:
+    request = with_body(method, path, body, slow=True)
+    request.headers["Idempotency-Key"] = key or str(uuid.uuid4())
+    return request
+
+
+def result_of(kind: type[Item], request: ApiCall) -> Flow[Item]:
+    answer = yield request
+    return kind.model_validate_json(answer.content, extra="ignore", context=FROM_SERVICE)
+
+
+def all_pages(kind: type[Item], path: str, name: str, **options: object) -> Flow[list[Item]]:
+    items = []
+    cursor = None
+    while True:
+        page = orjson.loads(
+            (yield ApiCall("GET", path, given(limit=limits.PAGE, cursor=cursor, **options))).content
+        )
+        items += [kind.model_validate(item, context=FROM_SERVICE) for item in page[name]]
+        if (cursor := page["next_cursor"]) is None:
+            return items

@@ -9,7 +9,7 @@ PATTERN = r"^[A-Za-z0-9._*?-]{1,128}$"
 _AS_REGEX = str.maketrans({".": "[.]", "*": ".*", "?": "."})
 
 
-class Reach:
+class AllowedModels:
     """From patterns such as `ads-*`. ``regex`` reads the same in Python and in PostgreSQL."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
@@ -25,4 +25,4 @@ class Reach:
             raise ForbiddenError("This key is not for that model.", "model_not_allowed")
 
 
-EVERY_MODEL = Reach(["*"])
+EVERY_MODEL = AllowedModels(["*"])
