@@ -5,7 +5,12 @@ from itertools import product
 import numpy as np
 
 from calibrant.errors import quote
-from calibrant.library.activation.rules import ENOUGH_ROWS, Replacement
+from calibrant.library.activation.rules import (
+    ENOUGH_ROWS,
+    Replacement,
+    binary_shares,
+    fitted_shares,
+)
 from calibrant.maps.export import Export
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
@@ -18,20 +23,6 @@ _SIMILAR_ODDS = 2.0
 _RESAMPLED_ODDS = 3.0
 _BROKEN_ODDS = 8.0
 _SURELY_DUE = 30
-
-
-def fitted_shares(export: Export) -> Shares | None:
-    reference = export.drift_reference
-    if reference.class_shares:
-        return Shares(np.array(reference.class_shares), reference.rows)
-    rate = export.evaluation.raw.observed_rate if export.evaluation else None
-    if rate is None or not reference.task.binary:
-        return None
-    return _binary(rate, reference.rows)
-
-
-def _binary(rate: float, n: float) -> Shares:
-    return Shares(np.array([1 - rate, rate]), n)
 
 
 def _observed_shares(rows: Rows, export: Export) -> Shares:
@@ -49,7 +40,7 @@ def rate_changed(change: Replacement) -> str | None:
         return None
     where = "in the active version's fit"
     if old.target_rate and not new.target_rate:
-        before = _binary(old.target_rate, before.n)
+        before = binary_shares(old.target_rate, before.n)
         where = "as the active version's target rate"
     if (k := now.differing_class(before, _SIMILAR_ODDS)) is None:
         return _label_rate_changed(new, old, labeled)
@@ -73,11 +64,11 @@ def _label_rate_changed(new: Export, old: Export, labeled: Rows | None) -> str |
     """One label's join can fail, and hardly move the rate of all labels together."""
     pairs = zip(new.drift_reference.labels, old.drift_reference.labels, strict=False)
     for k, pair in enumerate(pairs):
-        now, before = (_binary(label.rate, label.rows) for label in pair)
+        now, before = (binary_shares(label.rate, label.rows) for label in pair)
         if now.differing_class(before, _SIMILAR_ODDS, ALPHA / len(new.classes)) is None:
             continue
         if labeled and len(known := labeled.labels[labeled.labels[:, k] >= 0, k]) >= ENOUGH_ROWS:
-            seen = _binary(known.mean(), len(known))
+            seen = binary_shares(known.mean(), len(known))
             if seen.differing_class(before, 1) and not now.differing_class(seen, _SIMILAR_ODDS):
                 continue  # production has moved there too
         rates = percents(pair[0].rate, pair[1].rate)

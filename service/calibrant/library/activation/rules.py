@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import entr, ndtri
 
 from calibrant.errors import listed, quote
-from calibrant.library.activation.rates import fitted_shares
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
 from calibrant.numerics.arrays import Floats, Integers, mean
@@ -17,7 +16,7 @@ from calibrant.schemas.base import Interval
 from calibrant.stats.drift import shift
 from calibrant.stats.evidence import class_shares
 from calibrant.stats.metrics.measurement import Measurement
-from calibrant.stats.proportions import ALPHA
+from calibrant.stats.proportions import ALPHA, Shares
 from calibrant.stats.selection.segments import BANDED_VALUES
 from calibrant.stats.selection.verdict import compare, doubt_in
 
@@ -46,6 +45,20 @@ class Replacement:
     production: Production = field(default_factory=Production)
     has_rival: bool = True
     """Whether the candidate's classifier has a version already. Another's is no alternative."""
+
+
+def fitted_shares(export: Export) -> Shares | None:
+    reference = export.drift_reference
+    if reference.class_shares:
+        return Shares(np.array(reference.class_shares), reference.rows)
+    rate = export.evaluation.raw.observed_rate if export.evaluation else None
+    if rate is None or not reference.task.binary:
+        return None
+    return binary_shares(rate, reference.rows)
+
+
+def binary_shares(rate: float, n: float) -> Shares:
+    return Shares(np.array([1 - rate, rate]), n)
 
 
 def was_evaluated(export: Export) -> bool:
