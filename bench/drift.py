@@ -13,10 +13,10 @@ import numpy as np
 import calibrant
 from calibrant import clock
 from calibrant.maps.export import Export
+from calibrant.monitoring import score_shift
 from calibrant.rows.container import Rows
 from calibrant.schemas.monitoring import Change
-from calibrant.stats.drift import shift
-from calibrant.stats.drift.diagnosis import describe
+from calibrant.stats.psi import shift_in
 from harness import disorder, hard_cases, periods, streams
 from harness.data import Array, Scores, binary, real_files
 from harness.monitored import Monitored, monitored
@@ -72,10 +72,10 @@ def watch(make: Callable[[int], Stream], seed: int, *, changes: bool = False) ->
     at, found = first_alarm(export, rows, *((100, BEFORE) if changes else (CHECK, 0)))
     run, reference = Run({RULES[0]: at} | baselines(export, stream)), export.drift_reference
     if found.alarm:
-        run.change = describe(found.alarm, export.space)
-    for start in range(0, len(live), shift.RECENT):
-        counts = reference.count(reference.ranks(live.scores[start : start + shift.RECENT]))
-        run.shifted |= shift.shift_in(reference, counts).severity >= 1
+        run.change = found.alarm.change(export.space)
+    for start in range(0, len(live), score_shift.RECENT):
+        counts = reference.count(reference.ranks(live.scores[start : start + score_shift.RECENT]))
+        run.shifted |= shift_in(reference, counts).severity >= 1
     return run
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from calibrant.library.backtesting.tracked_replay import tracked
 from scipy.special import expit, logit
 
 import calibrant
 from calibrant.errors import InvalidInputError
-from calibrant.library.backtesting.tracked_replay import tracked
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
 from harness.data import Array

@@ -34,7 +34,7 @@ def test_each_call_takes_exactly_the_fields_that_the_table_gives_it(call):
 
 
 def test_rows_hold_every_field():
-    assert FIELDS.keys() <= set(Rows.__slots__)
+    assert FIELDS.keys() <= Rows.__dataclass_fields__.keys()
 
 
 def test_both_clients_have_the_same_methods():

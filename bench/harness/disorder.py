@@ -95,4 +95,4 @@ def status_after(seed: int, name: str, shift: float) -> str:
     with monitored() as model:
         play(model, name, seed, shift)
         with model.monitors.current(model.model_id) as monitor:
-            return monitor.status
+            return monitor.status_of(monitor.review.worst)

@@ -6,9 +6,10 @@ from scipy.special import expit, logit
 import calibrant
 from calibrant import clock
 from calibrant.errors import ConflictError
-from calibrant.library.repair.refit import Plan, refit
 from calibrant.maps.export import read_export
-from calibrant.rows.container import Rows
+from calibrant.monitoring.refit import Plan, refit
+from calibrant.monitoring.review import rows_for_the_next_refit
+from calibrant.rows.container import Observed, Rows
 from calibrant.schemas.options import FitRecipe
 from harness.data import at_rate, binary
 from harness.monitored import monitored
@@ -28,11 +29,13 @@ def rare_repair(seed: int, rate: float) -> tuple[float, float]:
     for end, found in looks(active, live, n // 10):
         if found.alarm and found.rows >= next_try:
             next_try, since = (
-                found.next_refit_rows,
+                rows_for_the_next_refit(found.rows, found.alarm),
                 live.timestamps.searchsorted(found.alarm.changed_at),
             )
             try:
-                result = refit(live[since:end], active, Plan(FitRecipe()))
+                result = refit(
+                    Observed.of(live, active.apply(live))[since:end], active, Plan(FitRecipe())
+                )
             except ConflictError:
                 continue
             if not result.held_back:

@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from functools import partial
 from itertools import repeat
 from typing import Any
 
 import calibrant
 from calibrant import clock
 from calibrant.maps.export import read_export
+from calibrant.monitoring.alarms import Assessment
 from calibrant.rows.checking import read_observations
 from calibrant.rows.parts import Parts, in_parts
 from calibrant.schemas.models import Event, Version
@@ -26,7 +26,7 @@ from calibrant.schemas.monitoring import (
 from calibrant.schemas.options import PageOptions, Promotion
 from calibrant.schemas.records import Erasure
 from calibrant.server.allowed import AllowedModels
-from calibrant.server.monitor.activation import check_activation
+from calibrant.server.monitor.activation import Gatekeeper
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.observations.arrivals import Arrival
 from calibrant.server.monitor.observations.erasure import Erasing, erase_some
@@ -37,7 +37,6 @@ from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import Registry
 from calibrant.server.store import Database, history, models, monitors
 from calibrant.server.usecases.observe import head_of
-from calibrant.stats.drift.assessment import Assessment
 
 
 class _AtOnce:
@@ -54,15 +53,19 @@ class Monitored:
 
     def restart(self) -> None:
         self.cache = Cache(self.database, 1 << 28)
-        self.registry = Registry(self.database, self.cache, partial(check_activation, self.cache))
+        self.registry = Registry(self.database, self.cache, Gatekeeper(self.cache))
         self.monitors = Monitors(self.database, self.cache)
         self.posts = Posts(self.database, self.monitors)
-        self.refits = Refits(self.database, self.cache, self.monitors, _AtOnce())
+        self.refits = Refits(
+            self.database, self.cache, self.monitors, _AtOnce(), Gatekeeper(self.cache)
+        )
 
-    def add(self, calibrator: calibrant.Calibrator, activate: bool | None = True) -> Version:
+    def add(
+        self, calibrator: calibrant.Calibrator, activate: bool | None = True, default: bool = True
+    ) -> Version:
         export = read_export(calibrator.export())
         self.space = export.space
-        return self.registry.add(self.model_id, export, "fit", activate, Caller())
+        return self.registry.add(self.model_id, export, "fit", activate, Caller(), default)
 
     def activate(self, version: int) -> None:
         self.registry.activate(self.model_id, Promotion(version=version), Caller())
@@ -108,7 +111,7 @@ class Monitored:
 
     def assessment(self) -> Assessment:
         with self.monitors.current(self.model_id) as monitor:
-            return monitor.review.assessment
+            return monitor.review.worst.assessment
 
     def erase(self, **which: Any) -> None:
         job = Erasing(self.model_id, Erasure(**which), Caller())

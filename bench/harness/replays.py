@@ -1,19 +1,18 @@
 """Streams through the monitor's own sums and detector, in memory."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import calibrant
 from calibrant import clock
-from calibrant.library.backtesting.replay import stream_of
 from calibrant.maps.export import Export, read_export
-from calibrant.rows.container import Rows
+from calibrant.monitoring.alarms import Assessment, Assessor, design_effect_of
+from calibrant.monitoring.stream import Layout
+from calibrant.monitoring.timeline import steps_of
+from calibrant.rows.container import Observed, Rows
 from calibrant.schemas.monitoring import MonitorSettings
-from calibrant.stats.drift.assessment import Assessment
-from calibrant.stats.drift.detector import CLEARED
 from harness.data import Array
 
 DEFAULTS = MonitorSettings()
@@ -29,25 +28,32 @@ def evenly(n: int, rows_a_day: float = ROWS_A_DAY) -> Array:
 
 
 def looks(
-    export: Export, rows: Rows, step: int, after: int = 0
+    export: Export, rows: Rows, step: int, after: int = 0, every: int = 1
 ) -> Iterator[tuple[int, Assessment]]:
-    """The rows so far and what the monitor says, after every step and at the end of every day."""
-    served = replace(rows, served=export.apply(rows))
-    stream, ends = stream_of(served, export.drift_reference, step)
-    for last in np.flatnonzero(ends > after).tolist():
-        rule = DEFAULTS.tolerance, DEFAULTS.false_alarms_per_year
-        yield int(ends[last]), stream[: last + 1].assess(*rule, 1)
+    """The rows so far and what the monitor says, after ``every`` step and at the end of every day."""
+    served = Observed.of(rows, export.apply(rows))
+    layout = Layout(export.space, export.drift_reference, {})
+    stream = layout.by_rows(served, export.drift_reference.bins(rows.scores), step)
+    ends = np.append(steps_of(served, step)[1:], len(rows))
+    rule = DEFAULTS.tolerance, DEFAULTS.false_alarms_per_year, design_effect_of(served[:50_000])
+    is_alarmed = False
+    for last in np.flatnonzero(ends > after)[::every].tolist():
+        assessment = Assessor(stream[: last + 1], layout, *rule, is_alarmed=is_alarmed).assess()
+        is_alarmed = bool(assessment.alarm)
+        yield int(ends[last]), assessment
 
 
-def first_alarm(export: Export, rows: Rows, step: int, after: int = 0) -> tuple[float, Assessment]:
-    found = (look for look in looks(export, rows, step, after) if look[1].alarm)
-    return next(found, (np.inf, Assessment()))
+def first_alarm(
+    export: Export, rows: Rows, step: int, after: int = 0, every: int = 1
+) -> tuple[float, Assessment]:
+    alarms = (look for look in looks(export, rows, step, after, every) if look[1].alarm)
+    return next(alarms, (np.inf, Assessment()))
 
 
 def alerts(export: Export, rows: Rows, step: int) -> list[int]:
     """The row at which each begins."""
     begun, is_open = [], False
-    for taken, found in looks(export, rows, step):
-        begun += [taken] if found.alarm and not is_open else []
-        is_open = bool(found.alarm) or (is_open and found.evidence >= CLEARED)
+    for taken, assessment in looks(export, rows, step):
+        begun += [taken] if assessment.alarm and not is_open else []
+        is_open = bool(assessment.alarm)
     return begun

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import expit, logit
 
 import calibrant
-from calibrant.library.window_figures import measured
-from calibrant.rows.container import Rows
+from calibrant.monitoring.sums import Sums
+from calibrant.monitoring.windows import Series
+from calibrant.rows.container import Observed, Rows
 from calibrant.rows.space import YES_OR_NO
-from calibrant.stats.drift.sums import Sums
 from harness.data import Array, binary
 from harness.parallel import spread
 from harness.printing import Targets
@@ -39,8 +39,9 @@ def population(folder: Path, name: str) -> pd.DataFrame:
 
 def window(served: Array, labels: Array, weights: Array | None):
     """The figures of one window, from the sums that the service keeps."""
-    rows, none = Rows(YES_OR_NO, served, labels, weights, served=served), np.zeros(len(served), int)
-    return measured(Sums.of(rows, none, none), rows.task, None)
+    rows = Observed.of(Rows(YES_OR_NO, served, labels, weights), served)
+    sums = Sums.of(rows, rows.timestamps, rows.timestamps)
+    return Series("day", sums, Sums.total([]), rows.task).measured()[0]
 
 
 def rate_draw(seed: int, folder: Path, name: str) -> dict[str, float]:

@@ -14,9 +14,9 @@ from calibrant.errors import CalibrantError, needing_the_whole_product
 if TYPE_CHECKING:
     from calibrant.client import AsyncClient, Client
     from calibrant.formats.portable.summary import summary_sql
+    from calibrant.functions import backtest, fit, report, thresholds
     from calibrant.library import load
     from calibrant.library.calibrator import Calibrator
-    from calibrant.library.functions import backtest, fit, report, thresholds
 
 __version__ = "0.4.0"
 __all__ = [
@@ -38,10 +38,10 @@ _MODULES = {
     "Client": "client",
     "Calibrator": "library.calibrator",
     "load": "library",
-    "backtest": "library.functions",
-    "fit": "library.functions",
-    "report": "library.functions",
-    "thresholds": "library.functions",
+    "backtest": "functions",
+    "fit": "functions",
+    "report": "functions",
+    "thresholds": "functions",
     "summary_sql": "formats.portable.summary",
 }
 

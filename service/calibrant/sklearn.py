@@ -23,8 +23,8 @@ from sklearn.utils.validation import (
     has_fit_parameter,
 )
 
+from calibrant import functions
 from calibrant.errors import InvalidInputError, quote
-from calibrant.library import functions
 from calibrant.maps.export import read_export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows

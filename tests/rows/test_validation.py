@@ -8,7 +8,7 @@ import pytest
 from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.rows.checking import read_rows
-from calibrant.rows.checks.columns import Cells
+from calibrant.rows.checks.columns import TableText
 from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.space import Space
 
@@ -31,7 +31,7 @@ def test_labels_become_class_indices(labels, classes, expected):
     assert read_rows({"labels": labels}, Space(classes=classes)).labels.tolist() == expected
 
 
-@pytest.mark.parametrize("labels", [[1, True], np.array([True]), Cells(["yes"])])
+@pytest.mark.parametrize("labels", [[1, True], np.array([True]), TableText(["yes"])])
 def test_true_is_not_the_class_named_one(labels):
     with pytest.raises(InvalidInputError, match="among the classes"):
         read_rows({"labels": labels}, Space(classes=(1, 2)))

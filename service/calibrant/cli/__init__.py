@@ -6,7 +6,6 @@ import traceback
 from calibrant.cli.commands import app
 from calibrant.cli.flags import printable
 from calibrant.errors import CalibrantError, InvalidInputError, UnauthorizedError, UnavailableError
-from calibrant.text.wording import on_the_command_line
 
 BAD_INPUT = 2
 REFUSED = 3
@@ -35,5 +34,7 @@ def main() -> None:
 
 
 def _fail(detail: str, code: int) -> None:
+    from calibrant.text.wording import on_the_command_line
+
     print(f"Error: {printable(on_the_command_line(detail))}", file=sys.stderr)
     sys.exit(code)

@@ -11,7 +11,6 @@ from calibrant.client import Client
 from calibrant.errors import InvalidInputError, NotFoundError
 from calibrant.formats.bodies import Form
 from calibrant.formats.forms import BACKTEST, FIT, REPORT, THRESHOLDS
-from calibrant.library.backtesting.replay import backtest_of
 from calibrant.library.cutoffs import thresholds_of
 from calibrant.library.reporting import (
     diagrams_for,
@@ -20,6 +19,7 @@ from calibrant.library.reporting import (
     report_with_diagrams,
 )
 from calibrant.maps.export import read_export
+from calibrant.monitoring.backtest import backtest_of
 from calibrant.rows.container import Rows
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Options

@@ -20,6 +20,7 @@ from calibrant.formats.files import open_table
 from calibrant.formats.query import read_option
 from calibrant.formats.tables.base import Chunk, Table
 from calibrant.rows.checks.labels import NO_LABEL
+from calibrant.rows.checks.metadata import as_datetimes
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.options import FitOptions, ReportOptions, TableOptions
@@ -71,7 +72,7 @@ def columns_of(rows: Rows) -> dict[str, Any]:
         if FIELDS[name].kind == "mark":
             columns[name] = _MARKS[column]
         elif FIELDS[name].kind == "time":
-            columns[name] = column.astype("M8[us]")
+            columns[name] = as_datetimes(column)
     if rows.source.scores is not None:
         columns["scores"] = rows.source.scores
     if columns.pop("labels", None) is not None and rows.positives is None:

@@ -70,7 +70,7 @@ class Backlog:
         ids = rows.ids or []
         names = rows.source.columns
         segments = rows.segments.columns if rows.segments else {}
-        times = rows.timestamps.tolist() or [clock.now()] * len(ids)
+        times = [clock.now()] * len(ids) if rows.timestamps is None else rows.timestamps.tolist()
         form = followed, scores.shape[1:], rows.groups is None, str(names), *segments
         with self._lock:
             if scores.size > self._room:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from calibrant.formats.arrays import write_npz
 from calibrant.rows.checks.column_names import read_column_names
 from calibrant.rows.checks.columns import as_column, is_null, read_numbers
-from calibrant.rows.checks.metadata import read_names, read_timestamps
+from calibrant.rows.checks.metadata import as_datetimes, read_names, read_timestamps
 from calibrant.rows.checks.segments import read_segments
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.segments import FLAT
@@ -39,8 +39,8 @@ def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes
     }
     if all(array is not None for array in arrays.values()):
         return write_npz(arrays), "application/x-npz"
-    if "timestamps" in columns:
-        columns["timestamps"] = np.datetime_as_string(columns["timestamps"])
+    for field in columns.keys() & {"timestamps", "label_timestamps"}:
+        columns[field] = np.datetime_as_string(columns[field])
     return encode_json(columns | options)
 
 
@@ -57,7 +57,7 @@ def _column(field: str, values: object) -> Any:
             else column
         )
     if kind == "time":
-        return read_timestamps(values).astype("M8[us]")
+        return as_datetimes(read_timestamps(field, values))
     if kind == "name":
         return read_names(field, values)
     if kind == "score" and getattr(values, "dtype", None) == np.float32:

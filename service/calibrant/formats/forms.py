@@ -28,19 +28,17 @@ BACKTEST = Form(
 )
 OBSERVE = Form(ObserveOptions, fields_of("observe"), (), (JSON, NPZ, CSV, PARQUET))
 IMPORT = Form(ImportOptions)
-"""Its body is an export, which may hold `activate` too."""
+"""Its body is an export, which may hold `activate` and `default` too."""
 
 
-def read_import(body: Body) -> tuple[Export, bool | None]:
-    """The export, and the caller's choice of `activate`."""
+def read_import(body: Body) -> tuple[Export, ImportOptions]:
     IMPORT.require_type(body)
     require_few_values(body.content)
     document = parse_plainly(body.content)
     options = read_query(body.query, IMPORT.options)
-    if isinstance(document, dict) and "activate" in document:
-        options = merge_options({"activate": document.pop("activate")}, options)
+    if isinstance(document, dict):
+        given = {name: document.pop(name) for name in ("activate", "default") if name in document}
+        options = merge_options(given, options)
     export = read_export(document)
     chosen = IMPORT.options.read(options)
-    return export.model_copy(
-        update={"classifier": chosen.classifier or export.classifier}
-    ), chosen.activate
+    return export.model_copy(update={"classifier": chosen.classifier or export.classifier}), chosen

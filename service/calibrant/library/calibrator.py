@@ -132,7 +132,7 @@ class Calibrator:
 
     @property
     def segment_effects(self) -> list[SegmentEffect]:
-        return self._export.segment_effects
+        return self._export.served_effects
 
     @property
     def n(self) -> int:

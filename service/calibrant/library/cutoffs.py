@@ -44,6 +44,7 @@ def thresholds_of(
     recorded: Recorded | None = None,
     *,
     fitted_on: bool = False,
+    is_traffic: bool = True,
 ) -> Thresholds:
     """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
     if not goal.min_precision:
@@ -67,7 +68,7 @@ def thresholds_of(
     whole = CutoffRows(cells, export, sides.probabilities, sign, sides.same_rows or fitted_on)
 
     def answer(part: CutoffRows) -> Cutoff:
-        return _cutoff(part, goal, rows, is_traffic=not mismatch)
+        return _cutoff(part, goal, rows, is_traffic=is_traffic and not mismatch)
 
     parts = goal.per and {key: answer(part) for key, part in _parts(whole, goal, rows).items()}
     return Thresholds(

@@ -24,10 +24,10 @@ from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
 from calibrant.stats.calibrators.logistic import at_rate
-from calibrant.stats.drift.reference import build_reference, label_bands
 from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.metrics.auc import binary_auc
 from calibrant.stats.metrics.measurement import Measurement, measure
+from calibrant.stats.reference import build_reference, label_bands
 from calibrant.stats.selection.choice import Choice, choose
 from calibrant.stats.selection.folds import assign_folds, with_counts_split
 from calibrant.stats.selection.multilabel import choose_for_labels

@@ -9,9 +9,11 @@ from pydantic import Field
 from calibrant.maps.segments import LEAST_SLOPE, Effect
 from calibrant.numerics.arrays import Floats, Parameters
 from calibrant.numerics.links import expit, inside_unit_interval, logit
+from calibrant.rows.identity import identity
 from calibrant.rows.segments import Segments
 from calibrant.rows.tasks import Multiclass, Task
 from calibrant.schemas.base import Name
+from calibrant.schemas.models import SegmentEffect
 
 Shift = Annotated[float, Field(ge=-1e3, le=1e3)]
 
@@ -40,6 +42,25 @@ class Correction(Parameters):
     @cached_property
     def offsets(self) -> Floats:
         return np.asarray(self.shift + np.array(self.output_shifts or [0.0]))
+
+    def corrected_effects(self, fitted: list[SegmentEffect]) -> list[SegmentEffect]:
+        """The fit's segment effects as they are served now, the largest first."""
+        added = {
+            (column, identity(value)): (value, float(shift))
+            for effect in self.effects
+            for column, values in effect.values.items()
+            for value, shift in zip(values, effect.shifts[:, 0], strict=True)
+        }
+        effects = []
+        for effect in fitted:
+            _, shift = added.pop((effect.column, identity(effect.value)), ("", 0.0))
+            now, low, high = (self.slope * x + shift for x in (effect.shift, *effect.interval))
+            effects.append(effect.model_copy(update={"shift": now, "interval": (low, high)}))
+        effects += [
+            SegmentEffect(column=column, value=value, n=0, shift=shift, interval=(shift, shift))
+            for (column, _), (value, shift) in added.items()
+        ]
+        return sorted(effects, key=lambda effect: -abs(effect.shift))
 
     def apply(self, fitted: Floats, segments: Segments | None, task: Task) -> Floats:
         logits = self.slope * logit(fitted.reshape(len(fitted), task.width)) + self.offsets

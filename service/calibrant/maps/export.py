@@ -21,7 +21,7 @@ from calibrant.rows.segments import FLAT, Segments
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Columns, ModelId, Notice, VersionNumber, explain
 from calibrant.schemas.diagrams import Diagrams
-from calibrant.schemas.models import Fit
+from calibrant.schemas.models import Fit, SegmentEffect
 
 FORMAT_VERSION = 3
 AnyRows = TypeVar("AnyRows", bound=Scored)
@@ -78,6 +78,12 @@ class Export(Fit):
     @cached_property
     def space(self) -> Space:
         return Space.of(self)
+
+    @cached_property
+    def served_effects(self) -> list[SegmentEffect]:
+        """`segment_effects` are the fit's. These have tracking's correction too."""
+        effects = self.segment_effects
+        return self.correction.corrected_effects(effects) if self.correction else effects
 
     def apply(self, rows: Scored) -> Floats:
         """Calibrated probabilities. Everything that applies a version does so through here."""

@@ -37,7 +37,7 @@ _CHECKS: dict[Kind, Callable[[str, Any], object]] = {
     "count": read_counts,
     "name": read_names,
     "segment": lambda _, values: read_segments(values),
-    "time": lambda _, values: read_timestamps(values),
+    "time": read_timestamps,
     "mark": read_flags,
 }
 

@@ -1,7 +1,7 @@
-"""Checked rows, as callers send them."""
+"""Checked rows: as callers send them, and as the monitor has stored them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from calibrant.rows.cells import Cells
 from calibrant.rows.checks.labels import NO_LABEL, of_rows
 from calibrant.rows.scored import Scored
 from calibrant.rows.segments import Categories, Segments
+from calibrant.rows.space import Space
 
 _NO_FLOATS = np.empty(0)
 _NO_INTEGERS = np.empty(0, np.int64)
@@ -32,7 +33,7 @@ class Rows(Scored):
     """Class indices, NO_LABEL where an outcome is not known yet, or CENSORED."""
     weights: Floats | None = None
     ids: list[str] | None = None
-    timestamps: Integers = field(default_factory=_integers)
+    timestamps: Integers | None = None
     groups: list[str] | None = None
     censored: Integers | None = None
     """1, 0, or NO_LABEL where the row does not say."""
@@ -41,14 +42,11 @@ class Rows(Scored):
     positives: Integers | None = None
     """With it, ``labels`` only shows that a row's outcome is known. Negative where it is not."""
 
-    # What the store adds.
-    versions: Integers = field(default_factory=_integers)
-    served: Floats = field(default_factory=_floats)
-    """The probabilities that those versions gave."""
-    episodes: Integers = field(default_factory=_integers)
-    """The activation that was the model's last when each score arrived."""
-    turns: Integers = field(default_factory=_integers)
-    """The order among rows of one time."""
+    label_timestamps: Integers | None = None
+    """When each label became known, or the row was censored. NO_TIME where that is not known."""
+    durations: Floats | None = None
+    """How long each row was followed. Its label says whether the event came at that time."""
+    classifiers: list[str] | None = None
 
     def __len__(self) -> int:
         """The length of the columns. For the amount of evidence, ask ``n``."""
@@ -144,7 +142,7 @@ class Rows(Scored):
             np.ones(len(labels)) if counts is None else counts.astype(np.float64),
             counts=counts,
             segments=rows.segments[kept] if rows.segments else None,
-            timestamps=rows.timestamps[kept] if len(rows.timestamps) else None,
+            timestamps=None if rows.timestamps is None else rows.timestamps[kept],
             group_codes=None if group_codes is None else group_codes[places],
             outputs=outputs,
             origins=origins,
@@ -164,3 +162,35 @@ class Rows(Scored):
             cells.masses *= np.maximum(rows.weights[places], 1e-12)
             cells.masses *= cells.n / cells.masses.sum()
         return cells.grouped_by_row()
+
+
+@dataclass(slots=True)
+class Observed(Rows):
+    """Rows that a version has answered."""
+
+    _: KW_ONLY
+    timestamps: Integers
+    served: Floats
+    """The probabilities that went out."""
+    versions: Integers
+    episodes: Integers
+    """The activation that was the model's last when each score arrived."""
+
+    @classmethod
+    def of(cls, rows: Rows, served: Floats, version: int = 1, episode: int = 0) -> Self:
+        """Rows without timestamps all get the time 0."""
+        n = len(rows)
+        columns: dict[str, Any] = rows.columns() | {
+            "scores": rows.scores,
+            "labels": rows.labels_or_blanks,
+            "served": served,
+            "versions": np.full(n, version),
+            "episodes": np.full(n, episode),
+        }
+        columns.setdefault("timestamps", np.zeros(n, np.int64))
+        return cls(rows.space, source=rows.source, **columns)
+
+    @classmethod
+    def none(cls, space: Space) -> Self:
+        scores = np.empty(0 if space.task.binary else (0, space.task.n_classes))
+        return cls.of(Rows(space, scores), scores)

@@ -142,6 +142,24 @@ _TABLE = (
         by_default=True,
         stored=True,
     ),
+    Field(
+        "label_timestamps",
+        "label_timestamp",
+        "time",
+        ("backtest", "observe"),
+        "When each label became known, or the row was censored. By default, when it arrives.",
+        "The column of the labels' times.",
+        by_default=True,
+    ),
+    Field(
+        "classifiers",
+        "classifier",
+        "name",
+        ("backtest",),
+        "The tag of the classifier that made each score.",
+        "The column of the classifiers' tags.",
+        by_default=True,
+    ),
 )
 FIELDS = {field.name: field for field in _TABLE}
 

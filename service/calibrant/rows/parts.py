@@ -45,7 +45,7 @@ def in_parts(batch: Rows) -> Rows | Parts:
     if len(batch) <= limits.ATOMIC_ROWS:
         return batch
     times = batch.timestamps
-    order = np.argsort(times, kind="stable") if len(times) else np.arange(len(batch))
+    order = np.argsort(times, kind="stable") if times is not None else np.arange(len(batch))
     count = max(-(-len(batch) // _PART_ROWS), batch.scores.size // _PART_SCORES)
     packed = [_pack(batch[rows], rows) for rows in np.array_split(order, count)]
     digest = hashlib.sha256()

@@ -80,7 +80,10 @@ Columns = Annotated[
 ]
 Skipped = Annotated[
     int,
-    Field(ge=0, description="How many rows `skip_missing` left out for a blank score or label."),
+    Field(
+        ge=0,
+        description="How many rows `skip_missing` left out, or a fit as younger than the label delay.",
+    ),
 ]
 Interval = tuple[float, float]
 

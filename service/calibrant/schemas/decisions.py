@@ -119,7 +119,7 @@ class BacktestOptions(FitRecipe):
 class BacktestAlarm(Change):
     summary: str
     known_at: datetime
-    """When the alarm would have come: `alarm_at` plus the label delay."""
+    """When the alarm would have come: the daily review that first saw it."""
     refit_at: datetime | None = None
     """When a refit would have been activated."""
 
@@ -143,6 +143,8 @@ class Backtest(Result):
     n_fit: int
     n: int
     alarms: list[BacktestAlarm]
+    updates: list[datetime] = Field(default_factory=list)
+    """When `auto_refit` would have changed the version."""
     log_loss: Losses
     periods: list[BacktestPeriod]
     advice: str

@@ -149,6 +149,8 @@ class Event(Result):
     version: int | None
     previous_version: int | None
     """The version that was active before."""
+    classifier: str | None = None
+    """Set where an activation was only for the callers that name this tag."""
     actor: str | None
     """The key's name or fingerprint, `auto_refit`, `retention`, or null without keys."""
     reason: str | None

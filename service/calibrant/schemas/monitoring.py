@@ -1,6 +1,6 @@
 """Observations, drift and alerts."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -26,7 +26,13 @@ from calibrant.schemas.reports import NoiseFloor, Status, ratio_of_rates
 Direction = Literal["overpredicts", "underpredicts", "overconfident", "underconfident"]
 Region = Literal["all", "bottom", "top"]
 AlertKind = Literal[
-    "calibration_drift", "score_shift", "labels_stale", "labels_censored", "labels_unmatched"
+    "calibration_drift",
+    "score_shift",
+    "labels_stale",
+    "labels_censored",
+    "labels_unmatched",
+    "tracking_waits",
+    "version_held_back",
 ]
 CalibrationStatus = Literal["no_data", "ok", "stale", "drift", "inconclusive"]
 ScoreStatus = Literal["no_data", "ok", "shifted"]
@@ -34,6 +40,9 @@ WindowSize = Literal["hour", "day", "week", "month"]
 FALSE_ALARMS = 0.05
 _CENTURY_DAYS = 36_500
 Delay = Annotated[float, Field(ge=0, le=_CENTURY_DAYS * 86_400)]
+
+
+Days = Annotated[list[Moment], Field(max_length=400)]
 
 
 class MonitorSettings(Options):
@@ -52,6 +61,11 @@ class MonitorSettings(Options):
     retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
     """How long observations are kept; null keeps all. Never below the delay."""
 
+    @property
+    def label_delay(self) -> int:
+        """In microseconds."""
+        return round(self.label_delay_seconds * 1e6)
+
 
 class MonitorPatch(MonitorSettings):
     """Only the settings that are sent change."""
@@ -60,6 +74,10 @@ class MonitorPatch(MonitorSettings):
     """Lets an admin shorten `retention_days` so far that stored observations are erased."""
     resume: bool = False
     """Ends the pause of `auto_refit` that follows a rollback."""
+    confirm_days: Days = Field(default_factory=list)
+    """Days that wait, and whose labels are right. Tracking follows them at once."""
+    discard_days: Days = Field(default_factory=list)
+    """Days whose labels are wrong. Alarms, tracking and refits leave them out from now on."""
 
 
 class DriftOptions(Options):
@@ -73,9 +91,13 @@ class DriftOptions(Options):
     """Cover this segment alone: `BR`, or `country=BR` for a named column."""
     version: VersionNumber | None = None
     """A shadow run: the windows as this version would have answered its classifier's rows."""
+    classifier: Name | None = None
+    """Cover the classifier with this tag alone."""
 
 
 class RefitOptions(ActivationOptions):
+    classifier: Name | None = None
+    """The tag of the classifier to refit. By default, the one with an alarm, or the active one."""
     since: Moment | None = None
     """The first prediction time to fit on. By default, the last change that the rows show."""
     method: Name | None = None
@@ -128,6 +150,10 @@ class Change(Result):
     """The prediction time by which the rows first showed the change."""
     segment: str | None = None
     """The segment that raised the alarm, such as `country=BR`, or a label, as `label=NAME`."""
+    classifier: str | None = None
+    """The tag of the one that raised the alarm. Null if it has none, or the alarm rests on several."""
+    provisional: bool = False
+    """Whether the alarm rests on rows that are not mature."""
     direction: Growing[Direction] | None = None
     region: Growing[Region] | None = None
     class_: int | str | None = Field(None, alias="class")
@@ -137,7 +163,7 @@ class Change(Result):
 
 
 class Recent(Result):
-    """A report on the newest mature rows since the activation."""
+    """A report on the newest mature rows: those since the change, where there is an alarm."""
 
     status: Growing[Status] | None = None
     n: int = 0
@@ -195,6 +221,8 @@ class Window(Result):
     """95%. It widens by the share of the scores in ranges that have no labels."""
     sampled: bool = False
     """Whether the labeled rows are spread unlike the rest, so that only the estimate is of all."""
+    provisional: bool = False
+    """Whether it has rows that are not mature. Its figures are then those that it should end at."""
 
 
 class Expected(Result):
@@ -208,7 +236,34 @@ class Expected(Result):
     auc: float | None
 
 
+class ClassifierState(Result):
+    classifier: str | None
+    version: int
+    n: int
+    """The labeled rows that its status rests on."""
+    status: Growing[CalibrationStatus]
+    evidence: float
+
+
+class LabelDelay(Result):
+    seconds: int
+    share: float
+    """Of the positives, those that are known at this age."""
+
+
+class TrackingState(Result):
+    status: Growing[Literal["off", "on", "paused", "blocked", "waiting"]] = "off"
+    detail: str = ""
+    """Why it stands still, where it does."""
+    until: datetime | None = None
+    """When it goes on by itself. Null where that takes a person, or better labels."""
+    waiting_days: list[date] = Field(default_factory=list)
+    """Unusual days that it has not followed. Send them as `confirm_days` or `discard_days`."""
+
+
 class Drift(Result):
+    summary: str = ""
+    """What is so, and the next step."""
     model_id: str
     version: int | None
     labeled: int
@@ -223,6 +278,11 @@ class Drift(Result):
     """Set while `auto_refit` is paused, because one of its versions was rolled back."""
     calibration: CalibrationState
     scores: ScoreState
+    classifiers: list[ClassifierState] = Field(default_factory=list)
+    """Each one with recent traffic. The model's status is the worst of them."""
+    tracking: TrackingState = TrackingState()
+    label_delays: list[LabelDelay] = Field(default_factory=list)
+    """How the labels arrive. Empty until enough positives have come with their times."""
     segments: list[SegmentState] = Field(default_factory=list)
     """Those that are watched, most evidence first."""
     segments_truncated: bool = False
@@ -266,3 +326,5 @@ class Health(Result):
     labeled: int = 0
     pending: int = 0
     labels_censored: bool = False
+    held_back: bool = False
+    """Whether a version was held back, and none has been activated since."""

@@ -57,11 +57,16 @@ class ActivationOptions(Options):
     """By default, only if it passes the check against the active version."""
 
 
-class FitOptions(ActivationOptions, FitRecipe):
+class _DefaultOption(Options):
+    default: bool = True
+    """With `false`, the version serves only the callers that name its `classifier` tag."""
+
+
+class FitOptions(_DefaultOption, ActivationOptions, FitRecipe):
     pass
 
 
-class ImportOptions(ActivationOptions):
+class ImportOptions(_DefaultOption, ActivationOptions):
     classifier: Name | None = None
     """A tag for the classifier that the export calibrates. By default, the export's own."""
 
@@ -127,7 +132,7 @@ class ExportOptions(Options):
         return self
 
 
-class Promotion(Options):
+class Promotion(_DefaultOption):
     version: VersionNumber
     """The version to serve."""
     reason: Text | None = None

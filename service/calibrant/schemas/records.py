@@ -33,6 +33,7 @@ class Observation(Result):
     count: int | None
     positives: int | None
     weight: float | None = None
+    label_timestamp: datetime | None = None
     group: str | None = None
 
 

@@ -4,14 +4,13 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Literal
 
 from calibrant.errors import UnavailableError
 from calibrant.server.jobs.processes import Jobs
 from calibrant.server.jobs.threads import DatabaseThreads
 from calibrant.server.jobs.write_queue import WriteQueue
-from calibrant.server.monitor.activation import check_activation
+from calibrant.server.monitor.activation import Gatekeeper
 from calibrant.server.monitor.alerts.webhooks import WebhookSender
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.observations.posts import Posts
@@ -31,8 +30,9 @@ def assemble(settings: Settings, database: Database) -> Backend:
     cache = Cache(database, settings.cache_bytes)
     jobs = Jobs(settings.max_running_jobs, settings.max_queued_jobs, settings.job_timeout_seconds)
     monitors = Monitors(database, cache, settings.every_webhook)
-    registry = Registry(database, cache, partial(check_activation, cache))
-    refits = Refits(database, cache, monitors, jobs)
+    gatekeeper = Gatekeeper(cache, settings.every_webhook)
+    registry = Registry(database, cache, gatekeeper)
+    refits = Refits(database, cache, monitors, jobs, gatekeeper)
     threads = DatabaseThreads(lambda: cache.database_is_away)
 
     def trouble() -> Literal["database_unavailable", "newer_schema"] | None:

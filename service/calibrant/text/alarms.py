@@ -1,11 +1,8 @@
 """An alarm, as a sentence."""
 
 from calibrant.errors import quote
-from calibrant.maps.reference import TILT
 from calibrant.schemas.monitoring import Change
-from calibrant.stats.drift.assessment import Alarm
-from calibrant.stats.drift.shift import Shift
-from calibrant.text.rates import percents
+from calibrant.stats.psi import Shift
 
 _WHAT = {"overconfident": "is overconfident", "underconfident": "is underconfident"}
 _WHERE = {"bottom": " in the lowest tenth of scores", "top": " in the highest tenth of scores"}
@@ -18,17 +15,12 @@ def headline(change: Change) -> str:
     since = f"{change.changed_at:%Y-%m-%d %H:%M} UTC"
     where = _WHERE.get(change.region or "", "")
     where += "" if change.segment is None else f" for {quote(change.segment)}"
-    return f"Since about {since} the calibrator {what}{whose}{where}"
-
-
-def summarize(change: Change, alarm: Alarm) -> str:
-    size = "it predicted {} and {} came true".format(
-        *percents(alarm.mean_predicted, alarm.observed_rate)
+    who = (
+        "the calibrator"
+        if change.classifier is None
+        else f"the calibrator of {quote(change.classifier)}"
     )
-    if alarm.view == TILT:
-        fault = "mild" if alarm.too_low else "extreme"
-        size = f"its probabilities were about {abs(alarm.gap):.2f} logits too {fault} at both ends"
-    return f"{headline(change)}: over {change.n:,} rows {size}."
+    return f"Since about {since} {who} {what}{whose}{where}"
 
 
 def summarize_shift(shift: Shift) -> str:

@@ -12,3 +12,12 @@ def percents(*rates: float) -> list[str]:
         if len(set(texts)) == len(set(rates)):
             break
     return texts
+
+
+def duration(microseconds: float) -> str:
+    """In the largest unit that fits, such as "3 days"."""
+    seconds = microseconds / 1e6
+    units = {"day": 86_400, "hour": 3_600, "minute": 60}
+    name = next((name for name, size in units.items() if seconds >= size), "second")
+    amount = f"{seconds / units.get(name, 1):,.1f}".removesuffix(".0")
+    return f"{amount} {name}{'s' * (amount != '1')}"

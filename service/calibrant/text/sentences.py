@@ -25,7 +25,7 @@ from calibrant.schemas.reports import (
     Summary,
     ranked,
 )
-from calibrant.stats.drift.shift import MIN_SCORES
+from calibrant.stats.psi import MIN_SCORES
 from calibrant.text.alarms import headline
 from calibrant.text.rates import percents
 

@@ -21,7 +21,7 @@ PUBLIC = r"/(healthz|readyz|v2/health/.*|sign-in|sign-out|docs.*|openapi.json|st
 # The least role, written out again so that a change to a route's right fails here.
 NEEDS = {
     "admin": r"DELETE .*|GET .*/observations|POST .*/erase",
-    "fitter": r"(?!GET /models).*/(fit|import|refit|active|activate|monitor|replaces)",
+    "fitter": r"(?!GET /models).*/(fit|import|refit|active|activate|monitor|replaces|resume|days)",
     "client": r"POST .*/(calibrate|report|thresholds|observations|infer|traffic|columns|classes)",
     "reader": r"GET .*",
 }

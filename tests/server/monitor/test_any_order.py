@@ -160,6 +160,7 @@ def test_windows_from_sums_agree_with_the_rows_in_any_range(watched, classes):
         rng.uniform(1, 3, 6_000),
     )
     watched.start("summed", fitted)
+    watched.wait(7)
     watched.observe(scores=scores, labels=labels, timestamps=times, weights=weights)
     since, until = "2026-03-02T05:20", "2026-03-05T17:45"
     (window,) = watched.drift(window="week", since=since, until=until).windows

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, logit
 
 import calibrant
-from calibrant.server.monitor.repair.present import read_present
+from calibrant.server.monitor.repair.recent import read_recent
 from harness.data import binary
 from harness.sampled import window
 from tests.support import codes
@@ -38,7 +38,7 @@ def test_the_monitor_describes_all_the_traffic(watched, weighted):
         LABELS.mean(), abs=0.03
     )
     with watched.monitors.current("m") as monitor:
-        cells = read_present(monitor).rows.as_cells()
+        cells = read_recent(monitor).rows.as_cells()
     assert np.average(cells.labels, weights=cells.masses) == pytest.approx(LABELS.mean(), abs=0.03)
     assert (
         watched.add(calibrant.fit(*binary(4_000, 1, mean=-2.5), method="platt"), None).held_back

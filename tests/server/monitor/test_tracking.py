@@ -14,8 +14,8 @@ from sklearn.metrics import log_loss
 import calibrant
 from calibrant import clock
 from calibrant.errors import ConflictError
-from calibrant.library.repair.refit import Plan, refit
 from calibrant.maps.export import read_export
+from calibrant.monitoring.refit import Plan, refit
 from calibrant.rows.container import Rows
 from calibrant.schemas.options import FitRecipe, PageOptions
 from calibrant.server.store import models

@@ -16,9 +16,10 @@ from calibrant.rows.container import Rows
 from calibrant.rows.segments import key_of
 from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.proportions import ALPHA, Shares
-from calibrant.stats.tracking.period import COLLAPSED
 from calibrant.text.rates import percents
 
+COLLAPSED = 1 / 20
+"""Outcomes do not fall to this share of those due overnight. A broken feed of labels does."""
 _SIMILAR_ODDS = 2.0
 _RESAMPLED_ODDS = 3.0
 _BROKEN_ODDS = 8.0

@@ -13,10 +13,10 @@ from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
 from calibrant.rows.segments import identities_in, identity_of
 from calibrant.schemas.base import Interval
-from calibrant.stats.drift import shift
 from calibrant.stats.evidence import class_shares
 from calibrant.stats.metrics.measurement import Measurement
 from calibrant.stats.proportions import ALPHA, Shares
+from calibrant.stats.psi import CUSTOMARY_PSI, MIN_SCORES, counts_of, psi_threshold, shift_in
 from calibrant.stats.selection.segments import BANDED_VALUES
 from calibrant.stats.selection.verdict import compare, doubt_in
 
@@ -185,7 +185,7 @@ def scale_changed(change: Replacement) -> str | None:
 
 def _traffic_moved_to(new: Export, old: Export, counts: Integers) -> bool:
     reference = old.drift_reference
-    if counts.sum() < shift.MIN_SCORES or not reference.task.binary:
+    if counts.sum() < MIN_SCORES or not reference.task.binary:
         return False
     first, last = np.sort(reference.deciles(np.array(_range(new))))
     inside = slice(first, last + 1)
@@ -273,14 +273,14 @@ def worse_in_production(change: Replacement) -> str | None:
     if not rows or rows.n < ENOUGH_ROWS or new.classifier != old.classifier:
         return None
     reference = new.drift_reference
-    psi = 0 if new.classifier else shift.shift_in(reference, shift.counts_of(rows, reference)).psi
-    if psi >= shift.psi_threshold(reference, rows.n):
+    psi = 0 if new.classifier else shift_in(reference, counts_of(rows, reference)).psi
+    if psi >= psi_threshold(reference, rows.n):
         return None  # perhaps another classifier, about which these rows say nothing
     before, after = (Measurement(rows.as_cells(e.apply(rows))) for e in (old, new))
     was, now = (mean(side.log_losses, side.cells.masses) for side in (before, after))
     # An untagged retrain can have the same spread and a somewhat different map.
     margin = max(was / 10, _entropy(class_shares(before.cells)) / 20)
-    if psi >= shift.CUSTOMARY_PSI:  # too few rows to tell whether it has the same spread
+    if psi >= CUSTOMARY_PSI:  # too few rows to tell whether it has the same spread
         margin *= 2
     if now - was < margin or compare(before, after).verdict != "hurts":
         return None

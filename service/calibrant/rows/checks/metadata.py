@@ -8,13 +8,17 @@ from typing import Any, TypeGuard
 from uuid import UUID
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibrant import clock, limits
 from calibrant.errors import InvalidRowError
 from calibrant.numerics.arrays import Integers
-from calibrant.rows.checks.columns import as_column, as_list, refuse_first
+from calibrant.rows.checks.columns import as_column, as_list
+from calibrant.rows.checks.labels import BLANKS
 
 _UNIX_TEXT = re.compile(r"[0-9]{9,19}([.,][0-9]{1,9})?")
+NO_TIME = -(2**62)
+"""In place of a label's time that is not known."""
 _EARLIEST = clock.read("1000-01-01")
 
 
@@ -58,26 +62,32 @@ def _storable(text: str) -> bool:
         return False
 
 
-def read_timestamps(values: object) -> Integers:
-    column = as_column("timestamps", values)
+def read_timestamps(field: str, values: object) -> Integers:
+    """In microseconds. A label's time may be blank, and a prediction's may not."""
+    column = as_column(field, values)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "M":
-        refuse_first("timestamps", column, np.isnat(column), "each row needs its timestamp.")
+        blank = np.isnat(column)
         if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D", "h", "m", "s", "ms"):
             years = np.array(["0001", "9999"], "M8[Y]").astype(column.dtype)
             column = column.clip(*years)  # a farther date would overflow as microseconds
-        moments = column.astype("datetime64[us]").astype(np.int64)
+        moments = np.where(blank, NO_TIME, column.astype("datetime64[us]").astype(np.int64))
     else:
-        moments = np.array(
-            [_read(row, value) for row, value in enumerate(as_list(column))], np.int64
-        )
+        cells = enumerate(as_list(column))
+        moments = np.array([_read(field, row, value) for row, value in cells], np.int64)
+        blank = moments == NO_TIME
     for bad, rule in (
-        (moments > clock.now() + clock.DAY, "a prediction cannot be more than a day ahead."),
-        (moments < _EARLIEST, "timestamps begin with the year 1000."),
+        (blank & (field == "timestamps"), "each row needs its timestamp."),
+        (moments > clock.now() + clock.DAY, "a time cannot be more than a day ahead."),
+        ((moments < _EARLIEST) & ~blank, "timestamps begin with the year 1000."),
     ):
         if bad.any():
             row = int(bad.argmax())
-            raise InvalidRowError("timestamps", (row,), str(column[row]), rule)
+            raise InvalidRowError(field, (row,), str(column[row]), rule)
     return moments
+
+
+def as_datetimes(times: Integers) -> NDArray[np.datetime64]:
+    return np.where(times == NO_TIME, np.datetime64("NaT", "us"), times.astype("M8[us]"))
 
 
 def unix_time(value: object) -> int | None:
@@ -98,10 +108,12 @@ def _moment(value: object) -> int:
 _moment_of_text = lru_cache(maxsize=1024)(_moment)  # many rows share a date
 
 
-def _read(row: int, value: Any) -> int:
+def _read(field: str, row: int, value: Any) -> int:
+    if field != "timestamps" and (value is None or str(value) in (*BLANKS, "NaT")):
+        return NO_TIME
     with suppress(ValueError):
         return _moment_of_text(value) if isinstance(value, str) else _moment(value)
     rule = (
         "timestamps are Unix times, or ISO 8601 dates or date-times, such as 2026-01-05T09:30:00Z."
     )
-    raise InvalidRowError("timestamps", (row,), value, rule)
+    raise InvalidRowError(field, (row,), value, rule)

@@ -1,5 +1,8 @@
 """What runs inside a job process. It imports neither the web framework nor the store."""
 
+from dataclasses import replace
+
+from calibrant import clock
 from calibrant.errors import ConflictError, InvalidInputError
 from calibrant.formats.bodies import Upload
 from calibrant.formats.payload import Payload
@@ -19,10 +22,29 @@ from calibrant.stats.decisions.traffic import Recorded
 from calibrant.text import snippets
 
 
-def fit(upload: Upload[FitOptions], known: Space | None) -> tuple[Export, bool | None]:
-    """The fitted calibrator, and the caller's choice of `activate`."""
+def fit(
+    upload: Upload[FitOptions], known: Space | None, mature_until: int | None
+) -> tuple[Export, FitOptions]:
+    """Rows from ``mature_until`` on are younger than the model's label delay."""
     options, rows = _rows_to_fit(upload, known)
-    return fit_rows(rows, options, drawn=True), options.activate
+    return fit_rows(_mature(rows, mature_until), options, drawn=True), options
+
+
+def _mature(rows: Rows, until: int | None) -> Rows:
+    """A young row's label is not final: its positive may still come."""
+    if until is None or rows.timestamps is None or (rows.timestamps < until).all():
+        return rows
+    kept = rows[rows.timestamps < until]
+    if not len(kept):
+        raise InvalidInputError(
+            "Every row is younger than the model's label delay, so its label is not final. Fit on "
+            f"rows from before {clock.to_datetime(until):%Y-%m-%d %H:%M} UTC.",
+            "rows_too_young",
+        )
+    kept.source = replace(
+        rows.source, scores=None, skipped=rows.source.skipped + len(rows) - len(kept)
+    )
+    return kept
 
 
 def what_callers_notice(upload: Upload[FitOptions], known: Space, active: Export) -> list[str]:

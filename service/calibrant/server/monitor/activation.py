@@ -1,43 +1,79 @@
-"""Gathering what production knows, for the check before a fit or an import is activated."""
+"""The check before a fit or an import is activated, with what production knows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant.library.activation.checks import check_fit
 from calibrant.library.activation.rules import Production, Replacement
-from calibrant.library.review import usable
 from calibrant.maps.export import Export
 from calibrant.maps.reference import DECILES
+from calibrant.monitoring import score_shift
 from calibrant.numerics.arrays import Integers
-from calibrant.schemas.models import HeldBack
+from calibrant.schemas.models import HeldBack, Version
+from calibrant.server.monitor import reading
 from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.repair.recent import usable_rows
+from calibrant.server.monitor.schedule import changing
 from calibrant.server.registry.cache import Cache
+from calibrant.server.settings import Webhook
 from calibrant.server.store import Connection
 from calibrant.server.store.observations import SCORED
-from calibrant.stats.drift import shift
+from calibrant.stats.psi import MIN_SCORES
 from calibrant.stats.selection.verdict import doubt_in
 
-_ROWS, _SCORES = 5_000, 200_000  # they are read while the model's writers wait
+# They are read while the model's writers wait.
+_ROWS = 5_000
+_SCORES = 200_000
 
 
-def check_activation(
-    cache: Cache, connection: Connection, model_id: str, candidate: Export
-) -> HeldBack | None:
-    monitor = ModelMonitor(connection, cache, model_id)
-    if (active := monitor.export) is None:
-        return None
-    rows = monitor.own(monitor.read_newest(min(_ROWS, _SCORES // len(active.classes))))
-    found = usable(rows, active, monitor.guess)
-    doubted = doubt_in(found.warnings)
-    production = Production(None if doubted else found.rows, _latest_scores(monitor))
-    has_rival = not candidate.classifier or candidate.classifier in monitor.model.classifiers
-    return check_fit(Replacement(candidate, active, production, has_rival))
+@dataclass(frozen=True)
+class Gatekeeper:
+    cache: Cache
+    webhooks: Sequence[Webhook] = ()
+
+    def check(
+        self, connection: Connection, model_id: str, candidate: Export, *, default: bool = True
+    ) -> HeldBack | None:
+        """A challenger is compared with the version that it replaces, or else with the active one."""
+        monitor = ModelMonitor(connection, self.cache, model_id)
+        has_rival = not candidate.classifier or candidate.classifier in monitor.model.classifiers
+        active = (
+            monitor.in_force(candidate.classifier) if has_rival and not default else monitor.export
+        )
+        if active is None:
+            return None
+        usable = usable_rows(monitor, active, min(_ROWS, _SCORES // len(active.classes)))
+        is_doubted = doubt_in(usable.warnings + monitor.review.of(active.classifier).warnings)
+        counts = _latest_scores(monitor) * default
+        production = Production(None if is_doubted else usable.rows, counts)
+        return check_fit(Replacement(candidate, active, production, has_rival))
+
+    def announce(self, connection: Connection, version: Version) -> None:
+        """Raise the alert for a version that was held back."""
+        assert version.held_back
+        held = version.held_back
+        summary = (
+            f"Version {version.version} was held back, so version {held.active_version} stays "
+            f"active. {held.detail}"
+        )
+        with changing(connection, self.cache, version.model_id, self.webhooks) as monitor:
+            monitor.alerts.resolve(
+                "version_held_back", f"Version {version.version} has replaced it."
+            )
+            monitor.alerts.begin(
+                "version_held_back", summary, version=version.version, classifier=version.classifier
+            )
 
 
 def _latest_scores(monitor: ModelMonitor) -> Integers:
     """By decile. The stored ones are read here, since the last review may be behind."""
-    if monitor.export is None or monitor.state.episode.activation != monitor.model.activation:
+    active = monitor.export
+    if active is None or monitor.state.activation != monitor.model.activation:
         return np.zeros(DECILES, np.int64)
-    rows = monitor.read(SCORED, limit=shift.BUCKET, newest=True, mature=False)
-    buckets = shift.buckets_of(rows[monitor.scope.holds(rows)], monitor.export.drift_reference)
-    latest = shift.latest(buckets + monitor.state.episode.traffic, shift.MIN_SCORES)
-    return shift.total(latest)[:DECILES]
+    scope = replace(monitor.scope(active.classifier, monitor.memory.scores_from), skipped_days=[])
+    rows = reading.read(monitor, SCORED, score_shift.BUCKET)
+    buckets = score_shift.buckets_of(rows[scope.holds(rows)], active.drift_reference)
+    latest = score_shift.latest(buckets + monitor.memory.traffic.recent, MIN_SCORES)
+    return score_shift.total(latest)[:DECILES]

@@ -2,20 +2,24 @@
 
 import math
 from dataclasses import replace
+from datetime import datetime
 
+from calibrant import clock
 from calibrant.errors import (
     ConflictError,
     Hint,
     InvalidInputError,
     InvalidRowError,
     Option,
+    listed,
     quote,
     say,
 )
 from calibrant.rows.checks.column_names import ClassNames
 from calibrant.rows.checks.labels import read_labels
 from calibrant.schemas.monitoring import MonitorPatch, MonitorSettings
-from calibrant.server.monitor.model_monitor import PROMPT_CHANGES, ModelMonitor
+from calibrant.server.monitor.model_monitor import ModelMonitor
+from calibrant.server.monitor.schedule import PROMPT_CHANGES
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
 from calibrant.server.store import models, timeline
@@ -42,9 +46,10 @@ def configure(
     confirmed = most_erased if given.pop("confirm_erase", False) else 0
     if given.pop("resume", False) and monitor.model.is_paused(monitor.now):
         _resume(monitor, caller)
+    _judge_days(monitor, given.pop("confirm_days", []), given.pop("discard_days", []), caller)
     after = _checked(before.model_copy(update=given), monitor.model.space.outcomes)
     if after.retention_days and confirmed < math.inf:
-        cut_off = monitor.kept_from, monitor.kept_from_with(after)
+        cut_off = monitor.kept_from(), monitor.kept_from(after)
         rows = timeline.count_between(monitor.connection, monitor.model.key, *cut_off)
         if rows > confirmed:
             raise WouldEraseError(rows, after.retention_days)
@@ -59,7 +64,7 @@ def configure(
     record(monitor.connection, monitor.model, "settings", None, caller, reason)
     monitor.settings = after
     monitor.state.expiry = None  # what the new settings erase gets an event of its own
-    monitor.state.episode.review.changes += PROMPT_CHANGES  # it may read the same rows differently
+    monitor.state.changes += PROMPT_CHANGES  # it may read the same rows differently
 
 
 def _resume(monitor: ModelMonitor, caller: Caller) -> None:
@@ -68,6 +73,30 @@ def _resume(monitor: ModelMonitor, caller: Caller) -> None:
     models.set_pause(connection, model, None)
     record(connection, model, "settings", None, caller, "Ended the pause of auto_refit.")
     monitor.model = replace(model, paused_until=None)
+
+
+def _judge_days(
+    monitor: ModelMonitor, confirm: list[datetime], discard: list[datetime], caller: Caller
+) -> None:
+    """A later word on a day replaces an earlier one."""
+    right, wrong = (
+        {clock.from_datetime(at) // clock.DAY for at in days} for days in (confirm, discard)
+    )
+    if right & wrong:
+        raise InvalidInputError("A day cannot be in both confirm_days and discard_days.")
+    if not (right or wrong):
+        return
+    memory = monitor.memory
+    memory.confirmed_days = sorted((set(memory.confirmed_days) - wrong) | right)
+    memory.discarded_days = sorted((set(memory.discarded_days) - right) | wrong)
+    for watch in memory.watches.values():
+        watch.tracked_day = None
+        watch.waiting_days = [day for day in watch.waiting_days if day not in right | wrong]
+    monitor.state.changes += PROMPT_CHANGES
+    for verb, days in (("Confirmed", confirm), ("Discarded", discard)):
+        if days:
+            reason = f"{verb} the labels of {listed(f'{at:%Y-%m-%d}' for at in days)}."
+            record(monitor.connection, monitor.model, "settings", None, caller, reason)
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:

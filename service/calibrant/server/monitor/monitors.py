@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from itertools import chain, takewhile
 
 from calibrant import clock
@@ -12,33 +11,28 @@ from calibrant.errors import (
     NotFoundError,
     UnavailableError,
 )
-from calibrant.rows.segments import identities_in
 from calibrant.schemas.monitoring import (
     AlertPage,
-    CalibrationState,
-    CalibrationStatus,
     Drift,
     DriftOptions,
     Ingested,
     MonitorPatch,
     MonitorSettings,
-    SegmentState,
 )
 from calibrant.schemas.options import PageOptions
-from calibrant.server.monitor import upkeep, windows
+from calibrant.server.monitor import schedule, upkeep
 from calibrant.server.monitor.configuring import configure
+from calibrant.server.monitor.drift import drift_of, recorded_scores
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.observations.arrivals import Arrival, store
-from calibrant.server.monitor.reviewing import review_rows
+from calibrant.server.monitor.reviewing import alert_on_scores, note_review, review_model
+from calibrant.server.monitor.schedule import changing
 from calibrant.server.monitor.traffic import Traffic
 from calibrant.server.registry.cache import Cache
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.settings import Webhook
-from calibrant.server.store import Database, alerts, monitors, posts
+from calibrant.server.store import Database, alerts, monitors
 from calibrant.stats.decisions.traffic import Recorded
-from calibrant.stats.drift import shift
-from calibrant.stats.drift.diagnosis import describe
-from calibrant.text.warnings import sampled_labels
 
 # Caps on background writes. Under load there are always score counts to flush, and flushing 25
 # models on each tick would take a fifth of the worker's time.
@@ -56,13 +50,15 @@ class Monitors:
         self.traffic = Traffic()
 
     @contextmanager
-    def change(self, model_id: str) -> Iterator[ModelMonitor]:
+    def change(self, model_id: str, *, may_defer: bool = False) -> Iterator[ModelMonitor]:
         """A write. The state is stored in the transaction that consumed the rows."""
-        with self._database.write(model_id) as connection:
-            monitor = ModelMonitor(connection, self._cache, model_id, self._webhooks)
-            monitor.follow_activation()
+        with (
+            self._database.write(model_id) as connection,
+            changing(
+                connection, self._cache, model_id, self._webhooks, may_defer=may_defer
+            ) as monitor,
+        ):
             yield monitor
-            monitor.save()
 
     @contextmanager
     def current(self, model_id: str) -> Iterator[ModelMonitor]:
@@ -73,8 +69,8 @@ class Monitors:
         while True:
             with self._database.snapshot() as connection:
                 monitor = ModelMonitor(connection, self._cache, model_id)
-                busy = monitor.has_work(asked_at)
-                if not busy and not (tries_left and monitor.needs_review):
+                busy = schedule.has_work(monitor, asked_at)
+                if not busy and not (tries_left and schedule.needs_review(monitor)):
                     yield monitor
                     return
             if busy:
@@ -83,7 +79,7 @@ class Monitors:
                 tries_left = 0 if self._review(model_id) else tries_left - 1
 
     def observe(self, model_id: str, group: list[Arrival]) -> list[Ingested | CalibrantError]:
-        with self.change(model_id) as monitor:
+        with self.change(model_id, may_defer=True) as monitor:
             return store(monitor, group)
 
     def settings(self, model_id: str) -> MonitorSettings:
@@ -99,71 +95,16 @@ class Monitors:
 
     def drift(self, model_id: str, options: DriftOptions, only_class: int | None = None) -> Drift:
         with self.current(model_id) as monitor:
-            found = windows.read(monitor, options, only_class)
-        state = monitor.state
-        review = monitor.review
-        status = monitor.status
-        assessment = review.assessment
-        alarm = review.assessment.alarm
-        quiet: CalibrationStatus = "inconclusive" if status == "inconclusive" else "ok"
-        segments = [
-            SegmentState(
-                segment=own.key,
-                n=own.n,
-                status="drift" if own.evidence >= 1 else quiet,
-                evidence=own.evidence,
-            )
-            for own in assessment.segments
-        ]
-        asked = identities_in(options.segment or "")
-        return Drift(
-            model_id=model_id,
-            version=monitor.model.active_version,
-            labeled=state.labeled,
-            pending=state.pending,
-            censored=state.censored,
-            unmatched=review.unmatched,
-            last_label_received_at=_moment(state.last_label_at),
-            evaluated_through=_moment(review.evaluated_through),
-            paused_until=monitor.model.public().paused_until,
-            calibration=CalibrationState(
-                status=status,
-                evidence=assessment.evidence,
-                rows=assessment.rows,
-                period_noise=assessment.period_noise,
-                recent=review.recent,
-                rows_at_alarm=alarm.rows if alarm else None,
-                **(dict(describe(alarm, monitor.model.space)) if alarm else {}),
-            ),
-            scores=monitor.score_state(),
-            segments=segments,
-            segments_truncated=review.segments_truncated,
-            segment_status=options.segment
-            and next((s.status for s in segments if asked & identities_in(s.segment)), "no_data"),
-            windows=found.measured,
-            expected=found.expected,
-            windows_truncated=found.truncated,
-            # Where the labels are in doubt, so is a rate that is estimated from them.
-            warnings=review.warnings or list(filter(None, [sampled_labels(found.measured)])),
-        )
+            return drift_of(monitor, options, only_class)
 
     def recorded_scores(self, model_id: str, lineage: int) -> Recorded | None:
-        """How the newest scores are spread, if they are those of that classifier."""
         with self.current(model_id) as monitor:
-            if monitor.export is None or monitor.lineage != lineage:
-                return None
-            state = monitor.state
-            episode = monitor.state.episode
-        # The counts are of rows, and a weighted sample's rows are not the traffic.
-        is_sample = state.has_weights and state.pending < state.labeled
-        buckets = episode.traffic + ([] if is_sample else episode.review.scores)
-        counts = shift.total(shift.latest(buckets, shift.RECENT))
-        return Recorded(monitor.export.drift_reference, counts)
+            return recorded_scores(monitor, lineage)
 
     def alerts(self, model_id: str, options: PageOptions) -> AlertPage:
         with self.current(model_id) as monitor:
-            found, cursor = alerts.page(monitor.connection, monitor.model.key, options)
-        return AlertPage(alerts=found, next_cursor=cursor)
+            listed, cursor = alerts.page(monitor.connection, monitor.model.key, options)
+        return AlertPage(alerts=listed, next_cursor=cursor)
 
     def tick(self) -> bool:
         """Rows mature, labels go stale and rows expire without any request. True asks for more."""
@@ -176,7 +117,9 @@ class Monitors:
                 with suppress(NotFoundError):
                     monitor = self._do_due_work(model_id)
                     summing |= monitor.state.unsummed is not None
-                    if (due_at := monitor.review_due_at) is not None and due_at <= monitor.now:
+                    if (
+                        due_at := schedule.review_due_at(monitor)
+                    ) is not None and due_at <= monitor.now:
                         self._review(model_id)
             except UnavailableError:
                 raise
@@ -207,13 +150,15 @@ class Monitors:
         started = time.process_time()
         with self._database.snapshot() as connection:
             seen = ModelMonitor(connection, self._cache, model_id)
-            if seen.state.unsummed or posts.unfinished(connection, seen.model.key):
-                return False  # a part of the rows is no fair sample
-            found = review_rows(seen)
+            is_behind = seen.state.activation != seen.model.activation
+            if is_behind or not schedule.can_review(seen):
+                return False
+            reviewed = review_model(seen)
         with self.change(model_id) as monitor:
             if kept := _position(monitor) == _position(seen):
-                found.changes = monitor.review.changes - seen.review.changes
-                monitor.note_review(found, time.process_time() - started)
+                monitor.state.changes -= seen.state.changes
+                note_review(monitor, reviewed)
+                schedule.rest_after_review(monitor, time.process_time() - started)
         return kept
 
     def _flush(self, model_id: str) -> None:
@@ -221,14 +166,13 @@ class Monitors:
             with self.change(model_id) as monitor:
                 counted_for = tally.served.model_key, tally.served.version
                 if tally.rows and counted_for == (monitor.model.key, monitor.model.active_version):
-                    monitor.count_scores(tally.total())
-            self.traffic.note(model_id, shifted=bool(monitor.export and monitor.scores.have_moved))
+                    monitor.memory.traffic.add(tally.total(), monitor.now)
+                    if not monitor.state.unsummed:
+                        alert_on_scores(monitor)
+                scores = monitor.scores
+            self.traffic.note(model_id, shifted=bool(scores and scores.shift.severity >= 1))
 
 
 def _position(monitor: ModelMonitor) -> tuple[object, ...]:
     """A review is kept only if no other has been stored, and nothing activated, since it began."""
-    return monitor.model.key, monitor.state.episode.activation, monitor.review.at
-
-
-def _moment(at: int | None) -> datetime | None:
-    return None if at is None else clock.to_datetime(at)
+    return monitor.model.key, monitor.state.activation, monitor.review.at

@@ -1,234 +1,356 @@
-"""A review: all that the monitor says, worked out afresh from the sums and the newest rows."""
+"""Gathering a model's sums and newest rows for `monitoring.review`, and acting on its answer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant import clock, limits
-from calibrant.library.review import doubts, review
+from calibrant.library.activation.rules import fitted_shares
 from calibrant.maps.export import Export
-from calibrant.maps.reference import ALL, counts_in
-from calibrant.numerics.arrays import Integers
-from calibrant.rows.container import Rows
-from calibrant.rows.timeline import days_in, merged, steps_of
-from calibrant.server.monitor import ledger
+from calibrant.maps.reference import counts_in
+from calibrant.monitoring import score_shift
+from calibrant.monitoring.alarms import SEGMENT_DAYS
+from calibrant.monitoring.detector import CLEARED
+from calibrant.monitoring.label_delays import Delays
+from calibrant.monitoring.label_quality import is_censored_by_score
+from calibrant.monitoring.review import (
+    LIVE_DAYS,
+    MOST_ROWS,
+    Activation,
+    Evidence,
+    Judgment,
+    review,
+    rows_to_review,
+)
+from calibrant.monitoring.score_shift import Spread
+from calibrant.monitoring.stream import MOST_DAYS, Layout
+from calibrant.monitoring.sums import BINNED_OUTPUTS, WP, N, Sums, Table, W, by_segment
+from calibrant.monitoring.timeline import MIN_ROWS
+from calibrant.rows.container import Observed
+from calibrant.schemas.base import Notice
+from calibrant.schemas.monitoring import AlertKind
+from calibrant.server.monitor import ledger, reading
 from calibrant.server.monitor.model_monitor import ModelMonitor
-from calibrant.server.monitor.sampling import as_traffic
-from calibrant.server.monitor.state import Review
+from calibrant.server.monitor.state import Review, Watch
 from calibrant.server.store import sums as stored
 from calibrant.server.store import timeline
 from calibrant.server.store.observations import SCORED, Stage
 from calibrant.server.store.sums import Scope, Span
-from calibrant.stats.drift import shift
-from calibrant.stats.drift.assessment import SEGMENT_DAYS, Stream, design_effect_of
-from calibrant.stats.drift.detector import Steps
-from calibrant.stats.drift.segment_sums import by_segment
-from calibrant.stats.drift.sums import BINNED_OUTPUTS, N, Sums, Table
+from calibrant.text.alarms import summarize_shift
 from calibrant.text.wording import advised
 
-_LEAST_ROWS = 5_000
-_MOST_ROWS = 50_000
-_INFORMATION = 1_000  # Σ p (1 - p), so the rarer the events, the more rows are read
-_FINE_STEPS = 50
-_EVER = -(2**62)
+_TOGETHER_DAYS = 90
+"""All classifiers are judged together until the labels of all but one are this old."""
+_DOUBT_ALERTS: dict[AlertKind, str] = {
+    "labels_censored": "No range of scores has only guessed labels.",
+    "labels_unmatched": "Labels find their scores again.",
+}
 
 
-def review_rows(monitor: ModelMonitor) -> Review:
+@dataclass(frozen=True)
+class Reviewed:
+    review: Review
+    answered: list[str | None]
+    """The tags whose evidence begins again with their last activation. None is all together."""
+
+
+def review_model(monitor: ModelMonitor) -> Reviewed:
+    """It writes nothing, so it needs no lock."""
     connection = monitor.connection
     key = monitor.model.key
-    settings = monitor.settings
-    found = Review(at=monitor.now, unmatched=timeline.count(connection, key, Stage.UNMATCHED))
-    if monitor.export is None:
-        return found
-    look = _Look(monitor, monitor.export, monitor.scope)
-    rows = look.newest[0]
-    (stream, found.segments_truncated) = look.stream()
-    labeled = rows.with_outcomes(monitor.guess)
-    found.design_effect = design_effect_of(labeled)
-    rule = settings.tolerance, settings.false_alarms_per_year, found.design_effect
-    found.assessment = stream.assess(*rule)
-    swing = 2 * (found.assessment.period_noise or 0) / max(days_in(labeled), 1) ** 0.5
-    tolerance = settings.tolerance + swing  # or a few odd days would pass for miscalibration
-    found.recent, found.warnings = review(
-        as_traffic(monitor, rows), monitor.export, monitor.guess, tolerance
-    )
-    found.warnings += doubts(found.assessment, labeled, monitor.export, found.warnings)
-    if found.warnings:
-        found.assessment = found.assessment.in_doubt()
-    if monitor.state.join_is_broken(found.unmatched):
-        waiting = f"{monitor.state.pending:,} scores wait for a label"
-        finding = f"{found.unmatched:,} labels have found no score, while {waiting}."
-        found.warnings.append(advised("labels_unmatched", finding))
-    found.evaluated_through = int(labeled.timestamps[-1]) if len(labeled) else None
-    found.scores = look.scores()
-    found.score_days = look.score_days()
-    delay = round(settings.label_delay_seconds * clock.SECOND)
-    if delay and (young := timeline.earliest(connection, key, SCORED, monitor.mature_through)):
-        found.matures_at = young + delay
-    days = stream.steps.starts[stream.steps.rows > 0] // clock.DAY
-    today = (monitor.now - delay) // clock.DAY
-    found.whole_day = int(days[days < today][-1]) if (days < today).any() else None
-    if settings.auto_refit and (days >= today).any():
-        midnight = (today + 1) * clock.DAY + delay
-        found.matures_at = min(midnight, found.matures_at or midnight)
-    return found
+    result = Review(at=monitor.now, unmatched=timeline.count(connection, key, Stage.UNMATCHED))
+    tags, has_several = _live_classifiers(monitor)
+    if not tags:
+        return Reviewed(result, [])
+    delays = ledger.delays_of(monitor)
+    streams: list[str | None] = [*tags, *[None] * has_several]
+    gatherers = [_Gatherer.of(monitor, tag, tags[0], delays) for tag in streams]
+    evidence = [gatherer.evidence() for gatherer in gatherers]
+    judgments = review(evidence, delays, monitor.settings, monitor.now)
+    answered = [
+        tag for tag, judgment in zip(streams, judgments, strict=True) if judgment.is_answered
+    ]
+    if answered:
+        answered = list(dict.fromkeys([*answered, None]))
+        for place, tag in enumerate(streams):
+            if tag in answered:
+                evidence[place] = gatherers[place].from_the_activation().evidence()
+        judgments = review(evidence, delays, monitor.settings, monitor.now)
+
+    result.classifiers = [judgment.verdict() for judgment in judgments[: len(tags)]]
+    if has_several:
+        sole = _sole_classifier(monitor, judgments[-1])
+        result.together = judgments[-1].verdict().model_copy(update={"classifier": sole})
+    result.segments_truncated = any(gatherer.has_more_segments for gatherer in gatherers)
+    result.join_warning = _join_warning(monitor, result.unmatched)
+    result.scores = _spread_of_scores(monitor)
+    result.label_delays = delays.curve() if delays else []
+    if delays and delays.reads_young_rows and monitor.settings.label_delay:
+        result.label_day = delays.complete_day
+    result.matures_at = _next_maturity(monitor)
+    return Reviewed(result, answered)
 
 
-@dataclass(frozen=True)
-class _Look:
+def _live_classifiers(monitor: ModelMonitor) -> tuple[list[str], bool]:
+    """The tags to judge one by one, the default first; and whether to judge them together too."""
+    last = stored.last_served(monitor.connection, monitor.model.key)
+    newest = max((served.day for served in last), default=0)
+    live = {monitor.export.classifier or ""} if monitor.export else set()
+    default = list(live)
+    recent = set(live)
+    for served in last:
+        tag = monitor.classifiers.tag_of(served.version) or ""
+        retired_by = monitor.memory.watch(tag).retired_by or 0
+        if served.day > newest - LIVE_DAYS and served.episode >= retired_by:
+            live.add(tag)
+        oldest = min(newest, monitor.mature_until // clock.DAY) - _TOGETHER_DAYS
+        if served.day > oldest and served.episode >= monitor.memory.together.judged_from:
+            recent.add(tag)
+    return default + sorted(live - set(default)), len(recent) > 1
+
+
+@dataclass
+class _Gatherer:
     monitor: ModelMonitor
-    active: Export
+    watch: Watch
     scope: Scope
+    version: Export
+    delays: Delays | None
+    has_more_segments: bool = False
 
-    @cached_property
-    def _most_rows(self) -> int:
-        return min(_MOST_ROWS, self.monitor.most_rows // 10)
+    @classmethod
+    def of(
+        cls, monitor: ModelMonitor, tag: str | None, default: str, delays: Delays | None
+    ) -> "_Gatherer":
+        """A ``tag`` of None is all classifiers together."""
+        memory = monitor.memory
+        if tag is None:
+            scope = Scope(memory.together.judged_from, None, memory.discarded_days)
+            return cls(monitor, memory.together, scope, monitor.in_force(default or None), delays)
+        watch = memory.watch(tag)
+        scope = monitor.scope(tag or None, watch.judged_from)
+        return cls(monitor, watch, scope, monitor.in_force(tag or None), delays)
 
-    @cached_property
-    def _limit(self) -> int:
-        reference = self.active.drift_reference
-        wanted = _INFORMATION * reference.sizes[ALL] / reference.information[ALL]
-        return int(min(max(wanted, _LEAST_ROWS), self._most_rows))
+    def from_the_activation(self) -> "_Gatherer":
+        changes = {"judged_from": self.watch.activation, "is_alarmed": False, "next_refit_rows": 0}
+        scope = replace(self.scope, episode=self.watch.activation)
+        return replace(self, watch=self.watch.model_copy(update=changes), scope=scope)
 
-    def _read(
-        self, stages: Sequence[Stage], limit: int, since: int, *, mature: bool = True
-    ) -> tuple[Rows, int]:
-        """The newest rows, and the time from which none is missing.
-
-        Rows of one time are in no order, so they are read together or, if too many, sampled evenly.
-        """
-        read = partial(self.monitor.read, stages, newest=True, mature=mature)
-        rows = read(limit=limit, since=since)
-        if len(rows) < limit:
-            return rows, since
-        first = int(rows.timestamps[0])
-        size = timeline.count_between(
-            self.monitor.connection, self.monitor.model.key, first, first + 1, stages
-        )
-        one_in = -(-size // self._most_rows)
-        tied = read(limit=2 * self._most_rows, since=first, until=first + 1, one_in=one_in)
-        return merged(tied, rows[rows.timestamps > first]), first + (one_in > 1)
-
-    @cached_property
-    def newest(self) -> tuple[Rows, int]:
-        """The newest mature rows that have an outcome, and those beside them that have none."""
-        stages = self.monitor.readable_stages
-        rows, whole_from = self._read(stages, self._limit, _EVER)
-        if not len(rows):
-            return rows, 2**62
-        whole_from = max(whole_from, int(rows.timestamps[0]))
-        unlabeled = [stage for stage in SCORED if stage not in stages]
-        others, others_from = self._read(unlabeled, 2 * self._limit, int(rows.timestamps[0]))
-        rows = merged(rows, others)
-        return rows[self.scope.holds(rows)], max(whole_from, others_from)
-
-    def _days(self, until: int, most: int) -> range:
-        """Up to ``most`` days with rows."""
+    def evidence(self) -> Evidence:
         monitor = self.monitor
-        last = -(-until // clock.DAY)
-        ever = range(stored.FIRST_PERIOD, last)
-        held = stored.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, most, self.scope)
-        return range(min(held, default=last), max(held, default=last) + 1)
-
-    def stream(self) -> tuple[Stream, bool]:
-        """A step for each day, finer ones for the newest rows; and whether it lacks segments."""
-        monitor = self.monitor
-        (rows, whole_from) = self.newest
+        scope = self.scope
+        reference = self.version.drift_reference
         until = monitor.mature_until
-        many = len(self.active.classes) > BINNED_OUTPUTS
-        days = self._days(until, SEGMENT_DAYS if many else stored.MOST_DAYS)
-        by_day = ledger.between(monitor, days.start * clock.DAY, until, Span.DAY, self.scope)
-        by_day = by_day[by_day.tables != Table.PROBABILITIES]
-        rows = rows[rows.timestamps >= max(whole_from, days.start * clock.DAY)]
-        cut = _Cut(np.unique(by_day.places), rows, steps_of(rows, self._limit // _FINE_STEPS))
-        fine = Sums.of(rows, cut.fine_of_rows, ledger.score_bins(monitor, rows))
-        sums = cut.combined(by_day, fine, 1, days)
+        most_days = SEGMENT_DAYS if len(self.version.classes) > BINNED_OUTPUTS else MOST_DAYS
+        days = _days_with_rows(monitor, scope, until, most_days)
+        since = days.start * clock.DAY
+        most = min(MOST_ROWS, monitor.most_rows // 10)
+        limit = min(rows_to_review(reference), most)
+        rows, complete_from = reading.newest_mature(monitor, scope, limit, most=most, since=since)
+        sums = ledger.between(monitor, since, until, Span.DAY, scope)
+        segments, segment_sums = self._segments(days, rows)
+        if self.delays:
+            segment_sums = self.delays.of_censored(sums, segment_sums, max(len(segments), 1))
+            sums = self.delays.of_censored(sums)
+        by_score = is_censored_by_score(rows, reference)
+        layout = Layout(monitor.model.space, reference, segments, monitor.guess, by_score)
+        young = Sums.total([])
+        if self.delays and monitor.settings.label_delay:
+            young = ledger.between(monitor, until, monitor.end_of_time, Span.DAY, scope)
+        return Evidence(
+            version=self.version,
+            layout=layout,
+            days=layout.by_day(sums, segment_sums),
+            rows=rows,
+            score_bins=ledger.score_bins(monitor, rows),
+            complete_from=complete_from,
+            rows_period=ledger.sums_beside(monitor, rows, scope),
+            young=young,
+            fit_episode=self.watch.activation,
+            activation=self._activation(rows),
+            is_alarmed=self.watch.is_alarmed,
+            next_refit_rows=self.watch.next_refit_rows,
+        )
 
-        days = range(days.stop - SEGMENT_DAYS - 1, until // clock.DAY)
-        asked = monitor.connection, monitor.model.key, range(days.start, days.stop + 1), self.scope
-        names = stored.largest_segments(*asked, limits.WATCHED_SEGMENTS + 1)
+    def _segments(self, days: range, rows: Observed) -> tuple[dict[str, str], Sums]:
+        """Those that are watched, and their sums by day."""
+        monitor = self.monitor
+        asked = monitor.connection, monitor.model.key
+        whole_days = range(days.stop - SEGMENT_DAYS - 1, monitor.mature_until // clock.DAY)
+        with_the_last = range(whole_days.start, whole_days.stop + 1)
+        names = stored.largest_segments(
+            *asked, with_the_last, self.scope, limits.WATCHED_SEGMENTS + 1
+        )
+        self.has_more_segments = len(names) > limits.WATCHED_SEGMENTS
         watched = sorted(list(names)[: limits.WATCHED_SEGMENTS])
-        segment_sums = Sums.total([])
-        if watched:
-            by_day = stored.read_segments(*asked[:2], days, self.scope, watched)
-            fine = by_segment(rows, cut.fine_of_rows).among(watched)
-            segment_sums = cut.combined(by_day, fine, len(watched), days)
-        keys = [names[identity] for identity in watched]
-        space = monitor.model.space
-        stream = Stream.of(
-            cut.steps, sums, keys, segment_sums, self.active.drift_reference, space, monitor.guess
-        )
-        return stream, len(names) > len(watched)
+        if not watched:
+            return {}, Sums.total([])
+        # Segments have no sums by the hour, so a day that is partly mature comes from its rows.
+        rest = rows[rows.timestamps >= whole_days.stop * clock.DAY]
+        parts = [
+            stored.read_segments(*asked, whole_days, self.scope, watched),
+            by_segment(rest, rest.timestamps // clock.DAY).among(watched),
+        ]
+        return {identity: names[identity] for identity in watched}, Sums.total(parts)
 
-    def scores(self) -> shift.Buckets:
-        limit = min(shift.RECENT, self._most_rows)
-        rows, whole_from = self._read(SCORED, limit, _EVER, mature=False)
-        if len(rows) and rows.timestamps[0] < whole_from:
-            return self._counts(
-                Span.HOUR, range((whole_from - 1) // ledger.HOUR, stored.LAST_PERIOD)
+    def _activation(self, rows: Observed) -> Activation | None:
+        monitor = self.monitor
+        watch = self.watch
+        if watch.activation <= watch.judged_from:
+            return None
+        before = rows.episodes < watch.activation
+        was_judged = watch.replaced is None or bool((rows.episodes >= watch.replaced).any())
+        scope = replace(self.scope, episode=watch.activation)
+        days = _days_with_rows(monitor, scope, monitor.end_of_time, LIVE_DAYS)
+        since = stored.read(monitor.connection, monitor.model.key, Span.DAY, days, scope)
+        served = since.only(Table.SCORES).values.sum(axis=0)
+        rate_ratio = 1.0
+        if before.any() and rows.task.binary:
+            earlier = monitor.export_of(int(rows.versions[before][-1]))
+            now, was = fitted_shares(self.version), fitted_shares(earlier)
+            rate_ratio = (
+                float(now.of_classes[1] / max(was.of_classes[1], 1e-12)) if now and was else 1
             )
-        return shift.buckets_of(rows[self.scope.holds(rows)], self.active.drift_reference)
-
-    def score_days(self) -> shift.Buckets:
-        return self._counts(Span.DAY, self._days(self.monitor.now + 2 * clock.DAY, shift.DAYS))
-
-    def _counts(self, span: Span, periods: range) -> shift.Buckets:
-        found = stored.read(
-            self.monitor.connection, self.monitor.model.key, span, periods, self.scope
+        return Activation(
+            at=watch.activated_at,
+            ends_any_alarm=watch.is_new and was_judged,
+            served_rate=served[WP] / served[W] if served[N] >= MIN_ROWS and served[W] else None,
+            rate_ratio=rate_ratio,
         )
-        scores = found.only(Table.SCORES)
+
+
+def _days_with_rows(monitor: ModelMonitor, scope: Scope, until: int, most: int) -> range:
+    """The range that holds the newest ``most`` of them."""
+    last = -(-until // clock.DAY)
+    ever = range(stored.FIRST_PERIOD, last)
+    held = stored.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, most, scope)
+    return range(min(held, default=last), max(held, default=last) + 1)
+
+
+def _sole_classifier(monitor: ModelMonitor, together: Judgment) -> str | None:
+    """The tag of the rows since the change, if they have but one."""
+    rows = together.evidence.rows
+    if not together.alarm or together.alarm.provisional or not len(rows):
+        return None
+    scope = Scope(monitor.memory.together.judged_from, None, [])
+    last = stored.last_served(
+        monitor.connection, monitor.model.key, scope, int(rows.timestamps[-1])
+    )
+    since = together.alarm.changed_at // clock.DAY
+    tags = {monitor.classifiers.tag_of(served.version) for served in last if served.day >= since}
+    return tags.pop() if len(tags) == 1 else None
+
+
+def _join_warning(monitor: ModelMonitor, unmatched: int) -> Notice | None:
+    state = monitor.state
+    has_scores = state.pending or state.labeled or monitor.memory.traffic.recent
+    if not (has_scores and state.join_is_broken(unmatched)):
+        return None
+    finding = (
+        f"{unmatched:,} labels have found no score, and {state.pending:,} scores wait for a label."
+    )
+    return advised("labels_unmatched", finding)
+
+
+def _spread_of_scores(monitor: ModelMonitor) -> Spread:
+    """Of the active version's classifier, since the activation."""
+    if (active := monitor.export) is None:
+        return Spread()
+    scope = replace(monitor.scope(active.classifier, monitor.memory.scores_from), skipped_days=[])
+
+    def counts(span: Span, periods: range) -> score_shift.Buckets:
+        scores = stored.read(monitor.connection, monitor.model.key, span, periods, scope)
+        scores = scores.only(Table.SCORES)
         parts = {at: scores[scores.places == at] for at in np.unique(scores.places).tolist()}
         return [
-            [at * ledger.LENGTHS[span], *counts_in(own.bins, own.values[:, N]).tolist()]
-            for at, own in parts.items()
+            [at * ledger.LENGTHS[span], *counts_in(part.bins, part.values[:, N]).tolist()]
+            for at, part in parts.items()
         ]
 
+    until = monitor.end_of_time
+    days = _days_with_rows(monitor, scope, until, score_shift.DAYS)
+    since = _days_with_rows(monitor, scope, until, MOST_DAYS).start * clock.DAY
+    most = min(MOST_ROWS, monitor.most_rows // 10)
+    limit = min(score_shift.RECENT, most)
+    rows, complete_from = reading.newest(
+        monitor, SCORED, limit, most=most, since=since, until=until, scope=scope
+    )
+    recent = score_shift.buckets_of(rows, active.drift_reference)
+    if len(rows) and rows.timestamps[0] < complete_from:
+        recent = counts(Span.HOUR, range((complete_from - 1) // clock.HOUR, stored.LAST_PERIOD))
+    return Spread(recent=recent, days=counts(Span.DAY, days))
 
-@dataclass(frozen=True)
-class _Cut:
-    """Steps in time order: for each day, what its fine steps leave over, and then those."""
 
-    days: Integers
-    rows: Rows
-    firsts: Integers
-    """The first row of each fine step."""
+def _next_maturity(monitor: ModelMonitor) -> int | None:
+    """When the next row matures or, for tracking, the next whole day does."""
+    delay = monitor.settings.label_delay
+    today = (monitor.now - delay) // clock.DAY * clock.DAY
+    after = today - 1 if monitor.settings.auto_refit else monitor.mature_until - 1
+    if (first := timeline.earliest(monitor.connection, monitor.model.key, SCORED, after)) is None:
+        return None
+    young = timeline.earliest(
+        monitor.connection, monitor.model.key, SCORED, monitor.mature_until - 1
+    )
+    times = [first // clock.DAY * clock.DAY + clock.DAY] * monitor.settings.auto_refit
+    return min(times + ([] if young is None else [young])) + delay
 
-    @cached_property
-    def fine_of_rows(self) -> Integers:
-        return self.firsts.searchsorted(np.arange(len(self.rows)), "right") - 1
 
-    @cached_property
-    def _starts(self) -> Integers:
-        return np.append(self.days * clock.DAY, self.rows.timestamps[self.firsts])
+def note_review(monitor: ModelMonitor, reviewed: Reviewed) -> None:
+    """Store its findings, and raise or resolve the alerts."""
+    memory = monitor.memory
+    review = memory.review = reviewed.review
+    for tag in reviewed.answered:
+        watch = memory.together if tag is None else memory.watch(tag)
+        watch.judged_from = max(watch.activation, watch.judged_from)
+        watch.next_refit_rows = 0
+    for tag, watch in memory.watches.items():
+        watch.is_alarmed = review.of(tag or None).assessment.alarm is not None
+    memory.together.is_alarmed = bool(review.together and review.together.assessment.alarm)
+    for watch in (memory.together, *memory.watches.values()):
+        watch.is_new = False
+        watch.next_refit_rows *= watch.is_alarmed
+    alert_on_scores(monitor)
+    _alert_on_drift(monitor, was_answered=bool(reviewed.answered))
+    verdicts = [review.with_join_warning(verdict) for verdict in review.classifiers]
+    details = {notice.code: notice.detail for verdict in verdicts for notice in verdict.warnings}
+    for kind, resolution in _DOUBT_ALERTS.items():
+        if kind in details:
+            monitor.alerts.begin(kind, details[kind])
+        else:
+            monitor.alerts.resolve(kind, resolution)
 
-    @cached_property
-    def _order(self) -> Integers:
-        return self._starts.argsort(kind="stable")
 
-    @property
-    def steps(self) -> Steps:
-        starts = self._starts[self._order]
-        times = self.rows.timestamps
-        ends = np.minimum(np.append(starts[1:], 2**62), (starts // clock.DAY + 1) * clock.DAY) - 1
-        lasts = times[np.append(self.firsts[1:], len(times))[: len(self.firsts)] - 1]
-        ends[self._order >= len(self.days)] = lasts
-        return Steps(starts, np.maximum(ends, starts), np.zeros(len(starts)))
-
-    def combined(self, by_day: Sums, fine: Sums, width: int, covered: range) -> Sums:
-        """Each day or step has ``width`` places. ``by_day`` holds only the ``covered`` days."""
-        numbers = self._order.argsort()
-
-        def at_days(sums: Sums, days: Integers) -> Sums:
-            return sums.regrouped(
-                numbers[self.days.searchsorted(days)] * width + sums.places % width
-            )
-
-        steps = len(self.days) + fine.places // width
-        days = self._starts[steps] // clock.DAY
-        counted = (days >= covered.start) & (days < covered.stop)
-        own = fine.regrouped(numbers[steps] * width + fine.places % width)
-        return Sums.total(
-            [at_days(by_day, by_day.places // width), -at_days(fine[counted], days[counted]), own]
+def _alert_on_drift(monitor: ModelMonitor, *, was_answered: bool) -> None:
+    memory = monitor.memory
+    review = memory.review
+    worst = review.worst
+    named = review.of(memory.alarmed_tag)
+    names_another = not named.assessment.alarm and any(
+        v.assessment.alarm for v in review.classifiers
+    )
+    if was_answered and not named.assessment.alarm:
+        how = f"Version {memory.together.version} was activated."
+        monitor.alerts.resolve("calibration_drift", how, memory.together.activated_at)
+    elif not worst.assessment.alarm or (
+        names_another and named.version and named.assessment.evidence < CLEARED
+    ):
+        why = (
+            "The labels cannot show it any more."
+            if worst.warnings
+            else "The rows no longer show it."
         )
+        monitor.alerts.resolve("calibration_drift", why)
+    if (alarm := worst.assessment.alarm) and "calibration_drift" not in monitor.state.open_alerts:
+        change = alarm.change(monitor.model.space, worst.classifier)
+        monitor.alerts.begin("calibration_drift", alarm.sentence(change), **dict(change))
+        memory.alarmed_tag = worst.classifier
+
+
+def alert_on_scores(monitor: ModelMonitor) -> None:
+    if (scores := monitor.scores) is None:
+        return
+    shift = scores.shift
+    if scores.are_shifted:
+        monitor.alerts.begin("score_shift", summarize_shift(shift), psi=shift.psi, n=shift.n)
+    elif shift.severity < CLEARED:
+        monitor.alerts.resolve("score_shift", "The scores are spread like the fit's again.")

@@ -7,7 +7,7 @@ from itertools import islice
 from calibrant.maps.tally import Tally
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.server.registry.cache import Served
-from calibrant.stats.drift import shift
+from calibrant.stats.psi import MIN_SCORES, shift_in
 
 
 class ServedTally(Tally):
@@ -16,7 +16,7 @@ class ServedTally(Tally):
     def __init__(self, served: Served) -> None:
         super().__init__(served.export.drift_reference)
         self.served = served
-        self.next_look = shift.MIN_SCORES
+        self.next_look = MIN_SCORES
 
 
 class Traffic:
@@ -55,8 +55,8 @@ class Traffic:
         for model_id, tally in list(self._tallies.items()):
             if tally.rows >= tally.next_look:
                 with self._lock:
-                    tally.next_look = tally.rows + shift.MIN_SCORES
+                    tally.next_look = tally.rows + MIN_SCORES
                     counts = tally.total()
-                found = shift.shift_in(tally.served.export.drift_reference, counts)
-                if (found.severity >= 1) != (model_id in self._shifted):
+                shift = shift_in(tally.served.export.drift_reference, counts)
+                if (shift.severity >= 1) != (model_id in self._shifted):
                     yield model_id

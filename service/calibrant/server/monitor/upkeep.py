@@ -2,74 +2,80 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from calibrant import clock
 from calibrant.server.monitor import ledger
+from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.observations.late_labels import rows_of
 from calibrant.server.monitor.state import Expiry
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
-from calibrant.server.store import history, observations, posts, timeline
+from calibrant.server.store import history, observations, posts, sums, timeline
 from calibrant.server.store.observations import Known, Stage
-
-if TYPE_CHECKING:
-    from calibrant.server.monitor.model_monitor import ModelMonitor
 
 _STEP_ROWS = 10_000  # a transaction's share of a backlog, so that other writers get their turn
 _STEP_SCORES = 1_000_000
 
 
-def step_rows(monitor: "ModelMonitor") -> int:
+def step_rows(monitor: ModelMonitor) -> int:
     return min(_STEP_ROWS, _STEP_SCORES // len(monitor.model.classes))
 
 
-def erase_ids(monitor: "ModelMonitor", ids: list[str]) -> int:
+def erase_ids(monitor: ModelMonitor, ids: list[str]) -> int:
     """Returns how many were stored."""
-    found = observations.find(monitor.connection, monitor.model.key, ids)
-    if found:
+    known = observations.find(monitor.connection, monitor.model.key, ids)
+    if known:
         posts.note_erasure(monitor.connection, monitor.model.key)
-    return _erase(monitor, list(found.values()))
+    return _erase(monitor, list(known.values()))
 
 
-def _erase(monitor: "ModelMonitor", found: Sequence[Known]) -> int:
-    observations.remove(monitor.connection, [row.seq for row in found])
+def _erase(monitor: ModelMonitor, known: Sequence[Known], *, expired: bool = False) -> int:
+    observations.remove(monitor.connection, [row.seq for row in known])
     losses = Counter[Stage]()
-    for row in found:
+    for row in known:
         losses[row.stage] -= row.size
     monitor.state.count(losses)
-    monitor.state.episode.review.changes += len(found)
-    ledger.enter(monitor, removed=rows_of(monitor.model.space, found))
-    return len(found)
+    monitor.state.changes += len(known)
+    rows = rows_of(monitor.model.space, known)
+    ledger.enter(monitor, removed=rows)
+    if expired and monitor.settings.auto_refit and len(rows):
+        ledger.keep_for_tracking(monitor, rows)
+    return len(known)
 
 
-def erase_before(monitor: "ModelMonitor", time: int) -> int:
+def erase_before(monitor: ModelMonitor, time: int, *, expired: bool = False) -> int:
     """One step's rows of each stage. Returns how many went."""
     connection = monitor.connection
     key = monitor.model.key
     limit = step_rows(monitor)
     erased = sum(
-        _erase(monitor, observations.oldest(connection, key, stage, before=time, limit=limit))
+        _erase(
+            monitor,
+            observations.oldest(connection, key, stage, before=time, limit=limit),
+            expired=expired,
+        )
         for stage in Stage
     )
+    if not expired:
+        sums.forget_expired(connection, key, time)
     if erased:
         posts.note_erasure(connection, key, time)
     return erased
 
 
-def expire(monitor: "ModelMonitor") -> int | None:
+def expire(monitor: ModelMonitor) -> int | None:
     """Erase what is past retention, and return when the next row will be."""
     if (days := monitor.settings.retention_days) is None:
         return None
-    if erased := erase_before(monitor, monitor.kept_from):
+    if erased := erase_before(monitor, monitor.kept_from(), expired=True):
         _record_expiry(monitor, erased, days)
     oldest = timeline.earliest(monitor.connection, monitor.model.key, Stage)
-    return None if oldest is None else oldest + 1 + monitor.now - monitor.kept_from
+    return None if oldest is None else oldest + 1 + monitor.now - monitor.kept_from()
 
 
-def _record_expiry(monitor: "ModelMonitor", erased: int, days: float) -> None:
+def _record_expiry(monitor: ModelMonitor, erased: int, days: float) -> None:
     """Rows expire all day long, so one event a day counts them."""
     expiry = monitor.state.expiry
     today = monitor.now // clock.DAY
@@ -85,7 +91,7 @@ def erased_in_words(count: int) -> str:
     return f"Erased {count:,} observation{'' if count == 1 else 's'}"
 
 
-def sum_older_formats(monitor: "ModelMonitor") -> None:
+def sum_older_formats(monitor: ModelMonitor) -> None:
     """One step, from the newest row back.
 
     Those formats kept neither the served probability nor the episode. The row's version gives the
@@ -95,25 +101,25 @@ def sum_older_formats(monitor: "ModelMonitor") -> None:
         return
     connection = monitor.connection
     model = monitor.model
-    found = observations.newest_unsummed(
+    known = observations.newest_unsummed(
         connection, model.key, through=unsummed.through, limit=step_rows(monitor) // 2
     )
-    if not found:
+    if not known:
         monitor.state.unsummed = None
         return
-    for row in found:
+    for row in known:
         row.version = row.version or model.upgraded_version
         row.episode = 0
         row.served = row.score
         if unsummed.judged > 0 and row.version == model.active_version:
             row.episode = unsummed.activation or 0
             is_read = row.label >= 0 or (row.stage is Stage.UNLABELED and monitor.guess is not None)
-            unsummed.judged -= row.size * (is_read and row.time <= monitor.mature_through)
-    rows = rows_of(model.space, found)
+            unsummed.judged -= row.size * (is_read and row.time < monitor.mature_until)
+    rows = rows_of(model.space, known)
     rows.versions = monitor.classifiers.known(rows.versions)
     for version in np.unique(rows.versions).tolist():
-        own = rows.versions == version
-        rows.served[own] = monitor.export_of(version).apply(rows[own])
-    observations.mark_summed(connection, [row.seq for row in found], rows)
+        members = rows.versions == version
+        rows.served[members] = monitor.export_of(version).apply(rows[members])
+    observations.mark_summed(connection, [row.seq for row in known], rows)
     ledger.enter(monitor, added=rows)
-    unsummed.through = found[-1].time
+    unsummed.through = known[-1].time

@@ -7,49 +7,72 @@ or an import without a tag may be of a new classifier, so it starts a lineage of
 import numpy as np
 
 from calibrant.errors import ConflictError, NotFoundError, quote
+from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Integers
 from calibrant.server.store import Connection, models
-from calibrant.server.store.models import StoredModel
+from calibrant.server.store.models import Lineage, StoredModel
+from calibrant.server.store.sums import Scope
 
 
 class Classifiers:
     def __init__(self, connection: Connection, model: StoredModel) -> None:
         self._model_id = model.model_id
-        self._descents = models.lineages_of(connection, model)
+        self._versions = models.lineages_of(connection, model)
+        self._by_number = {version.version: version for version in self._versions}
+
+    def tag_of(self, version: int) -> str | None:
+        return self._by_number[version].classifier
+
+    def lineage_of(self, export: Export) -> int:
+        return self._by_number[export.version or 0].lineage
+
+    def fit_of(self, version: int) -> int:
+        """The version itself, unless tracking published it."""
+        return self._by_number[version].parent or version
+
+    def first_update_of(self, fit: int) -> int | None:
+        return next((version.version for version in self._versions if version.parent == fit), None)
+
+    def has_served(self, version: int) -> bool:
+        return self._by_number[version].last_activation is not None
+
+    def activated_after(self, event: int) -> list[Lineage]:
+        """In the order of their activations."""
+        later = [version for version in self._versions if (version.last_activation or 0) > event]
+        return sorted(later, key=lambda version: version.last_activation or 0)
+
+    def scope(self, lineages: list[int], skipped_days: list[int]) -> Scope:
+        versions = [version.version for version in self._versions if version.lineage in lineages]
+        return Scope(0, versions, skipped_days)
 
     def lineages(self, versions: Integers) -> Integers:
-        numbers, lineages = np.array([(d.version, d.lineage) for d in self._descents]).T
+        numbers, lineages = np.array([(v.version, v.lineage) for v in self._versions]).T
         by_version: Integers = lineages[numbers.searchsorted(versions)]
         return by_version
 
     def known(self, versions: Integers) -> Integers:
         """Format 2 could store a row under a deleted model's version. It counts as the first."""
-        return np.maximum(versions, self._descents[0].version)
+        return np.maximum(versions, self._versions[0].version)
 
     def versions_tagged(self, tag: str | None) -> list[int]:
-        return [descent.version for descent in self._descents if descent.classifier == tag]
+        return [version.version for version in self._versions if version.classifier == tag]
 
     def untagged(self) -> list[int]:
-        return [descent.lineage for descent in self._descents if descent.classifier is None]
+        return [version.lineage for version in self._versions if version.classifier is None]
 
     def of_tag(self, tag: str | None) -> int | None:
-        return next((d.lineage for d in self._descents if tag and d.classifier == tag), None)
+        return next((v.lineage for v in self._versions if tag and v.classifier == tag), None)
 
-    def in_force(self, lineage: int) -> int:
-        """The lineage's version that was last active or, if none has been, its newest."""
-        members = (descent for descent in self._descents if descent.lineage == lineage)
-        return max(
-            members, key=lambda descent: (descent.last_activation or 0, descent.version)
-        ).version
-
-    def version_for(self, tag: str) -> int:
-        if (lineage := self.of_tag(tag)) is None:
+    def version_for(self, tag: str | None) -> int:
+        """The tag's version that was last active or, if none has been, its newest."""
+        tagged = [version for version in self._versions if version.classifier == tag]
+        if not tagged:
             raise NotFoundError(
                 f'Model "{self._model_id}" has no version for the classifier {quote(tag)}. '
                 "Fit one with that tag.",
                 "classifier_not_found",
             )
-        return self.in_force(lineage)
+        return max(tagged, key=lambda v: (v.last_activation or 0, v.version)).version
 
 
 def last_active(connection: Connection, model: StoredModel, tag: str) -> int:

@@ -1,11 +1,11 @@
 """Changing the registry. Each change is one transaction, with its event in the history."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Protocol
 
 from calibrant import clock
-from calibrant.errors import UnavailableError
+from calibrant.errors import ConflictError, InvalidInputError, Option, UnavailableError, quote, say
 from calibrant.maps.export import Export
 from calibrant.schemas.base import Notice, Result
 from calibrant.schemas.models import Contest, Event, EventKind, Fit, HeldBack, Model, Version
@@ -27,8 +27,15 @@ from calibrant.server.store.models import StoredModel
 _SWEEP_ROWS = 5_000
 _PAUSE = 14 * clock.DAY
 
-Check = Callable[[Connection, str, Export], HeldBack | None]
-"""Why an export may not replace that model's active version, if it may not."""
+
+class Gate(Protocol):
+    """The check before activation. The monitor has it, because it reads production rows."""
+
+    def check(
+        self, connection: Connection, model_id: str, candidate: Export, *, default: bool = True
+    ) -> HeldBack | None: ...
+
+    def announce(self, connection: Connection, version: Version) -> None: ...
 
 
 class Added(Version):
@@ -37,13 +44,19 @@ class Added(Version):
 
 
 class Registry:
-    def __init__(self, database: Database, cache: Cache, check: Check) -> None:
+    def __init__(self, database: Database, cache: Cache, gate: Gate) -> None:
         self._database = database
         self._cache = cache
-        self._check = check
+        self._gate = gate
 
     def add(
-        self, model_id: str, export: Export, kind: EventKind, activate: bool | None, caller: Caller
+        self,
+        model_id: str,
+        export: Export,
+        kind: EventKind,
+        activate: bool | None,
+        caller: Caller,
+        default: bool = True,
     ) -> Added:
         """Store a fit or an import as the model's next version, creating the model if need be."""
         with self._database.write(model_id) as connection:
@@ -53,17 +66,31 @@ class Registry:
             model = model or models.create(connection, model_id, export.space)
             caller.require_unchanged(model)
             model.space.confirm(export)
+            default = _is_default(connection, model, export.classifier, default)
             if version := kind == "import" and self._stored_already(connection, model, export):
                 if activate and not version.active:
-                    _reactivate(connection, model, version, caller, "Activated by an import.")
-                    version = version.model_copy(update={"active": True})
+                    _reactivate(
+                        connection, model, version, caller, "Activated by an import.", default
+                    )
+                    version = version.model_copy(update={"active": default})
                 added = Added(**dict(version), repeated=True)
             else:
-                held = self._check(connection, model_id, export) if activate is None else None
-                activate = held is None if activate is None else activate
+                held = None
+                if activate is None:
+                    held = self._gate.check(connection, model_id, export, default=default)
+                    activate = held is None
                 version = append(
-                    connection, model, export, kind, caller, activate=activate, held_back=held
+                    connection,
+                    model,
+                    export,
+                    kind,
+                    caller,
+                    activate=activate,
+                    default=default,
+                    held_back=held,
                 )
+                if held:
+                    self._gate.announce(connection, version)
                 added = Added(**dict(version))
             caller.remember(connection, added)
         self._cache.sync_after_write()
@@ -87,7 +114,8 @@ class Registry:
             model = models.get(connection, model_id)
             caller.require_unchanged(model)
             version = models.get_version(connection, model, promotion.version)
-            _reactivate(connection, model, version, caller, promotion.reason)
+            default = _is_default(connection, model, version.classifier, promotion.default)
+            _reactivate(connection, model, version, caller, promotion.reason, default)
             activated = caller.remember(connection, models.get(connection, model_id).public())
         self._cache.sync_after_write()
         return activated
@@ -97,8 +125,10 @@ class Registry:
         with self._database.snapshot() as connection:
             model = models.get(connection, model_id)
             export = self._cache.load(connection, model, version).export
-            (descent,) = models.lineages_of(connection, model, version)
-            return None if descent.last_activation else self._check(connection, model_id, export)
+            (lineage,) = models.lineages_of(connection, model, version)
+            return (
+                None if lineage.last_activation else self._gate.check(connection, model_id, export)
+            )
 
     def delete(self, model_id: str, caller: Caller) -> None:
         with self._database.write(model_id) as connection:
@@ -136,10 +166,35 @@ class Registry:
                 models.forget(connection, key)
 
 
-def _not_activated(held: HeldBack, model_id: str, number: int) -> Notice:
+def _is_default(connection: Connection, model: StoredModel, tag: str | None, asked: bool) -> bool:
+    """A version that is not the default needs callers of its own."""
+    if asked:
+        return True
+    if tag is None:
+        raise InvalidInputError(
+            say(
+                Option("default"),
+                " is false, but the version has no ",
+                Option("classifier"),
+                " tag, so no caller could ask for it.",
+            )
+        )
+    if model.active_version and Classifiers(connection, model).tag_of(model.active_version) == tag:
+        raise ConflictError(
+            say(
+                Option("default"),
+                f" is false, but {quote(tag)} is the default classifier. Give the challenger a tag of its own.",
+            ),
+            "classifier_is_default",
+        )
+    return False
+
+
+def _not_activated(held: HeldBack, model_id: str, number: int, default: bool) -> Notice:
+    body = f'"version": {number}' + ', "default": false' * (not default)
     detail = (
         f"{held.detail} Version {held.active_version} stays active. To serve this one all the "
-        f'same, send {{"version": {number}}} to PUT /models/{model_id}/active.'
+        f"same, send {{{body}}} to PUT /models/{model_id}/active."
     )
     return Notice(code="not_activated", detail=detail)
 
@@ -152,6 +207,7 @@ def append(
     caller: Caller,
     *,
     activate: bool,
+    default: bool = True,
     held_back: HeldBack | None = None,
     comparison: Contest | None = None,
     reason: str | None = None,
@@ -163,12 +219,15 @@ def append(
     identity = {"model_id": model.model_id, "version": number, "classes": model.classes}
     summary = {name: getattr(export, name) for name in Fit.model_fields} | identity
     if held_back:
-        summary["warnings"] = [*export.warnings, _not_activated(held_back, model.model_id, number)]
+        summary["warnings"] = [
+            *export.warnings,
+            _not_activated(held_back, model.model_id, number, default),
+        ]
     if tracked_from:
         summary["evaluation"] = None  # the fit's says nothing about the corrected map
     version = Version(
         **summary,
-        active=activate,
+        active=activate and default,
         comparison=comparison,
         columns=export.columns,
         held_back=held_back,
@@ -178,30 +237,45 @@ def append(
         lineage = Classifiers(connection, model).of_tag(export.classifier)
     document = export.model_copy(update=identity)
     models.add_version(connection, model, version, document, lineage or number)
-    event = record(connection, model, kind, number, caller, reason or export.description)
+    only_for = None if default else export.classifier
+    event = record(connection, model, kind, number, caller, reason or export.description, only_for)
     if kind == "track":  # there may be one a day, so one event stands for both
-        models.activate(connection, model, version, event)
+        models.activate(connection, model, version, event, default=default)
     elif activate:
-        _activate(connection, model, version, caller, reason or f"Activated with its {kind}.")
+        _activate(
+            connection, model, version, caller, reason or f"Activated with its {kind}.", default
+        )
     return version
 
 
 def _reactivate(
-    connection: Connection, model: StoredModel, version: Version, caller: Caller, reason: str | None
+    connection: Connection,
+    model: StoredModel,
+    version: Version,
+    caller: Caller,
+    reason: str | None,
+    default: bool,
 ) -> None:
     """Activate a stored version. If that undoes a change by auto_refit, pause auto_refit."""
-    (descent,) = models.lineages_of(connection, model, version.version)
-    last_served = descent.last_activation or 0
-    if history.has_automatic_change(connection, model.model_id, version.version, last_served):
+    (lineage,) = models.lineages_of(connection, model, version.version)
+    only_for = None if default else version.classifier
+    since = version.version, lineage.last_activation or 0
+    if history.has_automatic_change(connection, model.model_id, *since, only_for):
         models.set_pause(connection, model, clock.now() + _PAUSE)
-    _activate(connection, model, version, caller, reason)
+    _activate(connection, model, version, caller, reason, default)
 
 
 def _activate(
-    connection: Connection, model: StoredModel, version: Version, caller: Caller, reason: str | None
+    connection: Connection,
+    model: StoredModel,
+    version: Version,
+    caller: Caller,
+    reason: str | None,
+    default: bool,
 ) -> None:
-    event = record(connection, model, "activate", version.version, caller, reason)
-    models.activate(connection, model, version, event)
+    only_for = None if default else version.classifier
+    event = record(connection, model, "activate", version.version, caller, reason, only_for)
+    models.activate(connection, model, version, event, default=default)
 
 
 def record(
@@ -211,12 +285,14 @@ def record(
     version: int | None,
     caller: Caller,
     reason: str | None,
+    only_for: str | None = None,
 ) -> int:
     event = Event(
         kind=kind,
         model_id=model.model_id,
         version=version,
-        previous_version=model.active_version,
+        previous_version=model.classifiers.get(only_for) if only_for else model.active_version,
+        classifier=only_for,
         actor=caller.actor,
         reason=reason,
         created_at=datetime.now(UTC),

@@ -41,7 +41,11 @@ def last_version(connection: Connection, model_id: str) -> int:
 
 
 def has_automatic_change(
-    connection: Connection, model_id: str, after_version: int, after_event: int
+    connection: Connection,
+    model_id: str,
+    after_version: int,
+    after_event: int,
+    only_for: str | None,
 ) -> bool:
     """Whether auto_refit has activated a later version since that event."""
     query = select(history.c.id).where(
@@ -50,6 +54,7 @@ def has_automatic_change(
         history.c.version > after_version,
         history.c.kind.in_(["track", "activate"]),
         history.c.actor == AUTO_REFIT,
+        history.c.classifier == only_for,
     )
     return connection.scalar(query.limit(1)) is not None
 

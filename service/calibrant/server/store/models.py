@@ -74,6 +74,8 @@ class Lineage(NamedTuple):
     classifier: str | None
     lineage: int
     last_activation: int | None
+    parent: int | None
+    """Of a tracked version, its fit."""
 
 
 _TRACKED_SHOWN = 3
@@ -140,10 +142,12 @@ def add_version(
         changed = {name: value for name, value in fields if inherited.get(name) != value}
         changed["correction"] = orjson.loads(document)["correction"]  # it is also read alone
         document = orjson.dumps(changed).decode()
+    # These follow from the fit and the correction, and can be a thousand.
+    derived = {"segment_effects"} if version.tracked_from else set()
     row = {
         "model_key": model.key,
         "version": version.version,
-        "summary": version.model_dump_json(exclude={"active"}),
+        "summary": version.model_dump_json(exclude={"active"} | derived),
         "export": document,
         "diagrams": export.diagrams and export.diagrams.model_dump_json(),
         "classifier": version.classifier,
@@ -156,15 +160,19 @@ def add_version(
     )
 
 
-def activate(connection: Connection, model: StoredModel, version: Version, event: int) -> None:
+def activate(
+    connection: Connection, model: StoredModel, version: Version, event: int, *, default: bool
+) -> None:
+    """Unless it is the ``default``, it serves only the callers that name its tag."""
     tagged = {version.classifier: version.version} if version.classifier else {}
-    changes = {
-        "active_version": version.version,
-        "score_range": version.score_range or model.score_range,
+    changes: dict[str, object] = {
         "activation": event,
         "activated_at": clock.now(),
         "classifiers": model.classifiers | tagged,
     }
+    if default:
+        changes["active_version"] = version.version
+        changes["score_range"] = version.score_range or model.score_range
     connection.execute(
         update(versions).where(_is(model, version.version)), {"last_activation": event}
     )
@@ -177,7 +185,7 @@ def set_pause(connection: Connection, model: StoredModel, until: int | None) -> 
 
 
 def get_version(connection: Connection, model: StoredModel, version: int) -> Version:
-    return _version(model, _row(connection, model, version, versions.c.summary).summary)
+    return _version(connection, model, _row(connection, model, version, versions.c.summary).summary)
 
 
 def get_export(connection: Connection, model: StoredModel, version: int) -> str:
@@ -216,14 +224,10 @@ def lineages_of(connection: Connection, model: StoredModel, *only: int) -> list[
     return [Lineage(*row) for row in rows]
 
 
-def corrections(
-    connection: Connection, model: StoredModel, since_event: int
-) -> dict[int, Correction]:
-    """Of the versions that tracking has published, and that were active after this event."""
+def corrections(connection: Connection, model: StoredModel) -> dict[int, Correction]:
+    """Of the versions that tracking has published."""
     query = select(versions.c.version, versions.c.export).where(
-        versions.c.model_key == model.key,
-        versions.c.parent.is_not(None),
-        versions.c.last_activation > since_event,
+        versions.c.model_key == model.key, versions.c.parent.is_not(None)
     )
     return {
         number: Correction.model_validate(orjson.loads(changed)["correction"])
@@ -240,7 +244,9 @@ def page_versions(connection: Connection, model: StoredModel, options: PageOptio
         versions.c.model_key == model.key, ~tracked | versions.c.version.in_(shown)
     )
     rows, cursor = read_page(connection, query, versions.c.version, options)
-    return VersionPage(versions=[_version(model, row.summary) for row in rows], next_cursor=cursor)
+    return VersionPage(
+        versions=[_version(connection, model, row.summary) for row in rows], next_cursor=cursor
+    )
 
 
 def retire(connection: Connection, model: StoredModel) -> None:
@@ -272,6 +278,10 @@ def _row(
     return row
 
 
-def _version(model: StoredModel, summary: str) -> Version:
+def _version(connection: Connection, model: StoredModel, summary: str) -> Version:
     fields = orjson.loads(summary)
-    return Version(**fields, active=fields["version"] == model.active_version)
+    number = fields["version"]
+    if fields.get("tracked_from") and fields.get("segment_columns"):
+        export = Export.model_validate_json(get_export(connection, model, number))
+        fields["segment_effects"] = export.served_effects
+    return Version(**fields, active=number == model.active_version)

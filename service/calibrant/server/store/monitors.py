@@ -11,10 +11,11 @@ from calibrant.server.store.models import StoredModel, no_such_model
 from calibrant.server.store.tables import models, monitors
 
 _GET = (
-    select(models, *(column for column in monitors.c if not column.primary_key))
+    select(models, *(column for column in monitors.c if column.name not in ("model_key", "memory")))
     .join(monitors)
     .where(models.c.model_id == bindparam("model_id"))
 )
+_MEMORY = select(monitors.c.memory).where(monitors.c.model_key == bindparam("key"))
 _SAVE = update(monitors).where(monitors.c.model_key == bindparam("key"))
 
 
@@ -39,8 +40,14 @@ def get(connection: Connection, model_id: str) -> tuple[StoredModel, StoredMonit
     return StoredModel(*row[: len(models.c)]), StoredMonitor(*row[len(models.c) :])
 
 
-def save(connection: Connection, key: int, monitor: StoredMonitor) -> None:
-    connection.execute(_SAVE, vars(monitor) | {"key": key})
+def memory_of(connection: Connection, key: int) -> str | None:
+    memory: str | None = connection.scalar(_MEMORY, {"key": key})
+    return memory
+
+
+def save(connection: Connection, key: int, monitor: StoredMonitor, memory: str | None) -> None:
+    """Without a ``memory``, the stored one stays."""
+    connection.execute(_SAVE, vars(monitor) | {"key": key} | ({"memory": memory} if memory else {}))
 
 
 def due(connection: Connection, now: int, limit: int) -> list[str]:

@@ -5,16 +5,18 @@ from contextlib import closing
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain, islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, select
 
+from calibrant import clock
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.checks.labels import NO_LABEL
-from calibrant.rows.container import Rows
+from calibrant.rows.checks.metadata import NO_TIME
+from calibrant.rows.container import Observed
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.server.store import planner
@@ -23,8 +25,11 @@ from calibrant.server.store.tables import observations
 
 _C = observations.c
 _OUTCOME = 'label, labels, count, positives, outcome_at, segment, segments, weight, "group"'
+_OUTCOME += ", labeled_at"
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
 _FOUND += ", o.probability, o.probabilities, o.predicted_at, o.version, o.episode"
+_FOUND += ", o.backfilled"
+_BACKFILL = 2 * clock.DAY
 _ROWS_A_STATEMENT = 1_000
 _FIND = {
     "sqlite": f"SELECT {_FOUND} FROM json_each(?) AS j CROSS JOIN observations AS o"
@@ -37,7 +42,7 @@ _REVISE = (
     f"UPDATE observations SET (stage, {_OUTCOME})"
     f" = (new.stage, new.{_OUTCOME.replace(', ', ', new.')})"
     " FROM unnest(%s::smallint[], %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[],"
-    " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[])"
+    " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
 _MARK_SUMMED = (
@@ -48,14 +53,17 @@ _MARK_SUMMED = (
 # `stage + 0` keeps the planners off the index by stage, which would scan all that wait.
 _IF_WAITING = (
     "stage + 0 = 1 AND count IS NULL AND outcome_at IS NULL AND episode IS NOT NULL RETURNING id,"
-    ' label, score, probability, predicted_at, version, episode, weight, "group", segment, segments'
+    ' label, score, probability, predicted_at, version, episode, weight, "group", segment, segments,'
+    " labeled_at"
 )
 # The rows are found first. Given a join, SQLite would walk the whole table for them.
 LABEL_WAITING = {
-    "sqlite": "UPDATE observations SET stage = 3, label = ?, outcome_at = ? WHERE seq IN"
+    "sqlite": "UPDATE observations SET stage = 3, label = ?, outcome_at = ?,"
+    " labeled_at = CASE WHEN backfilled THEN NULL ELSE ? END WHERE seq IN"
     " (SELECT o.seq FROM json_each(?) AS j CROSS JOIN observations AS o"
     f" ON o.model_key = ? AND o.id = j.value) AND {_IF_WAITING}",
-    "postgresql": "UPDATE observations SET stage = 3, label = %s, outcome_at = %s WHERE ctid = ANY"
+    "postgresql": "UPDATE observations SET stage = 3, label = %s, outcome_at = %s,"
+    " labeled_at = CASE WHEN backfilled THEN NULL ELSE %s END WHERE ctid = ANY"
     " (ARRAY(SELECT o.ctid FROM json_array_elements_text(%s::json) AS j, LATERAL (SELECT ctid"
     f" FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o)) AND {_IF_WAITING}",
 }
@@ -91,11 +99,15 @@ class Known:
     """When the request that last gave its outcome arrived."""
     weight: float | None = None
     group: str | None = None
+    labeled_at: int | None = None
+    """When its outcome became known, where that says how long labels take."""
     served: float | list[float] | None = None
     time: int = 0
     version: int | None = None
     episode: int | None = None
     """None for a row of format 1 or 2 that is not in the sums yet."""
+    backfilled: bool | None = None
+    """Whether its score was stored long after it was predicted."""
 
     @property
     def size(self) -> int:
@@ -106,7 +118,7 @@ class Known:
         label = None if self.label == NO_LABEL else self.label
         flat, named = _segment_columns(self.segments)
         known = label, self.labels, self.count, self.positives, self.outcome_at
-        return *known, flat, named, self.weight, self.group
+        return *known, flat, named, self.weight, self.group, self.labeled_at
 
 
 def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
@@ -132,7 +144,7 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
 
 def label_waiting(
     connection: Connection, model: StoredModel, labels: dict[str, int], outcome_at: int
-) -> Rows:
+) -> Observed:
     """Give binary labels to the single predictions that wait for their first, and return those.
 
     It is the common case of a late label, in one statement for each class.
@@ -143,16 +155,23 @@ def label_waiting(
             ids_of_class = orjson.dumps(
                 [id_ for id_, given_label in labels.items() if given_label == label]
             )
-            given = label, outcome_at, ids_of_class.decode(), model.key
+            given = label, outcome_at, outcome_at, ids_of_class.decode(), model.key
             updated += cursor.execute(LABEL_WAITING[connection.dialect.name], given).fetchall()
     if not updated:
-        return Rows(model.space)
-    ids, *numbers, weights, groups, flat, named = zip(*updated, strict=True)
+        return Observed.none(model.space)
+    ids, *numbers, weights, groups, flat, named, labeled_at = zip(*updated, strict=True)
     outcomes, scores, served, times, versions, episodes = map(np.array, numbers)
-    rows = Rows(model.space, scores.astype(np.float64), outcomes, ids=list(ids), timestamps=times)
-    rows.served = served
-    rows.versions = versions
-    rows.episodes = episodes
+    rows = Observed(
+        model.space,
+        scores.astype(np.float64),
+        outcomes,
+        ids=list(ids),
+        timestamps=times,
+        served=served,
+        versions=versions,
+        episodes=episodes,
+        label_timestamps=np.array([at or NO_TIME for at in labeled_at]),
+    )
     if weights.count(None) < len(weights):
         rows.weights = np.nan_to_num(np.array(weights, np.float64), nan=1)
     if any(groups):
@@ -187,7 +206,10 @@ def _first(
 
 
 def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any) -> Known:
-    labels, count, positives, outcome_at, flat, named, weight, group, one, several, *place = rest
+    labels, count, positives, outcome_at, flat, named, weight, group, labeled_at, *rest_of_row = (
+        rest
+    )
+    one, several, *place = rest_of_row
     return Known(
         seq,
         _STAGES[stage],
@@ -200,12 +222,13 @@ def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any
         outcome_at,
         weight,
         group,
+        labeled_at,
         one if several is None else np.frombuffer(several, "<f8").tolist(),
         *place,
     )
 
 
-def mark_summed(connection: Connection, seqs: list[int | None], rows: Rows) -> None:
+def mark_summed(connection: Connection, seqs: list[int | None], rows: Observed) -> None:
     column, served = _packed("probability", "probabilities", rows.served)
     columns = served, rows.episodes.tolist(), rows.versions.tolist(), seqs
     if connection.dialect.name == "sqlite":
@@ -219,24 +242,38 @@ def mark_summed(connection: Connection, seqs: list[int | None], rows: Rows) -> N
         connection.exec_driver_sql(_MARK_SUMMED.format(column, kind), tuple(map(_array, columns)))
 
 
-def insert(
-    connection: Connection,
-    key: int,
-    new: Rows,
-    stages: Integers,
-    outcome_times: Sequence[int | None] | None,
-) -> None:
+class Insertion(NamedTuple):
+    """What the store adds to new rows."""
+
+    stages: Integers
+    first_turn: int
+    outcome_times: Sequence[int | None] | None
+    arrived_at: int
+
+
+def times_or_nulls(times: Integers) -> list[int | None]:
+    values: list[int | None] = np.where(times == NO_TIME, np.array(None), times).tolist()
+    return values
+
+
+def insert(connection: Connection, key: int, new: Observed, insertion: Insertion) -> None:
     """Straight through the driver: building a statement's parameters would cost more than it."""
     if not len(new):
         return
+    scored = len(new.scores)
+    backfilled = new.timestamps < insertion.arrived_at - _BACKFILL
     given = {
         "model_key": repeat(key),
-        "stage": stages.tolist(),
+        "stage": insertion.stages.tolist(),
         "predicted_at": new.timestamps.tolist(),
-        "turn": new.turns.tolist(),
-        "version": new.versions.tolist() or None,
-        "episode": new.episodes.tolist() or None,
-        "outcome_at": outcome_times,
+        "turn": range(insertion.first_turn, insertion.first_turn + len(new)),
+        "version": new.versions.tolist() if scored else None,
+        "episode": new.episodes.tolist() if scored else None,
+        "outcome_at": insertion.outcome_times,
+        "labeled_at": None
+        if new.label_timestamps is None
+        else times_or_nulls(new.label_timestamps),
+        "backfilled": backfilled.tolist() if new.ids and backfilled.any() else None,
         **_values(new),
     }
     # A null costs more to send than a number does, so an unused column is left out.
@@ -262,7 +299,7 @@ def insert(
         planner.note_inserted(connection, len(new))
 
 
-def _values(new: Rows) -> dict[str, Any]:
+def _values(new: Observed) -> dict[str, Any]:
     columns: dict[str, Any] = {
         "label": _or_nulls(new.row_labels),
         "labels": packed_cells(new.labels),
@@ -300,7 +337,7 @@ def revise(connection: Connection, changed: Iterable[Known]) -> None:
     rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
         statement = (
-            f"UPDATE observations SET (stage, {_OUTCOME}) = ({','.join('?' * 10)}) WHERE seq = ?"
+            f"UPDATE observations SET (stage, {_OUTCOME}) = ({','.join('?' * 11)}) WHERE seq = ?"
         )
         connection.exec_driver_sql(statement, rows)
     elif rows:

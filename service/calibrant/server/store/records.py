@@ -65,6 +65,7 @@ def _observation(row: Any, model: StoredModel) -> Observation:
         timestamp=clock.to_datetime(row["predicted_at"]),
         segments=segments_from(row["segment"], row["segments"]),
         version=row["version"] or (model.upgraded_version if scored else None),
+        label_timestamp=row["labeled_at"] and clock.to_datetime(row["labeled_at"]),
         censored=row["label"] == CENSORED,
         **{field.column: row[field.column] for field in FIELDS.values() if field.stored},
     )

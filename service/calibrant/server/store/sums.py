@@ -8,14 +8,25 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, delete, func, or_, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    and_,
+    bindparam,
+    delete,
+    func,
+    or_,
+    select,
+    true,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from calibrant import clock
+from calibrant.monitoring.sums import N, Sums, Table
 from calibrant.numerics.arrays import Booleans, chunks
-from calibrant.rows.container import Rows
+from calibrant.rows.container import Observed
 from calibrant.server.store.tables import sums as table
-from calibrant.stats.drift.sums import N, Sums, Table
 
 _C = table.c
 _ENTRY = np.dtype([("cell", "<i4"), ("values", "<f8", 5)])
@@ -23,14 +34,14 @@ _KEY = (_C.span, _C.period, _C.episode, _C.version, _C.segment)
 _MOST_LISTED = 2_000
 FIRST_PERIOD = -(2**31)
 LAST_PERIOD = 2**31 - 1
-MOST_DAYS = 1_100
-"""The detector and tracking look back over this many days with rows, at most."""
 
 
 class Span(IntEnum):
     HOUR = 0
     DAY = 1
     SEGMENT_DAY = 2
+    EXPIRED_DAY = 3
+    """Of rows that retention has erased. Only tracking reads these."""
 
 
 class Key(NamedTuple):
@@ -41,39 +52,35 @@ class Key(NamedTuple):
     segment: str = ""
 
 
-@dataclass(frozen=True)
-class Share:
-    """The rows that these versions served, from an episode and a day on."""
-
+class LastServed(NamedTuple):
+    version: int
+    day: int
     episode: int
-    versions: list[int]
-    day: int = FIRST_PERIOD
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The rows that a status rests on."""
+    """The rows that some versions served, from an episode on."""
 
-    shares: list[Share]
+    episode: int
+    versions: list[int] | None
+    """None is all."""
+    skipped_days: list[int]
 
-    def holds(self, rows: Rows) -> Booleans:
-        held = [
-            (rows.episodes >= share.episode)
-            & (rows.timestamps // clock.DAY >= share.day)
-            & np.isin(rows.versions, share.versions)
-            for share in self.shares
-        ]
-        return np.asarray(np.any(held, axis=0))
+    def holds(self, rows: Observed) -> Booleans:
+        held = (rows.episodes >= self.episode) & ~np.isin(
+            rows.timestamps // clock.DAY, self.skipped_days
+        )
+        return held if self.versions is None else held & np.isin(rows.versions, self.versions)
 
-    def clause(self, span: Span) -> ColumnElement[bool]:
-        per_day = 24 if span is Span.HOUR else 1
-        return or_(
-            *(
-                (_C.episode >= share.episode)
-                & (_C.period >= share.day * per_day)
-                & _C.version.in_(share.versions)
-                for share in self.shares
-            )
+    def clause(
+        self, episode: Column[int], version: Column[int], time: Column[int], per_day: int
+    ) -> ColumnElement[bool]:
+        """For a table with these columns, whose ``time`` has so many units a day."""
+        return and_(
+            episode >= self.episode,
+            true() if self.versions is None else version.in_(self.versions),
+            *(~time.between(day * per_day, (day + 1) * per_day - 1) for day in self.skipped_days),
         )
 
 
@@ -105,8 +112,8 @@ def add(
     for part in chunks(len(keys), _MOST_LISTED):
         spans, periods, _, _, segments = (list(set(c)) for c in zip(*keys[part], strict=True))
         wanted = {"key": model_key, "spans": spans, "periods": periods, "segments": segments}
-        for *found, name, cells in connection.execute(_FIND, wanted):
-            if (number := numbers.get(key := Key(*found))) is not None:
+        for *parts, name, cells in connection.execute(_FIND, wanted):
+            if (number := numbers.get(key := Key(*parts))) is not None:
                 stored[number] = cells
                 names[key.segment] = min(name, names.get(key.segment, name))
     total = Sums.total([change, _unpacked(list(stored), list(stored.values()))])
@@ -138,9 +145,9 @@ def read(
 ) -> Sums:
     """Their places are the periods."""
     query = select(_C.period, _C.cells).where(_within(model_key, span, periods, scope))
-    found = connection.execute(query.order_by(_C.period)).all()
-    sums = _unpacked([row[0] for row in found], [row[1] for row in found])
-    return sums if len({row[0] for row in found}) == len(found) else sums.regrouped(sums.places)
+    rows = connection.execute(query.order_by(_C.period)).all()
+    sums = _unpacked([row[0] for row in rows], [row[1] for row in rows])
+    return sums if len({row[0] for row in rows}) == len(rows) else sums.regrouped(sums.places)
 
 
 def sizes(
@@ -153,8 +160,8 @@ def sizes(
 ) -> dict[int, int]:
     """The predictions in each of the newest periods that hold any, newest first."""
     query = select(_C.period, func.sum(_C.n)).where(_within(model_key, span, periods, scope))
-    found = connection.execute(query.group_by(_C.period).order_by(_C.period.desc()).limit(limit))
-    return {period: int(n) for period, n in found}
+    rows = connection.execute(query.group_by(_C.period).order_by(_C.period.desc()).limit(limit))
+    return {period: int(n) for period, n in rows}
 
 
 def largest_segments(
@@ -163,8 +170,8 @@ def largest_segments(
     """Their identities and names."""
     query = select(_C.segment, func.min(_C.name)).group_by(_C.segment)
     query = query.where(_within(model_key, Span.SEGMENT_DAY, days, scope))
-    found = connection.execute(query.order_by(func.sum(_C.n).desc(), _C.segment).limit(limit))
-    return {row[0]: row[1] for row in found}
+    rows = connection.execute(query.order_by(func.sum(_C.n).desc(), _C.segment).limit(limit))
+    return {row[0]: row[1] for row in rows}
 
 
 def read_segments(
@@ -172,38 +179,57 @@ def read_segments(
 ) -> Sums:
     """Their places are the day × the number of segments + the segment's number."""
     query = select(_C.period, _C.segment, _C.cells).where(_C.segment.in_(segments))
-    found = connection.execute(query.where(_within(model_key, Span.SEGMENT_DAY, days, scope))).all()
+    rows = connection.execute(query.where(_within(model_key, Span.SEGMENT_DAY, days, scope))).all()
     numbers = {segment: number for number, segment in enumerate(segments)}
-    places = [day * len(segments) + numbers[segment] for day, segment, _ in found]
-    return _unpacked(places, [row[2] for row in found])
+    places = [day * len(segments) + numbers[segment] for day, segment, _ in rows]
+    return _unpacked(places, [row[2] for row in rows])
 
 
-def read_by_version(
+def read_by_key(
     connection: Connection,
     model_key: int,
-    span: Span,
+    spans: list[Span],
     days: range,
     scope: Scope,
     segments: list[str],
-) -> dict[tuple[int, int], Sums]:
-    """By day and version, in order. Their places number the ``segments``."""
-    query = select(_C.period, _C.version, _C.segment, _C.cells).where(_C.segment.in_(segments))
-    query = query.where(_within(model_key, span, days, scope)).order_by(_C.period, _C.version)
+) -> dict[Key, Sums]:
+    """By day, episode and version, in order. Their places number the ``segments``."""
+    query = select(_C.period, _C.episode, _C.version, _C.segment, _C.cells)
+    within = or_(*(_within(model_key, span, days, scope) for span in spans))
+    query = query.where(_C.segment.in_(segments), within).order_by(
+        _C.period, _C.episode, _C.version
+    )
     numbers = {segment: number for number, segment in enumerate(segments)}
-    found = {}
-    for key, group in groupby(connection.execute(query), itemgetter(0, 1)):
-        _, _, names, packed = zip(*group, strict=True)
-        found[key] = _unpacked([numbers[name] for name in names], packed)
-    return found
+    by_key = {}
+    for key, group in groupby(connection.execute(query), itemgetter(0, 1, 2)):
+        *_, names, packed = zip(*group, strict=True)
+        by_key[Key(Span.DAY, *key)] = _unpacked([numbers[name] for name in names], packed)
+    return by_key
+
+
+def last_served(
+    connection: Connection, model_key: int, scope: Scope | None = None, through: int | None = None
+) -> list[LastServed]:
+    """For each version with rows up to that time, its newest day and episode."""
+    days = range(FIRST_PERIOD, LAST_PERIOD if through is None else through // clock.DAY + 1)
+    query = select(_C.version, func.max(_C.period), func.max(_C.episode)).group_by(_C.version)
+    rows = connection.execute(query.where(_within(model_key, Span.DAY, days, scope)))
+    return [LastServed(*row) for row in rows]
+
+
+def forget_expired(connection: Connection, model_key: int, until: int) -> None:
+    days = range(FIRST_PERIOD, -(-until // clock.DAY))
+    connection.execute(delete(table).where(_within(model_key, Span.EXPIRED_DAY, days, None)))
 
 
 def _within(model_key: int, span: Span, periods: range, scope: Scope | None) -> ColumnElement[bool]:
+    per_day = 24 if span is Span.HOUR else 1
     return and_(
         _C.model_key == model_key,
         _C.span == int(span),
         _C.period >= periods.start,
         _C.period < periods.stop,
-        *([scope.clause(span)] if scope else []),
+        scope.clause(_C.episode, _C.version, _C.period, per_day) if scope else true(),
     )
 
 

@@ -74,6 +74,7 @@ history = Table(
     Column("kind", Text, nullable=False),
     Column("version", Integer),
     Column("active_before", Integer),
+    Column("classifier", Text),  # of an activation that left the default version alone
     Column("actor", Text),
     Column("reason", Text),
     Column("created_at", BigInteger, nullable=False),
@@ -89,6 +90,7 @@ monitors = Table(
     Column("summary", Text),  # its health, for lists and gauges
     Column("settings", Text),
     Column("state", Text),
+    Column("memory", Text),  # its last review, which a write of a few scores need not read
 )
 
 observations = Table(
@@ -116,6 +118,8 @@ observations = Table(
     Column("probability", Double),  # that was served
     Column("probabilities", LargeBinary),
     Column("episode", BigInteger),  # the last activation when its score arrived; null until summed
+    Column("labeled_at", BigInteger),  # when its outcome became known, if that shows the delay
+    Column("backfilled", Boolean),  # whether its score was stored long after it was predicted
     # Partial, or PostgreSQL would use it to read by time a model that its statistics do not know.
     Index(
         "observations_by_id",

@@ -5,18 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, bindparam, func, select, union_all
 
-from calibrant import limits
+from calibrant import clock, limits
 from calibrant.rows.checks.labels import NO_LABEL
-from calibrant.rows.container import Rows
+from calibrant.rows.checks.metadata import NO_TIME
+from calibrant.rows.container import Observed
 from calibrant.rows.identity import spellings
 from calibrant.rows.segments import Categories, Segments
 from calibrant.server.store.models import StoredModel
 from calibrant.server.store.observations import Stage, in_stage, segments_from
+from calibrant.server.store.sums import Scope
 from calibrant.server.store.tables import observations
 
 _C = observations.c
@@ -30,26 +32,31 @@ _EARLIEST = (
 )
 
 
+class OptionalColumns(NamedTuple):
+    """The columns that are read only for a model that has any."""
+
+    counts: bool
+    segments: bool
+    weights: bool
+    groups: bool
+    label_times: bool
+
+
 def read(
     connection: Connection,
     model: StoredModel,
     stages: Sequence[Stage],
+    has: OptionalColumns,
     *,
     limit: int,
-    through: int,
     since: int | None = None,
+    until: int | None = None,
+    scope: Scope | None = None,
     segment: str | None = None,
-    newest: bool = False,
+    first_turn: int | None = None,
     one_in: int = 1,
-    counted: bool = False,
-    segmented: bool = False,
-    weighted: bool = False,
-    grouped: bool = False,
-) -> Rows:
-    """The oldest, or newest, rows in these stages and times, in the order of their times.
-
-    Counts, segments, weights and groups are read only for a model that has any.
-    """
+) -> Observed:
+    """The newest rows in these stages and times, oldest first."""
     task = model.space.task
     cells = model.space.task.label_shape
     fields = {
@@ -65,24 +72,31 @@ def read(
         else (_C.probabilities, f"V{8 * task.n_classes}"),
         "episodes": (_C.episode, "i8"),
     }
-    if weighted:
+    if has.weights:
         fields["weights"] = func.coalesce(_C.weight, 1.0), "f8"
-    if grouped:
+    if has.groups:
         fields["groups"] = _C["group"], "O"
-    if counted:
+    if has.counts:
         fields |= {name: (func.coalesce(_C[name], -1), "i8") for name in ("count", "positives")}
-    if segmented:
+    if has.segments:
         fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
+    if has.label_times:
+        fields["labeled_at"] = func.coalesce(_C.labeled_at, NO_TIME), "i8"
     query = select(*(column.label(name) for name, (column, _) in fields.items())).limit(limit)
-    query = query.where(_C.predicted_at <= through, _C.episode.is_not(None))
+    query = query.where(_C.episode.is_not(None))
+    if until is not None:
+        query = query.where(_C.predicted_at < until)
+    if first_turn is not None:
+        query = query.where(_C.turn >= first_turn)
+    if scope:
+        query = query.where(scope.clause(_C.episode, _C.version, _C.predicted_at, clock.DAY))
     if one_in > 1:
         query = query.where(_C.turn % one_in == 0)
     if since is not None:
         query = query.where(_C.predicted_at >= since)
     if segment is not None:
         query = query.where(_C.segment.in_({segment, *spellings(segment)}))
-    order = (_C.predicted_at, _C.turn)
-    query = query.order_by(*(column.desc() if newest else column for column in order))
+    query = query.order_by(_C.predicted_at.desc(), _C.turn.desc())
 
     # One statement, or a row that changed its stage meanwhile could be missed or read twice.
     parts = (query.where(in_stage(model.key, stage)).subquery().select() for stage in stages)
@@ -93,7 +107,7 @@ def read(
         chunks = iter(partial(result.cursor.fetchmany, _FETCH_ROWS), [])
         rows = np.concatenate([np.array(chunk, layout) for chunk in chain([[]], chunks)])
     in_order = np.lexsort((rows["turns"], rows["times"]))
-    rows = rows[in_order[-limit:] if newest else in_order[:limit]]
+    rows = rows[in_order[-limit:]]
     turns, times, scores, labels, versions, served, episodes = (
         rows[name].copy() for name in list(fields)[:7]
     )
@@ -103,22 +117,30 @@ def read(
         )
     if cells:
         labels = labels.view(np.int8).reshape(len(rows), task.n_classes).astype(np.int64)
-    stream = Rows(model.space, scores, labels, timestamps=times, turns=turns, versions=versions)
-    stream.served = served
-    stream.episodes = episodes
-    if weighted:
+    stream = Observed(
+        model.space,
+        scores,
+        labels,
+        timestamps=times,
+        served=served,
+        versions=versions,
+        episodes=episodes,
+    )
+    if has.label_times:
+        stream.label_timestamps = rows["labeled_at"].copy()
+    if has.weights:
         stream.weights = rows["weights"].copy()
-    if grouped:  # a row without a group is alone in one, whose name no caller can send
+    if has.groups:  # a row without a group is alone in one, whose name no caller can send
         stream.groups = [
             g or f"\0{turn}" for g, turn in zip(rows["groups"], turns.tolist(), strict=True)
         ]
-    if segmented:
+    if has.segments:
         combinations = Categories.of(list(zip(rows["segment"], rows["segments"], strict=True)))
         distinct: list[Any] = combinations.values
         segments = _commonest_columns([segments_from(*pair) for pair in distinct])
         segments = segments[combinations.codes]
         stream = replace(stream, segments=segments if segments.columns else None)
-    if counted and (rows["count"] >= 0).any():
+    if has.counts and (rows["count"] >= 0).any():
         stream = replace(stream, counts=np.abs(rows["count"]), positives=rows["positives"])
     return stream.with_positives_split()
 

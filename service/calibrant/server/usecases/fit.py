@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from calibrant import clock
 from calibrant.errors import UnavailableError
 from calibrant.formats.bodies import Upload
 from calibrant.schemas.models import Version
@@ -64,8 +65,11 @@ async def fit(backend: Backend, model_id: str, rows: Upload[FitOptions], caller:
     async def work() -> Version:
         run = backend.threads.run
         known = await backend.read(models.find_space, model_id)
-        export, activate = await backend.jobs.run(tasks.fit, rows, known)
-        version = await run(backend.registry.add, model_id, export, "fit", activate, caller)
+        delay = known and (await run(backend.monitors.settings, model_id)).label_delay
+        mature_until = clock.now() - delay if delay else None
+        export, options = await backend.jobs.run(tasks.fit, rows, known, mature_until)
+        choices = options.activate, caller, options.default
+        version = await run(backend.registry.add, model_id, export, "fit", *choices)
         telemetry.rows("fit").inc(version.n)
         return version
 

@@ -3,22 +3,24 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from calibrant import clock
 from calibrant.errors import ConflictError
 from calibrant.library.cutoffs import thresholds_of
-from calibrant.library.repair.refit import Refit
 from calibrant.library.reporting import report_with_diagrams
 from calibrant.maps.export import Export
+from calibrant.monitoring.refit import Refit
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Version
 from calibrant.schemas.monitoring import DriftOptions, RefitOptions, Window
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Report
-from calibrant.server.monitor import windows
-from calibrant.server.monitor.repair.present import Present, Standing, read_present
-from calibrant.server.store import timeline
+from calibrant.server.monitor import reading
+from calibrant.server.monitor.drift import series_of
+from calibrant.server.monitor.repair.recent import Performance, RecentRows, read_recent
+from calibrant.server.store import models, timeline
 from calibrant.server.store.observations import SCORED
 from calibrant.server.usecases.backend import Backend
 from calibrant.server.usecases.fit import attempt_refit
@@ -26,22 +28,22 @@ from calibrant.server.usecases.fit import attempt_refit
 
 @dataclass(frozen=True)
 class Compared:
-    present: Present | None
+    present: RecentRows | None
     exports: dict[int, Export]
-    standings: dict[int, Standing | None]
+    standings: dict[int, Performance | None]
 
 
 def compare_versions(backend: Backend, model_id: str, versions: list[Version]) -> Compared:
     with backend.monitors.current(model_id) as monitor:
-        present = read_present(monitor)
+        present = read_recent(monitor)
         exports = {v.version: monitor.export_of(v.version) for v in versions}
     standings = {
-        v.version: present.standing(v, exports[v.version]) if present else None for v in versions
+        v.version: present.evaluate(v, exports[v.version]) if present else None for v in versions
     }
     return Compared(present, exports, standings)
 
 
-async def recent_report(backend: Backend, model_id: str) -> tuple[Present, Report, Diagrams]:
+async def recent_report(backend: Backend, model_id: str) -> tuple[RecentRows, Report, Diagrams]:
     present = await _required(backend, model_id)
     recipe = ReportRecipe(tolerance=present.tolerance)
     return present, *await backend.jobs.run(
@@ -51,10 +53,14 @@ async def recent_report(backend: Backend, model_id: str) -> tuple[Present, Repor
 
 async def recent_thresholds(
     backend: Backend, model_id: str, goal: ThresholdOptions
-) -> tuple[Present, Thresholds]:
+) -> tuple[RecentRows, Thresholds]:
     present = await _required(backend, model_id)
+    if present.doubts:
+        detail = f"No promise can rest on these labels. {present.doubts[0].detail}"
+        raise ConflictError(detail, "doubtful_rows")
+    find = partial(thresholds_of, fitted_on=present.fitted_on, is_traffic=present.is_traffic)
     return present, await asyncio.to_thread(
-        thresholds_of, present.batch(), goal, present.active, fitted_on=present.fitted_on
+        find, present.batch(), goal, present.active, present.recorded
     )
 
 
@@ -79,9 +85,7 @@ class Stored:
 def stored(backend: Backend, model_id: str) -> Stored:
     with backend.monitors.current(model_id) as monitor:
         first = timeline.earliest(monitor.connection, monitor.model.key, SCORED) or monitor.now
-        last = monitor.read(SCORED, limit=1, newest=True, mature=False).timestamps.max(
-            initial=first
-        )
+        last = reading.read(monitor, SCORED, 1).timestamps.max(initial=first)
     return Stored((clock.to_datetime(first), clock.to_datetime(last)), monitor.state.has_segments)
 
 
@@ -94,33 +98,39 @@ class Tracked:
 
 
 def tracked(backend: Backend, model_id: str) -> Tracked | None:
-    """None unless tracking has moved the map since the last activation."""
+    """Over the days since tracking first moved the fit that is in force. None if it never has."""
     with backend.monitors.current(model_id) as monitor:
-        episode = monitor.state.episode
-        if not (episode.is_tracked and episode.origin):
+        if monitor.model.active_version is None:
             return None
-        shadow = windows.read(monitor, DriftOptions(version=episode.origin))
-        untracked = shadow.measured[shadow.truncated :]  # the oldest may be a part
-        served = windows.read(monitor, DriftOptions(window=shadow.size)).measured
+        fit = monitor.classifiers.fit_of(monitor.model.active_version)
+        if (first_update := monitor.classifiers.first_update_of(fit)) is None:
+            return None
+        since = models.get_version(monitor.connection, monitor.model, first_update).created_at
+        tag = monitor.classifiers.tag_of(fit)
+        options = DriftOptions(since=since, classifier=tag, version=fit)
+        shadow, truncated = series_of(monitor, options)
+        untracked = shadow.measured()[truncated:]  # the oldest may be a part
+        options = DriftOptions(since=since, classifier=tag, window=shadow.size)
+        served = series_of(monitor, options)[0].measured()
     # A window with another classifier's rows would not be the same rows.
     same = {(w.start, w.n) for w in served} & {(w.start, w.n) for w in untracked}
     return Tracked(
-        episode.origin,
+        fit,
         [w for w in served if (w.start, w.n) in same],
         [w for w in untracked if (w.start, w.n) in same],
     )
 
 
-async def _present(backend: Backend, model_id: str) -> Present | None:
-    def read() -> Present | None:
+async def _present(backend: Backend, model_id: str) -> RecentRows | None:
+    def read() -> RecentRows | None:
         with backend.monitors.current(model_id) as monitor:
-            return read_present(monitor)
+            return read_recent(monitor)
 
     async with backend.reads.of(model_id):
         return await backend.threads.run(read)
 
 
-async def _required(backend: Backend, model_id: str) -> Present:
+async def _required(backend: Backend, model_id: str) -> RecentRows:
     if present := await _present(backend, model_id):
         return present
     await backend.served(model_id, None)  # refuses a model without an active version

@@ -8,7 +8,7 @@ from calibrant.schemas.reports import NoiseFloor, ReliabilityBin
 from calibrant.stats.metrics.outcomes import Outcomes
 from calibrant.stats.proportions import Z_95, wilson
 
-_DRAWS = 1_000
+DRAWS = 1_000
 
 
 class Bins:
@@ -67,23 +67,11 @@ class Bins:
         ]
 
     def noise_floor(self) -> NoiseFloor:
-        """Draw each bin's outcomes from its own probabilities, with a fixed seed.
-
-        A bin is drawn as one binomial, scaled to the variance of its rows. That keeps the skew
-        of sparse bins, which a normal curve would miss, at a cost that does not grow with n.
-        """
-        masses = self.sum(self._outcomes.masses)
-        rates = (self.sum(self._outcomes.expected) / masses).clip(1e-12, 1 - 1e-12)
-        variances = self._outcomes.dependence.expected(self._outcomes.variances, self.starts).clip(
-            1e-300
-        )
-        trials = np.round(masses**2 * rates * (1 - rates) / variances).clip(1, 1e12)
-        rng = np.random.default_rng(0)
-        drawn = rng.binomial(trials.astype(np.int64), rates, (_DRAWS, len(rates)))
-        gaps = (drawn - trials * rates) / np.sqrt(trials * rates * (1 - rates))
-        if shared := self._shared_noise(variances):
-            gaps = np.sqrt(1 - shared) * gaps + np.sqrt(shared) * rng.normal(size=(_DRAWS, 1))
-        eces = np.abs(gaps) @ np.sqrt(variances) / self._outcomes.total
+        outcomes = self._outcomes
+        variances = outcomes.dependence.expected(outcomes.variances, self.starts).clip(1e-300)
+        masses = self.sum(outcomes.masses)
+        rates = self.sum(outcomes.expected) / masses
+        eces = chance_eces(masses, rates, variances, DRAWS, self._shared_noise(variances))
         return NoiseFloor(mean=eces.mean(), p95=np.quantile(eces, 0.95))
 
     def _shared_noise(self, variances: Floats) -> float:
@@ -95,6 +83,24 @@ class Bins:
         together = outcomes.dependence.expected(outcomes.variances)[0]
         share = (together - apart) / max(np.sqrt(variances).sum() ** 2 - apart, 1e-300)
         return min(float(share), 1) if share > 1e-9 else 0
+
+
+def chance_eces(
+    masses: Floats, rates: Floats, variances: Floats, draws: int, correlation: float = 0
+) -> Floats:
+    """ECEs of calibrated bins, whose outcomes are drawn from their own rates with a fixed seed.
+
+    A bin is drawn as one binomial, scaled to the variance of its rows. That keeps the skew of
+    sparse bins, which a normal curve would miss, at a cost that does not grow with n.
+    """
+    rates = rates.clip(1e-12, 1 - 1e-12)
+    trials = np.rint(masses**2 * rates * (1 - rates) / variances).clip(1, 1e12)
+    rng = np.random.default_rng(0)
+    drawn = rng.binomial(trials.astype(np.int64), rates, (draws, len(rates)))
+    gaps = (drawn - trials * rates) / np.sqrt(trials * rates * (1 - rates))
+    if correlation:
+        gaps = np.sqrt(1 - correlation) * gaps + np.sqrt(correlation) * rng.normal(size=(draws, 1))
+    return np.asarray(np.abs(gaps) @ np.sqrt(variances) / masses.sum())
 
 
 def default_bins(outcomes: Outcomes) -> Bins:

@@ -133,10 +133,18 @@ def _is_judged(report: Report) -> bool:
     return not (same_rows or flaw_in(report.warnings))
 
 
-MISSING_LABELS = ("labels_censored", "no_positives_in_range", "labels_selective")
+LABEL_DOUBTS = (
+    "labels_censored",
+    "no_positives_in_range",
+    "labels_selective",
+    "labels_missing",
+    "label_delay_too_short",
+    "labels_unmatched",
+    "weights_missing",
+)
 
 
 def doubt_in(warnings: Iterable[Notice]) -> Notice | None:
     """A warning that production rows are no fair sample of the active version's predictions."""
-    doubts = (*MISSING_LABELS, "rows_from_before_fit", "labels_in_order")
+    doubts = (*LABEL_DOUBTS, "rows_from_before_fit", "labels_in_order")
     return next((notice for notice in warnings if notice.code in doubts), None)

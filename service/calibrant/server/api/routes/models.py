@@ -127,10 +127,16 @@ async def export_version(model_id: ModelId, version: Number, request: MayRead) -
 async def import_version(model_id: ModelId, request: MayFit, response: Response) -> Version:
     """Store an export as the model's next version. If the model has it already, answer 200."""
     body = await request.body()
-    export, activate = await asyncio.to_thread(forms.read_import, body)
+    export, options = await asyncio.to_thread(forms.read_import, body)
     caller = await request.caller(body)
     added = await request.run(
-        request.backend.registry.add, model_id, export, "import", activate, caller
+        request.backend.registry.add,
+        model_id,
+        export,
+        "import",
+        options.activate,
+        caller,
+        options.default,
     )
     response.status_code = 200 if added.repeated else 201
     return added

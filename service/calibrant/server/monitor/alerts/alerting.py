@@ -29,11 +29,10 @@ class Alerting:
             id=str(uuid.uuid4()),
             kind=kind,
             model_id=self.model.model_id,
-            version=self.model.active_version,
             created_at=clock.to_datetime(self.now),
             resolved_at=None,
             summary=summary,
-            **details,
+            **{"version": self.model.active_version} | details,
         )
         alerts.add(self.connection, self.model.key, alert)
         self._announce(alert)

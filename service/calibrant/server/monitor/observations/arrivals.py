@@ -102,19 +102,19 @@ def name_segments(monitor: ModelMonitor, rows: Rows, version: int) -> None:
     assert rows.segments
     export = monitor.export_of(version)
     known = monitor.state.segment_columns
-    own = export.column_names(rows)
+    fitted = export.column_names(rows)
     stored = Vocabulary(known)
     earlier = {theirs: name for name, theirs in export.names_for(known[::-1]).items()}
     # A version's only column is stored flat if it first came so, because its keys are then bare.
-    flat = FLAT if len(export.segment_columns) < 2 else own.get(FLAT, FLAT)
+    flat = FLAT if len(export.segment_columns) < 2 else fitted.get(FLAT, FLAT)
     names = {
-        name: earlier.get(own.get(name, ""))
+        name: earlier.get(fitted.get(name, ""))
         or stored.spelled(name)
-        or (flat if name == FLAT else own.get(name, name))
+        or (flat if name == FLAT else fitted.get(name, name))
         for name in rows.segments.columns
     }
     new = [name for name in dict.fromkeys(names.values()) if name not in known]
-    strays = [name for name in new if name not in map(names.get, own)]
+    strays = [name for name in new if name not in map(names.get, fitted)]
     if strays and len(known) + len(new) > limits.MODEL_SEGMENT_COLUMNS:
         raise TooLargeError(
             f"The segment column {quote(strays[0])} is new, but a model's observations may have "

@@ -5,15 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant import clock
-from calibrant.numerics.arrays import Integers
+from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.checks.labels import NO_LABEL
-from calibrant.rows.container import Rows
+from calibrant.rows.container import Observed, Rows
 from calibrant.server.monitor import ledger
 from calibrant.server.monitor.model_monitor import ModelMonitor
-from calibrant.server.monitor.observations.late_labels import STORED, join, revisions
+from calibrant.server.monitor.observations.late_labels import STORED, Join, join, revisions
+from calibrant.server.monitor.state import Deferred
 from calibrant.server.store import observations
 from calibrant.server.store.database import clock_offset
 from calibrant.server.store.observations import Stage
+
+_FEW_ROWS = 200
+_MOST_DEFERRED = 2_000
+_LIVE_COLUMNS = {"scores", "ids", "segments", "groups"}
 
 
 def ingest(
@@ -25,13 +30,14 @@ def ingest(
     """
     if not _are_plain_labels(rows, requested_at):
         return _ingest(monitor, rows, version, requested_at, arrived_at)
+    ledger.catch_up(monitor)
     done = _label_waiting(monitor, rows, int(requested_at[0]))
     outcomes = np.full(len(rows), STORED)
     if len(done) < len(rows):
         rest = np.array([name not in done for name in rows.ids or ()])
         outcomes[rest] = _ingest(monitor, rows[rest], version, requested_at[rest], arrived_at)
-    found: list[int] = outcomes.tolist()
-    return found
+    flags: list[int] = outcomes.tolist()
+    return flags
 
 
 def _are_plain_labels(rows: Rows, requested_at: Integers) -> bool:
@@ -48,7 +54,9 @@ def _label_waiting(monitor: ModelMonitor, rows: Rows, requested_at: int) -> set[
     labels = dict(zip(rows.ids or (), rows.labels.tolist(), strict=True))
     now = observations.label_waiting(monitor.connection, monitor.model, labels, requested_at)
     if len(now):
-        ledger.enter(monitor, added=now, removed=replace(now, labels=np.full(len(now), NO_LABEL)))
+        before = replace(now, labels=np.full(len(now), NO_LABEL), label_timestamps=None)
+        ledger.enter(monitor, added=now, removed=before)
+        monitor.state.has_label_times = True
         monitor.state.count({Stage.UNLABELED: -len(now), Stage.LABELED: len(now)})
         monitor.state.last_label_at = monitor.now
         monitor.state.note_labels(strays=0, matched=len(now))
@@ -61,9 +69,12 @@ def _ingest(
     connection = monitor.connection
     key = monitor.model.key
     state = monitor.state
-    if len(rows.scores):  # before the join, since segments that come with a label were not served
-        rows = replace(rows, served=monitor.export_of(version).apply(rows))
     known = observations.find(connection, key, rows.ids) if rows.ids else {}
+    is_deferred = not known and _may_be_deferred(monitor, rows)
+    if not is_deferred:
+        ledger.catch_up(monitor)
+    # Before the join, since segments that come with a label were not served.
+    served = monitor.export_of(version).apply(rows) if len(rows.scores) else rows.scores
     joined = join(rows, known, requested_at, clock.exact() + clock_offset(connection))
     observations.remove(connection, joined.replaced)
     observations.revise(connection, (joined.confirmed | joined.revised).values())
@@ -80,32 +91,49 @@ def _ingest(
     state.has_segments |= rows.segments is not None
     state.has_weights |= rows.weights is not None
     state.has_groups |= rows.groups is not None
-    new = _placed(monitor, joined.new, version, arrived_at)
+    state.has_label_times |= joined.has_label_times
+
+    new = _placed(monitor, joined, served, version, arrived_at)
     stages = np.full(len(new), Stage.UNMATCHED.value)
     if len(new.scores):
         unlabeled = np.where(new.row_labels == NO_LABEL, Stage.UNLABELED, Stage.CENSORED)
         stages = np.where(new.row_labels >= 0, Stage.LABELED, unlabeled)
         sizes = np.bincount(stages, new.counts, max(Stage) + 1)
         state.count({stage: int(sizes[stage]) for stage in Stage})
+    if is_deferred:
+        earlier = state.deferred or Deferred(since=arrived_at, first_turn=state.arrived)
+        state.deferred = Deferred(
+            since=min(earlier.since, arrived_at), first_turn=earlier.first_turn
+        )
+    elif len(new.scores):
         ledger.enter(monitor, added=new)
     strays = 0 if len(new.scores) else len(new)
     state.note_labels(strays=strays, matched=len(joined.revised) + len(joined.replaced))
-    observations.insert(connection, key, new, stages, joined.outcome_times)
+    arrival = observations.Insertion(stages, state.arrived, joined.outcome_times, arrived_at)
+    observations.insert(connection, key, new, arrival)
+    state.arrived += len(new)
     return joined.outcomes
 
 
-def _placed(monitor: ModelMonitor, new: Rows, version: int, arrived_at: int) -> Rows:
-    """With the time, the turn, the version and the episode that each row is stored under."""
-    n = len(new)
-    scored = len(new.scores)
-    turns = monitor.state.arrived + np.arange(n)
-    monitor.state.arrived += n
-    return replace(
+def _may_be_deferred(monitor: ModelMonitor, rows: Rows) -> bool:
+    """Summing a few live scores costs more than storing them, so many requests' are summed at once."""
+    deferred = monitor.state.deferred
+    waiting = monitor.state.arrived - deferred.first_turn if deferred else 0
+    is_few = len(rows) <= _FEW_ROWS and waiting < _MOST_DEFERRED
+    return is_few and len(rows.scores) > 0 and rows.columns().keys() <= _LIVE_COLUMNS
+
+
+def _placed(
+    monitor: ModelMonitor, joined: Join, served: Floats, version: int, arrived_at: int
+) -> Observed:
+    """With the time, the version and the episode that each new row is stored under."""
+    new = joined.new
+    has_times = len(new.scores) and new.timestamps is not None
+    new = replace(
         new,
         labels=new.labels_or_blanks,
         segments=new.segments if new.segments and new.segments.columns else None,
-        timestamps=new.timestamps if scored and len(new.timestamps) else np.full(n, arrived_at),
-        turns=turns,
-        versions=np.full(scored, version),
-        episodes=np.full(scored, monitor.model.activation or 0),
+        timestamps=new.timestamps if has_times else np.full(len(new), arrived_at),
     )
+    served = served[joined.places] if len(served) else served
+    return Observed.of(new, served, version, monitor.model.activation or 0)

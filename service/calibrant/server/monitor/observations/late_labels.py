@@ -6,21 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.checks.labels import CENSORED, NO_LABEL, of_rows
-from calibrant.rows.container import Rows
+from calibrant.rows.checks.metadata import NO_TIME
+from calibrant.rows.container import Observed, Rows
 from calibrant.rows.identity import identity
 from calibrant.rows.segments import Segments
 from calibrant.rows.space import Space
-from calibrant.server.store.observations import Known, Stage, packed_cells
+from calibrant.server.store.observations import Known, Stage, packed_cells, times_or_nulls
 
 OUTCOMES = {"stored": 1, "duplicates": 2, "corrected": 4, "conflicts": 8, "unmatched": 16}
 STORED, DUPLICATE, CORRECTED, CONFLICT, UNMATCHED = OUTCOMES.values()
 OTHER_SCORE = 32
+AnyRows = TypeVar("AnyRows", bound=Rows)
 _PLACE = attrgetter("score", "served", "time", "version", "episode")
 
 
@@ -35,6 +37,7 @@ class Before(NamedTuple):
     segments: dict[str, str] | None
     weight: float | None
     group: str | None
+    labeled_at: int | None
 
 
 _BEFORE = attrgetter(*Before._fields)
@@ -48,6 +51,8 @@ class Join:
     """The rows to insert, after the later rows of this batch and the earlier requests."""
     outcomes: list[int]
     """For each row of the batch, the flags of what it did."""
+    places: Integers | slice = field(default_factory=lambda: slice(None))
+    """Where the new rows stood in the batch."""
     replaced: list[int] = field(default_factory=list)
     """Stored labels that now have their score, and move to a new row."""
     revised: dict[int, Known] = field(default_factory=dict)
@@ -62,17 +67,19 @@ class Join:
     unserved: Counter[str] = field(default_factory=Counter)
     """By segment column, how many rows had their value apart from their score."""
     brought_labels: bool = False
+    """Whether any label met its score."""
+    has_label_times: bool = False
 
 
 def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int) -> Join:
-    """Requests may be stored in another order than they came in. The later arrival wins."""
+    """Requests may be stored in another order than they came in. The later label wins."""
     scored = len(batch.scores) > 0
     labels = batch.labels_or_blanks
     arrival = STORED if scored else UNMATCHED
-    result = Join(batch, [])
+    result = Join(batch, [], has_label_times=batch.label_timestamps is not None)
     if batch.ids is None or (not known and len(set(batch.ids)) == len(batch)):
         result.outcomes = [arrival] * len(batch)
-        result.brought_labels = bool((labels >= 0).any())
+        result.brought_labels = scored and bool((labels >= 0).any())
         if batch.ids and (len(batch.labels) or batch.censored is not None):
             result.outcome_times = _outcome_times(batch, requested_at)
         return result
@@ -97,7 +104,9 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
             outcome = changes & ~STORED if changes & CORRECTED else changes or DUPLICATE
         result.outcomes.append(outcome)
     entries = [known[name] for name in new]
-    result.new = as_known(batch[np.fromiter(new.values(), np.int64)], entries)
+    result.places = np.fromiter(new.values(), np.int64)
+    result.new = as_known(batch[result.places], entries)
+    result.brought_labels |= scored and any(entry.label >= 0 for entry in entries)
     result.outcome_times = [entry.outcome_at for entry in entries]
     return result
 
@@ -105,17 +114,17 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
 def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join) -> int:
     """Take a row's outcome and segments into what is known, and return the flags of the changes."""
     before = None if entry.seq is None else Before._make(_BEFORE(entry))
-    # A time in the future was taken from a clock that has since been set back.
-    # Rows of one request have one time, so they cannot correct each other.
-    if given.outcome_at and given.outcome_at <= (entry.outcome_at or 0) <= now:
+    if _is_overtaken(entry, given, now):
         changes = _take_overtaken_outcome(entry, given)
     else:
         changes = _take_outcome(entry, given, withdraws)
         if given.outcome_at and not changes & CONFLICT:
-            entry.outcome_at = given.outcome_at
+            changes |= _take_time(entry, given, is_news=bool(changes))
             if entry.seq is not None:
                 result.confirmed[entry.seq] = entry
-    result.brought_labels |= bool(changes & (STORED | CORRECTED)) and given.label >= 0
+    is_matched = given.label >= 0 and entry.score is not None
+    result.brought_labels |= bool(changes & (STORED | CORRECTED)) and is_matched
+    result.has_label_times |= entry.labeled_at is not None
     if given.segments:
         if entry.served is not None:
             result.unserved.update(given.segments.keys() - (entry.segments or ()))
@@ -129,6 +138,32 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
         result.moves[entry.stage] += entry.size
         result.revised[entry.seq] = entry
     return changes
+
+
+def _is_overtaken(entry: Known, given: Known, now: int) -> bool:
+    """Whether the stored outcome is the later one: by the labels' times, and then by arrival.
+
+    Rows of one request arrive together, so only their times can let them correct each other.
+    """
+    # An arrival in the future was taken from a clock that has since been set back.
+    if not given.outcome_at or not entry.outcome_at or entry.outcome_at > now:
+        return False
+    if given.labeled_at is None:
+        return given.outcome_at <= entry.outcome_at
+    stored = entry.labeled_at or entry.outcome_at, entry.outcome_at
+    return (given.labeled_at, given.outcome_at) <= stored
+
+
+def _take_time(entry: Known, given: Known, *, is_news: bool) -> int:
+    """A label's arrival shows its delay only if its score was stored as it was predicted."""
+    entry.outcome_at = given.outcome_at
+    before = entry.labeled_at
+    if given.labeled_at is not None:
+        entry.labeled_at = given.labeled_at
+    elif is_news:
+        is_live = entry.served is not None and not entry.backfilled
+        entry.labeled_at = given.outcome_at if is_live and entry.label >= 0 else None
+    return STORED * (entry.labeled_at != before)
 
 
 def _outcome_times(rows: Rows, requested_at: Integers) -> list[int | None]:
@@ -156,6 +191,7 @@ def _rows(rows: Rows, requested_at: Integers) -> Iterator[Known]:
         _outcome_times(rows, requested_at),
         nothing if rows.weights is None else rows.weights.tolist(),
         rows.groups or nothing,
+        nothing if rows.label_timestamps is None else times_or_nulls(rows.label_timestamps),
     )
 
 
@@ -218,29 +254,31 @@ def _take_sampling(entry: Known, given: Known) -> int:
     return STORED * (before != (entry.weight, entry.group)) | CONFLICT * differs
 
 
-def rows_of(space: Space, entries: Sequence[Known]) -> Rows:
+def rows_of(space: Space, entries: Sequence[Known]) -> Observed:
     """Those of the stored rows that are in the sums."""
     entries = [entry for entry in entries if entry.episode is not None]
     if not entries:
-        return Rows(space)
+        return Observed.none(space)
     scores, served, times, versions, episodes = map(
         np.array, zip(*map(_PLACE, entries), strict=True)
     )
-    rows = Rows(
+    rows = Observed(
         space, scores, timestamps=times, versions=versions, served=served, episodes=episodes
     )
     return as_known(rows, entries)
 
 
-def revisions(space: Space, joined: Join) -> tuple[Rows, Rows]:
+def revisions(space: Space, joined: Join) -> tuple[Observed | None, Observed | None]:
     """The revised rows that are in the sums, as they were and as they are."""
     seqs = [seq for seq, entry in joined.revised.items() if entry.episode is not None]
+    if not seqs:
+        return None, None
     now = rows_of(space, [joined.revised[seq] for seq in seqs])
     bare = replace(now, counts=None, positives=None, weights=None, groups=None)
-    return as_known(bare, [joined.before[seq] for seq in seqs]) if seqs else now, now
+    return as_known(bare, [joined.before[seq] for seq in seqs]), now
 
 
-def as_known(new: Rows, entries: Sequence[Known | Before]) -> Rows:
+def as_known(new: AnyRows, entries: Sequence[Known | Before]) -> AnyRows:
     new.labels = np.array([entry.label for entry in entries], np.int64)
     if shape := new.task.label_shape:
         blank = np.full(shape, NO_LABEL, np.int8).tobytes()
@@ -256,6 +294,8 @@ def as_known(new: Rows, entries: Sequence[Known | Before]) -> Rows:
         new.weights = np.array([1.0 if e.weight is None else e.weight for e in entries])
     if any(entry.group for entry in entries):
         new.groups = [entry.group or "" for entry in entries]
+    times = [NO_TIME if entry.labeled_at is None else entry.labeled_at for entry in entries]
+    new.label_timestamps = np.array(times) if max(times, default=NO_TIME) != NO_TIME else None
     return new
 
 

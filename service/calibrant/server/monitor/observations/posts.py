@@ -182,7 +182,7 @@ def _kept_from(earlier: StoredPost, arrival: Arrival) -> int | None:
     """Rows with IDs can always be stored again, because a repeat is recognized."""
     if arrival.rows.ids or earlier.erased_until is None:
         return None
-    if len(arrival.rows.timestamps):
+    if arrival.rows.timestamps is not None:
         return earlier.erased_until
     stored_at = _Progress.model_validate_json(earlier.progress).arrived_at
     return None if stored_at < earlier.erased_until else earlier.erased_until
@@ -206,7 +206,7 @@ def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
         name_segments(monitor, rows, progress.version)
     post.stored += 1
     is_new = np.full(len(rows), progress.kept_from is None)
-    if progress.kept_from is not None and len(rows.timestamps):
+    if progress.kept_from is not None and rows.timestamps is not None:
         is_new = rows.timestamps < progress.kept_from
     outcomes = np.full(len(rows), DUPLICATE)
     if is_new.any():

@@ -10,8 +10,9 @@ import numpy as np
 
 from calibrant import clock
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.library.period import MIN_ROWS
-from calibrant.library.repair.refit import (
+from calibrant.maps.export import Export
+from calibrant.monitoring.label_quality import weighted_as_traffic
+from calibrant.monitoring.refit import (
     DATED_DAYS,
     Plan,
     Refit,
@@ -19,13 +20,17 @@ from calibrant.library.repair.refit import (
     refit,
     segment_columns,
 )
-from calibrant.maps.export import Export
+from calibrant.monitoring.review import rows_for_the_next_refit
+from calibrant.monitoring.timeline import MIN_ROWS
 from calibrant.rows.checks.scores import within
+from calibrant.rows.container import Observed
 from calibrant.schemas.base import Result
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import AUTO_REFIT, Contest, HeldBack, Version
 from calibrant.schemas.monitoring import RefitOptions
 from calibrant.server.jobs.processes import Jobs
+from calibrant.server.monitor import ledger, reading, schedule
+from calibrant.server.monitor.activation import Gatekeeper
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.monitors import Monitors
 from calibrant.server.monitor.repair import tracking
@@ -70,7 +75,15 @@ class _Finished(Result):
 
 
 class Refits:
-    def __init__(self, database: Database, cache: Cache, watching: Monitors, jobs: Jobs) -> None:
+    def __init__(
+        self,
+        database: Database,
+        cache: Cache,
+        watching: Monitors,
+        jobs: Jobs,
+        gatekeeper: Gatekeeper,
+    ) -> None:
+        self._gatekeeper = gatekeeper
         self._database = database
         self._cache = cache
         self._monitors = watching
@@ -78,39 +91,45 @@ class Refits:
 
     def start(self, model_id: str, options: RefitOptions, *, by_hand: bool = True) -> Attempt:
         with self._monitors.current(model_id) as monitor:
-            served = self._cache.load(monitor.connection, monitor.model)
-            active = served.export
-            assessment = monitor.review.assessment
-            since = assessment.alarm.changed_at if assessment.alarm else None
+            model = monitor.model
+            active = self._version_to_repair(monitor, options.classifier)
+            verdict = monitor.review.of(active.classifier)
+            assessment = verdict.assessment
+            alarm = assessment.alarm
+            since = alarm.changed_at if alarm and not alarm.provisional else None
             if options.since is not None:
                 since = clock.from_datetime(options.since)
-            rows = monitor.read_newest(monitor.most_rows, since)
-            # Without tags, only the caller can know that the classifier has stayed the same.
-            trusted = monitor.classifiers.untagged() if by_hand and not active.classifier else []
-            lineages = monitor.classifiers.lineages(rows.versions)
-            ever = range(sums.FIRST_PERIOD, monitor.mature_until // clock.DAY + 1)
-            days = sums.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, DATED_DAYS)
-        others = np.unique(rows.versions[lineages != served.lineage])
-        own = rows[lineages == served.lineage]
-        if options.since is None and own.with_outcomes(monitor.guess).n >= MIN_ROWS:
-            trusted = []
-        rows = rows[np.isin(lineages, [served.lineage, *trusted])]
-        if monitor.model.score_range:  # rows from before the range was set
-            rows = rows[within(rows.scores, monitor.model.space)]
+            classifiers = monitor.classifiers
+            lineage = classifiers.lineage_of(active)
+            rows = _rows_of(monitor, [lineage], since)
+            has_too_few = options.since or rows.with_outcomes(monitor.guess).n < MIN_ROWS
+            if has_too_few and by_hand and not active.classifier:
+                # Without tags, only the caller can know that the classifier has stayed the same.
+                rows = _rows_of(monitor, classifiers.untagged(), since)
+            others = np.unique(rows.versions[classifiers.lineages(rows.versions) != lineage])
+            ever = range(sums.FIRST_PERIOD, -(-monitor.mature_until // clock.DAY))
+            days = sums.sizes(monitor.connection, model.key, Span.DAY, ever, DATED_DAYS)
         plan = Plan(
-            recipe_after(active, options, monitor.model.score_range),
+            recipe_after(active, options, model.score_range),
             monitor.guess,
             from_last_change=options.since is None,
             tolerance=monitor.settings.tolerance,
             segment_columns=segment_columns(rows, active, assessment, options.segments),
             other_versions=tuple(others.tolist()),
             drops_segments=options.segments is False,
-            dated=len(days) >= (DATED_DAYS if by_hand else 2) and options.since is None,
+            stream_days=len(days) if options.since is None else 1,
             period_noise=assessment.period_noise or 0,
             by_hand=by_hand,
-            label_delay=round(monitor.settings.label_delay_seconds * clock.SECOND),
+            label_delay=monitor.settings.label_delay,
+            doubts=tuple(verdict.warnings),
         )
-        return Attempt(monitor.model, served.lineage, self._jobs.submit(refit, rows, active, plan))
+        return Attempt(model, lineage, self._jobs.submit(refit, rows, active, plan))
+
+    def _version_to_repair(self, monitor: ModelMonitor, tag: str | None) -> Export:
+        alarmed = (v.classifier for v in monitor.review.classifiers if v.assessment.alarm)
+        if tag := tag or next(alarmed, None):
+            return monitor.in_force(tag)
+        return self._cache.load(monitor.connection, monitor.model).export
 
     def finish(self, attempt: Attempt, activate: bool | None, caller: Caller) -> Version:
         return self._store(_Finished.of(attempt), activate, caller)
@@ -129,12 +148,12 @@ class Refits:
     ) -> Version:
         """Store the very map that was previewed."""
         with self._database.read() as connection:
-            found = replies.find(connection, f"/preview/{model_id}/{token}")
-        if found is None:
+            kept = replies.find(connection, f"/preview/{model_id}/{token}")
+        if kept is None:
             raise ConflictError(
                 "That preview is over a day old. Nothing was stored.", "stale_preview"
             )
-        result = _Finished.model_validate_json(found[1])
+        result = _Finished.model_validate_json(kept[1])
         export = result.export.model_copy(
             update={"description": reason, "diagrams": result.diagrams}
         )
@@ -166,7 +185,10 @@ class Refits:
                 comparison=result.comparison,
                 reason=f"{note.rstrip('.')}. {advice}" if note else advice,
                 lineage=result.lineage,
+                default=result.comparison.active_version == model.active_version,
             )
+            if held_back and held_back.reason != "no_win" and activate is not False:
+                self._gatekeeper.announce(connection, version)
             caller.remember(connection, version)
         self._cache.sync_after_write()
         return version
@@ -178,8 +200,8 @@ class Refits:
         for model_id in due:
             try:
                 self._track(model_id)
-                if self._claim(model_id):
-                    self._refit_if_better(model_id)
+                for tag in self._claim_refits(model_id):
+                    self._refit_if_better(model_id, tag)
             except (ConflictError, NotFoundError) as error:
                 log.info("auto_refit of %s waits: %s", model_id, error)
 
@@ -187,28 +209,43 @@ class Refits:
         """The day is claimed first, so that no other worker repeats the work, or a fault."""
         with self._monitors.current(model_id):
             pass
+        tags = []
         with self._monitors.change(model_id) as claimed:
-            if not claimed.tracking_due:
-                return
-            claimed.state.episode.tracked_day = claimed.review.whole_day
-        with self._database.snapshot() as connection:
-            export = tracking.next_version(ModelMonitor(connection, self._cache, model_id))
-        if export:
+            for verdict in schedule.repairable(claimed):
+                if (day := schedule.day_to_track(claimed, verdict)) is not None:
+                    claimed.memory.watch(verdict.classifier).tracked_day = day
+                    tags.append(verdict.classifier)
+        for tag in tags:
+            with self._database.snapshot() as connection:
+                seen = ModelMonitor(connection, self._cache, model_id)
+                if seen.state.activation != seen.model.activation:
+                    return
+                step = tracking.next_step(seen, tag)
             with self._monitors.change(model_id) as monitor:
-                if monitor.model.activation == claimed.model.activation:
-                    tracking.publish(monitor, export)
+                if monitor.model.activation == seen.model.activation and schedule.repairable(
+                    monitor
+                ):
+                    tracking.take_step(monitor, tag, step)
             self._cache.sync_after_write()
 
-    def _claim(self, model_id: str) -> bool:
+    def _claim_refits(self, model_id: str) -> list[str | None]:
+        """One classifier at a time, since an activation outdates any other refit."""
         with self._monitors.change(model_id) as monitor:
-            ours = monitor.refit_due
-            if ours:
-                monitor.postpone_refit()
-        return ours
+            due = [v for v in schedule.repairable(monitor) if schedule.refit_due(monitor, v)][:1]
+            for verdict in due:
+                rows = rows_for_the_next_refit(verdict.assessment.rows, verdict.assessment.alarm)
+                monitor.memory.watch(verdict.classifier).next_refit_rows = rows
+        return [verdict.classifier for verdict in due]
 
-    def _refit_if_better(self, model_id: str) -> None:
-        attempt = self.start(model_id, RefitOptions(), by_hand=False)
-        result = attempt.job.result()
-        log.info("auto_refit of %s: %s", model_id, result.comparison.advice)
-        if result.wins:
-            self.finish(attempt, None, Caller(actor=AUTO_REFIT))
+    def _refit_if_better(self, model_id: str, tag: str | None) -> None:
+        attempt = self.start(model_id, RefitOptions(classifier=tag), by_hand=False)
+        log.info("auto_refit of %s: %s", model_id, attempt.job.result().comparison.advice)
+        self.finish(attempt, None, Caller(actor=AUTO_REFIT))
+
+
+def _rows_of(monitor: ModelMonitor, lineages: list[int], since: int | None) -> Observed:
+    scope = monitor.classifiers.scope(lineages, monitor.memory.discarded_days)
+    rows, _ = reading.newest_mature(monitor, scope, monitor.most_rows, since=since)
+    rows = weighted_as_traffic(rows, ledger.sums_beside(monitor, rows, scope), monitor.guess)
+    # Some rows may be from before the model had a range.
+    return rows[within(rows.scores, monitor.model.space)] if monitor.model.score_range else rows

@@ -26,7 +26,11 @@ def upgrade() -> None:
     _warn_of_biased_fits()
     _link_tracked_versions()
     op.drop_column("versions", "correction")
-    _move_pauses()
+    op.add_column("history", sa.Column("classifier", sa.Text))
+    op.add_column("monitors", sa.Column("memory", sa.Text))
+    op.add_column("observations", sa.Column("labeled_at", sa.BigInteger))
+    op.add_column("observations", sa.Column("backfilled", sa.Boolean))
+    _split_monitor_states()
     _create_leases()
     # Nothing says whether their rows were erased. A repeat with IDs is recognized without them.
     op.execute("UPDATE posts SET erased_until = -4611686018427387904 WHERE stored > 0")
@@ -78,14 +82,52 @@ def _link_tracked_versions() -> None:
             )
 
 
-def _move_pauses() -> None:
-    """From the monitor's state, which began afresh with each activation."""
+def _split_monitor_states() -> None:
+    """A state had an episode, which began afresh with each activation and was the active tag's."""
     connection = op.get_bind()
-    stored = sa.text("SELECT model_key, state FROM monitors WHERE state IS NOT NULL")
+    stored = sa.text(
+        "SELECT m.model_key, m.state, v.classifier, o.active_version, o.activated_at FROM monitors m"
+        " JOIN models o ON o.key = m.model_key LEFT JOIN versions v"
+        " ON v.model_key = o.key AND v.version = o.active_version WHERE m.state IS NOT NULL"
+    )
     paused = sa.text("UPDATE models SET paused_until = :until WHERE key = :key")
-    for key, state in connection.execute(stored).all():
-        if until := json.loads(state)["episode"].get("paused_until"):
+    revised = sa.text(
+        "UPDATE monitors SET state = :state, memory = :memory, due_at = 0 WHERE model_key = :key"
+    )
+    for key, text, tag, version, activated_at in connection.execute(stored).all():
+        state = json.loads(text)
+        episode = state.pop("episode")
+        if until := episode.get("paused_until"):
             connection.execute(paused, {"key": key, "until": until})
+        began = episode.get("began", 0)
+        watch = {
+            "judged_from": began,
+            "version": version or 0,
+            "activation": began,
+            "activated_at": activated_at or 0,
+            "is_alarmed": "calibration_drift" in state.get("open_alerts", ()),
+            "next_refit_rows": episode.get("next_refit_rows", 0),
+        }
+        review = episode.get("review", {})
+        memory = {
+            "review": {
+                "scores": {"recent": review.get("scores", []), "days": review.get("score_days", [])}
+            },
+            "watches": {tag or "": watch},
+            "together": watch | {"is_alarmed": False},
+            "default_tag": tag or "",
+            "alarmed_tag": tag,
+            "earliest": began,
+            "scores_from": began,
+            "traffic": {
+                "recent": episode.get("traffic", []),
+                "days": episode.get("traffic_days", []),
+            },
+        }
+        state |= {"activation": episode["activation"], "changes": 1_000}
+        connection.execute(
+            revised, {"key": key, "state": json.dumps(state), "memory": json.dumps(memory)}
+        )
 
 
 def _create_leases() -> None:

@@ -1,1 +1,0 @@
-"""Replaying dated rows through the monitor and its repairs."""

@@ -1,1 +1,0 @@
-"""Mending a version from production rows: by a refit, or by tracking."""

@@ -1,1 +1,0 @@
-"""Detecting that calibration, or the scores themselves, have moved."""

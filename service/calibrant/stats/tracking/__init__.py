@@ -1,1 +1,0 @@
-"""Following a stream's calibration from period to period."""
