@@ -139,6 +139,10 @@ class UnavailableError(CalibrantError):
     code = "unavailable"
 
 
+class CalibrantWarning(UserWarning):
+    """The answer stands, but may not be the one that was meant."""
+
+
 def quote(value: object) -> str:
     """Spell a user's value for a message: as JSON would, and never at length."""
     shape = tuple(getattr(value, "shape", ()))

@@ -12,6 +12,7 @@ from calibrant.library.fitting import fit_rows
 from calibrant.library.reporting import report_rows
 from calibrant.monitoring.backtest import backtest_of
 from calibrant.rows.checking import read_labeled
+from calibrant.rows.checks.features import FeaturesLike
 from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.rows.space import ScoreType, Space
 from calibrant.schemas.base import split_arguments
@@ -37,8 +38,11 @@ def fit(
     timestamps: ArrayLike | None = None,
     classifier: str | None = None,
     segments: SegmentsLike | None = None,
+    features: FeaturesLike | None = None,
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
+    durations: ArrayLike | None = None,
+    horizon: float | None = None,
     multilabel: bool = False,
     skip_missing: bool = False,
 ) -> Calibrator:
@@ -49,7 +53,7 @@ def fit(
             class.
         labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
         method: How to calibrate. ``auto`` blends the methods by cross-validation.
-        score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
+        score_type: ``probability``, ``logit``, ``logprob``, or ``raw`` for margins and grades.
         classes: The class names in column order. For binary scores, the negative one first.
         weights: How much each row counts. Only their ratios matter.
         base_rate: Production's positive share, or its class shares, if the rows were resampled.
@@ -61,8 +65,11 @@ def fit(
         timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
         classifier: A tag for the classifier that made the scores.
         segments: A segment for each row, or named columns of them.
+        features: Named columns of numbers that may move a binary probability.
         counts: How many predictions each row stands for.
-        positives: How many of them came true, in place of ``labels``.
+        positives: How many of them came true or, without ``counts``, a soft label from 0 to 1.
+        durations: How long each row was followed. Its label says whether the event came then.
+        horizon: With ``durations``, in their unit: the scores are for an event by this time.
         multilabel: Whether each score column is an independent label.
         skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 
@@ -89,12 +96,15 @@ def report(
     weights: ArrayLike | None = None,
     base_rate: float | Sequence[float] | None = None,
     segments: SegmentsLike | None = None,
+    features: FeaturesLike | None = None,
     bins: int = 10,
     strategy: Strategy = "uniform",
     detail: Detail = "full",
     tolerance: float = 0.1,
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
+    durations: ArrayLike | None = None,
+    horizon: float | None = None,
     multilabel: bool | None = None,
     groups: ArrayLike | None = None,
     skip_missing: bool = False,
@@ -106,17 +116,20 @@ def report(
             class.
         labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
         calibrator: Apply it, and measure its probabilities too.
-        score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
+        score_type: ``probability``, ``logit``, ``logprob``, or ``raw`` for margins and grades.
         classes: The class names in column order. For binary scores, the negative one first.
         weights: How much each row counts. Only their ratios matter.
         base_rate: Production's positive share, or its class shares, if the rows were resampled.
         segments: A segment for each row, or named columns of them.
+        features: Named columns of numbers that may move a binary probability.
         bins: The number of bins of ECE and the reliability table.
         strategy: Bins of equal width, ``uniform``, or of equal mass, ``quantile``.
         detail: ``full`` adds the status, the noise floor and intervals to ``summary``.
         tolerance: The gap, in logits, that is too small to matter.
         counts: How many predictions each row stands for.
-        positives: How many of them came true, in place of ``labels``.
+        positives: How many of them came true or, without ``counts``, a soft label from 0 to 1.
+        durations: How long each row was followed. Its label says whether the event came then.
+        horizon: With ``durations``, in their unit: the scores are for an event by this time.
         multilabel: Whether each score column is an independent label.
         groups: Rows that are not independent, such as one customer's, share a value.
         skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
@@ -142,6 +155,7 @@ def thresholds(
     cost_false_positive: float | None = None,
     cost_false_negative: float | None = None,
     min_precision: float | None = None,
+    min_npv: float | None = None,
     min_recall: float | None = None,
     set_coverage: float | None = None,
     confidence: float | None = None,
@@ -151,9 +165,12 @@ def thresholds(
     weights: ArrayLike | None = None,
     base_rate: float | Sequence[float] | None = None,
     segments: SegmentsLike | None = None,
+    features: FeaturesLike | None = None,
     groups: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
+    durations: ArrayLike | None = None,
+    horizon: float | None = None,
     multilabel: bool | None = None,
     skip_missing: bool = False,
 ) -> Thresholds:
@@ -167,18 +184,22 @@ def thresholds(
         cost_false_positive: The cost of a wrong flag. It goes with ``cost_false_negative``.
         cost_false_negative: The cost of a positive that is not flagged.
         min_precision: The precision to promise. With more classes, the top label's accuracy.
+        min_npv: The share of the cleared rows that must be negative. See ``lower``.
         min_recall: The recall to promise.
         set_coverage: How often the classes at or above the cutoff must hold the truth.
         confidence: The probability with which the promise holds; 0.9 by default.
         per: Also find a cutoff for each ``segment``, or each ``class``. They are in ``parts``.
-        score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
+        score_type: ``probability``, ``logit``, ``logprob``, or ``raw`` for margins and grades.
         classes: The class names in column order. For binary scores, the negative one first.
         weights: How much each row counts. Only their ratios matter.
         base_rate: Production's positive share, or its class shares, if the rows were resampled.
         segments: A segment for each row, or named columns of them.
+        features: Named columns of numbers that may move a binary probability.
         groups: Rows that are not independent, such as one customer's, share a value.
         counts: How many predictions each row stands for.
-        positives: How many of them came true, in place of ``labels``.
+        positives: How many of them came true or, without ``counts``, a soft label from 0 to 1.
+        durations: How long each row was followed. Its label says whether the event came then.
+        horizon: With ``durations``, in their unit: the scores are for an event by this time.
         multilabel: Whether each score column is an independent label.
         skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 
@@ -210,6 +231,7 @@ def backtest(
     score_type: ScoreType = "probability",
     classes: Sequence[int | str] | None = None,
     segments: SegmentsLike | None = None,
+    features: FeaturesLike | None = None,
     weights: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     counts: ArrayLike | None = None,
@@ -230,13 +252,14 @@ def backtest(
         classifiers: The tag of the classifier that made each score.
         tolerance: The gap, in logits, that is too small to matter.
         method: How to calibrate. ``auto`` blends the methods by cross-validation.
-        score_type: ``probability``, ``logit``, or ``raw`` for margins, grades and points.
+        score_type: ``probability``, ``logit``, ``logprob``, or ``raw`` for margins and grades.
         classes: The class names in column order. For binary scores, the negative one first.
         segments: A segment for each row, or named columns of them.
+        features: Named columns of numbers that may move a binary probability.
         weights: How much each row counts. Only their ratios matter.
         groups: Rows that are not independent, such as one customer's, share a value.
         counts: How many predictions each row stands for.
-        positives: How many of them came true, in place of ``labels``.
+        positives: How many of them came true or, without ``counts``, a soft label from 0 to 1.
         multilabel: Whether each score column is an independent label.
         skip_missing: Leave out rows with a blank score or label, and count them in ``skipped``.
 

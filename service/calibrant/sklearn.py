@@ -42,7 +42,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     ``clone`` forgets a fit, so inside a search or cross-validation wrap it in ``FrozenEstimator``.
     An unfitted one is trained on all rows, and calibrated on its ``cv`` out-of-fold scores.
 
-    ``segments`` names the columns of X, or their positions, that are also segments.
+    ``segments`` names the columns of X, or their positions, that are also segments, and
+    ``features`` those that are also numbers by which a binary probability may move.
     After ``fit``, ``calibrator_`` holds the calibrator with its evaluation and warnings.
     """
 
@@ -56,12 +57,14 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         base_rate: float | list[float] | None = None,
         cv: Any = 5,
         segments: Sequence[str | int] | None = None,
+        features: Sequence[str | int] | None = None,
     ) -> None:
         self.estimator = estimator
         self.method = method
         self.base_rate = base_rate
         self.cv = cv
         self.segments = segments
+        self.features = features
 
     def fit(
         self,
@@ -106,7 +109,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             score_type="probability" if self._response == "predict_proba" else "logit",
             weights=None if sample_weight is None else sample_weight[rows],
             base_rate=self.base_rate,
-            segments=self._segments(X, rows),
+            segments=self._columns("segments", X, rows),
+            features=self._columns("features", X, rows),
             groups=None if groups is None else np.unique(groups, return_inverse=True)[1][rows],
         )
         for name in ("n_features_in_", "feature_names_in_"):
@@ -117,7 +121,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def predict_proba(self, X: Any) -> Floats:
         check_is_fitted(self)
         probabilities = self.calibrator_.apply(
-            self._scores(self.estimator_, X), segments=self._segments(X)
+            self._scores(self.estimator_, X),
+            segments=self._columns("segments", X),
+            features=self._columns("features", X),
         )
         if probabilities.ndim == 1:
             return np.column_stack([1 - probabilities, probabilities])
@@ -158,9 +164,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             return StratifiedGroupKFold(check_cv(self.cv).get_n_splits())
         return check_cv(self.cv, y, classifier=True)
 
-    def _segments(self, X: Any, rows: Any = slice(None)) -> dict[str, Any] | None:
+    def _columns(self, role: str, X: Any, rows: Any = slice(None)) -> dict[str, Any] | None:
         """A position means the column that stood there in ``fit``, wherever a frame has it now."""
-        chosen = getattr(self, "segments", None) or ()  # an older pickle lacks it
+        chosen = getattr(self, role, None) or ()  # an older pickle lacks it
         given = frame_columns(X) or []
         columns = {}
         fitted = list(getattr(self.estimator_, "feature_names_in_", ()))
@@ -259,15 +265,17 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
         return self
 
     def transform(self, X: Any) -> Floats:
-        """A data frame may hold the version's segment columns beside the scores."""
+        """A data frame may hold the version's segments and features beside the scores."""
         if getattr(self, "_loaded_from", None) is not self.export:
             self._export = read_export(self.export)
             self._loaded_from = self.export
         columns = frame_columns(X) or []
         names = [name for name in self._export.segment_columns if name in columns]
-        others = [name for name in columns if name not in names]
-        scores = X if not names else X.select(others) if hasattr(X, "select") else X[others]
+        numbers = [name for name in self._export.feature_columns if name in columns]
+        others = [name for name in columns if name not in names + numbers]
+        scores = X if others == columns else X.select(others) if hasattr(X, "select") else X[others]
         rows = {"scores": scores, "segments": {name: X[name] for name in names} or None}
+        rows["features"] = {name: X[name] for name in numbers} or None
         batch = read_rows(rows, self._export.space, "scores")
         probabilities = batch.source.shaped(self._export.apply(batch), by_class=True)
         self._width = probabilities.shape[1] if probabilities.ndim == 2 else 1
@@ -278,7 +286,11 @@ class CalibratorTransformer(TransformerMixin, BaseEstimator):  # type: ignore[mi
         width = (
             getattr(self, "_width", 1)
             if input_features is None
-            else len(set(input_features) - set(self.export.get("segment_columns", ())))
+            else len(
+                set(input_features)
+                - set(self.export.get("segment_columns", ()))
+                - set(self.export.get("feature_columns", ()))
+            )
         )
         flat = len(classes) == 2 and width == 1
         return np.array(["probability"] if flat else [f"probability_{c}" for c in classes], object)

@@ -74,7 +74,8 @@ def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Ans
                     columns = [arrow.array(column, arrow.string()) for column in texts]
                 except UnicodeError:
                     raise undecodable("A column for the Parquet file") from None
-            added = map(arrow.array, probabilities.reshape(-1, len(names)).T)
+            by_class = probabilities.reshape(-1, len(names)).T
+            added = (arrow.array(column, mask=np.isnan(column)) for column in by_class)
             yield arrow.table([*columns, *added], names=[*table.header, *names])
 
     first = next(rest := batches())
@@ -102,6 +103,7 @@ def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers
         values = probabilities.ravel() if len(names) == 1 else probabilities
         text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode().strip("[]")
         text = text.replace("],[" if names[1:] else ",", "\n").replace(",", " ")
+        text = text.replace("null", "")
         text = text.replace(".", ",") if table.decimal_comma else text
         if isinstance(block, PlainLines) and _can_be_copied(block.text, table):
             parts = [delimiter, delimiter, delimiter, "\r\n"] * len(block.numbers)
@@ -110,7 +112,7 @@ def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers
             stream.write("".join(parts).encode(errors="surrogateescape"))
         else:
             pairs = zip(block.records(), text.split("\n"), strict=True)
-            write_rows(stream, delimiter, ([*map(inert, r), *line.split()] for r, line in pairs))
+            write_rows(stream, delimiter, ([*map(inert, r), *line.split(" ")] for r, line in pairs))
 
 
 def _can_be_copied(text: str, table: Table) -> bool:

@@ -9,14 +9,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from calibrant import clock
 from calibrant.cli.flags import printable
-from calibrant.errors import listed
+from calibrant.errors import listed, quote
 from calibrant.schemas.base import Notice
 from calibrant.schemas.decisions import Backtest, Thresholds
 from calibrant.schemas.models import Model, ModelPage, Version, VersionPage
 from calibrant.schemas.monitoring import AlertPage, Drift, Ingested, MonitorSettings
 from calibrant.schemas.reports import Report
 from calibrant.text import conclusions, decisions, sentences
+from calibrant.text.rates import duration
 from calibrant.text.wording import on_the_command_line, worded
 
 Shown = TypeVar("Shown", bound=BaseModel)
@@ -35,6 +37,14 @@ def version(fitted: Version) -> None:
     state = "active" if fitted.active else "not active"
     name = f"{fitted.model_id} version {fitted.version}"
     _say(f"{name}: {fitted.method} on {fitted.n:,} rows, {state}", "bold")
+    if (held := fitted.held_back) and not fitted.active:
+        _say(f"Not activated ({held.reason}): {held.detail}", "bold yellow")
+        _say(
+            f"Version {held.active_version} stays active. To serve this one all the same: "
+            f"calibrant activate {fitted.model_id} {fitted.version}"
+        )
+    if conclusion := conclusions.of_fit(fitted, on_the_command_line):
+        _say(conclusion.text, "" if held else "bold")
     _say(sentences.columns(fitted.columns))
     _say(sentences.skipped(fitted.skipped))
     if fitted.candidates:
@@ -46,20 +56,13 @@ def version(fitted: Version) -> None:
         )
         if effects := sentences.effect_rows(fitted.segment_effects[:10]):
             _table(["Segment", "Rows", "Shift in logits", "95% interval"], effects)
-    if conclusion := conclusions.of_fit(fitted, on_the_command_line):
-        _say(conclusion.text, "bold")
     _warn([notice for notice in fitted.warnings if notice.code != "not_activated"])
-    if held := fitted.held_back:
-        _say(f"Not activated ({held.reason}): {held.detail}", "bold yellow")
-        _say(
-            f"Version {held.active_version} stays active. To serve this one all the same: "
-            f"calibrant activate {fitted.model_id} {fitted.version}"
-        )
 
 
 def report(result: Report) -> None:
     subject = f", against {result.model_id} version {result.version}" if result.model_id else ""
-    _say(f"{result.n:,} rows{subject}", "bold")
+    _say(conclusions.of_report(result, on_the_command_line).text, "bold")
+    _say(f"{result.n:,} rows{subject}")
     _say(sentences.columns(result.columns))
     _say(sentences.skipped(result.skipped))
     sides = [side for side in (result.raw, result.calibrated) if side]
@@ -78,14 +81,16 @@ def report(result: Report) -> None:
     headings, events = sentences.event_rows(result.segments or {})
     if events:
         _table(headings[:-1], [row[:-1] for row in events])  # the status stands above
-    _say(conclusions.of_report(result, on_the_command_line).text, "bold")
     _warn(result.warnings)
 
 
 def thresholds(result: Thresholds) -> None:
+    _say(result.advice, "bold")
     _say(sentences.columns(result.columns))
     _say(sentences.skipped(result.skipped))
-    if result.rule:
+    if result.lower:
+        _say(f"Rule: {decisions.routing(result)['Python']}")
+    elif result.rule:
         _say(f"Rule: {decisions.comparison(result.rule)}")
     # Cutoffs are printed in full: a rounded one could flag other rows.
     figures = [
@@ -95,19 +100,18 @@ def thresholds(result: Thresholds) -> None:
     ]
     if figures:
         _table(["On these rows", ""], figures)
-    _say(result.advice, "bold")
     if result.parts:
         _table(*decisions.part_rows(result.parts))
     _warn(result.warnings)
 
 
 def backtest(result: Backtest) -> None:
-    _say(f"{result.n:,} rows replayed, after a fit on {result.n_fit:,}", "bold")
+    _say(result.advice, "bold")
+    _say(f"{result.n:,} rows replayed, after a fit on {result.n_fit:,}")
     _say(sentences.skipped(result.skipped))
     for alarm in result.alarms:
         _say(sentences.replayed_alarm(alarm))
     _table(["", "Log loss"], sentences.loss_rows(result.log_loss))
-    _say(result.advice, "bold")
     _warn(result.warnings)
 
 
@@ -148,14 +152,15 @@ def ingested(counts: Ingested) -> None:
 
 def models(page: ModelPage) -> None:
     if not page.models:
-        _say("No models yet. `calibrant fit MODEL FILE` makes one, and `calibrant demo` five.")
+        _say("No models yet. `calibrant fit MODEL FILE` makes one, and `calibrant demo` several.")
         return
     rows = ([m.model_id, m.score_type, listed(m.classes, 3), *_versions(m)] for m in page.models)
     _table(["Model", "Scores", "Classes", "Active", "Latest"], rows)
 
 
-def _versions(model: Model) -> tuple[object, int]:
-    return model.active_version or "none", model.latest_version
+def _versions(model: Model) -> tuple[object, str]:
+    held = " (held back)" * bool(model.held_back_version)
+    return model.active_version or "none", f"{model.latest_version}{held}"
 
 
 def demo(page: ModelPage) -> None:
@@ -164,12 +169,19 @@ def demo(page: ModelPage) -> None:
 
 
 def settings(monitor: MonitorSettings) -> None:
-    rows = ((name, f"{value:.12g}" if type(value) is float else value) for name, value in monitor)
-    _table(["Setting", "Value"], ([name, "none" if v is None else v] for name, v in rows))
+    def shown(name: str, value: object) -> object:
+        if name.endswith("_seconds") and isinstance(value, int | float) and value:
+            return f"{value:.12g} ({duration(round(value * clock.SECOND))})"
+        return "none" if value is None else f"{value:.12g}" if type(value) is float else value
+
+    _table(["Setting", "Value"], ([name, shown(name, value)] for name, value in monitor))
 
 
 def activated(model: Model) -> None:
     _say(f"{model.model_id} now serves version {model.active_version}.")
+    for tag, number in model.classifiers.items():
+        if number != model.active_version:
+            _say(f"Callers that name the classifier {quote(tag)} get version {number}.")
     if model.paused_until:
         _say(
             f"auto_refit is paused until {model.paused_until:%Y-%m-%d %H:%M} UTC. To end the pause "
@@ -181,15 +193,17 @@ def drift(result: Drift, segment: str | None = None) -> None:
     counts = f"{result.labeled:,} labeled predictions, {result.pending:,} pending"
     if result.censored:
         counts += f", {result.censored:,} censored"
-    _say(f"{result.model_id}: {counts}", "bold")
+    state = result.calibration
+    _say(f"Calibration: {sentences.status(state.status, state.recent)}. {result.summary}", "bold")
+    _say(f"{result.model_id}: {counts}")
     if result.unmatched:
         _say(f"{result.unmatched:,} labels wait for a score. `calibrate --record` stores scores.")
-    state = result.calibration
-    _say(
-        f"Calibration: {sentences.status(state.status, state.recent)}. "
-        f"{sentences.calibration(state)}"
-    )
-    _warn(result.warnings)
+    _warn([notice for notice in result.warnings if notice.detail not in result.summary])
+    if len(result.classifiers) > 1:
+        _table(*sentences.classifier_rows(result.classifiers))
+    if result.tracking.detail:
+        _say(f"Tracking: {result.tracking.detail}", "yellow")
+    _say(sentences.label_delays(result.label_delays))
     if segment:
         _say(f"Segment {segment}: {sentences.segment(result, segment)}")
     elif result.segments:

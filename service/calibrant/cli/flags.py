@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from calibrant.rows.fields import FILE_FIELDS, Call
 
+RARE = "Less common options"
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV, JSON, .npz, .xlsx, Parquet, or - for stdin.")
@@ -18,17 +19,38 @@ File = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the route's answer.")]
 Version = Annotated[int | None, Option(help="A version other than the active one.")]
 ScoreType = Annotated[
-    Literal["probability", "logit", "raw"] | None, Option(help="What the scores are.")
+    Literal["probability", "logit", "logprob", "raw"] | None, Option(help="What the scores are.")
 ]
 Classes = Annotated[
     list[str] | None, Option(help="Class names in column order: a,b,c, or repeat it.")
 ]
 Classifier = Annotated[str | None, Option(help="The tag of the classifier that made the scores.")]
-Multilabel = Annotated[bool | None, Option(help="Each score column is an independent label.")]
-SkipMissing = Annotated[
-    bool | None, Option("--skip-missing", help="Leave out rows with a blank score or label.")
+Multilabel = Annotated[
+    bool | None, Option(help="Each score column is an independent label.", rich_help_panel=RARE)
 ]
-BaseRate = Annotated[list[str] | None, Option(help="Production's positive share, or class shares.")]
+SkipMissing = Annotated[
+    bool | None,
+    Option(
+        "--skip-missing", help="Leave out rows with a blank score or label.", rich_help_panel=RARE
+    ),
+]
+BaseRate = Annotated[
+    list[str] | None,
+    Option(help="Production's positive share, or class shares.", rich_help_panel=RARE),
+]
+
+Horizon = Annotated[
+    float | None,
+    Option(
+        help="With --duration-column: the scores are for an event by this time.",
+        rich_help_panel=RARE,
+    ),
+]
+Default = Annotated[
+    bool | None, Option(help="With --no-default, it serves only callers that name its classifier.")
+]
+FAILED = 1
+"""The exit code of a gate that is not met, and of a version that is held back."""
 
 
 class OneValueCommand(TyperCommand):
@@ -52,7 +74,8 @@ SPELLING = {
         bool, "Whether there is a header, if in doubt.", "Reading the file", "--header/--no-header"
     ),
     "decimal": _flag(Literal["point", "comma"], "The decimal mark, if in doubt."),
-    "date_order": _flag(Literal["dmy", "mdy"], "Day or month first, if in doubt."),
+    "date_order": _flag(Literal["dmy", "mdy", "ymd"], "Day, month or year first, if in doubt."),
+    "positive_class": _flag(str, "With --prediction-column: give this class's probability."),
     "encoding": _flag(str, "Such as cp1252, if the file is not Unicode."),
 }
 SERVICE = {
@@ -73,6 +96,7 @@ def with_flags(call: Call | None = None) -> Callable[[Callable[..., None]], Call
         )
         for field in FILE_FIELDS.values()
         if call in field.calls
+        or (field.name == "censored" and call in FILE_FIELDS["durations"].calls)
     }
     flags |= (SPELLING if call else {}) | SERVICE
 

@@ -56,7 +56,7 @@ def drawn_report(file: Path, given: Flags, flags: Flags) -> tuple[Report, dict[s
     def in_service(client: Client, rows: Rows, options: Any) -> tuple[Report, dict[str, Any]]:
         result = _sent(Client.report)(client, rows, options)
         named = result.model_id, result.version
-        sides = measure_sides(rows, options.base_rate, read_export(client.export(*named)))
+        sides = measure_sides(rows, options, read_export(client.export(*named)))
         return result, {
             "drawn": diagrams_for(result, sides, rows.space),
             "version": client.version(*named),

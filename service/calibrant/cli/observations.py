@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +14,7 @@ from calibrant.cli.sources import Flags, connect
 from calibrant.cli.writing import destination, require_writable
 from calibrant.client import Client
 from calibrant.errors import InvalidInputError
-from calibrant.formats.tables.exported import BUILTIN, heading
+from calibrant.formats.tables.exported import BUILTIN, FEATURE, heading
 from calibrant.formats.tables.text import escaped, inert
 from calibrant.schemas.records import Observation
 
@@ -50,14 +51,15 @@ def _every(client: Client, model_id: str, wanted: Flags) -> Iterator[Observation
 def _cells(row: Observation) -> dict[str, Any]:
     cells: dict[str, Any] = {}
     for name in BUILTIN:
-        value = row.timestamp.isoformat() if name == "timestamp" else getattr(row, name)
+        value = getattr(row, name)
+        value = value.isoformat() if isinstance(value, datetime) else value
         if isinstance(value, list):
             cells |= {f"{name}_{k}": cell for k, cell in enumerate(value)}
         elif value is not None:
             cells[name] = value
     for name, value in (row.segments or {}).items():
         cells[heading(name)] = value
-    return cells
+    return cells | {FEATURE + name: value for name, value in (row.features or {}).items()}
 
 
 def _write_csv(stream: IO[bytes], rows: Iterator[dict[str, Any]]) -> None:

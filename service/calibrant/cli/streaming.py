@@ -9,27 +9,39 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from calibrant.cli import writing
 from calibrant.cli.calibrated_file import Answers, writer_for
 from calibrant.cli.flags import printable
 from calibrant.cli.sources import Flags, columns_of, connect, counted, on_disk, options_of, table_of
 from calibrant.client import Client
-from calibrant.errors import ConflictError, InvalidInputError, listed, quote
+from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.formats.files import parts_of
 from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.formats.payload import by_kind
+from calibrant.formats.tables.base import Chunk
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
-from calibrant.rows.checking import read_observations, read_rows
+from calibrant.maps.gaps import Gaps
+from calibrant.numerics.arrays import Booleans
+from calibrant.rows.checking import read_observations, read_rows, read_with_blanks, with_blanks
 from calibrant.rows.container import Rows
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
-from calibrant.text.warnings import unseen_segments
 
 
 def calibrate(
-    file: Path, output: Path | None, given: Flags, flags: Flags, *, record: bool, as_json: bool
+    file: Path,
+    output: Path | None,
+    given: Flags,
+    flags: Flags,
+    *,
+    record: bool,
+    skip_missing: bool,
+    as_json: bool,
 ) -> None:
     """``given`` names a model, or the file of a ``calibrator``."""
     saved = given.pop("calibrator")
@@ -42,7 +54,7 @@ def calibrate(
             "--record, --id-column, --version and --classifier need a MODEL, not --calibrator."
         )
     required = ("scores", "ids") if record else ("scores",)
-    fields = CALIBRATE.fields if record else ("scores", "segments")
+    fields = CALIBRATE.fields if record else ("scores", "segments", "features")
     with ExitStack() as stack:
         table = stack.enter_context(table_of(file, flags, CALIBRATE))
         if saved:
@@ -51,33 +63,42 @@ def calibrate(
         else:
             client = stack.enter_context(connect(flags))
             export, space = _pinned(client, options_of(CalibrateOptions, given, table))
+
+        def read(chunk: Chunk) -> tuple[Rows, Booleans]:
+            if skip_missing:
+                return chunk.payload.validate(read_with_blanks, space)
+            return chunk.payload.validate(read_rows, space), np.ones(len(chunk), bool)
+
         if record:
-            checked = counted(table.chunks(fields, required), "Checking")
-            deque((chunk.payload.validate(read_rows, space) for chunk in checked), maxlen=0)
+            deque(map(read, counted(table.chunks(fields, required), "Checking")), maxlen=0)
         chunks = table.chunks(fields, required)
         unseen = Counter[str]()
 
         def answers() -> Answers:
             for index, chunk in enumerate(counted(chunks, "Calibrating")):
-                rows = chunk.payload.validate(read_rows, space)
+                rows, is_scored = read(chunk)
+                gaps = export.gaps_in(rows)
+                unseen.update(gaps.unseen_segments)
+                if not index:
+                    _warn(gaps._replace(unseen_segments={}))
                 # Applied here: a call to /calibrate would count an old file's scores as traffic.
-                unseen.update(export.unseen_segments(rows))
-                if (missing := export.missing_segments(rows)) and not index:
-                    names = listed(map(quote, missing))
-                    print(
-                        f"Warning: the version's segments {names} were not given: see "
-                        "--segment-column.",
-                        file=sys.stderr,
-                    )
-                probabilities = export.apply(rows)
-                if record:
+                probabilities = rows.source.shaped(export.apply(rows), by_class=True)
+                if record and len(rows):
                     client.calibrate(given["model_id"], **columns_of(rows), version=export.version)
-                yield chunk.block, rows.source.shaped(probabilities, by_class=True)
+                yield chunk.block, with_blanks(probabilities, is_scored)
 
         with writing.destination(output) as stream:
             write(stream, table, export, answers())
-    if notice := unseen_segments(unseen):
-        print(f"Warning: {printable(notice.detail)}", file=sys.stderr)
+    _warn(Gaps([], dict(unseen), []))
+
+
+def _warn(gaps: Gaps) -> None:
+    flags = {
+        "missing_segments": " See --segment-column.",
+        "missing_features": " See --feature-column.",
+    }
+    for notice in gaps.notices():
+        print(f"Warning: {printable(notice.detail)}{flags.get(notice.code, '')}", file=sys.stderr)
 
 
 def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
@@ -108,8 +129,7 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         options = options_of(ObserveOptions, given, table)
         space = Space.resolve(options, known)
 
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+        digest = _digest(file)
 
         def batches(doing: str) -> Iterator[Rows]:
             start = 0
@@ -141,6 +161,14 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
             sent = sent + len(rows)
             columns = rows.source.columns
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    for part in parts_of(path) if path.is_dir() else [path]:
+        with part.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+    return digest.hexdigest()[:16]
 
 
 def _ahead(batches: Iterator[Rows]) -> Iterator[Rows]:

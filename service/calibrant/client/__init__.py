@@ -40,6 +40,7 @@ def _awaitable(
     async def method(
         self: "AsyncClient", /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> Result:
+        calls.warned.set(self._warned)
         flow = with_retries(call(*args, **kwargs), self._retries)
         outcome: Outcome = None
         while True:
@@ -99,6 +100,7 @@ class _Connection(Generic[Http]):
         self._api_key = api_key
         self._timeout = timeout
         self._retries = retries
+        self._warned: set[tuple[object, ...]] = set()
         self._by_process: dict[int, Http] = {os.getpid(): self._connect()}
 
     def _connect(self) -> Http:
@@ -193,6 +195,7 @@ class Client(_Connection[httpx2.Client]):
         return follower
 
     def _run(self, call: Flow[Result]) -> Result:
+        calls.warned.set(self._warned)
         flow = with_retries(call, self._retries)
         outcome: Outcome = None
         while True:

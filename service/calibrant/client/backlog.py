@@ -25,6 +25,7 @@ class Batch:
     shape: tuple[int, ...]
     names: dict[str, list[str]]
     segments: dict[str, list[str | None]]
+    features: dict[str, list[float]]
     scores: bytearray = field(default_factory=bytearray)
     ids: list[str] = field(default_factory=list)
     times: list[int] = field(default_factory=list)
@@ -39,6 +40,7 @@ class Batch:
             "ids": self.ids,
             "timestamps": np.array(self.times, "M8[us]"),
             "segments": self.segments or None,
+            "features": self.features or None,
             "groups": self.groups or None,
             "columns": self.names or None,
             "version": self.followed.active.version,
@@ -71,13 +73,20 @@ class Backlog:
         names = rows.source.columns
         segments = rows.segments.columns if rows.segments else {}
         times = [clock.now()] * len(ids) if rows.timestamps is None else rows.timestamps.tolist()
-        form = followed, scores.shape[1:], rows.groups is None, str(names), *segments
+        features = rows.features.columns if rows.features else {}
+        form = followed, scores.shape[1:], rows.groups is None, str(names), *segments, 0, *features
         with self._lock:
             if scores.size > self._room:
                 return False
             self._room -= scores.size
             if (batch := self._open.get(form)) is None:
-                batch = Batch(followed, scores.shape[1:], names, {name: [] for name in segments})
+                batch = Batch(
+                    followed,
+                    scores.shape[1:],
+                    names,
+                    {name: [] for name in segments},
+                    {name: [] for name in features},
+                )
                 self._open[form] = batch
                 self.has_rows.set()
             batch.scores += scores.tobytes()
@@ -86,6 +95,8 @@ class Backlog:
             batch.groups += rows.groups or ()
             for name, column in segments.items():
                 batch.segments[name] += column.cells()
+            for name, values in features.items():
+                batch.features[name] += values.tolist()
             if len(batch.ids) >= _BATCH_ROWS or len(batch.scores) >= 8 * _BATCH_SCORES:
                 self._sealed.append(self._open.pop(form))
         return True

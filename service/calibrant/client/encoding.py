@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from calibrant.formats.arrays import write_npz
 from calibrant.rows.checks.column_names import read_column_names
 from calibrant.rows.checks.columns import as_column, is_null, read_numbers
+from calibrant.rows.checks.features import read_features
 from calibrant.rows.checks.metadata import as_datetimes, read_names, read_timestamps
 from calibrant.rows.checks.segments import read_segments
 from calibrant.rows.fields import FIELDS
@@ -49,6 +50,8 @@ def _column(field: str, values: object) -> Any:
     if kind == "segment":
         named = {name: column.cells() for name, column in read_segments(values).columns.items()}
         return named[FLAT] if list(named) == [FLAT] else named
+    if kind == "feature":
+        return read_features(values).columns
     if kind in ("label", "mark"):
         column = as_column(field, values, nested=True)
         return (

@@ -15,6 +15,7 @@ from calibrant.client.recording import Recorder
 from calibrant.errors import InvalidInputError
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
+from calibrant.rows.checks.features import FeaturesLike
 from calibrant.rows.checks.segments import SegmentsLike
 
 BUFFER = 500_000
@@ -76,6 +77,7 @@ class _Following:
         self._by_process: dict[int, _Threads] = {}
         self._name = uuid.uuid4().hex
         self._is_closed = False
+        self._warned: set[tuple[object, ...]] = set()
         exits.handle_sigterm()
 
     @property
@@ -122,6 +124,7 @@ class _Following:
         scores: ArrayLike,
         *,
         segments: SegmentsLike | None = None,
+        features: FeaturesLike | None = None,
         ids: ArrayLike | None = None,
         timestamps: ArrayLike | None = None,
         groups: ArrayLike | None = None,
@@ -132,12 +135,13 @@ class _Following:
         given = {
             "scores": scores,
             "segments": segments,
+            "features": features,
             "ids": ids,
             "timestamps": timestamps,
             "groups": groups,
         }
         rows = read_rows(given, followed.space, "scores")
-        followed.export.missing_segments(rows)
+        followed.export.gaps_in(rows).warn(self._warned)
         probabilities = rows.source.shaped(followed.export.apply(rows))
         threads.recorder.record(followed, rows)
         if rows.ids and exits.is_shutting_down():

@@ -1,5 +1,6 @@
 """The monitor's routes, as calls that both clients run."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import TypedDict, Unpack
 
@@ -18,6 +19,7 @@ from calibrant.client.transport import (
     with_body,
 )
 from calibrant.rows.checks.column_names import Names
+from calibrant.rows.checks.features import FeaturesLike
 from calibrant.rows.checks.metadata import read_names
 from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.schemas.base import plain, split_arguments
@@ -36,6 +38,8 @@ class MonitorChanges(TypedDict, total=False):
     retention_days: float | None
     confirm_erase: bool
     resume: bool
+    confirm_days: Sequence[date | str]
+    discard_days: Sequence[date | str]
 
 
 def observe(
@@ -45,7 +49,9 @@ def observe(
     *,
     ids: ArrayLike | None = None,
     timestamps: ArrayLike | None = None,
+    label_timestamps: ArrayLike | None = None,
     segments: SegmentsLike | None = None,
+    features: FeaturesLike | None = None,
     censored: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     positives: ArrayLike | None = None,
@@ -64,10 +70,12 @@ def observe(
         labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
         ids: A name for each prediction, by which its label finds it.
         timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
+        label_timestamps: When each label became known, or the row was censored. By default, now.
         segments: A segment for each row, or named columns of them.
+        features: Named columns of numbers that may move a binary probability.
         censored: True where the outcome will never be known.
         counts: How many predictions each row stands for.
-        positives: How many of them came true, in place of ``labels``.
+        positives: How many of them came true or, without ``counts``, a soft label from 0 to 1.
         weights: How much each row counts. Only their ratios matter.
         groups: Rows that are not independent, such as one customer's, share a value.
         classifier: A tag for the classifier that made the scores.
@@ -95,6 +103,7 @@ def drift(
     until: date | str | None = None,
     segment: str | None = None,
     version: int | None = None,
+    classifier: str | None = None,
 ) -> Flow[Drift]:
     """Whether calibration holds, whether the scores have moved, and both over time.
 
@@ -104,6 +113,7 @@ def drift(
         until: The prediction time to stop before.
         segment: Cover this segment alone: ``BR``, or ``country=BR`` for a named column.
         version: Show the windows as this version would have answered.
+        classifier: Cover the classifier with this tag alone.
 
     Returns:
         The statuses, the counts of stored rows, and the figures of each window.
@@ -111,7 +121,7 @@ def drift(
     >>> client.drift("churn", window="day").calibration.status
     'ok'
     """
-    options = given(window=window, since=since, until=until, segment=segment, version=version)
+    options = given(**locals() | {"model_id": None})
     return result_of(Drift, ApiCall("GET", path_of(model_id, "/drift"), options, slow=True))
 
 
@@ -154,6 +164,7 @@ def refit(
     model_id: str,
     *,
     since: date | str | None = None,
+    classifier: str | None = None,
     segments: bool | None = None,
     method: str | None = None,
     bins: int | None = None,
@@ -165,6 +176,7 @@ def refit(
 
     Args:
         since: The first prediction time to fit on. By default, the last change.
+        classifier: The tag to refit. By default, the one with an alarm, or the active one.
         segments: Fit on all the stored segment columns, or on none.
         method: By default, the active version's.
         bins: The number of bins of the ``histogram`` method.

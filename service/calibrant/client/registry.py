@@ -69,12 +69,19 @@ def version(model_id: str, version: int) -> Flow[Version]:
     return result_of(Version, ApiCall("GET", path_of(model_id, f"/versions/{version:d}")))
 
 
-def activate(model_id: str, version: int, *, reason: str | None = None) -> Flow[Model]:
+def activate(
+    model_id: str,
+    version: int,
+    *,
+    reason: str | None = None,
+    default: bool | None = None,
+) -> Flow[Model]:
     """Promote a version, or roll back to one.
 
     Args:
         version: The version to serve.
         reason: Why, for the history.
+        default: With false, the version serves only the callers that name its ``classifier``.
 
     Returns:
         The model, with its new ``active_version``.
@@ -83,7 +90,7 @@ def activate(model_id: str, version: int, *, reason: str | None = None) -> Flow[
     >>> client.activate("churn", oldest, reason="A rollback.").active_version == oldest
     True
     """
-    body = encode_json(given(version=version, reason=reason))
+    body = encode_json(given(version=version, reason=reason, default=default))
     return result_of(Model, once(path_of(model_id, "/active"), body, None, "PUT"))
 
 
@@ -161,6 +168,7 @@ def import_version(
     export: Mapping[str, Any],
     *,
     activate: bool | None = None,
+    default: bool | None = None,
     classifier: str | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Version]:
@@ -169,6 +177,7 @@ def import_version(
     Args:
         export: A document from ``export``.
         activate: By default the version is activated if it passes the check.
+        default: With false, the version serves only the callers that name its ``classifier``.
         classifier: A tag for the classifier that made the scores.
         idempotency_key: A repeat with the same key gets the first answer. By default, a new one.
 
@@ -178,7 +187,9 @@ def import_version(
     >>> client.import_version("churn-eu", client.export("churn")).version
     1
     """
-    body = encode_json(dict(export) | given(activate=activate, classifier=classifier))
+    body = encode_json(
+        dict(export) | given(activate=activate, default=default, classifier=classifier)
+    )
     return result_of(Version, once(path_of(model_id, "/import"), body, idempotency_key))
 
 

@@ -15,7 +15,7 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, UnreadableError, quote
 
 _LONGEST_HEADER = 4_096
-_OBJECTS = ("columns", "segments")
+_OBJECTS = ("columns", "segments", "features")
 
 
 def read_npy(data: bytes, name: str = "The body") -> NDArray[Any]:

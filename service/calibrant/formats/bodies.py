@@ -10,12 +10,13 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import InvalidInputError, UnsupportedTypeError, quote
 from calibrant.formats.arrays import open_npz, read_npy, read_npz, unpacked_size
-from calibrant.formats.json_body import read_json, require_few_lines
+from calibrant.formats.json_body import read_json, require_few_lines, require_few_values
 from calibrant.formats.payload import Payload
 from calibrant.formats.query import read_query
 from calibrant.formats.tables.arrow import parquet_body
 from calibrant.formats.tables.base import Table
 from calibrant.formats.tables.delimited import DelimitedTable
+from calibrant.formats.tables.typed import json_table
 from calibrant.formats.tables.workbook import read_workbook
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.base import Options
@@ -25,6 +26,7 @@ JSON = "application/json"
 NPY = "application/x-npy"
 NPZ = "application/x-npz"
 CSV = "text/csv"
+JSON_LINES = "application/x-ndjson"
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PARQUET = "application/vnd.apache.parquet"
 Chosen = TypeVar("Chosen", bound=Options)
@@ -67,12 +69,16 @@ class Form(Generic[Chosen]):
     def read(self, body: Body) -> tuple[Chosen, Payload]:
         self.require_type(body)
         query = read_query(body.query, self.options, TableOptions) if body.query else {}
-        if body.media_type in (CSV, XLSX, PARQUET):
+        if body.media_type in (CSV, JSON_LINES, XLSX, PARQUET):
             layout = {name: query.pop(name) for name in TableOptions.model_fields if name in query}
             options = self.table_options(layout)
             table: Table
             if body.media_type == PARQUET:
                 table = parquet_body(body.content, options, body.most_unpacked)
+            elif body.media_type == JSON_LINES:
+                require_few_lines(body.content)
+                require_few_values(body.content)
+                table = json_table(io.BytesIO(body.content), options, as_lines=True)
             else:
                 table = body.table(options)
             return self._options(query), table.read_all(self.fields, self.required)

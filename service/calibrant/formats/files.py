@@ -3,7 +3,9 @@
 import bz2
 import gzip
 import lzma
+import shutil
 import sys
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from calibrant.errors import InvalidInputError, UnreadableError, UnsupportedTypeError
+from calibrant.errors import InvalidInputError, UnreadableError, UnsupportedTypeError, listed
 from calibrant.formats.arrays import read_npy, read_npz
 from calibrant.formats.signatures import kind_of
 from calibrant.formats.tables.arrow import arrow_table, parquet_table
@@ -35,7 +37,8 @@ _LOGS = {
 @contextmanager
 def open_table(path: Path, options: TableOptions) -> Iterator[Table]:
     if path.is_dir():
-        yield parquet_table(_parts(path), options)
+        with _open_folder(path, options) as table:
+            yield table
         return
     if path.exists() and not path.is_file():
         raise InvalidInputError(f"{path} is not a regular file, which is needed to read it twice.")
@@ -68,20 +71,50 @@ def _table(stream: IO[bytes], options: TableOptions) -> Table:
     return read_workbook(stream, options)
 
 
-def _parts(folder: Path) -> list[Path]:
-    """The Parquet files of a folder as Spark writes it, without its markers and checksums."""
+@contextmanager
+def _open_folder(folder: Path, options: TableOptions) -> Iterator[Table]:
+    """Parts of text are joined into one temporary file, with the header once."""
+    parts = parts_of(folder)
+    with ExitStack() as stack:
+        kinds = set()
+        joined = stack.enter_context(tempfile.TemporaryFile())
+        header = None
+        for part in parts:
+            with part.open("rb") as packed:
+                stream = _UNPACKERS.get(kind_of(packed), lambda plain: plain)(packed)
+                kinds.add(kind := kind_of(stream))
+                if kind in ("text", "JSON"):
+                    _require_a_part(part, folder)
+                    first = stream.readline()
+                    header = header or first
+                    is_repeat = kind == "text" and joined.tell() and first == header
+                    joined.write(b"" if is_repeat else first)
+                    shutil.copyfileobj(stream, joined)
+                    joined.write(b"\n")
+        if kinds not in ({"Parquet"}, {"text"}, {"JSON"}):
+            raise InvalidInputError(
+                f"{folder} holds {listed(sorted(kinds))}, but the parts of a table must all be "
+                "Parquet, CSV or JSON Lines. Name one file."
+            )
+        yield parquet_table(parts, options) if kinds == {"Parquet"} else _table(joined, options)
+
+
+def _require_a_part(part: Path, folder: Path) -> None:
+    """Any folder may hold CSV files, of any columns. Those of one table are named as parts."""
+    if not part.name.startswith("part-") or part.parent != folder:
+        raise InvalidInputError(
+            f"{folder} is a folder, and {part.relative_to(folder)} in it is not Parquet, nor one "
+            "of its own files named part-*. Name one file."
+        )
+
+
+def parts_of(folder: Path) -> list[Path]:
+    """The files of a folder as Spark writes it, without its markers and checksums."""
     _refuse_a_table_with_a_log(folder)
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     parts = sorted(folder / f for f in files if not any(part[0] in "._" for part in f.parts))
-    for part in parts:
-        with part.open("rb") as stream:
-            if kind_of(stream) != "Parquet":
-                raise InvalidInputError(
-                    f"{folder} is a folder, and {part.name} in it is not Parquet. Only Parquet "
-                    "parts are read together: name one file."
-                )
-    if not parts:
-        raise InvalidInputError(f"{folder} is a folder without Parquet files.", "empty_file")
+    if not (parts := [part for part in parts if part.stat().st_size]):
+        raise InvalidInputError(f"{folder} is a folder without Parquet or CSV parts.", "empty_file")
     return parts
 
 

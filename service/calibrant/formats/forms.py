@@ -1,6 +1,17 @@
 """What each call that carries rows takes."""
 
-from calibrant.formats.bodies import CSV, JSON, NPY, NPZ, PARQUET, XLSX, Body, Form, merge_options
+from calibrant.formats.bodies import (
+    CSV,
+    JSON,
+    JSON_LINES,
+    NPY,
+    NPZ,
+    PARQUET,
+    XLSX,
+    Body,
+    Form,
+    merge_options,
+)
 from calibrant.formats.json_body import parse_plainly, require_few_values
 from calibrant.formats.query import read_query
 from calibrant.maps.export import Export, read_export
@@ -15,18 +26,21 @@ from calibrant.schemas.options import (
 )
 
 _LABELED = ("scores", "labels")
-_TABLES = (JSON, NPZ, CSV, PARQUET, XLSX)
+_TABLES = (JSON, NPZ, CSV, JSON_LINES, PARQUET, XLSX)
 
 FIT = Form(FitOptions, fields_of("fit"), _LABELED, _TABLES, named_only=("segments", "timestamps"))
 CALIBRATE = Form(
-    CalibrateOptions, fields_of("calibrate"), ("scores",), (JSON, NPY, NPZ, CSV, PARQUET)
+    CalibrateOptions,
+    fields_of("calibrate"),
+    ("scores",),
+    (JSON, NPY, NPZ, CSV, JSON_LINES, PARQUET),
 )
 REPORT = Form(ReportOptions, fields_of("report"), _LABELED, _TABLES)
 THRESHOLDS = Form(ThresholdOptions, fields_of("thresholds"), _LABELED, _TABLES)
 BACKTEST = Form(
     BacktestOptions, fields_of("backtest"), (*_LABELED, "timestamps"), named_only=("segments",)
 )
-OBSERVE = Form(ObserveOptions, fields_of("observe"), (), (JSON, NPZ, CSV, PARQUET))
+OBSERVE = Form(ObserveOptions, fields_of("observe"), (), (JSON, NPZ, CSV, JSON_LINES, PARQUET))
 IMPORT = Form(ImportOptions)
 """Its body is an export, which may hold `activate` and `default` too."""
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from calibrant.rows.container import Rows
 from calibrant.rows.space import Space
 from calibrant.schemas.options import LabeledOptions
 
+Checked = TypeVar("Checked")
 _OPTIONAL = ("ids", "scores", "labels", "counts", "positives", "weights", "groups")
 
 
@@ -26,7 +27,7 @@ class Payload:
     def labeled(self, space: Space, options: LabeledOptions) -> Rows:
         return self.validate(read_labeled, space, options.skip_missing)
 
-    def validate(self, read: Callable[..., Rows], *arguments: object) -> Rows:
+    def validate(self, read: Callable[..., Checked], *arguments: object) -> Checked:
         """``read(rows, *arguments)``, with a bad row named as its file would name it."""
         try:
             rows = read(

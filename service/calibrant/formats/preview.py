@@ -72,7 +72,11 @@ def head(body: Body, options: TableOptions) -> Head:
         with suppress(InvalidInputError):  # no default column, so the user chooses
             for field, places in select(table.header, TableOptions(), fields, ()).items():
                 roles |= dict.fromkeys(places, FIELDS[field].column)
-    choices = [field.column for field in FILE_FIELDS.values() if "fit" in field.calls]
+    choices = [
+        field.column
+        for field in FILE_FIELDS.values()
+        if "fit" in field.calls and field.name != "row_classes"
+    ]
     header, *rows = (
         [_shown(cell) for cell in row] for row in (table.header, *table.head(_SHOWN_ROWS))
     )

@@ -11,11 +11,12 @@ from calibrant.errors import InvalidInputError, UnreadableError, quote
 from calibrant.formats.json_body import read_inference
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.fields import fields_of
+from calibrant.rows.identity import Vocabulary
 from calibrant.schemas.inference import InferenceRequest, InputTensor
 
 OUTPUT = "probabilities"
 _OUTPUTS = (OUTPUT, "predict_proba")  # the second is MLServer's name for scikit-learn's
-_FIELDS = [name for name in fields_of("calibrate") if name != "segments"]
+_FIELDS = [name for name in fields_of("calibrate") if name not in ("segments", "features")]
 _NUMBERS = {"FP32": "<f4", "FP64": "<f8", "INT32": "<i4", "INT64": "<i8", "BOOL": "?"}
 
 
@@ -54,6 +55,14 @@ def read_request(
             raise InvalidInputError(f'There is no output {quote(output.name)}, only "{OUTPUT}".')
     rows = {field: columns.pop(field) for field in _FIELDS if field in columns}
     return request, rows | {"segments": columns} if columns else rows
+
+
+def with_features_apart(rows: dict[str, Any], names: list[str]) -> dict[str, object]:
+    """The inputs that are a version's features, taken out from among the segments."""
+    known = Vocabulary(names)
+    features = {name: cells for name, cells in rows["segments"].items() if known.spelled(name)}
+    segments = {name: cells for name, cells in rows["segments"].items() if name not in features}
+    return rows | {"features": features or None, "segments": segments or None}
 
 
 def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
@@ -106,17 +115,19 @@ def write_response(
     request: InferenceRequest, head: dict[str, Any], probabilities: Floats
 ) -> tuple[bytes, int | None]:
     """The body and, where bytes follow it, the length of its JSON."""
-    binary = (request.parameters or {}).get("binary_data_output", False)
-    for wanted in request.outputs or ():
-        binary = (wanted.parameters or {}).get("binary_data", binary)
-    name = request.outputs[0].name if request.outputs else OUTPUT
-    output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": probabilities.shape}
-    head["outputs"] = [output]
+    by_default = (request.parameters or {}).get("binary_data_output", False)
+    wanted = {output.name: output.parameters or {} for output in request.outputs or ()}
+    outputs = head["outputs"] = []
+    tensors = []
+    for name, parameters in (wanted or {OUTPUT: {}}).items():
+        output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": probabilities.shape}
+        if parameters.get("binary_data", by_default):
+            output["parameters"] = {"binary_data_size": probabilities.nbytes}
+            tensors.append(probabilities.astype("<f8", copy=False).tobytes())
+        else:
+            output["data"] = probabilities.ravel()
+        outputs.append(output)
     if request.id is not None:
         head["id"] = request.id
-    if not binary:
-        output["data"] = probabilities.ravel()
-        return orjson.dumps(head, option=orjson.OPT_SERIALIZE_NUMPY), None
-    output["parameters"] = {"binary_data_size": probabilities.nbytes}
-    document = orjson.dumps(head)
-    return document + probabilities.astype("<f8", copy=False).tobytes(), len(document)
+    document = orjson.dumps(head, option=orjson.OPT_SERIALIZE_NUMPY)
+    return b"".join([document, *tensors]), len(document) if tensors else None

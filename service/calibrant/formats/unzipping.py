@@ -10,7 +10,7 @@ from calibrant.errors import UnreadableError
 _INPUT_BYTES = 1 << 13
 _OUTPUT_BYTES = 1 << 20
 _STEP_SECONDS = 0.005
-_GZIP = 16 + zlib.MAX_WBITS
+_GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
 
 def unzipped(packed: bytes) -> Iterator[bytes]:
@@ -28,7 +28,7 @@ def unzipped(packed: bytes) -> Iterator[bytes]:
                 size = 0
                 deadline = time.monotonic() + _STEP_SECONDS
     except (zlib.error, EOFError) as error:
-        raise UnreadableError(f"The body is not whole gzip data: {error}.") from None
+        raise UnreadableError(f"The body is not whole gzip or deflate data: {error}.") from None
     yield b"".join(pieces)
 
 
@@ -37,7 +37,7 @@ def _pieces(packed: bytes) -> Iterator[bytes]:
     for start in range(0, len(packed), _INPUT_BYTES):
         rest = packed[start : start + _INPUT_BYTES]
         while rest := rest if member else rest.lstrip(b"\0"):  # members may be padded
-            member = member or zlib.decompressobj(_GZIP)
+            member = member or zlib.decompressobj(_GZIP_OR_DEFLATE)
             yield member.decompress(rest)
             rest = member.unused_data
             member = None if member.eof else member

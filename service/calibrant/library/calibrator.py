@@ -12,6 +12,7 @@ from calibrant.errors import needing_the_whole_product
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
+from calibrant.rows.checks.features import FeaturesLike
 from calibrant.rows.checks.segments import SegmentsLike
 from calibrant.rows.space import ScoreType
 from calibrant.schemas.base import Notice
@@ -24,14 +25,22 @@ class Calibrator:
 
     def __init__(self, export: Export) -> None:
         self._export = export
+        self._warned: set[tuple[object, ...]] = set()
 
-    def apply(self, scores: ArrayLike, *, segments: SegmentsLike | None = None) -> Floats:
+    def apply(
+        self,
+        scores: ArrayLike,
+        *,
+        segments: SegmentsLike | None = None,
+        features: FeaturesLike | None = None,
+    ) -> Floats:
         """Calibrated probabilities, in the shape of ``scores``.
 
         Args:
             scores: The positive class's score for each prediction, or a row with one score for each
                 class.
             segments: A segment for each row, or named columns of them.
+            features: Named columns of numbers that may move a binary probability.
 
         Returns:
             One probability for each score.
@@ -39,8 +48,9 @@ class Calibrator:
         >>> calibrator.apply([0.9])
         array([0.75])
         """
-        rows = read_rows({"scores": scores, "segments": segments}, self._export.space, "scores")
-        self._export.missing_segments(rows)
+        given = {"scores": scores, "segments": segments, "features": features}
+        rows = read_rows(given, self._export.space, "scores")
+        self._export.gaps_in(rows).warn(self._warned)
         return rows.source.shaped(self._export.apply(rows))
 
     def export(self) -> dict[str, Any]:
@@ -129,6 +139,10 @@ class Calibrator:
     @property
     def segment_columns(self) -> list[str]:
         return list(self._export.segment_columns)
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return list(self._export.feature_columns)
 
     @property
     def segment_effects(self) -> list[SegmentEffect]:

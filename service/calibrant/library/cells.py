@@ -40,6 +40,9 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Cells:
     if groups is None and (dispersion := dispersion_of(rows)):
         cells.inflation = dispersion.inflation[places]
         cells.folds = (dispersion.turns[places] % FOLDS).astype(np.int8)
+    elif groups is None and cells.has_soft_labels:  # its two cells must share a fold
+        shares = rows.sizes if rows.positives is None else rows.positives
+        cells.folds = (np.lexsort((shares, rows.scores)).argsort()[places] % FOLDS).astype(np.int8)
     weights = None if rows.weights is None else rows.weights[places]
     order = _canonical_order(cells, weights, rows)
     if not len(order):
@@ -89,6 +92,7 @@ def _break_ties(
     elif not cells.task.binary:
         keys += [_digest(cells.scores)]
     segments = cells.segments.columns.values() if cells.segments else ()
+    keys += cells.features.columns.values() if cells.features else ()
     keys += [cells.folds, *(column.codes for column in segments)]
     keys += [cells.group_codes, cells.counts, weights]
     lesser = [key[places] for key in keys if key is not None]
@@ -109,5 +113,5 @@ def fingerprint(cells: Cells) -> str:
         digest.update((scores[part] + 0.0).astype("<f8", copy=False).data)  # -0.0 is 0.0
     digest.update(cells.labels.astype("<u2").data)
     if cells.counts is not None:
-        digest.update(cells.counts.astype("<i8").data)
+        digest.update(cells.counts.astype("<f8" if cells.has_soft_labels else "<i8").data)
     return digest.hexdigest()

@@ -10,10 +10,12 @@ from calibrant import limits
 from calibrant.errors import InvalidInputError, Option, say
 from calibrant.library.decided import CutoffRows
 from calibrant.library.reporting import measure_sides
+from calibrant.library.routing import lower_cutoff, with_lower_cutoff
 from calibrant.maps.base import Map
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers, mean
 from calibrant.rows.cells import Cells
+from calibrant.rows.checks.scores import as_sent
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, key_of
 from calibrant.schemas.decisions import (
@@ -47,13 +49,15 @@ def thresholds_of(
     is_traffic: bool = True,
 ) -> Thresholds:
     """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
-    if not goal.min_precision:
+    if goal.min_npv:
+        rows.task.require("min_npv")
+    elif not goal.min_precision:
         rows.task.require("set_coverage" if goal.set_coverage else "costs_or_recall")
     if goal.set_coverage and (rows.score_type, export) == ("raw", None):
         raise InvalidInputError(
             say(Option("set_coverage"), " needs probabilities: for raw scores, name a model.")
         )
-    sides = measure_sides(rows, goal.base_rate, export)
+    sides = measure_sides(rows, goal, export)
     cells = sides.raw.cells
     auc = sides.raw.summary(ReportRecipe()).auc
     notices = [
@@ -68,7 +72,13 @@ def thresholds_of(
     whole = CutoffRows(cells, export, sides.probabilities, sign, sides.same_rows or fitted_on)
 
     def answer(part: CutoffRows) -> Cutoff:
-        return _cutoff(part, goal, rows, is_traffic=is_traffic and not mismatch)
+        can_promise = is_traffic and not mismatch
+        if goal.min_npv and not goal.min_precision:
+            return lower_cutoff(part, goal, None, is_traffic=can_promise)
+        upper = _cutoff(part, goal, rows, is_traffic=can_promise)
+        return (
+            with_lower_cutoff(upper, part, goal, is_traffic=can_promise) if goal.min_npv else upper
+        )
 
     parts = goal.per and {key: answer(part) for key, part in _parts(whole, goal, rows).items()}
     return Thresholds(
@@ -203,7 +213,7 @@ def _of_flags(
 ) -> dict[str, Any]:
     cells = rows.cells
     sign = rows.sign
-    raw = rows.on_scores(threshold)
+    raw = rows.as_sent(rows.on_scores(threshold))
     if raw is None or not cells.task.binary:
         rule = Rule(
             applies_to="probability",
@@ -215,7 +225,7 @@ def _of_flags(
         rule = Rule(
             applies_to="score",
             direction=side,
-            cutoff=sign * shortest(sign * raw, sign * cells.scores) + 0.0,
+            cutoff=sign * shortest(sign * raw, sign * as_sent(cells.scores, cells.space)) + 0.0,
         )
     flagged, hits = (table.at(threshold, sums) for sums in (table.flagged, table.hits))
     total = table.flagged[-1]

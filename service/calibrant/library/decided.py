@@ -11,6 +11,7 @@ from calibrant.maps.base import Map
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.cells import Cells
+from calibrant.rows.checks.scores import ABSENT
 from calibrant.stats.decisions.cutoffs import first_reaching
 
 
@@ -49,13 +50,16 @@ class CutoffRows:
             return False
         if export is None:
             return True
+        if export.feature_map:
+            return False
         segments = export.renamed_segments(cells) if export.segment_columns else None
+        segments = segments and segments.only(export.segment_columns)
         columns = segments.columns.values() if segments else ()
         one_map = all(np.ptp(column.codes) == 0 for column in columns)
         return (
             export.method != "histogram"
             and one_map
-            and (bool(segments) or not export.segment_columns)
+            and (bool(columns) or not export.segment_columns)
         )
 
     def claimed(self, scores: Floats) -> Floats:
@@ -82,6 +86,12 @@ class CutoffRows:
         cutoff = first_reaching(rising, threshold, *span)
         falls = rising(np.array(span[:1]))[0] > rising(np.array(span[1:]))[0]
         return None if cutoff is None or falls else sign * cutoff
+
+    def as_sent(self, cutoff: float | None) -> float | None:
+        """A cutoff on the checked scores, as one on the scores that callers send."""
+        if cutoff is None or not self.cells.space.as_logs:
+            return cutoff
+        return first_reaching(np.exp, cutoff, ABSENT, 0)
 
     def _answer(self, export: Export, score: Floats) -> Floats:
         """To one score, in the segments that all the cells share."""

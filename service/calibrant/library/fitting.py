@@ -10,12 +10,15 @@ from calibrant.errors import InvalidInputError, quote
 from calibrant.library.blas import OneThread
 from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import diagrams_of
+from calibrant.library.horizon import at_horizon
 from calibrant.maps.export import FORMAT_VERSION, Export, apply_maps
+from calibrant.maps.features import FeatureMap
 from calibrant.maps.reference import LabelFigures, Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
+from calibrant.numerics.links import expit, inside_unit_interval
 from calibrant.rows.cells import Cells
-from calibrant.rows.checks.segments import require_categories
+from calibrant.rows.checks.segments import refuse_measurements, require_categories
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import identity
 from calibrant.rows.scored import Scored
@@ -23,6 +26,7 @@ from calibrant.rows.segments import FLAT
 from calibrant.schemas.base import Notice
 from calibrant.schemas.options import DEFAULT_TOLERANCE, FitRecipe, ReportRecipe
 from calibrant.schemas.reports import Evaluation, Summary
+from calibrant.stats.calibrators.additive import fit_additive
 from calibrant.stats.calibrators.logistic import at_rate
 from calibrant.stats.evidence import class_shares, effective_rows
 from calibrant.stats.metrics.auc import binary_auc
@@ -31,9 +35,9 @@ from calibrant.stats.reference import build_reference, label_bands
 from calibrant.stats.selection.choice import Choice, choose
 from calibrant.stats.selection.folds import assign_folds, with_counts_split
 from calibrant.stats.selection.multilabel import choose_for_labels
-from calibrant.stats.selection.segments import Segmented, fit_segments
+from calibrant.stats.selection.segments import Segmented, as_sampled, fit_segments
 from calibrant.text import warnings
-from calibrant.text.advice import judge, on_segments
+from calibrant.text.advice import judge, on_features, on_segments
 
 one_blas_thread = OneThread()
 
@@ -46,6 +50,9 @@ class _Fitted:
     raw: Measurement
     figures: Summary
     choice: Choice
+    feature_map: FeatureMap | None
+    with_features: Floats | None
+    """The held-out probabilities after the features, and before the segments."""
     segmented: Segmented | None
 
     @property
@@ -53,15 +60,18 @@ class _Fitted:
         return self.segmented.map if self.segmented else None
 
     def apply(self, rows: Scored) -> Floats:
-        return apply_maps(self.choice.map, self.segment_map, rows)
+        return apply_maps(self.choice.map, self.feature_map, self.segment_map, rows)
 
 
-def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
+def fit_rows(
+    rows: Rows, recipe: FitRecipe, *, drawn: bool = False, is_refit: bool = False
+) -> Export:
     """A version that is ``drawn`` comes with the diagrams for its page."""
-    rows = _with_named_segments(rows)
+    is_weighted = rows.weights is not None
+    rows = at_horizon(_with_named_segments(rows), recipe.horizon)
     with one_blas_thread():
         whole = ordered_cells(rows, recipe.base_rate)
-        _require_fittable(rows, whole)
+        _require_fittable(rows, whole, is_refit=is_refit)
         if recipe.target_rate:
             rows.task.require("target_rate")
         cells, dependent = with_dependence(whole)
@@ -71,18 +81,21 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         if (held_out := fitted.choice.held_out) is not None:
             evaluation, served = _evaluate(fitted, held_out, flaw)
             diagrams = diagrams_of(fitted.raw, served, rows.space) if drawn else None
-        notices = [flaw, dependent, *_warnings(rows, fitted, recipe.method)]
+        notices = [flaw, warnings.leaking_feature(evaluation), dependent]
+        notices += _warnings(rows, fitted, recipe.method)
         reference = _reference(rows, fitted)
         overall = fitted.choice.map
         by_segment = fitted.segment_map
+        by_feature = fitted.feature_map
         if recipe.target_rate:
-            overall, by_segment = at_rate(overall, by_segment, fitted.cells, recipe.target_rate)
+            maps = overall, by_feature, by_segment
+            overall, by_feature, by_segment = at_rate(*maps, fitted.cells, recipe.target_rate)
     space = rows.space
     source = rows.source
     return Export(
         format_version=FORMAT_VERSION,
         method=recipe.method,
-        score_type=space.score_type,
+        score_type=space.declared_type,
         classes=list(space.classes),
         multilabel=space.multilabel,
         classifier=recipe.classifier,
@@ -92,7 +105,8 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         evaluation=evaluation,
         warnings=list(filter(None, notices)),
         candidates=fitted.choice.candidates,
-        weighted=rows.weights is not None,
+        weighted=is_weighted,
+        horizon=recipe.horizon,
         base_rate=recipe.base_rate,
         target_rate=recipe.target_rate,
         bins=recipe.bins,
@@ -106,7 +120,10 @@ def fit_rows(rows: Rows, recipe: FitRecipe, *, drawn: bool = False) -> Export:
         columns=source.columns | ({"scores": source.score_columns} if source.score_columns else {}),
         segment_columns=list(rows.segments.columns) if rows.segments else [],
         segment_effects=fitted.segmented.effects if fitted.segmented else [],
+        feature_columns=list(rows.features.columns) if rows.features else [],
+        feature_edges=whole.features.quartiles(whole.sizes) if whole.features else {},
         map=overall,
+        feature_map=by_feature,
         diagrams=diagrams,
         segment_map=by_segment,
         drift_reference=reference,
@@ -122,7 +139,7 @@ def _with_named_segments(rows: Rows) -> Rows:
     return replace(rows, segments=rows.segments.unified().renamed({} if unnamed else {FLAT: name}))
 
 
-def _require_fittable(rows: Rows, cells: Cells) -> None:
+def _require_fittable(rows: Rows, cells: Cells, *, is_refit: bool) -> None:
     if cells.labels.min() == cells.labels.max():
         which = "label" if rows.weights is None else "label with a positive weight"
         only = quote(cells.space.classes[cells.labels[0]])
@@ -132,8 +149,13 @@ def _require_fittable(rows: Rows, cells: Cells) -> None:
             "one_class",
         )
     if rows.segments:
+        if not is_refit:
+            refuse_measurements(rows.segments.compact())
         require_categories(rows.segments.compact())
         limits.require(rows.scores.size, limits.SEGMENTED_SCORES, "scores for a fit with segments")
+    if rows.features:
+        values = len(rows) * len(rows.features.columns)
+        limits.require(values, limits.FEATURE_VALUES, "feature values for a fit")
     if rows.counts is not None:
         rows.task.require("counts")
 
@@ -143,15 +165,20 @@ def _fit_maps(cells: Cells, recipe: FitRecipe) -> _Fitted:
     figures = raw.summary(ReportRecipe(), intervals=True)
     falls = cells.score_type == "raw" and figures.auc is not None and figures.auc < 0.5
     cells = replace(cells, space=replace(cells.space, rising=not falls))
-    plain = replace(cells, segments=None)
+    plain = replace(cells, segments=None, features=None)
     if cells.outputs:
         choice = choose_for_labels(plain, cells.outputs, recipe.method, recipe.bins)
     else:
         choice = choose(plain, recipe.method, recipe.bins)
-    segmented = None
-    if cells.segments and choice.held_out is not None:
-        segmented = fit_segments(cells, cells.segments, choice.held_out, assign_folds(cells))
-    return _Fitted(cells, raw, figures, choice, segmented)
+    held_out = choice.held_out
+    feature_map = segmented = None
+    if cells.features and held_out is not None:
+        additive = fit_additive(as_sampled(cells, held_out), cells.features, assign_folds(cells))
+        if additive:
+            feature_map, held_out = additive[0], inside_unit_interval(expit(additive[1]))
+    if cells.segments and held_out is not None:
+        segmented = fit_segments(cells, cells.segments, held_out, assign_folds(cells))
+    return _Fitted(cells, raw, figures, choice, feature_map, held_out, segmented)
 
 
 def _reference(rows: Rows, fitted: _Fitted) -> Reference:
@@ -189,6 +216,7 @@ def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
     cells = fitted.cells
     auc = fitted.figures.auc
     return [
+        warnings.logs_as_logits(rows),
         warnings.few_rows(cells),
         warnings.no_evaluation() if fitted.choice.held_out is None else None,
         warnings.few_positives(cells, cells.space.classes),
@@ -203,7 +231,9 @@ def _evaluate(
 ) -> tuple[Evaluation, Measurement]:
     raw = fitted.raw
     segmented = fitted.segmented
-    served = overall = measure(held_out, raw.cells)
+    served = overall = plain = measure(held_out, raw.cells)
+    if fitted.feature_map and fitted.with_features is not None:
+        served = overall = measure(fitted.with_features, raw.cells)
     if segmented and segmented.map:
         served = measure(segmented.held_out, raw.cells)
     comparison = judge(raw, served, DEFAULT_TOLERANCE, flaw)
@@ -211,7 +241,22 @@ def _evaluate(
         "raw": fitted.figures,
         "calibrated": served.summary(ReportRecipe(), intervals=True),
     }
+    if features := fitted.cells.features:
+        without = _without_features(fitted, plain, served)
+        used = list(fitted.feature_map.terms) if fitted.feature_map else []
+        fields["without_features"] = without.summary(ReportRecipe(), intervals=True)
+        fields["advice"] += f" {on_features(list(features.columns), used, without, served)}"
     if segmented:
         fields["without_segments"] = overall.summary(ReportRecipe(), intervals=True)
-        fields["advice"] = f"{comparison.advice} {on_segments(overall, served)}"
+        fields["advice"] += f" {on_segments(overall, served)}"
     return Evaluation(**fields), served
+
+
+def _without_features(fitted: _Fitted, plain: Measurement, served: Measurement) -> Measurement:
+    cells = fitted.cells
+    if fitted.feature_map is None:
+        return served
+    if cells.segments is None or fitted.choice.held_out is None:
+        return plain
+    segmented = fit_segments(cells, cells.segments, fitted.choice.held_out, assign_folds(cells))
+    return measure(segmented.held_out, fitted.raw.cells)

@@ -8,6 +8,7 @@ import numpy as np
 from calibrant import limits
 from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
+from calibrant.library.horizon import at_horizon
 from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.cells import Cells
@@ -48,16 +49,18 @@ class Sides:
     """The calibrated ones, in the order of the raw side's sample."""
 
 
-def measure_sides(
-    rows: Rows, base_rate: float | list[float] | None, export: Export | None
-) -> Sides:
-    missing = export.missing_segments(rows) if export else []
-    unseen = export.unseen_segments(rows) if export else {}
+def measure_sides(rows: Rows, recipe: ReportRecipe, export: Export | None) -> Sides:
+    gaps = export.gaps_in(rows).notices() if export else []
+    fitted_horizon = export.horizon if export and rows.durations is not None else None
+    rows = at_horizon(rows, recipe.horizon or fitted_horizon)
     if export:
         rows = export.with_fitted_spellings(rows)
     elif rows.segments:
         rows = replace(rows, segments=rows.segments.unified())
-    cells = ordered_cells(rows, base_rate)
+    if rows.features:
+        edges = rows.features.quartiles(rows.sizes)
+        rows = rows.with_ranges(edges if not export else export.feature_edges or edges)
+    cells = ordered_cells(rows, recipe.base_rate)
     # Counting first spares nearly every other report the hash.
     same_rows = bool(export and export.n == rows.n and export.data_sha256 == fingerprint(cells))
     (cells, dependent) = with_dependence(cells)
@@ -66,19 +69,18 @@ def measure_sides(
     if export:
         served = cells.answers(export.apply, rows)
         calibrated = measure(served, cells)
-    possible = dependent, warnings.missing_segments(missing), warnings.unseen_segments(unseen)
-    notices = list(filter(None, possible))
+    notices = list(filter(None, [dependent, warnings.logs_as_logits(rows), *gaps]))
     return Sides(rows, Measurement(cells), calibrated, same_rows, notices, served)
 
 
 def report_rows(rows: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
-    return _report(measure_sides(rows, recipe.base_rate, export), rows, recipe, export)
+    return _report(measure_sides(rows, recipe, export), rows, recipe, export)
 
 
 def report_with_diagrams(
     rows: Rows, recipe: ReportRecipe, export: Export | None
 ) -> tuple[Report, Diagrams]:
-    sides = measure_sides(rows, recipe.base_rate, export)
+    sides = measure_sides(rows, recipe, export)
     report = _report(sides, rows, recipe, export)
     return report, diagrams_for(report, sides, rows.space)
 
@@ -106,7 +108,7 @@ def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | Non
         sizes = outputs.sizes(cells.counts).tolist()
         members = zip(outputs.values, sizes, outputs.members(), strict=True)
         labels = _parts(sides, [Subset(*member) for member in members], recipe)[0]
-    if rows.segments and cells.segments:
+    if cells.segments:
         parts, unlisted = _segments(sides.rows, cells, recipe, export)
         segments, off = _parts(sides, parts, recipe)
 

@@ -12,6 +12,8 @@ from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.maps import StoredMap
 from calibrant.maps.base import Map
 from calibrant.maps.correction import Correction
+from calibrant.maps.features import FeatureMap
+from calibrant.maps.gaps import NO_GAPS, Gaps
 from calibrant.maps.reference import ALL, Reference
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import Floats
@@ -19,15 +21,15 @@ from calibrant.rows.identity import Vocabulary
 from calibrant.rows.scored import Scored
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.rows.space import Space
-from calibrant.schemas.base import Columns, ModelId, Notice, VersionNumber, explain
+from calibrant.schemas.base import Columns, ModelId, Name, Notice, VersionNumber, explain
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Fit, SegmentEffect
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 AnyRows = TypeVar("AnyRows", bound=Scored)
 
 _IDENTITY = {"created_at", "data_sha256", "classifier", "score_range"}
-_IDENTITY |= {"map", "segment_map", "correction"}
+_IDENTITY |= {"map", "feature_map", "segment_map", "correction"}
 _BIASED_FIT = Notice(
     code="biased_fit_on_counts",
     detail="This version was fitted on counts by a release that weighted them wrongly, so its "
@@ -38,10 +40,13 @@ _BIASED_FIT = Notice(
 class Export(Fit):
     """A version with all that is needed to serve and monitor it."""
 
-    format_version: Literal[1, 2, 3]
+    format_version: Literal[1, 2, 3, 4]
     model_id: ModelId | None = None
     version: VersionNumber | None = None
     map: StoredMap
+    feature_map: FeatureMap | None = Field(None, exclude_if=lambda value: value is None)
+    feature_edges: dict[Name, list[float]] = Field(default_factory=dict, exclude_if=lambda v: not v)
+    """Where each feature is cut into the ranges that reports and alarms see."""
     segment_map: SegmentMap | None = None
     correction: Correction | None = None
     """Set where `auto_refit` has tracked the stream. It comes after the maps."""
@@ -62,7 +67,10 @@ class Export(Fit):
         fits = self.map.accepts(k) and self.drift_reference.accepts(task.cell_task.n_classes)
         if not fits or (self.map.kind == "per_label") != self.multilabel:
             raise ValueError(f"its map and drift_reference must be for its {k} classes")
-        if not self.map.takes(self.score_type):
+        used = {*self.feature_edges, *(self.feature_map.terms if self.feature_map else ())}
+        if not used <= set(self.feature_columns) or (used and not task.binary):
+            raise ValueError("its feature_map must be for two classes, and its feature_columns")
+        if not self.map.takes(self.space.score_type):
             raise ValueError(f"its map must be for {self.score_type} scores")
         return self
 
@@ -89,13 +97,13 @@ class Export(Fit):
         """Calibrated probabilities. Everything that applies a version does so through here."""
         if self.segment_columns and rows.segments:
             rows = replace(rows, segments=self.renamed_segments(rows))
-        fitted = apply_maps(self.map, self.segment_map, rows)
+        fitted = apply_maps(self.map, self.feature_map, self.segment_map, rows)
         if self.correction is None:
             return fitted
         return self.correction.apply(fitted, rows.segments, self.space.task)
 
     def apply_overall(self, scores: Floats) -> Floats:
-        """Before segments."""
+        """Before features and segments."""
         return self.apply(Scored(self.space, scores))
 
     @cached_property
@@ -145,6 +153,28 @@ class Export(Fit):
             )
         return missing
 
+    def missing_features(self, rows: Scored) -> list[str]:
+        """The columns that the rows lack. Refuses what looks like a misnamed one."""
+        given = rows.features
+        if not self.feature_columns or given is None:
+            return self.feature_columns
+        missing = [name for name in self.feature_columns if given.get(name) is None]
+        known = Vocabulary(self.feature_columns)
+        if missing and (unknown := [name for name in given.columns if not known.spelled(name)]):
+            raise InvalidInputError(
+                f"The version knows no feature {quote(unknown[0])}, and needs "
+                f"{listed(map(quote, missing))}. Is one misspelled?",
+                "unknown_feature_column",
+            )
+        return missing
+
+    def gaps_in(self, rows: Scored) -> Gaps:
+        if not (self.segment_columns or self.feature_columns):
+            return NO_GAPS
+        return Gaps(
+            self.missing_segments(rows), self.unseen_segments(rows), self.missing_features(rows)
+        )
+
     def unseen_segments(self, rows: Scored) -> dict[str, int]:
         segments = self.segment_map and self.renamed_segments(rows)
         return self.segment_map.unseen(segments) if self.segment_map and segments else {}
@@ -162,15 +192,21 @@ class Export(Fit):
         return replace(rows, segments=rows.segments.unified(known))
 
     def to_json(self) -> str:
-        return self.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
+        """In format 3 where that can hold it, so that followers of the last release read it."""
+        needs_4 = self.feature_columns or self.horizon or self.space.as_logs
+        return self.model_copy(update={"format_version": 4 if needs_4 else 3}).model_dump_json()
 
     def is_same_fit(self, other: Self) -> bool:
         """Whether both are exports of one fit, whatever model, version or format they came from."""
         return self.model_dump_json(include=_IDENTITY) == other.model_dump_json(include=_IDENTITY)
 
 
-def apply_maps(overall: Map, by_segment: SegmentMap | None, rows: Scored) -> Floats:
+def apply_maps(
+    overall: Map, by_feature: FeatureMap | None, by_segment: SegmentMap | None, rows: Scored
+) -> Floats:
     probabilities = overall.apply(rows.scores)
+    if by_feature and rows.features:
+        probabilities = by_feature.apply(probabilities, rows.features)
     if by_segment is None or rows.segments is None:
         return probabilities
     return by_segment.apply(probabilities, rows.segments, rows.task)

@@ -129,7 +129,6 @@ class Assessor:
         classes = len(self.layout.reference.sizes) - DECILE_VIEWS
         shares = np.array([*_SHARES.values(), *[_OF_CLASSES / max(classes, 1)] * classes])
         overall = Detector(stream.steps, stream.overall, self._baseline, self._sensitivity(shares))
-        overall = overall.since_a_fresh_start(ALL)
         findings, doubted = _findings(overall, overall=True)
         view = int(np.argmax([finding.strength for finding in findings]))
         best = findings[view]
@@ -262,7 +261,8 @@ def _fit_noise(changes: bytes, variances: bytes) -> FitNoise:
 
 def _findings(detector: Detector, *, overall: bool) -> tuple[list[Finding], Finding | None]:
     """Each view's; and one that would be an alarm, had the rows without a label been ignored."""
-    plain = detector.findings()
+    leader = ALL if overall else None
+    plain = detector.findings(leader=leader)
     since = detector.since
     if not since[0, :, views.OTHER_ROWS].any():
         return plain, None
@@ -278,7 +278,7 @@ def _findings(detector: Detector, *, overall: bool) -> tuple[list[Finding], Find
     if overall:
         excused[:, :, TILT] = excused[:, :, [ALL, BOTTOM, TOP]].max(axis=(0, 2))
     strongest = max(plain, key=lambda finding: finding.strength)
-    return detector.findings(excused), strongest if strongest.strength >= 1 else None
+    return detector.findings(excused, leader), strongest if strongest.strength >= 1 else None
 
 
 def design_effect_of(rows: Observed) -> float:

@@ -54,6 +54,7 @@ def backtest_of(given: Rows, options: BacktestOptions) -> Backtest:
     fits = [_first_fit(given[mature], tag, options, pooled) for tag in tags.values]
     for fit, members in zip(fits, tags.members(), strict=True):
         rows.served[members] = fit.apply(rows[members])
+    rows = rows.with_ranges(pooled.feature_edges)
     refitted = Replay(rows, tags.codes, fits, settings, tracks=False).run()
     followed = Replay(rows, tags.codes, fits, settings, tracks=True).run()
 

@@ -37,7 +37,8 @@ class Corrector:
         renamed |= {name: name for name in sorted(set(columns) - renamed.keys())[:room]}
         segments = {}
         for key, name in sorted(names.items()):
-            column = next((c for c in columns if name.startswith(f"{c}=") and c != FLAT), FLAT)
+            named = (c for c in (*columns, *origin.feature_columns) if name.startswith(f"{c}="))
+            column = next((c for c in named if c != FLAT), FLAT)
             if column in renamed and (value := name.removeprefix(f"{column}=")):
                 segments[key] = renamed[column], value
         return cls(origin, segments)

@@ -122,32 +122,22 @@ class Detector:
         changes, variances = differences(residuals, information, self._dispersion[0])
         return Noise.learn(changes, variances, self.baseline.noise)
 
-    def findings(self, excused: Floats | None = None) -> list[Finding]:
-        """One for each view. ``excused`` is the gap, down and up, that is no evidence."""
-        findings = self._strongest(excused)
-        for view, finding in enumerate(findings):
-            if finding.strength >= CLEARED and (end := self._end_of(view, finding.start)):
-                later = self._after(view, end)
-                (findings[view],) = later.findings(
-                    None if excused is None else excused[..., [view]]
-                )
-        return findings
+    def findings(self, excused: Floats | None = None, leader: int | None = None) -> list[Finding]:
+        """One for each view. ``excused`` is the gap, down and up, that is no evidence.
 
-    def since_a_fresh_start(self, view: int) -> "Detector":
-        """Without the steps before a hiatus, if this view's gap did not outlast it.
-
-        The other views are narrower, and would need far more rows to show the same.
+        A gap that has ended no longer counts. Once that of the ``leader`` has, all views start
+        afresh: the others are narrower, and would need far more rows to show the same.
         """
-        if not self._follows_hiatus.any():
-            return self
-        finding = self._strongest(None)[view]
-        end = finding.strength >= CLEARED and self._end_of(view, finding.start)
-        hiatuses = np.flatnonzero(self._follows_hiatus)
-        if not end or not len(hiatuses := hiatuses[hiatuses > finding.start]):
-            return self
-        totals = self.totals.copy()
-        totals[: hiatuses[np.abs(hiatuses - end).argmin()]] = 0
-        return replace(self, totals=totals, known_noise=self.noise)
+        findings = self._strongest(excused)
+        if leader is not None and (end := self._end_of(leader, findings[leader])):
+            totals = self.totals.copy()
+            totals[:end] = 0
+            return replace(self, totals=totals, known_noise=self.noise).findings(excused, leader)
+        for view, finding in enumerate(findings):
+            if view != leader and (end := self._end_of(view, finding)):
+                of_view = None if excused is None else excused[..., [view]]
+                (findings[view],) = self._after(view, end).findings(of_view)
+        return findings
 
     def _strongest(self, excused: Floats | None) -> list[Finding]:
         stretch = self._stretches
@@ -301,8 +291,11 @@ class Detector:
     def _follows_hiatus(self) -> Booleans:
         return np.append(False, self.steps.starts[1:] - self.steps.ends[:-1] >= _HIATUS)
 
-    def _end_of(self, view: int, start: int) -> int:
-        """The step from which the gap that began at ``start`` is clearly gone, or 0."""
+    def _end_of(self, view: int, finding: Finding) -> int:
+        """The step from which the finding's gap is clearly gone, or 0."""
+        if finding.strength < CLEARED:
+            return 0
+        start = finding.start
         since = self.since[:, view]
         during = since[start] - since
         sign = np.sign(self._stretches.gaps[start, view])
@@ -315,7 +308,7 @@ class Detector:
         gains = ((was - now).clip(0) ** 2 - (now - sound).clip(0) ** 2) / variances
         has_ended = gains >= np.where(self._follows_hiatus, 1, _RETURN)
         has_ended &= (np.abs(now) < sound + 2 * errors) & (errors < _RETURN_ERROR) & (was > sound)
-        has_ended &= (since[:, views.ROWS] >= _LEAST_ROWS) & (during[:, views.ROWS] > 0)
+        has_ended &= (since[:, views.ROWS] >= _LEAST_ROWS) & (during[:, views.ROWS] > 0.5)
         # The stretch with the most evidence for the gap ends where the gap did.
         evidence = during[:, RESIDUAL] * sign * was
         return int(np.where(has_ended & ~self._sorted, evidence, -np.inf).argmax())

@@ -86,7 +86,7 @@ def _contrasts(changes: Floats, variances: Floats) -> Floats:
     running = np.concatenate([start, gaps]).cumsum(axis=0)
     running_variances = np.concatenate([start, variances]).cumsum(axis=0)
     running_unknown = np.concatenate([start, ~known]).cumsum(axis=0)
-    for row, k in enumerate(_SCALES[2 * _SCALES - 1 <= len(changes)]):
+    for row, k in enumerate(_SCALES[len(changes) >= 2 * _SCALES - 1]):
         width = 2 * k - 1
         squares = ((running[2 * k :] - 2 * running[k:-k] + running[: -2 * k]) / k) ** 2
         if k == 1:

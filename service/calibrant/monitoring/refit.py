@@ -108,6 +108,8 @@ def segment_columns(
 ) -> tuple[str, ...]:
     """All the stored ones or none, if chosen; else the version's and those with an alarm."""
     stored = rows.segments.columns if rows.segments else {}
+    if features := rows.features:  # their ranges are no segments of their own
+        stored = {name: column for name, column in stored.items() if features.get(name) is None}
     keys = (segment.key for segment in assessment.segments if segment.evidence >= 1)
     alarmed = {identity for key in keys for identity in identities_in(key)}
     return tuple(
@@ -135,7 +137,7 @@ def _halves(rows: Observed) -> tuple[Observed, Observed]:
     if 0.3 < before[middle] / rows.n < 0.7:
         return rows[: cuts[middle]], rows[cuts[middle] :]
     rng = np.random.default_rng(0)
-    if rows.counts is not None:
+    if rows.counts is not None and rows.counts.dtype.kind == "i":
         drawn = rng.binomial(rows.counts, 0.5)
         one, other = (replace(rows, counts=n)[n > 0] for n in (drawn, rows.counts - drawn))
         return one, other
@@ -229,10 +231,13 @@ def _fit(rows: Observed, active: Export, plan: Plan, *, drawn: bool = False) -> 
     labeled = Rows(space, rows.scores, rows.labels, rows.weights, groups=rows.groups)
     labeled.counts = rows.counts
     labeled.timestamps = rows.timestamps
+    labeled.features = rows.features and rows.features.only(active.feature_columns)
     if rows.segments and (chosen := rows.segments.only(plan.segment_columns)).columns:
         labeled.segments = chosen.renamed(active.column_names(rows))
-    export = fit_rows(labeled, plan.recipe, drawn=drawn)
-    export = export.model_copy(update={"score_columns": active.score_columns})
+    export = fit_rows(labeled, plan.recipe, drawn=drawn, is_refit=True)
+    export = export.model_copy(
+        update={"score_columns": active.score_columns, "horizon": active.horizon}
+    )
     ranked_by = export.drift_reference.ranked_by
     if (
         not space.task.binary

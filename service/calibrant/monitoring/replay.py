@@ -117,7 +117,8 @@ class Replay:
         return Layout(self._rows.space, fit.drift_reference, self._segments)
 
     def _classifier(self, fit: Export, members: Integers) -> _Classifier:
-        columns = list(self._rows.segments.columns) if self._rows.segments else []
+        given = self._rows.segments.columns if self._rows.segments else ()
+        columns = [name for name in given if name not in fit.feature_columns]
         corrector = Corrector.of(fit, self._segments, columns)
         tracker = Tracker(corrector.parts, self._settings.label_delay / clock.DAY)
         shifts = corrector.shifts_of(None)

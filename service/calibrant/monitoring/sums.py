@@ -154,7 +154,7 @@ def _entries(
         n, w, place = (column.repeat(width)[kept] for column in (rows.sizes, weights, places))
         p = p.ravel()[kept]
         of_one = np.column_stack([np.ones(len(w)), w, w * w, w * p, w * p**2])
-        parts.append((place, cells, np.rint(of_one * _GRAIN) / _GRAIN * n[:, None]))
+        parts.append((place, cells, np.rint(np.rint(of_one * _GRAIN) * n[:, None]) / _GRAIN))
 
     p, happened = task.event(served, labels)
     outcomes = _outcomes(labels, happened)

@@ -156,7 +156,15 @@ class Tracker:
         return np.column_stack([whole, parts])
 
     def _weights_so_far(self) -> Weights:
-        return self._weights
+        """A forecast is scored a label delay after it was made. Until then, the newest day stands in.
+
+        Without that, the experts that saw a shift would get their credit a second delay later.
+        """
+        weights = self._weights
+        for forecast in self._forecasts[1:-1] if self._last else ():
+            assert self._last
+            weights = weights.after(self._losses(forecast, self._last), 0, self._delay)
+        return weights
 
     def _mixture(self, weights: Weights) -> tuple[Floats, Floats]:
         """The level and the tilt, and each part's shift."""

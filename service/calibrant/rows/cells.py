@@ -25,7 +25,7 @@ class Cells(Scored):
     """The total weight of each cell's predictions. They are positive, and sum to ``n``."""
     _: KW_ONLY
     counts: Integers | None = None
-    """How many predictions each cell holds."""
+    """How many predictions each cell holds. A soft label divides one between two cells."""
     timestamps: Integers | None = None
     group_codes: Integers | None = None
     """Cells that are not independent share a code."""
@@ -41,7 +41,7 @@ class Cells(Scored):
     @property
     def n(self) -> int:
         """How many predictions the cells hold."""
-        return len(self) if self.counts is None else int(self.counts.sum())
+        return len(self) if self.counts is None else round(self.counts.sum().item())
 
     @property
     def sizes(self) -> Integers:
@@ -56,6 +56,10 @@ class Cells(Scored):
     def independent_counts(self) -> Floats | Integers | None:
         """How many independent predictions each cell is worth, where that is not 1."""
         return self.counts if self.inflation is None else self.sizes / self.inflation
+
+    @property
+    def has_soft_labels(self) -> bool:
+        return self.counts is not None and bool((self.counts % 1).any())
 
     @property
     def is_independent(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.errors import Hint, InvalidInputError, InvalidRowError, say
+from calibrant.errors import Hint, InvalidInputError, InvalidRowError, quote, say
 from calibrant.numerics.arrays import Booleans, Floats
 from calibrant.rows.checks.column_names import (
     Names,
@@ -17,13 +17,20 @@ from calibrant.rows.checks.column_names import (
     read_column_names,
 )
 from calibrant.rows.checks.columns import as_column, read_numbers, refuse_first
+from calibrant.rows.checks.features import read_features
 from calibrant.rows.checks.labels import CENSORED, NO_LABEL, LabelColumns, read_flags, text_counts
 from calibrant.rows.checks.metadata import read_names, read_timestamps
 from calibrant.rows.checks.scores import read_scores
 from calibrant.rows.checks.segments import read_segments
-from calibrant.rows.checks.weights import read_counts, read_weights, require_sampling_weights
+from calibrant.rows.checks.weights import (
+    read_amounts,
+    read_counts,
+    read_weights,
+    require_sampling_weights,
+)
 from calibrant.rows.container import Rows
 from calibrant.rows.fields import FIELDS, Kind
+from calibrant.rows.identity import identity
 from calibrant.rows.source import Source
 from calibrant.rows.space import Space
 
@@ -35,6 +42,8 @@ Unchecked = Mapping[str, object]
 _CHECKS: dict[Kind, Callable[[str, Any], object]] = {
     "weight": read_weights,
     "count": read_counts,
+    "amount": read_amounts,
+    "feature": lambda _, values: read_features(values),
     "name": read_names,
     "segment": lambda _, values: read_segments(values),
     "time": read_timestamps,
@@ -59,17 +68,14 @@ def read_rows(columns: Unchecked, space: Space, *required: str) -> Rows:
 def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required: str) -> Rows:
     """For a fit or a measurement, where every row needs its score and its label."""
     given = _given(columns, ("scores", "labels", *required))
-    scores = read_numbers("scores", given["scores"], nested=True, allow_null=True)
-    unscored = np.asarray(np.isnan(scores).any(axis=tuple(range(1, scores.ndim))))
-    given["scores"] = scores
-    if unscored.any() and not unscored.all():  # a complete row stands in while the rest is checked
-        given["scores"] = scores[np.where(unscored, unscored.argmin(), np.arange(len(scores)))]
+    scores, unscored = _fill_in_blank_scores(given)
+    unrated = _fill_in_blank_shares(given)
     try:
         rows = _read(given, read_column_names(columns), space, may_wait=True)
     except InvalidRowError as error:
         raise _swapped(scores, given.get("labels")) or error from None
     # Null is an ordinary value among several labels, but no row's only label.
-    blank = unscored | (rows.labels.ndim == 1 and rows.labels == NO_LABEL)
+    blank = unscored | unrated | (rows.labels.ndim == 1 and rows.labels == NO_LABEL)
     if not blank.any():
         return rows
     if not skip_missing:
@@ -77,6 +83,42 @@ def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required
     kept = rows[~blank]
     kept.source = replace(rows.source, scores=scores[~blank], skipped=int(blank.sum()))
     return kept
+
+
+def read_with_blanks(columns: Unchecked, space: Space) -> tuple[Rows, Booleans]:
+    """For `skip_missing` on scores alone: the rows that have a score, and which those are."""
+    given = _given(columns, ("scores",))
+    scores, unscored = _fill_in_blank_scores(given)
+    if unscored.all():
+        return read_rows({"scores": scores[:0]}, space, "scores"), ~unscored
+    rows = _read(given, read_column_names(columns), space, may_wait=True)[~unscored]
+    rows.source = replace(rows.source, scores=scores[~unscored])
+    return rows, ~unscored
+
+
+def with_blanks(probabilities: Floats, is_scored: Booleans) -> Floats:
+    """With NaN for the rows that `read_with_blanks` left out."""
+    every = np.full((len(is_scored), *probabilities.shape[1:]), np.nan)
+    every[is_scored] = probabilities
+    return every
+
+
+def _fill_in_blank_scores(given: dict[str, Any]) -> tuple[Floats, Booleans]:
+    """A complete row stands in while the rest is checked. Returns the scores, and which are blank."""
+    scores = read_numbers("scores", given["scores"], nested=True, allow_null=True)
+    unscored = np.asarray(np.isnan(scores).any(axis=tuple(range(1, scores.ndim))))
+    given["scores"] = scores
+    if unscored.any() and not unscored.all():
+        given["scores"] = scores[np.where(unscored, unscored.argmin(), np.arange(len(scores)))]
+    return scores, unscored
+
+
+def _fill_in_blank_shares(given: dict[str, Any]) -> Booleans | bool:
+    if "positives" not in given or "counts" in given:
+        return False
+    shares = read_numbers("positives", given["positives"], allow_null=True)
+    given["positives"] = np.where(np.isnan(shares), 0, shares)
+    return np.isnan(shares)
 
 
 def _numbers(scores: object) -> Floats:
@@ -106,6 +148,7 @@ def _read(given: dict[str, Any], names: Names, space: Space, may_wait: bool) -> 
 
     _require_one_length({name: len(getattr(rows, name)) for name in given})
     _check_positives(rows)
+    _check_features(rows)
     _refuse_the_negative_column(rows)
     return rows
 
@@ -133,7 +176,8 @@ def _blank_rows(blank: Booleans, unscored: Booleans, columns: Unchecked) -> Inva
             page="choose that under More options.",
         ),
     )
-    field = "scores" if unscored[row] else "labels"
+    labels = "positives" if columns.get("labels") is None else "labels"
+    field = "scores" if unscored[row] else labels
     values = columns[field]
     value = "" if isinstance(values, LabelColumns) else as_column(field, values, nested=True)[row]
     return InvalidRowError(field, (row,), value, rule)
@@ -200,11 +244,31 @@ def _check_positives(rows: Rows) -> None:
     if (positives := rows.positives) is None:
         return
     rows.task.require("positives")
-    if rows.counts is None or len(rows.labels):
-        raise InvalidInputError("positives goes with counts, in place of binary labels.")
-    rule = "it cannot exceed the row's count."
-    refuse_first("positives", positives, positives > rows.counts, rule)
+    if len(rows.labels):
+        raise InvalidInputError("positives comes in place of labels. Send one or the other.")
     rows.labels = (positives > 0).astype(np.int64)
+    if rows.counts is None:
+        rule = "without counts, positives is a soft label: a share from 0 to 1."
+        refuse_first("positives", positives, positives > 1, rule)
+        rows.positives = positives if (positives % 1).any() else None
+        return
+    refuse_first(
+        "positives", positives, positives > rows.counts, "it cannot exceed the row's count."
+    )
+    # An export of observations gives a soft label a count of 1 where other rows have counts.
+    is_fraction = positives % 1 > 0
+    rule = "positives must be whole numbers, unless the count is 1."
+    refuse_first("positives", positives, is_fraction & (rows.counts > 1), rule)
+    rows.positives = positives if is_fraction.any() else positives.astype(np.int64)
+
+
+def _check_features(rows: Rows) -> None:
+    if rows.features is None:
+        return
+    rows.task.require("features")
+    segments = set(map(identity, rows.segments.columns)) if rows.segments else ()
+    if both := [name for name in rows.features.columns if identity(name) in segments]:
+        raise InvalidInputError(f"{quote(both[0])} is both a segment and a feature. Choose one.")
 
 
 def _refuse_the_negative_column(rows: Rows) -> None:

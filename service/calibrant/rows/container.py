@@ -10,6 +10,7 @@ import numpy as np
 from calibrant.numerics.arrays import Booleans, Floats, Index, Integers
 from calibrant.rows.cells import Cells
 from calibrant.rows.checks.labels import NO_LABEL, of_rows
+from calibrant.rows.features import Features
 from calibrant.rows.scored import Scored
 from calibrant.rows.segments import Categories, Segments
 from calibrant.rows.space import Space
@@ -40,7 +41,8 @@ class Rows(Scored):
     counts: Integers | None = None
     """How many predictions each row stands for."""
     positives: Integers | None = None
-    """With it, ``labels`` only shows that a row's outcome is known. Negative where it is not."""
+    """With it, ``labels`` only shows that a row's outcome is known. Negative where it is not.
+    A soft label is a fraction, and then so are the counts of the rows that it is split into."""
 
     label_timestamps: Integers | None = None
     """When each label became known, or the row was censored. NO_TIME where that is not known."""
@@ -54,7 +56,7 @@ class Rows(Scored):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """They must have the same columns, but for counts and segments."""
+        """They must have the same columns, but for counts, segments and features."""
         parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
@@ -64,6 +66,9 @@ class Rows(Scored):
             if name == "segments":
                 filled = [part.segments or Segments({}, len(part)) for part in parts]
                 columns[name] = Segments.concatenate(filled)
+            elif name == "features":
+                blank = [part.features or Features({}, len(part)) for part in parts]
+                columns[name] = Features.concatenate(blank)
             elif isinstance(pieces[0], list):
                 columns[name] = list(chain(*pieces))
             else:
@@ -73,7 +78,7 @@ class Rows(Scored):
     @property
     def n(self) -> int:
         """How many predictions the rows stand for."""
-        return len(self) if self.counts is None else int(self.counts.sum())
+        return len(self) if self.counts is None else round(self.counts.sum().item())
 
     @property
     def sizes(self) -> Integers:
@@ -111,7 +116,7 @@ class Rows(Scored):
         split = np.flatnonzero(is_split)
         both = self[places]
         labels = both.labels
-        counts = both.sizes
+        counts = both.sizes.astype(positives.dtype)
         negatives = split + np.arange(len(split))
         labels[negatives] = 0
         labels[negatives + 1] = 1
@@ -142,6 +147,7 @@ class Rows(Scored):
             np.ones(len(labels)) if counts is None else counts.astype(np.float64),
             counts=counts,
             segments=rows.segments[kept] if rows.segments else None,
+            features=rows.features[kept] if rows.features else None,
             timestamps=None if rows.timestamps is None else rows.timestamps[kept],
             group_codes=None if group_codes is None else group_codes[places],
             outputs=outputs,

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 Call = Literal["fit", "calibrate", "report", "thresholds", "backtest", "observe"]
-Kind = Literal["score", "label", "weight", "count", "name", "segment", "time", "mark"]
+Kind = Literal[
+    "score", "label", "weight", "count", "amount", "name", "segment", "feature", "time", "mark"
+]
 """What a cell holds. Each kind has one check, and one form in each file format."""
 
 _LABELED: tuple[Call, ...] = ("fit", "report", "thresholds", "backtest", "observe")
@@ -38,11 +40,11 @@ class Field:
 
     @property
     def has_several_columns(self) -> bool:
-        return self.name in ("scores", "labels", "segments")
+        return self.name in ("scores", "labels", "segments", "features")
 
     @property
     def is_numeric(self) -> bool:
-        return self.kind in ("score", "weight", "count")
+        return self.kind in ("score", "weight", "count", "amount", "feature")
 
 
 _TABLE = (
@@ -96,6 +98,14 @@ _TABLE = (
         by_default=True,
     ),
     Field(
+        "features",
+        "feature",
+        "feature",
+        (*_LABELED, "calibrate"),
+        "Named columns of numbers that may move a binary probability. A value may be null.",
+        "A column of numbers that may move the probability; repeat it for several.",
+    ),
+    Field(
         "timestamps",
         "timestamp",
         "time",
@@ -135,10 +145,11 @@ _TABLE = (
     Field(
         "positives",
         "positives",
-        "count",
+        "amount",
         _LABELED,
-        "How many of them came true, in place of binary `labels`.",
-        "How many of them came true, in place of a label. By default `positives`, beside `count`.",
+        "How many of the `counts` came true, in place of binary `labels`. Without `counts`, a soft "
+        "label: the share, from 0 to 1, by which one prediction came true.",
+        "How many of the count came true or, without a count, a soft label from 0 to 1.",
         by_default=True,
         stored=True,
     ),
@@ -150,6 +161,14 @@ _TABLE = (
         "When each label became known, or the row was censored. By default, when it arrives.",
         "The column of the labels' times.",
         by_default=True,
+    ),
+    Field(
+        "durations",
+        "duration",
+        "amount",
+        ("fit", "report", "thresholds"),
+        "How long each row was followed. Its label says whether the event came at that time.",
+        "How long each row was followed. It goes with a horizon.",
     ),
     Field(
         "classifiers",
@@ -167,12 +186,21 @@ _PREDICTIONS = Field(
     "predictions",
     "prediction",
     "label",
-    _LABELED,
+    (*_LABELED, "calibrate"),
     "",
-    "The predicted class of a top-label file. The label is then whether it was right.",
+    "The predicted class, where the score is the confidence in it. The label is then whether it "
+    "was right, unless a positive class is named.",
 )
-FILE_FIELDS = FIELDS | {_PREDICTIONS.name: _PREDICTIONS}
-"""A file may also have a column that only serves to work out its labels."""
+_ROW_CLASSES = Field(
+    "row_classes",
+    "class",
+    "name",
+    (*_LABELED, "calibrate"),
+    "",
+    "The field that lists each row's classes, in the order of its scores.",
+)
+FILE_FIELDS = FIELDS | {field.name: field for field in (_PREDICTIONS, _ROW_CLASSES)}
+"""A file may also have columns that only serve to work out its scores and labels."""
 
 
 def fields_of(call: Call) -> tuple[str, ...]:

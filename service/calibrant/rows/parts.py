@@ -11,6 +11,7 @@ import orjson
 from calibrant import limits
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
+from calibrant.rows.features import Features
 from calibrant.rows.segments import Categories, Segments
 from calibrant.rows.space import Space
 
@@ -62,9 +63,11 @@ def _pack(part: Rows, places: Integers) -> Part:
     texts = {name: columns.pop(name) for name in list(columns) if isinstance(columns[name], list)}
     segments = columns.pop("segments", None)
     cells = segments and {name: column.cells() for name, column in segments.columns.items()}
+    features = columns.pop("features").columns if part.features else {}
     head = {"texts": texts, "segments": cells, "arrays": list(columns)}
+    head |= {"features": list(features)} if features else {}
     stream = io.BytesIO()
-    for array in (places, *columns.values()):
+    for array in (places, *columns.values(), *features.values()):
         np.save(stream, array, allow_pickle=False)
     return Part(orjson.dumps(head).decode(), stream.getvalue())
 
@@ -75,6 +78,9 @@ def unpack(part: Part, space: Space) -> tuple[Rows, Integers]:
     head = orjson.loads(part.text)
     places = np.load(stream)
     columns = head["texts"] | {name: np.load(stream) for name in head["arrays"]}
+    if "features" in head:
+        numbers = {name: np.load(stream) for name in head["features"]}
+        columns["features"] = Features(numbers, len(places))
     if head["segments"]:
         named = {name: Categories.of(cells) for name, cells in head["segments"].items()}
         columns["segments"] = Segments(named, len(places))

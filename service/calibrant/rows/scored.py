@@ -1,11 +1,13 @@
-"""What rows have in common at every stage: scores, and the segments that a map may need."""
+"""What rows have in common at every stage: scores, and the segments and features that a map may need."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from calibrant.numerics.arrays import Floats, Index
+from calibrant.rows.features import Features
 from calibrant.rows.segments import Segments
 from calibrant.rows.source import Source
 from calibrant.rows.space import ScoreType, Space
@@ -23,6 +25,7 @@ class Scored:
     scores: Floats
     """Flat for two classes, however they came; otherwise one column for each class or label."""
     segments: Segments | None = field(default=None, kw_only=True)
+    features: Features | None = field(default=None, kw_only=True)
     source: Source = field(default=_UNKNOWN_SOURCE, kw_only=True)
 
     def __len__(self) -> int:
@@ -49,9 +52,16 @@ class Scored:
     def score_type(self) -> ScoreType:
         return self.space.score_type
 
+    def with_ranges(self, edges: Mapping[str, Sequence[float]]) -> Self:
+        """The same rows, with each feature's ranges as one more segment column."""
+        if not (ranges := self.features.ranges(edges) if self.features else None):
+            return self
+        columns = self.segments.columns if self.segments else {}
+        return replace(self, segments=Segments(columns | ranges, len(self)))
+
     def with_probabilities(self, probabilities: Floats) -> Self:
         """The same rows, with these in place of their scores."""
-        space = replace(self.space, score_type="probability")
+        space = replace(self.space, score_type="probability", as_logs=False)
         return replace(self, space=space, scores=probabilities)
 
 

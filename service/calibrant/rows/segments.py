@@ -59,7 +59,9 @@ class Categories:
         return type(self)([self.values[code] for code in used], places[self.codes])
 
     def sizes(self, counts: Integers | None = None) -> Integers:
-        return np.bincount(self.codes + 1, counts, len(self.values) + 1)[1:].astype(np.int64)
+        return (
+            np.bincount(self.codes + 1, counts, len(self.values) + 1)[1:].round().astype(np.int64)
+        )
 
     def members(self) -> list[Integers]:
         """The rows of each value, in their order."""

@@ -8,7 +8,7 @@ from calibrant.errors import ConflictError, Option, quote, say
 from calibrant.rows.checks.column_names import ClassNames
 from calibrant.rows.tasks import Task, task_for
 
-ScoreType = Literal["probability", "logit", "raw"]
+ScoreType = Literal["probability", "logit", "logprob", "raw"]
 
 
 class Declared(Protocol):
@@ -25,6 +25,7 @@ class Declared(Protocol):
 @dataclass(frozen=True, slots=True)
 class Space:
     score_type: ScoreType = "probability"
+    """Of checked scores. Log-probabilities become probabilities as they are read."""
     classes: ClassNames = ()
     """Empty until the first scores show how many there are."""
     score_range: tuple[float, ...] | None = None
@@ -35,6 +36,12 @@ class Space:
     """The same for the version in use, where they differ."""
     rising: bool = True
     """Whether a binary fit's probabilities rise with the score. Only raw scores may fall."""
+    as_logs: bool = False
+    """Whether callers send the logarithms of the probabilities."""
+
+    @property
+    def declared_type(self) -> ScoreType:
+        return "logprob" if self.as_logs else self.score_type
 
     @property
     def task(self) -> Task:
@@ -47,12 +54,14 @@ class Space:
 
     @classmethod
     def of(cls, declared: Declared) -> Self:
+        as_logs = declared.score_type == "logprob"
         return cls(
-            declared.score_type or "probability",
+            "probability" if as_logs else declared.score_type or "probability",
             tuple(declared.classes or ()),
             tuple(getattr(declared, "score_range", None) or ()) or None,
             tuple(getattr(declared, "score_columns", None) or ()) or None,
             bool(declared.multilabel),
+            as_logs=as_logs,
         )
 
     @classmethod
@@ -70,8 +79,8 @@ class Space:
     def confirm(self, declared: Declared) -> None:
         if declared.multilabel not in (None, self.multilabel):
             raise _mismatch("multilabel", declared.multilabel, self.multilabel)
-        if declared.score_type not in (None, self.score_type):
-            raise _mismatch("score_type", declared.score_type, self.score_type)
+        if declared.score_type not in (None, self.declared_type):
+            raise _mismatch("score_type", declared.score_type, self.declared_type)
         classes = declared.classes
         if classes is not None and list(map(str, classes)) != list(map(str, self.classes)):
             detail = (

@@ -17,10 +17,22 @@ from calibrant.rows.checks.labels import LabelColumns, read_label_cells, read_la
 from calibrant.rows.checks.probabilities import renormalized
 
 Capability = Literal[
-    "base_rate", "target_rate", "counts", "positives", "costs_or_recall", "set_coverage"
+    "base_rate",
+    "target_rate",
+    "counts",
+    "positives",
+    "features",
+    "durations",
+    "min_npv",
+    "costs_or_recall",
+    "set_coverage",
 ]
-_ONLY_BINARY_POSITIVES = "positives goes with counts, in place of binary labels."
-_ONLY_BINARY_TARGET = say(Option("target_rate"), " is for binary scores, which have one rate.")
+_ONLY_BINARY: Mapping[Capability, str] = {
+    "positives": "positives comes in place of binary labels, so it needs binary scores.",
+    "features": "features are for binary scores. With more classes or labels, use segments.",
+    "durations": "durations are for binary scores: the risk of one event by the horizon.",
+    "target_rate": say(Option("target_rate"), " is for binary scores, which have one rate."),
+}
 
 
 @dataclass(frozen=True)
@@ -110,8 +122,8 @@ class Multiclass(Task):
 
     name = "multiclass"
     _refusals: ClassVar[Mapping[Capability, str]] = {
-        "positives": _ONLY_BINARY_POSITIVES,
-        "target_rate": _ONLY_BINARY_TARGET,
+        **_ONLY_BINARY,
+        "min_npv": say(Option("min_npv"), " needs two classes, of which one is the negative."),
         "costs_or_recall": say(
             "Costs and ",
             Option("min_recall"),
@@ -145,8 +157,7 @@ class Multilabel(Task):
 
     name = "multilabel"
     _refusals: ClassVar[Mapping[Capability, str]] = {
-        "positives": _ONLY_BINARY_POSITIVES,
-        "target_rate": _ONLY_BINARY_TARGET,
+        **_ONLY_BINARY,
         "counts": "Multi-label rows take no counts. Fit or observe each label's counts alone.",
         "base_rate": say(
             Option("base_rate"),

@@ -22,6 +22,9 @@ class Goal(Options):
     """The cost of a positive that is not flagged."""
     min_precision: Share | None = None
     """Find the lowest cutoff with this precision; with more classes, this top-label accuracy."""
+    min_npv: Share | None = None
+    """Find the highest cutoff at or below which this share of the rows are negative. It may go
+    with `min_precision`, and the rows between the two cutoffs are then escalated."""
     min_recall: Share | None = None
     """Find the highest cutoff with this recall."""
     set_coverage: Share | None = None
@@ -33,10 +36,16 @@ class Goal(Options):
     def _one_goal(self) -> Self:
         if (self.cost_false_positive is None) != (self.cost_false_negative is None):
             raise ValueError("cost_false_positive and cost_false_negative go together")
-        goals = self.cost_false_positive, self.min_precision, self.min_recall, self.set_coverage
+        goals = (
+            self.cost_false_positive,
+            self.min_precision or self.min_npv,
+            self.min_recall,
+            self.set_coverage,
+        )
         if sum(goal is not None for goal in goals) != 1:
             raise ValueError(
-                "it needs one goal: the two costs, min_precision, min_recall or set_coverage"
+                "it needs one goal: the two costs, min_recall, set_coverage, or min_precision "
+                "and min_npv, alone or together"
             )
         return self
 
@@ -97,6 +106,11 @@ class Cutoff(Result):
     mean_set_size: float | None = None
     labels_needed: int | None = None
     """About how many labeled rows, in all, would reach the goal."""
+    lower: "Cutoff | None" = None
+    """With both `min_precision` and `min_npv`: the cutoff at or below which rows are cleared. Its
+    `flagged` is the share that is cleared, and its `precision` the share of those that are negative."""
+    escalated: float | None = None
+    """The share of the rows that lie between the two cutoffs."""
     curve: list[OperatingPoint]
     advice: str
     warnings: list[Notice]

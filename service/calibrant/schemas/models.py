@@ -19,7 +19,7 @@ from calibrant.schemas.base import (
     Skipped,
     Text,
 )
-from calibrant.schemas.options import BaseRate, Bins, Share
+from calibrant.schemas.options import BaseRate, Bins, Horizon, Share
 from calibrant.schemas.reports import Comparison, Evaluation, Summary
 
 EventKind = Literal["fit", "import", "refit", "track", "activate", "settings", "erase", "delete"]
@@ -34,6 +34,8 @@ HoldReason = Literal[
     "rate_changed",
     "scale_changed",
     "segments_lost",
+    "features_lost",
+    "leaking_feature",
     "worse_in_production",
     "no_win",
     "doubtful_rows",
@@ -92,6 +94,10 @@ class Fit(Result):
     segment_columns: list[Name] = Field(default_factory=list)
     segment_effects: list[SegmentEffect] = Field(default_factory=list)
     """The largest thousand, largest first."""
+    feature_columns: list[Name] = Field(default_factory=list, exclude_if=lambda names: not names)
+    """Left out where there are none."""
+    horizon: Horizon | None = Field(None, exclude_if=lambda horizon: horizon is None)
+    """Set where the scores are for an event by this time, in the unit of the fit's `durations`."""
 
 
 class Contest(Comparison):
@@ -138,6 +144,8 @@ class Model(Result):
     latest_version: int
     classifiers: dict[str, int] = Field(default_factory=dict)
     """For each classifier's tag, the version that was last active."""
+    held_back_version: int | None = None
+    """The newest version that was held back, until any version is activated."""
     paused_until: datetime | None = None
     """Set while `auto_refit` is paused, because one of its versions was rolled back."""
     created_at: datetime
@@ -161,8 +169,10 @@ class Calibrated(Result):
     model_id: str
     version: int
     classes: Classes
-    probabilities: list[float] | list[list[float]]
-    """In the shape of the request's scores."""
+    probabilities: list[float | None] | list[list[float] | None]
+    """In the shape of the request's scores. Null for a row that `skip_missing` left out."""
+    missing_features: list[str] = Field(default_factory=list)
+    """The version's feature columns that were not sent. Left out if none."""
     missing_segments: list[str] = Field(default_factory=list)
     """The version's segment columns that were not sent. Left out for a version without any."""
     unseen_segments: dict[str, int] = Field(default_factory=dict)

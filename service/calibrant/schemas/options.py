@@ -14,6 +14,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 BaseRate = Share | Annotated[list[Share], Field(min_length=2, max_length=limits.CLASSES)]
 Tolerance = Annotated[float, Field(ge=0, le=10)]
 DEFAULT_TOLERANCE = 0.1
+Horizon = Annotated[float, Field(gt=0)]
 Strategy = Literal["uniform", "quantile"]
 Detail = Literal["summary", "full"]
 Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "trino"]
@@ -31,6 +32,8 @@ class ScoreOptions(Options):
 class LabeledOptions(ScoreOptions):
     skip_missing: bool = False
     """Leave out rows with a blank score or label. The answer's `skipped` counts them."""
+    horizon: Horizon | None = None
+    """With `durations`, in their unit: the scores are for an event by this time."""
 
 
 class FitRecipe(LabeledOptions):
@@ -81,6 +84,8 @@ class ObserveOptions(ScoreOptions):
 class CalibrateOptions(ScoreOptions):
     model_id: ModelId
     """The model whose calibrator to apply."""
+    skip_missing: bool = False
+    """Answer null for a row without a score, and do not record it."""
     version: VersionNumber | None = None
     """Pins a version. By default, the active one."""
     classifier: Name | None = None
@@ -171,7 +176,9 @@ class TableOptions(_ColumnOptions):
     """Whether there is a header, where columns go by position and the file leaves a doubt."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark, where numbers such as 1,234 leave a doubt."""
-    date_order: Literal["dmy", "mdy"] | None = None
-    """Day or month first, where dates such as 01/02/2026 leave a doubt."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """Day, month or year first, where dates such as 01/02/26 leave a doubt."""
+    positive_class: Name | None = None
+    """With `prediction_column` and two classes: read each confidence as this class's probability."""
     encoding: Name | None = None
     """The text encoding, such as `cp1252`, where it is not UTF-8 or UTF-16."""

@@ -31,10 +31,12 @@ class Observation(Result):
     version: int | None
     censored: bool
     count: int | None
-    positives: int | None
+    positives: int | float | None
+    """A fraction is a soft label."""
     weight: float | None = None
     label_timestamp: datetime | None = None
     group: str | None = None
+    features: dict[str, float] | None = None
 
 
 class ObservationPage(Page):

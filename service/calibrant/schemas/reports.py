@@ -137,6 +137,8 @@ class Evaluation(Comparison):
     calibrated: Summary
     without_segments: Summary | None = None
     """Those of the overall map, where the fit had segments."""
+    without_features: Summary | None = Field(None, exclude_if=lambda figures: figures is None)
+    """Those of the map without its features, where the fit had any."""
 
 
 class SegmentReport(Result):

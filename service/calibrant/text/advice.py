@@ -78,6 +78,20 @@ def on_segments(overall: Measurement, segmented: Measurement) -> str:
     return f"The segments earned their place: they lower the log loss by {share}."
 
 
+def on_features(
+    names: list[str], used: list[str], without: Measurement, served: Measurement
+) -> str:
+    """Which of a fit's features earned their place, on held-out rows."""
+    unused = listed(quote(name) for name in names if name not in used)
+    if not used:
+        return f"The features did not earn their place, so they have no effect: {unused}."
+    gain = max(compare(without, served).log_loss_gain or 0, 0)
+    (share,) = percents(gain / mean(without.log_losses, without.cells.masses))
+    text = f"These features earned their place, and lower the log loss by {share}: "
+    text += f"{listed(map(quote, used))}."
+    return f"{text} These did not, and have no effect: {unused}." if unused else text
+
+
 def on_parts(report: Report) -> str | None:
     """In place of advice on the whole, where that would hide what its parts show."""
     if off := parts_off(report):

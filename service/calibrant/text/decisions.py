@@ -71,6 +71,37 @@ def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) 
     return f"These rows cannot show that {_aim(goal, binary)}: {why}."
 
 
+def clearing(rule: Rule, goal: Goal, doubt: Doubt | None) -> str:
+    what = "scores" if rule.applies_to == "score" else "probabilities"
+    action = f"Clear {what} {_side(rule)} {number(rule.cutoff)}"
+    aim = f"at least {_percent(goal.min_npv or 0)} of them are negative"
+    if doubt:
+        return f"{action}: {aim} on these rows, but that is no promise, because {_DOUBTS[doubt]}."
+    text = f"{action}: with {_percent(goal.confidence)} confidence, {aim}."
+    return text if goal.min_precision else f"{text} {_CONDITION}"
+
+
+def nothing_cleared(goal: Goal, needed: int | None) -> str:
+    why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
+    aim = f"{_percent(goal.min_npv or 0)} of the cleared rows are negative"
+    return f"Clear nothing, since these rows cannot show that {aim}: {why}."
+
+
+def escalation(share: float) -> str:
+    return f"Escalate the rest to a person: that is {share:.1%} of the rows."
+
+
+def routing(result: Cutoff) -> dict[str, str]:
+    """The rule with all three outcomes, in Python and in SQL."""
+    rules = {"accept": result.rule, "reject": result.lower.rule if result.lower else None}
+    tests = [(outcome, comparison(rule)) for outcome, rule in rules.items() if rule]
+    cases = "".join(f"WHEN {test} THEN '{outcome}' " for outcome, test in tests)
+    return {
+        "Python": "".join(f'"{outcome}" if {test} else ' for outcome, test in tests) + '"escalate"',
+        "SQL": f"CASE {cases}ELSE 'escalate' END" if cases else "'escalate'",
+    }
+
+
 def _action(result: Cutoff, goal: Goal, words: Wording) -> str:
     cutoff = number(words.cutoff)
     which = f"class {quote(result.flagged_class)}" if words.of_one_class else "every class"
@@ -114,10 +145,12 @@ def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
             key,
             comparison(part.rule) if part.rule else _lack(part),
             *shares(part.flagged, part.precision, part.recall, part.bound),
+            f"{part.counts.hits:,} of {part.counts.flagged:,}" if part.counts else "–",
+            f"{part.counts.n:,}" if part.counts else "–",
         ]
         for key, part in parts.items()
     ]
-    return ["Part", "Rule", "Flagged", "Precision", "Recall", "Promised"], rows
+    return ["Part", "Rule", "Flagged", "Precision", "Recall", "Promised", "Right", "Rows"], rows
 
 
 def explorer(result: Cutoff) -> dict[str, Any]:

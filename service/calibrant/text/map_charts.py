@@ -60,7 +60,7 @@ def maps(exports: dict[str, Export]) -> Figure:
             line("Median class", middle),
             *plotting.band("9 in 10 classes", scale.places.tolist(), *edges),
         ]
-    if first.score_type == "probability" or not first.space.task.cell_task.binary:
+    if first.space.score_type == "probability" or not first.space.task.cell_task.binary:
         dotted = {"line": {"color": plotting.GUIDE, "dash": "dot", "width": 1.5}}
         traces.append(line("Unchanged", scale.scores) | dotted)
     return figure_of(traces, xaxis=scale.x, yaxis=scale.y)
@@ -77,7 +77,7 @@ def _scale(export: Export) -> _Scale:
     if edges[-1] - edges[0] >= (high - low) / 3:
         scores = np.linspace(low, high, _POINTS)
         return _Scale(scores, scores, axis(f"Score ({export.score_type})"), answer)
-    if export.score_type == "probability":
+    if export.space.score_type == "probability":
         ends = logit(np.clip([low, high], _LOGIT_TICKS[0], _LOGIT_TICKS[-1]))
         places = np.linspace(ends[0], ends[1], _POINTS)
         ticks = {
@@ -112,7 +112,7 @@ def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:
 
     def answers(rows: Floats) -> Floats:
         # A class's curve runs over its raw probability, whatever the scores are.
-        as_logits = export.score_type == "logit" and not task.cell_task.binary
+        as_logits = export.space.score_type == "logit" and not task.cell_task.binary
         return export.apply_overall(np.log(rows) if as_logits else rows)
 
     drawn = np.unique(np.linspace(0, task.width - 1, _SAMPLED_CLASSES).round().astype(int))

@@ -4,8 +4,11 @@ import json
 import shlex
 from typing import Any
 
+import numpy as np
+
 from calibrant.errors import listed, quote
 from calibrant.maps.export import Export
+from calibrant.rows.checks.scores import as_sent
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import FLAT
 
@@ -17,8 +20,14 @@ def _example(export: Export) -> dict[str, Any]:
     if export.space.task.binary:
         rows: dict[str, Any] = {"scores": [score]}
     else:
-        even = export.score_type == "probability" and not export.space.task.cell_task.binary
+        even = export.space.score_type == "probability" and not export.space.task.cell_task.binary
         rows = {"scores": [[float(f"{1 / k:.4g}") if even else score] * k]}
+    rows["scores"] = as_sent(np.array(rows["scores"]), export.space).tolist()
+    if export.feature_columns:
+        middles = {
+            name: edges[len(edges) // 2 :][:1] for name, edges in export.feature_edges.items()
+        }
+        rows["features"] = {name: middle or [None] for name, middle in middles.items()}
     if export.classes != [0, 1]:  # the service then checks their order
         rows["classes"] = export.classes
     values = {effect.column: effect.value for effect in reversed(export.segment_effects)}

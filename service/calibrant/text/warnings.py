@@ -9,9 +9,10 @@ from calibrant.maps.base import Map
 from calibrant.numerics.arrays import mean, run_starts, run_sums
 from calibrant.rows.cells import Cells
 from calibrant.rows.checks.column_names import ClassNames
+from calibrant.rows.container import Rows
 from calibrant.schemas.base import Interval, Notice
 from calibrant.schemas.monitoring import Window
-from calibrant.schemas.reports import Figures, SegmentReport, Summary
+from calibrant.schemas.reports import Evaluation, Figures, SegmentReport, Summary
 from calibrant.stats.evidence import class_counts, effective_rows
 from calibrant.stats.metrics.column_order import likely_order
 from calibrant.text.rates import percents
@@ -64,20 +65,29 @@ def dispersed_counts(cells: Cells) -> Notice | None:
     return Notice(code="dispersed_counts", detail=detail)
 
 
-def missing_segments(columns: list[str]) -> Notice | None:
-    if not columns:
+def logs_as_logits(rows: Rows) -> Notice | None:
+    """The logits of rare events are negative too, but they do not crowd up against 0."""
+    given = rows.scores
+    if rows.score_type != "logit" or not rows.task.cell_task.binary or len(given) < 10:
         return None
-    names = listed(map(quote, columns))
-    detail = f"The segment columns {names} were not given, so they had no effect."
-    return Notice(code="missing_segments", detail=detail)
+    if not -0.3 < given.max() <= 0:
+        return None
+    finding = "No score is above 0, so as logits they all claim a probability of 50% at most."
+    return advised("logprobs_as_logits", finding)
 
 
-def unseen_segments(rows_by_column: Mapping[str, int]) -> Notice | None:
-    if not rows_by_column:
+def leaking_feature(evaluation: Evaluation | None) -> Notice | None:
+    """A second opinion does not get rid of nearly all the misranked pairs."""
+    if evaluation is None or evaluation.without_features is None:
         return None
-    where = listed(f"{rows:,} in {quote(name)}" for name, rows in rows_by_column.items())
-    detail = f"Some rows have a segment that the version has not seen, and get no effect: {where}."
-    return Notice(code="unseen_segments", detail=detail)
+    now, before = (side.auc or 0.5 for side in (evaluation.calibrated, evaluation.without_features))
+    if now < 0.98 or 1 - now >= (1 - before) / 5:
+        return None
+    detail = (
+        f"The features raise the AUC from {before:.3f} to {now:.3f}, so one of them may give the "
+        "label away. Use only those that are known when the prediction is made."
+    )
+    return Notice(code="leaking_feature", detail=detail)
 
 
 def no_evaluation() -> Notice:

@@ -15,6 +15,7 @@ _LABELS = {
     "encoding": "the encoding",
     "label_delay_seconds": "the label delay",
     "min_precision": "the precision goal",
+    "min_npv": "the goal for cleared rows",
     "min_recall": "the recall goal",
     "missing_label": "the class for a missing label",
     "model_id": "the model ID",
@@ -28,7 +29,7 @@ _LABELS = {
     "until": "the last date",
     "stale_after_seconds": "the time until labels are stale",
 }
-_CHOICES = {"logit": "logits"}
+_CHOICES = {"logit": "logits", "logprob": "log-probabilities", "raw": "raw scores"}
 _REMEDIES = {
     "repeated_rows": say(
         "If a customer or case has several scores, ",
@@ -36,9 +37,15 @@ _REMEDIES = {
         ".",
     ),
     "scores_fall_with_label": say(
-        "Scores meant to fall ",
-        Hint("are ", command="need ", page="need "),
+        "If a lower score does mean a higher chance, fit under a new model ID, and ",
+        Hint("give ", page="set "),
         Option("score_type", "raw"),
+        ".",
+    ),
+    "logprobs_as_logits": say(
+        "If they are log-probabilities, ",
+        Hint("give ", page="set "),
+        Option("score_type", "logprob"),
         ".",
     ),
     "labels_selective": say(

@@ -1,18 +1,67 @@
 """The application that the commands register with."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperGroup
 
 import calibrant
 from calibrant.cli.flags import (
+    FAILED,
     OneValueCommand,
 )
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-command = app.command(cls=OneValueCommand)
+if TYPE_CHECKING:
+    from calibrant.schemas.models import Version
+
+_ORDER = [
+    "report",
+    "fit",
+    "calibrate",
+    "thresholds",
+    "summary-sql",
+    "observe",
+    "drift",
+    "alerts",
+    "refit",
+    "monitor",
+    "backtest",
+    "observations",
+    "erase",
+    "models",
+    "versions",
+    "activate",
+    "export",
+    "import",
+    "serve",
+    "demo",
+]
+
+
+class _InOrder(TyperGroup):
+    """Lists the commands in the order in which people come to need them."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=_ORDER.index)
+
+
+app = typer.Typer(
+    cls=_InOrder, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+CALIBRATING = "Fit and measure"
+WATCHING = "Watch production"
+MANAGING = "Manage models"
+RUNNING = "Run the service"
+
+
+def command(
+    job: str, name: str | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """`--help` groups the commands by their ``job``."""
+    return app.command(name, cls=OneValueCommand, rich_help_panel=job)
 
 
 def given_options(arguments: dict[str, Any], but: tuple[str, ...]) -> dict[str, Any]:
@@ -32,3 +81,10 @@ def model_and_file(arguments: list[str]) -> tuple[str | None, Path]:
     if len(arguments) > 2:
         raise typer.BadParameter("give FILE, or MODEL and FILE")
     return arguments[0] if len(arguments) == 2 else None, Path(arguments[-1])
+
+
+def fail_if_held_back(version: "Version", activate: bool | None) -> None:
+    """A refit that merely did not win is no failure, and nor is what was not to be activated."""
+    held = version.held_back
+    if held and held.reason != "no_win" and not version.active and activate is not False:
+        raise typer.Exit(FAILED)

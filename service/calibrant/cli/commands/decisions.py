@@ -5,12 +5,19 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from calibrant.cli.commands.base import command, given_options, model_and_file
+from calibrant.cli.commands.base import (
+    CALIBRATING,
+    WATCHING,
+    command,
+    given_options,
+    model_and_file,
+)
 from calibrant.cli.flags import (
     BaseRate,
     Classes,
     Classifier,
     File,
+    Horizon,
     Json,
     Multilabel,
     ScoreType,
@@ -20,7 +27,7 @@ from calibrant.cli.flags import (
 )
 
 
-@command
+@command(CALIBRATING)
 @with_flags("thresholds")
 def thresholds(
     arguments: Annotated[
@@ -29,6 +36,9 @@ def thresholds(
     cost_false_positive: Annotated[float | None, Option(help="Of a wrong flag.")] = None,
     cost_false_negative: Annotated[float | None, Option(help="Of a missed positive.")] = None,
     min_precision: Annotated[float | None, Option(help="The precision to promise.")] = None,
+    min_npv: Annotated[
+        float | None, Option(help="The share of the cleared rows to promise negative.")
+    ] = None,
     min_recall: Annotated[float | None, Option(help="The recall to promise.")] = None,
     set_coverage: Annotated[float | None, Option(help="How often a set holds the truth.")] = None,
     confidence: Annotated[float | None, Option(help="Of the promise; 0.9 by default.")] = None,
@@ -42,6 +52,7 @@ def thresholds(
     base_rate: BaseRate = None,
     multilabel: Multilabel = None,
     skip_missing: SkipMissing = None,
+    horizon: Horizon = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -53,7 +64,7 @@ def thresholds(
     display.show(labeled.thresholds(file, options, flags), display.thresholds, json)
 
 
-@command
+@command(WATCHING)
 @with_flags("backtest")
 def backtest(
     file: File,

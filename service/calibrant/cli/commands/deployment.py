@@ -6,17 +6,30 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import calibrant
-from calibrant.cli.commands.base import app, command, given_options
-from calibrant.cli.flags import Classifier, Json, Model, OneValueCommand, with_flags
+from calibrant.cli.commands.base import (
+    MANAGING,
+    WATCHING,
+    command,
+    fail_if_held_back,
+    given_options,
+)
+from calibrant.cli.flags import (
+    Classifier,
+    Default,
+    Json,
+    Model,
+    with_flags,
+)
 
 
-@app.command("import", cls=OneValueCommand)
+@command(MANAGING, "import")
 @with_flags()
 def import_version(
     model: Model,
     export: Annotated[Path, Argument(metavar="EXPORT", help="Its JSON file, or - for stdin.")],
     activate: Annotated[bool | None, Option(help="By default, if it passes the check.")] = None,
     classifier: Classifier = None,
+    default: Default = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -26,11 +39,14 @@ def import_version(
 
     with on_disk(export) as path, calibrant.Client(**flags) as client:
         document = calibrant.load(path).export()
-        stored = client.import_version(model, document, activate=activate, classifier=classifier)
+        stored = client.import_version(
+            model, document, activate=activate, classifier=classifier, default=default
+        )
     display.show(stored, display.version, json)
+    fail_if_held_back(stored, activate)
 
 
-@command
+@command(WATCHING)
 @with_flags()
 def monitor(
     model: Model,
@@ -50,6 +66,12 @@ def monitor(
     ] = None,
     resume: Annotated[
         bool | None, Option("--resume", help="End the pause that follows a rollback.")
+    ] = None,
+    confirm_days: Annotated[
+        list[str] | None, Option("--confirm-day", help="A day that waits, whose labels are right.")
+    ] = None,
+    discard_days: Annotated[
+        list[str] | None, Option("--discard-day", help="A day whose labels are wrong.")
     ] = None,
     json: Json = False,
     **flags: Any,

@@ -1,5 +1,6 @@
 """The commands that read a file of scores."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,12 +8,23 @@ import typer
 from typer import Argument, Option
 
 import calibrant
-from calibrant.cli.commands.base import command, given_options, model_and_file
+from calibrant.cli.commands.base import (
+    CALIBRATING,
+    WATCHING,
+    command,
+    fail_if_held_back,
+    given_options,
+    model_and_file,
+)
 from calibrant.cli.flags import (
+    FAILED,
+    RARE,
     BaseRate,
     Classes,
     Classifier,
+    Default,
     File,
+    Horizon,
     Json,
     Model,
     Multilabel,
@@ -22,10 +34,8 @@ from calibrant.cli.flags import (
     with_flags,
 )
 
-GATE_FAILED = 1
 
-
-@command
+@command(CALIBRATING)
 @with_flags("fit")
 def fit(
     model: Model,
@@ -35,28 +45,34 @@ def fit(
     classes: Classes = None,
     base_rate: BaseRate = None,
     target_rate: Annotated[
-        float | None, Option(help="Shift the map until its mean on these rows is this.")
+        float | None,
+        Option(help="Shift the map until its mean on these rows is this.", rich_help_panel=RARE),
     ] = None,
     multilabel: Multilabel = None,
     skip_missing: SkipMissing = None,
-    bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
+    horizon: Horizon = None,
+    bins: Annotated[
+        int | None, Option(help="For the histogram method.", rich_help_panel=RARE)
+    ] = None,
     score_range: Annotated[
-        list[str] | None, Option(help="LOW,HIGH: refuse scores outside.")
+        list[str] | None, Option(help="LOW,HIGH: refuse scores outside.", rich_help_panel=RARE)
     ] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
     activate: Annotated[bool | None, Option(help="By default, if it passes the check.")] = None,
     classifier: Classifier = None,
+    default: Default = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Fit a new version on a file of labeled scores."""
+    """Fit a new version on a file of labeled scores. Exits with 1 if it is held back."""
     options = given_options(locals(), but=("model", "file"))
     from calibrant.cli import display, labeled
 
-    display.show(labeled.fit(model, file, options, flags), display.version, json)
+    display.show(fitted := labeled.fit(model, file, options, flags), display.version, json)
+    fail_if_held_back(fitted, activate)
 
 
-@command
+@command(CALIBRATING)
 @with_flags("calibrate")
 def calibrate(
     arguments: Annotated[
@@ -74,6 +90,9 @@ def calibrate(
     record: Annotated[
         bool, Option("--record", help="Store the rows as observations, by ID.")
     ] = False,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave the probability blank where the score is.")
+    ] = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -90,10 +109,12 @@ def calibrate(
         "classifier": classifier,
     }
     options["calibrator"] = calibrator
-    streaming.calibrate(file, output, options, flags, record=record, as_json=json)
+    streaming.calibrate(
+        file, output, options, flags, record=record, skip_missing=skip_missing, as_json=json
+    )
 
 
-@command
+@command(CALIBRATING)
 @with_flags("report")
 def report(
     arguments: Annotated[
@@ -106,9 +127,14 @@ def report(
     base_rate: BaseRate = None,
     multilabel: Multilabel = None,
     skip_missing: SkipMissing = None,
-    bins: Annotated[int | None, Option(help="10 by default.")] = None,
-    strategy: Annotated[Literal["uniform", "quantile"] | None, Option(help="Of the bins.")] = None,
-    detail: Annotated[Literal["full", "summary"] | None, Option(help="full by default.")] = None,
+    horizon: Horizon = None,
+    bins: Annotated[int | None, Option(help="10 by default.", rich_help_panel=RARE)] = None,
+    strategy: Annotated[
+        Literal["uniform", "quantile"] | None, Option(help="Of the bins.", rich_help_panel=RARE)
+    ] = None,
+    detail: Annotated[
+        Literal["full", "summary"] | None, Option(help="full by default.", rich_help_panel=RARE)
+    ] = None,
     tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
     html: Annotated[
         Path | None, Option(help="Also write a self-contained page with charts.")
@@ -120,11 +146,14 @@ def report(
             "inconclusive: or if the rows cannot tell."
         ),
     ] = None,
+    min_auc: Annotated[
+        float | None, Option(min=0, max=1, help="Exit with 1 if the AUC is below this.")
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Measure a file of labeled scores, as they are and after a model's calibrator."""
-    options = given_options(locals(), but=("arguments", "html", "fail_on"))
+    options = given_options(locals(), but=("arguments", "html", "fail_on", "min_auc"))
     from calibrant.cli import display, labeled, writing
 
     options["model_id"], file = model_and_file(arguments)
@@ -140,11 +169,16 @@ def report(
         result = labeled.report(file, options, flags)
     failed = fail_on and labeled.fails(result, fail_on)
     display.show(result, display.report, json)
+    auc = (result.calibrated or result.raw).auc
+    if min_auc is not None and (auc is None or auc < min_auc):
+        found = "undefined" if auc is None else f"{auc:.4f}"
+        print(f"The AUC is {found}, which does not reach --min-auc {min_auc:g}.", file=sys.stderr)
+        failed = True
     if failed:
-        raise typer.Exit(GATE_FAILED)
+        raise typer.Exit(FAILED)
 
 
-@command
+@command(WATCHING)
 @with_flags("observe")
 def observe(
     model: Model,
@@ -161,7 +195,7 @@ def observe(
     display.show(streaming.observe(model, file, given, flags), display.ingested, json)
 
 
-@command
+@command(CALIBRATING)
 def summary_sql(
     table: Annotated[str, Argument(metavar="TABLE", help="Its name, such as db.events.")],
     dialect: Annotated[str, Option(help="duckdb, postgres, sqlite, spark, bigquery, ...")],

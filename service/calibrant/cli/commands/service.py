@@ -7,8 +7,19 @@ import typer
 from typer import Argument, Option
 
 import calibrant
-from calibrant.cli.commands.base import command, given_options
+from calibrant.cli.commands.base import (
+    MANAGING,
+    RUNNING,
+    WATCHING,
+    command,
+    fail_if_held_back,
+    given_options,
+)
 from calibrant.cli.flags import (
+    FAILED,
+    RARE,
+    Classifier,
+    Default,
     Json,
     Model,
     Version,
@@ -16,7 +27,7 @@ from calibrant.cli.flags import (
 )
 
 
-@command
+@command(RUNNING)
 def serve(
     host: Annotated[str, Option(help="Beyond loopback, keys must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535)] = 8000,
@@ -28,7 +39,7 @@ def serve(
     serve(host, port, workers)
 
 
-@command
+@command(MANAGING)
 @with_flags()
 def models(json: Json = False, **flags: Any) -> None:
     """List the models."""
@@ -39,7 +50,7 @@ def models(json: Json = False, **flags: Any) -> None:
         display.show(ModelPage(models=client.models(), next_cursor=None), display.models, json)
 
 
-@command
+@command(WATCHING)
 @with_flags()
 def drift(
     model: Model,
@@ -50,6 +61,11 @@ def drift(
     until: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
     segment: Annotated[str | None, Option(help="Show this segment's windows.")] = None,
     version: Annotated[int | None, Option(help="Show this version's: a shadow run.")] = None,
+    classifier: Classifier = None,
+    fail_on: Annotated[
+        Literal["drift", "not-ok"] | None,
+        Option(help="Exit with 1 on an alarm. not-ok: or on any other status but ok."),
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -58,12 +74,21 @@ def drift(
 
     with calibrant.Client(**flags) as client:
         result = client.drift(
-            model, window=window, since=since, until=until, segment=segment, version=version
+            model,
+            window=window,
+            since=since,
+            until=until,
+            segment=segment,
+            version=version,
+            classifier=classifier,
         )
     display.show(result, lambda state: display.drift(state, segment), json)
+    status = result.segment_status or result.calibration.status
+    if fail_on and (status == "drift" or (fail_on == "not-ok" and status != "ok")):
+        raise typer.Exit(FAILED)
 
 
-@command
+@command(WATCHING)
 @with_flags()
 def alerts(model: Model, json: Json = False, **flags: Any) -> None:
     """List a model's alerts, newest first."""
@@ -74,7 +99,7 @@ def alerts(model: Model, json: Json = False, **flags: Any) -> None:
         display.show(AlertPage(alerts=client.alerts(model), next_cursor=None), display.alerts, json)
 
 
-@command
+@command(WATCHING)
 @with_flags()
 def observations(
     model: Model,
@@ -91,7 +116,7 @@ def observations(
     export(model, {"since": since, "until": until, "id": id}, output, flags, as_json=json)
 
 
-@command
+@command(WATCHING)
 @with_flags()
 def erase(
     model: Model,
@@ -108,16 +133,19 @@ def erase(
     display.show(result, lambda done: print(f"Observations erased: {done.erased:,}."), json)
 
 
-@command
+@command(WATCHING)
 @with_flags()
 def refit(
     model: Model,
     since: Annotated[str | None, Option(help="By default, the last change.")] = None,
     method: Annotated[str | None, Option(help="By default, the active version's.")] = None,
-    bins: Annotated[int | None, Option(help="For the histogram method.")] = None,
+    bins: Annotated[
+        int | None, Option(help="For the histogram method.", rich_help_panel=RARE)
+    ] = None,
     segments: Annotated[bool | None, Option(help="Use all stored segments, or none.")] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
     activate: Annotated[bool | None, Option(help="By default, if it wins and is sound.")] = None,
+    classifier: Classifier = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -126,10 +154,11 @@ def refit(
     from calibrant.cli import display
 
     with calibrant.Client(**flags) as client:
-        display.show(client.refit(model, **options), display.refit, json)
+        display.show(fitted := client.refit(model, **options), display.refit, json)
+    fail_if_held_back(fitted, activate)
 
 
-@command
+@command(MANAGING)
 @with_flags()
 def versions(model: Model, json: Json = False, **flags: Any) -> None:
     """List a model's versions, newest first."""
@@ -141,12 +170,13 @@ def versions(model: Model, json: Json = False, **flags: Any) -> None:
     display.show(page, display.versions, json)
 
 
-@command
+@command(MANAGING)
 @with_flags()
 def activate(
     model: Model,
     version: Annotated[int, Argument(metavar="VERSION", help="The version to serve.")],
     reason: Annotated[str | None, Option(help="Why, for the history.")] = None,
+    default: Default = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -154,10 +184,11 @@ def activate(
     from calibrant.cli import display
 
     with calibrant.Client(**flags) as client:
-        display.show(client.activate(model, version, reason=reason), display.activated, json)
+        changed = client.activate(model, version, reason=reason, default=default)
+    display.show(changed, display.activated, json)
 
 
-@command
+@command(MANAGING)
 @with_flags()
 def export(
     model: Model,
@@ -185,10 +216,10 @@ def export(
     writing.export(model, version, given, output, flags)
 
 
-@command
+@command(RUNNING)
 @with_flags()
 def demo(json: Json = False, **flags: Any) -> None:
-    """Fill a running service with generated models: distorted, sound, drifting, fraud, tracked."""
+    """Fill a running service with generated models, for a first look at the dashboard."""
     from calibrant.cli import display
     from calibrant.cli.demo import populate
 

@@ -90,5 +90,9 @@ class Algebra(ABC):
     def look_up(self, effect: Effect, table: Floats) -> Value:
         """The row of ``table`` for each prediction's segment, or zeros."""
 
+    @abstractmethod
+    def feature(self, name: str) -> tuple[Value, Value]:
+        """The input of that name with 0 for a null, and 1 or 0 for whether it is known."""
+
     def keep(self, value: Value) -> Value:
         return value

@@ -11,12 +11,14 @@ from calibrant.maps.base import Map, Unchanged
 from calibrant.maps.correction import Correction
 from calibrant.maps.curve import Bend, Curve
 from calibrant.maps.export import Export
+from calibrant.maps.features import FeatureMap
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.multiclass import Mixture, OneVsRest, SoftmaxMap
 from calibrant.maps.multilabel import PerLabel
 from calibrant.maps.segments import LEAST_SLOPE, SegmentMap
 from calibrant.numerics.links import FLOOR
 from calibrant.rows.checks.probabilities import EXACT_SUM, ROUNDING
+from calibrant.rows.checks.scores import ABSENT
 from calibrant.rows.tasks import Multiclass
 
 _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflows
@@ -25,6 +27,8 @@ _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflo
 def valid_range(export: Export) -> tuple[float, float]:
     """The scores that the library accepts. A target answers null or NaN to the others."""
     low, high = export.score_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    if export.space.as_logs:
+        return low, min(high, ROUNDING)
     if export.score_type != "probability":
         return low, high
     return low if low > 0 else -ROUNDING, high if high < 1 else 1 + ROUNDING
@@ -37,6 +41,8 @@ def sums_to_one(export: Export) -> bool:
 def of_two_columns(export: Export, scores: Value) -> Value:
     """The one score that the library makes of a binary model's two."""
     column = scores.algebra.column
+    if export.space.as_logs:
+        return column(_softmax(scores.at_least(ABSENT)), 1).at_least(1e-260).log()
     if export.score_type == "probability":
         return column(_rescaled(scores), 1)
     return column(scores, 1) - column(scores, 0)
@@ -50,16 +56,41 @@ def _rescaled(scores: Value) -> Value:
 
 
 def probabilities(export: Export, scores: Value) -> Value:
-    if isinstance(export.space.task, Multiclass):
+    if export.space.as_logs:
+        is_one_row = isinstance(export.space.task, Multiclass)
+        scores = scores.at_least(ABSENT)
+        scores = (_softmax(scores) if is_one_row else scores.clip(-_EXPONENT, 0).exp()).kept()
+    elif isinstance(export.space.task, Multiclass):
         scores = (_rescaled(scores) if sums_to_one(export) else scores).kept()
 
     def whole(rows: Value) -> Value:
         return _inside(_normalized(rows)) if isinstance(export.space.task, Multiclass) else rows
 
     fitted = _mapped(export.map, scores)
+    if export.feature_map:
+        fitted = _with_features(export.feature_map, fitted)
     if export.segment_map:
         fitted = whole(_adjusted(export.segment_map, fitted))
     return whole(_corrected(export.correction, fitted)) if export.correction else fitted
+
+
+def _with_features(features: FeatureMap, overall: Value) -> Value:
+    overall = overall.kept()
+    logits = _logit(overall) * features.slope + features.shift
+    known = []
+    for name, term in features.terms.items():
+        x, is_known = (value.kept() for value in overall.algebra.feature(name))
+        slopes = np.diff(term.effects) / np.diff(term.knots)
+        pieces = zip(term.knots.tolist(), term.knots[1:].tolist(), slopes.tolist(), strict=False)
+        rises = ((x.clip(low, high) - low) * slope for low, high, slope in pieces)
+        effect = reduce(add, rises, is_known * term.effects[0])
+        logits = (logits + effect * is_known + (1 - is_known) * (term.blank or 0.0)).kept()
+        known.append(is_known)
+    adjusted = _inside(_expit(logits))
+    if features.knows_blanks:
+        return adjusted
+    has_any = reduce(add, known).at_most(1).kept()
+    return adjusted * has_any + overall * (1 - has_any)
 
 
 def _corrected(correction: Correction, fitted: Value) -> Value:

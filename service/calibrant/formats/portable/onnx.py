@@ -14,6 +14,7 @@ from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import Effect
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checks.probabilities import SUM_TOLERANCE
+from calibrant.rows.checks.scores import ABSENT
 from calibrant.rows.identity import Vocabulary, spellings
 
 try:
@@ -32,14 +33,17 @@ _OUTPUT = "probabilities"
 
 
 def model_bytes(export: Export) -> bytes:
-    if clash := {_INPUT, _OUTPUT} & set(export.segment_columns):
-        raise InvalidInputError(f"A segment column named {quote(clash.pop())} cannot go into ONNX.")
+    if clash := {_INPUT, _OUTPUT} & {*export.segment_columns, *export.feature_columns}:
+        raise InvalidInputError(f"A column named {quote(clash.pop())} cannot go into ONNX.")
     task = export.space.task
     graph = _Graph(_OPSET_WITH_TEXT if export.segment_columns else _OPSET)
     width = task.width
     (low, high) = formulas.valid_range(export)
     rows = graph.node("Unsqueeze", _INPUT, [1]) if task.binary else _INPUT
     scores = Value(graph, rows, width)
+    if export.space.as_logs:  # -inf is a class that was not among the top tokens
+        rows = graph.node("Where", graph.node("IsInf", rows, detect_positive=0), ABSENT, rows)
+        scores = Value(graph, rows, width)
     valid = graph.between(scores, low, high)
     if formulas.sums_to_one(export):
         total = graph.between(graph.across("Add", scores), 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE)
@@ -56,12 +60,13 @@ def model_bytes(export: Export) -> bytes:
 
     widths = () if task.binary else (width,)
     segments = [tensor(name, TensorProto.STRING) for name in export.segment_columns]
+    features = [tensor(name, TensorProto.DOUBLE) for name in export.feature_columns]
     opsets = [helper.make_opsetid("", graph.opset), helper.make_opsetid("ai.onnx.ml", _ML_OPSET)]
     model = helper.make_model(
         helper.make_graph(
             [*graph.nodes, helper.make_node("Identity", [answer], [_OUTPUT])],
             export.model_id or "calibrator",
-            [tensor(_INPUT, TensorProto.DOUBLE, *widths), *segments],
+            [tensor(_INPUT, TensorProto.DOUBLE, *widths), *segments, *features],
             [tensor(_OUTPUT, TensorProto.DOUBLE, *widths)],
             graph.constants,
         ),
@@ -142,6 +147,12 @@ class _Graph(Algebra):
             place = self.node("Add", self.node("Mul", place, len(values) + 1), code)
         rows = padded.reshape(-1, table.shape[1])
         return Value(self, self.node("Gather", rows, place), table.shape[1])
+
+    def feature(self, name: str) -> tuple[Value, Value]:
+        column = self.node("Unsqueeze", name, [1])
+        is_null = self.node("IsNaN", column)
+        parts = self.node("Where", is_null, 0.0, column), self.node("Where", is_null, 0.0, 1.0)
+        return Value(self, parts[0], 1), Value(self, parts[1], 1)
 
     def _encoded(self, texts: str, places: dict[str, int], default: int) -> str:
         return self.node(

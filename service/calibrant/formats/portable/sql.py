@@ -42,7 +42,11 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
         raise InvalidInputError(f"{len(columns)} score columns are named, but it takes {wanted}.")
     is_one_row = isinstance(task, Multiclass) or has_both_classes
     names = list(map(spelling.name, columns))
-    sql = _Sql(spelling, names_values=is_one_row or bool(export.segment_map or export.correction))
+    sql = _Sql(
+        spelling,
+        names_values=is_one_row
+        or bool(export.segment_map or export.feature_map or export.correction),
+    )
     scores = sql.join([sql.score(name) for name in names])
     checks = [spelling.within(name, *formulas.valid_range(export)) for name in names]
     if is_one_row and export.score_type == "probability":
@@ -144,6 +148,15 @@ class _Sql(Algebra):
             return by_segment(spelling, names[0], known, answers)
 
         return self._value(_Term(cases(list(effect.values), numbers)) for numbers in table.T)
+
+    def feature(self, name: str) -> tuple[Value, Value]:
+        column = self._spelling.name(name)
+        is_known = self._spelling.within(column, -limits.MAGNITUDE, limits.MAGNITUDE)
+        value, mark = (
+            self._value([_Term(f"CASE WHEN {is_known} THEN {then} ELSE 0e0 END")])
+            for then in (self._spelling.as_checked_score(column), "1e0")
+        )
+        return value, mark
 
     def keep(self, value: Value) -> Value:
         return self._value(map(self._named, value.held)) if self._names_values else value

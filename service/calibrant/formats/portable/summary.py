@@ -51,11 +51,15 @@ def summary_sql(
     label = spelling.name(label_column)
     x = spelling.as_checked_score(column)
     size = limits.MAGNITUDE
-    valid = spelling.within(column, *((0, 1) if score_type == "probability" else (-size, size)))
+    valid = spelling.within(
+        column, *{"probability": (0, 1), "logprob": (-size, 0)}.get(score_type, (-size, size))
+    )
     p = f"{spelling.least}({spelling.greatest}({x}, {number(FLOOR)}), {number(1 - FLOOR)})"
     scaled = {
         "probability": f"LN({p} / (1 - {p})) * {_BINS_A_LOGIT}",
         "logit": f"{spelling.least}({spelling.greatest}({x}, -1e4), 1e4) * {_BINS_A_LOGIT}",
+        "logprob": f"LN({spelling.greatest}(-{x}, {number(FLOOR)})) * {_BINS_A_LOGIT} "
+        f"+ {spelling.greatest}({x}, -1e2) * -{_BINS_A_LOGIT}",
         "raw": f"SIGN({x}) * LN(1 + ABS({x}) * 1e6) * {_BINS_OF_RAW}",
     }[score_type]
     parts = "".join(f", part_{k}" for k in range(len(names)))

@@ -13,17 +13,24 @@ from typing import Any, Protocol
 import numpy as np
 
 from calibrant import limits
-from calibrant.errors import InvalidRowError
+from calibrant.errors import InvalidInputError, InvalidRowError
 from calibrant.formats.payload import Origin, Payload
-from calibrant.formats.tables.columns import Selection, select
+from calibrant.formats.tables import top_labels
+from calibrant.formats.tables.columns import (
+    CENSORED_MARKS,
+    Selection,
+    censored_rows,
+    chosen_columns,
+    select,
+)
 from calibrant.formats.tables.dates import DateReader
-from calibrant.formats.tables.exported import is_export, segment_column
+from calibrant.formats.tables.exported import feature_column, is_export, segment_column
 from calibrant.formats.tables.numbers import NumberReader
+from calibrant.formats.tables.row_classes import RowClasses, refuse_changing_orders
 from calibrant.formats.tables.text import is_undecodable, undecodable
 from calibrant.rows.checks.columns import Column, TableText
-from calibrant.rows.checks.labels import BLANKS, LabelColumns, read_marks
+from calibrant.rows.checks.labels import LabelColumns, read_flags, read_marks
 from calibrant.rows.fields import FIELDS
-from calibrant.rows.identity import identity
 from calibrant.schemas.options import TableOptions
 
 Record = Sequence[Any]
@@ -80,8 +87,9 @@ class Table(ABC):
         return False
 
     @cached_property
-    def _dates(self) -> DateReader:
-        return DateReader(self.options.date_order)
+    def _dates(self) -> dict[str, DateReader]:
+        times = (name for name, field in FIELDS.items() if field.kind == "time")
+        return {name: DateReader(name, self.options.date_order) for name in times}
 
     def chunks(self, fields: Sequence[str], required: Sequence[str]) -> Iterator[Chunk]:
         """The rows, a bounded number at a time."""
@@ -98,7 +106,9 @@ class Table(ABC):
             limits.require(rows * len(selection.get("scores", ())), limits.SCORES, "or more scores")
         origins = [part.origin for part in parts if part.origin]
         if not origins:
-            return Payload({field: [] for field in selection})
+            return Payload(
+                {field: [] for field in selection if field in FIELDS and field != "features"}
+            )
         numbers = np.concatenate([origin.numbers for origin in origins])
         joined = {field: _join([part.rows[field] for part in parts]) for field in parts[0].rows}
         return Payload(joined, replace(origins[0], numbers=numbers))
@@ -111,8 +121,8 @@ class Table(ABC):
 
     def _convert(self, field: str, columns: list[Column]) -> object:
         """One field's columns, as ``read_rows`` takes them."""
-        if field == "timestamps" and _is_text(dates := columns[0]):
-            return self._dates.read(list(dates))
+        if field in self._dates and _is_text(dates := columns[0]):
+            return self._dates[field].read([cell or "" for cell in dates])
         columns = [_from_text(field, column) for column in columns]
         if len(columns) == 1:
             return columns[0]
@@ -123,27 +133,55 @@ class Table(ABC):
     def _chunks(self, selection: Selection) -> Iterator[Chunk]:
         size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.header)))
         names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
-        if any(map(is_undecodable, names.get("segments", ()))):
+        if any(map(is_undecodable, [*names.get("segments", ()), *names.get("features", ())])):
             raise undecodable("The header")
+        positive = self.options.positive_class
+        readers = RowClasses(), top_labels.PositiveClass(positive) if positive else None
         for block in self._blocks(size, selection):
             origin = Origin(self.unit, block.numbers, names)
-            rows: dict[str, object] = {}
             try:
-                for field, indices in selection.items():
-                    columns = list(map(block.column, indices))
-                    if field == "labels" and len(columns) > 1:
-                        marks = read_marks([self._convert(field, [c]) for c in columns])
-                        rows[field] = LabelColumns(marks, names[field])
-                    elif field == "segments" and (named := self._segment_names(names[field])):
-                        cells = (self._convert(field, [column]) for column in columns)
-                        rows[field] = dict(zip(named, cells, strict=True))
-                    else:
-                        rows[field] = self._convert(field, columns)
-                if "predictions" in rows:
-                    rows["labels"] = were_right(rows.pop("predictions"), rows["labels"])
+                rows = {
+                    field: self._field(field, list(map(block.column, indices)), names[field])
+                    for field, indices in selection.items()
+                }
+                self._refuse_misreads(block, selection, rows)
+                origin = _worked_out(rows, origin, *readers)
             except InvalidRowError as error:
                 raise origin.locate(error) from None
             yield Chunk(Payload(rows, origin), block)
+
+    def _field(self, field: str, columns: list[Column], headings: list[str]) -> object:
+        if field == "labels" and len(columns) > 1:
+            marks = read_marks([self._convert(field, [column]) for column in columns])
+            return LabelColumns(marks, headings)
+        named = self._segment_names(headings) if field == "segments" else None
+        if field == "features":
+            named = list(map(feature_column, headings)) if is_export(self.header) else headings
+        if not named:
+            return self._convert(field, columns)
+        cells = {}
+        for place, (name, column) in enumerate(zip(named, columns, strict=True)):
+            try:
+                cells[name] = self._convert(field, [column])
+            except InvalidRowError as error:
+                index = error.index[0], place
+                raise InvalidRowError(field, index, error.value, error.rule) from None
+        return cells
+
+    def _refuse_misreads(self, block: Block, selection: Selection, rows: dict[str, Any]) -> None:
+        """Columns that were not chosen can show that those which were mean something else."""
+        if CENSORED_MARKS in rows and _marks_any(rows.pop(CENSORED_MARKS)):
+            raise censored_rows(self.header[selection[CENSORED_MARKS][0]])
+        if len(selection.get("scores", ())) != 1:
+            return
+        scores = rows["scores"]
+        others = set(range(len(self.header))).difference(*selection.values())
+        if chosen_columns(self.options, "predictions") is None:
+            for index in others.intersection(top_labels.likely_predictions(self.header)):
+                top_labels.refuse_confidences(self.header[index], block.column(index), scores)
+        if chosen_columns(self.options, "row_classes") is None and hasattr(scores[0], "__len__"):
+            for index in sorted(others):
+                refuse_changing_orders(self.header[index], block.column(index))
 
     def _segment_names(self, headings: list[str]) -> list[str] | None:
         """None for one column that comes flat."""
@@ -152,8 +190,35 @@ class Table(ABC):
         return headings if len(headings) > 1 else None
 
 
+def _worked_out(
+    rows: dict[str, Any],
+    origin: Origin,
+    classes: RowClasses,
+    positive: top_labels.PositiveClass | None,
+) -> Origin:
+    """Turn the columns that only a file has into scores and labels, and name what is left."""
+    columns = {field: names for field, names in origin.columns.items() if field != CENSORED_MARKS}
+    if "row_classes" in rows:
+        rows["scores"] = classes.in_order(rows.pop("row_classes"), rows["scores"])
+        columns["scores"] = classes.names
+    if (predictions := rows.pop("predictions", None)) is not None and positive:
+        if "scores" in rows:
+            rows["scores"] = positive.probabilities(predictions, rows["scores"])
+        if "labels" in rows:
+            rows["labels"] = positive.outcomes(rows["labels"])
+    elif predictions is not None and "labels" in rows:
+        rows["labels"] = top_labels.were_right(predictions, rows["labels"])
+    return replace(origin, columns=columns)
+
+
+def _marks_any(cells: Any) -> bool:
+    with suppress(InvalidInputError):  # then the column means something else
+        return bool((read_flags("censored", TableText(cells)) == 1).any())
+    return False
+
+
 def _is_text(column: Column) -> bool:
-    return isinstance(column, list) and set(map(type, column)) == {str}
+    return isinstance(column, list) and set(map(type, column)) - {type(None)} == {str}
 
 
 def _from_text(field: str, column: Column) -> Column:
@@ -182,24 +247,3 @@ def _join(parts: list[Any]) -> object:
         return np.concatenate(parts)
     spelled = any(isinstance(part, TableText) for part in parts)
     return (TableText if spelled else list)(chain.from_iterable(parts))
-
-
-def were_right(predictions: Any, labels: Any) -> list[bool | None]:
-    """Whether each top label came true, or None where the true one is missing."""
-    outcomes: list[bool | None] = []
-    # A classifier that answers None has a class of that name.
-    blanks = set(BLANKS) - ({"None"} & {cell for cell in predictions if isinstance(cell, str)})
-    for row, (predicted, label) in enumerate(zip(predictions, labels, strict=True)):
-        if (guess := _class(predicted, blanks)) is None:
-            raise InvalidRowError("predictions", (row,), predicted, "every row needs a prediction.")
-        outcomes.append(None if (truth := _class(label, blanks)) is None else guess == truth)
-    return outcomes
-
-
-def _class(cell: object, blanks: set[str]) -> object:
-    """1, 1.0 and "1" are one class, and so are two spellings that differ only in case."""
-    if cell is None or (text := str(cell).strip()) in blanks:
-        return None
-    with suppress(ValueError):
-        return float(text.replace(",", "."))
-    return identity(text)

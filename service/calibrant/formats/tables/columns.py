@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from calibrant.errors import Hint, InvalidInputError, Option, listed, quote, say
-from calibrant.formats.tables.exported import exported_segments, is_export
+from calibrant.formats.tables.exported import exported_features, exported_segments, is_export
 from calibrant.formats.tables.text import is_undecodable, undecodable
 from calibrant.rows.fields import FILE_FIELDS, Field
 from calibrant.schemas.options import TableOptions
 
 Selection = dict[str, list[int]]
+CENSORED_MARKS = "censored_marks"
+"""In a selection: a column of censored rows, where the call has no such field."""
 _MARK_IT = "Mark the column above."
 
 
@@ -39,8 +41,9 @@ def chosen_columns(options: TableOptions, field: str) -> list[str] | None:
 def select(
     header: Sequence[str], options: TableOptions, fields: Sequence[str], required: Sequence[str]
 ) -> Selection:
-    fields = [*fields, "predictions"] if "labels" in fields else fields
-    _refuse_other_fields(options, fields)
+    fields = [*fields, "predictions", "row_classes"]
+    takes_durations = "durations" in fields
+    _refuse_other_fields(options, [*fields, "censored"] if takes_durations else fields)
     folded = list(map(fold, header))
     selection = {
         field: [_find(name, field, header, folded) for name in chosen_columns(options, field) or ()]
@@ -48,6 +51,14 @@ def select(
     }
     if chosen_columns(options, "segments") is None and "censored" in fields:
         selection["segments"] = exported_segments(header)
+    if chosen_columns(options, "features") is None and "censored" in fields:
+        selection["features"] = exported_features(header)
+    if takes_durations and not selection["durations"]:
+        chosen = chosen_columns(options, "censored")
+        marks = [i for i, name in enumerate(folded) if name == "censored"] if chosen is None else []
+        selection[CENSORED_MARKS] = marks[:1] + [
+            _find(n, "censored", header, folded) for n in chosen or ()
+        ]
     claimed = {index for indices in selection.values() for index in indices}
     for field in fields:
         if chosen_columns(options, field) is None and not selection[field]:
@@ -62,7 +73,7 @@ def select(
     for field in required:
         if not selection[field] and not (field == "labels" and selection.get("positives")):
             raise missing(FILE_FIELDS[field].column, field, header)
-    _check(selection, header)
+    _check(selection, header, options)
     return {field: indices for field, indices in selection.items() if indices}
 
 
@@ -93,9 +104,12 @@ def _unasked(
         return []
     if spec.alias in folded:
         return _only([i for i, name in enumerate(folded) if name == spec.alias], field, header)
-    places = _by_default(field, header, folded)
+    # `labels` may list each row's classes, beside its own `label`.
+    taken = so_far.get("row_classes", ())
+    places = _by_default(field, header, ["" if i in taken else n for i, n in enumerate(folded)])
     if field == "positives":
-        return places if so_far.get("counts") else []
+        is_soft = not so_far.get("labels") or is_export(header)
+        return places if so_far.get("counts") or is_soft else []
     beside_positives = so_far.get("positives") or (
         chosen_columns(options, "positives") is None and "positives" in folded
     )
@@ -117,14 +131,37 @@ def _needs_a_decision(field: Field, name: str) -> InvalidInputError:
     return InvalidInputError(say(detail, choice), "ambiguous_column")
 
 
-def _check(selection: Selection, header: Sequence[str]) -> None:
+def censored_rows(name: str) -> InvalidInputError:
+    how = Hint(
+        "Give duration_column and horizon to allow for them, or an empty censored_column= to "
+        "ignore the marks.",
+        command="Give --duration-column and --horizon to allow for them, or --censored-column '' "
+        "to ignore the marks.",
+        page="Mark a Duration column and give a horizon, under More options.",
+    )
+    finding = (
+        f"The column {quote(name)} marks some rows as censored, so their labels are not final. "
+    )
+    return InvalidInputError(say(finding, how), "censored_rows")
+
+
+def _check(selection: Selection, header: Sequence[str], options: TableOptions) -> None:
+    if options.positive_class and not selection["predictions"]:
+        raise InvalidInputError(
+            say(Option("positive_class"), " goes with ", column_option("predictions"), ".")
+        )
+    if selection["row_classes"] and len(selection["scores"]) != 1:
+        raise InvalidInputError(
+            say(column_option("row_classes"), " needs one column that holds each row's scores.")
+        )
     uses = Counter(selection.get("scores", []) + selection.get("labels", []))
     if twice := [index for index, count in uses.items() if count > 1]:
         raise InvalidInputError(
             f"The column {quote(header[twice[0]])} is chosen twice, but each score and label "
             "needs its own."
         )
-    if selection.get("predictions") and len(selection["labels"]) != 1:
+    needs_labels = "labels" in selection and not options.positive_class
+    if selection["predictions"] and needs_labels and len(selection["labels"]) != 1:
         raise missing("label", "labels", header)
     if not any(selection.values()):
         first = next(iter(selection))

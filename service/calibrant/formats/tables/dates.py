@@ -8,60 +8,73 @@ from itertools import filterfalse
 
 from dateutil import parser
 
-from calibrant.errors import InvalidRowError, Option, say
+from calibrant import clock
+from calibrant.errors import InvalidRowError, Option, quote, say
+from calibrant.rows.checks.labels import BLANKS
 from calibrant.rows.checks.metadata import unix_time
 
 _SPLIT = re.compile(r"(?P<day>.+?)(?:(?:[T_ ]|,? at |, )\s*(?P<clock>\d{1,2}:\d\d.*))?")
 _NUMERIC = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
 _CLOCK = re.compile(r"[\d:.,]+ ?([AP]\.?M\.?)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?", re.IGNORECASE)
-_FIELD = "timestamps"
+_ORDERS = {"dmy": "the day", "mdy": "the month", "ymd": "the year"}
 
 
 class DateReader:
-    """Reads one column. Its order of day and month is settled by the first cell that shows it."""
+    """Reads one column. Each cell rules out the orders of day, month and year that it cannot have."""
 
-    def __init__(self, order: str | None) -> None:
-        self._order = order
+    def __init__(self, field: str, order: str | None) -> None:
+        self._field = field
+        self._orders = [order] if order else list(_ORDERS)
 
     def settle(self, cells: list[str]) -> bool:
         """Take in the evidence of these cells, and say whether later ones no longer matter."""
-        if self._order or _are_plain([cell.strip() for cell in cells[:1]]):
+        if len(self._orders) == 1 or _are_plain([cell.strip() for cell in cells[:1]]):
             return True
         self._readings(cells)
-        return self._order is not None or not any(map(_NUMERIC.search, cells))
+        return len(self._orders) == 1 or not any(map(_NUMERIC.search, cells))
 
     def _readings(
         self, cells: list[str]
     ) -> tuple[list[re.Match[str] | None], list[dict[str, date]]]:
         parts = [_SPLIT.fullmatch(" ".join(cell[:80].split())) for cell in cells]
         readings = [_days(part["day"]) if part else {} for part in parts]
-        self._order = self._order or next((next(iter(r)) for r in readings if len(r) == 1), None)
+        tomorrow = clock.to_datetime(clock.now() + clock.DAY).date()
+        for days in readings:
+            if len(self._orders) == 1:
+                break
+            possible = [order for order in self._orders if order in days]
+            # A prediction cannot be from the year 2031, so 31/01/26 has its day first.
+            is_future = days.get("ymd", tomorrow) > tomorrow
+            self._orders = [o for o in possible if o != "ymd" or not is_future] or self._orders
         return parts, readings
 
-    def read(self, cells: list[str]) -> list[datetime] | list[str]:
-        if _are_plain(cells):
+    def read(self, cells: list[str]) -> list[datetime | None] | list[str]:
+        if _are_plain([cell for cell in cells if cell not in BLANKS]):
             return cells
         parts, readings = self._readings(cells)
-
-        moments = []
+        moments: list[datetime | None] = []
         for row, (cell, part, days) in enumerate(zip(cells, parts, readings, strict=True)):
-            clock = _clock(part["clock"]) if part and part["clock"] else time()
-            if not days or clock is None:
+            if cell in BLANKS and self._field != "timestamps":
+                moments.append(None)
+                continue
+            hour = _clock(part["clock"]) if part and part["clock"] else time()
+            if not days or hour is None:
                 rule = "it must be a whole date, such as 2026-01-05 or 5 Jan 2026 09:30 +01:00."
-                raise InvalidRowError(_FIELD, (row,), cell, rule)
-            if self._order is None and len(set(days.values())) > 1:
-                rule = say(
-                    "either the day or the month could come first. Set ",
-                    Option("date_order"),
-                    ' to "dmy" or "mdy".',
-                )
-                raise InvalidRowError(_FIELD, (row,), cell, rule)
-            if (day := days.get(self._order or "dmy")) is None:
-                raise InvalidRowError(
-                    _FIELD, (row,), cell, f"the column's dates are {self._order}."
-                )
-            moments.append(datetime.combine(day, clock))
+                raise InvalidRowError(self._field, (row,), cell, rule)
+            orders = [order for order in self._orders if order in days]
+            if len({days[order] for order in orders}) != 1:
+                raise InvalidRowError(self._field, (row,), cell, self._doubt(orders))
+            moments.append(datetime.combine(days[orders[0]], hour))
         return moments
+
+    def _doubt(self, orders: list[str]) -> str:
+        if not orders:
+            return f"the column's dates are {self._orders[0]}."
+        parts = " or ".join(_ORDERS[order] for order in orders)
+        choices = " or ".join(map(quote, orders))
+        return say(
+            f"either {parts} could come first. Set ", Option("date_order"), f" to {choices}."
+        )
 
 
 def _are_plain(cells: list[str]) -> bool:
@@ -80,7 +93,9 @@ def _days(text: str) -> dict[str, date]:
         year = third + (0 if len(numeric[4]) > 2 else 2000 if third < 69 else 1900)
         readings = {"dmy": (year, second, first), "mdy": (year, first, second)}
         if len(numeric[1]) == 4:
-            readings = dict.fromkeys(readings, (first, second, third))
+            readings = dict.fromkeys(_ORDERS, (first, second, third))
+        elif len(numeric[1]) == 2 and len(numeric[4]) <= 2:
+            readings["ymd"] = first + (2000 if first < 69 else 1900), second, third
         for order, reading in readings.items():
             with suppress(ValueError):
                 days[order] = date(*reading)
@@ -92,7 +107,7 @@ def _days(text: str) -> dict[str, date]:
                 parser.parse(text, default=filling, ignoretz=True) for filling in fillings
             )
             if one == other and one.time() == time():
-                days = dict.fromkeys(("dmy", "mdy"), one.date())
+                days = dict.fromkeys(_ORDERS, one.date())
     return days
 
 
@@ -102,7 +117,7 @@ def _clock(text: str) -> time | None:
         return time.fromisoformat(text)
     with suppress(ValueError, OverflowError):
         if _CLOCK.fullmatch(text):  # no zone names: EST and IST each mean several
-            clock = parser.parse(text.upper()).timetz()
-            clock.utcoffset()  # refuses an offset of a day or more
-            return clock
+            parsed = parser.parse(text.upper()).timetz()
+            parsed.utcoffset()  # refuses an offset of a day or more
+            return parsed
     return None

@@ -71,7 +71,7 @@ class DelimitedTable(Table):
             for name, field in FIELDS.items()
             if field.is_numeric
         }
-        self._readers |= {"timestamps": self._dates, "ids": IdReader()}
+        self._readers |= self._dates | {"ids": IdReader()}
 
     @property
     def decimal_comma(self) -> bool:

@@ -6,6 +6,9 @@ from calibrant.rows.fields import FIELDS
 
 BUILTIN: tuple[str, ...] = ("id", "timestamp", "score", "label", "version", "censored")
 BUILTIN += tuple(f.column for f in FIELDS.values() if f.stored and f.column not in BUILTIN)
+BUILTIN += ("label_timestamp",)
+FEATURE = "features."
+"""Before a feature's name."""
 _JSON_START = ("id", "score", "label", "timestamp")
 _PREFIX = "segment_"
 _NESTED = "segments."  # in the JSON form
@@ -33,8 +36,20 @@ def exported_segments(header: Sequence[str]) -> list[int]:
     return [i for i, name in enumerate(header) if not _is_builtin(name) and name != "segments"]
 
 
+def exported_features(header: Sequence[str]) -> list[int]:
+    return [i for i, name in enumerate(header) if name.startswith(FEATURE) and is_export(header)]
+
+
+def feature_column(heading: str) -> str:
+    return heading.removeprefix(FEATURE)
+
+
 def _is_builtin(name: str) -> bool:
-    return name.split("_")[0].lower() in BUILTIN or name.lower() in BUILTIN
+    return (
+        name.split("_")[0].lower() in BUILTIN
+        or name.lower() in BUILTIN
+        or name.partition(".")[0] == "features"
+    )
 
 
 def _clashes(name: str) -> bool:

@@ -57,6 +57,8 @@ class NumberReader:
         text = cell.translate(_TIDY).strip()
         if text in BLANKS:
             return np.nan
+        if text.casefold() in ("-inf", "-infinity"):  # the logarithm of 0
+            return -np.inf
         if not self.mark and _EITHER.fullmatch(text) and set(text) & set(self._doubtful_marks):
             rule: str = say(
                 "its mark could be a decimal one or group thousands. ",

@@ -1,5 +1,6 @@
 """Tables whose values have types of their own: JSON, JSON Lines and NumPy."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,17 +11,18 @@ import numpy as np
 from calibrant.errors import InvalidInputError, listed, quote
 from calibrant.formats.json_body import parse_plainly
 from calibrant.formats.tables.base import Block, Record, RecordBlock, Table
-from calibrant.formats.tables.columns import Selection, chosen_columns
+from calibrant.formats.tables.columns import Selection, chosen_columns, fold
+from calibrant.formats.tables.row_classes import refuse_changing_orders
 from calibrant.numerics.arrays import chunks
 from calibrant.rows.checks.columns import Column
-from calibrant.rows.fields import FIELDS
+from calibrant.rows.fields import FIELDS, FILE_FIELDS
 from calibrant.schemas.base import plain
 from calibrant.schemas.options import TableOptions
 
 _LIST_OPTIONS = ("classes", "base_rate", "score_range")
 
 
-def json_table(stream: IO[bytes], options: TableOptions) -> Table:
+def json_table(stream: IO[bytes], options: TableOptions, *, as_lines: bool = False) -> Table:
     """JSON Lines, a list of records, or an object of columns."""
 
     def lines() -> Iterator[tuple[int, object]]:
@@ -29,8 +31,9 @@ def json_table(stream: IO[bytes], options: TableOptions) -> Table:
             if line.strip():
                 yield number, parse_plainly(line, f"Line {number}")
 
-    first, *others = islice(filter(bytes.strip, stream), 2)
-    if others and first.rstrip().endswith(b"}") and others[0].startswith(b"{"):
+    head = b"".join(line.strip() for line in islice(filter(bytes.strip, stream), 1))[-1:]
+    head += next(filter(bytes.strip, stream), b"")[:1]
+    if as_lines or head in (b"}{", b"]["):
         return RecordTable(lines, options, "Line")
     stream.seek(0)
     document: Any = parse_plainly(stream.read(), "The file")
@@ -43,10 +46,35 @@ def json_table(stream: IO[bytes], options: TableOptions) -> Table:
         rows = list(document.values())  # pandas' orient="index", or columns that are numbered
         named = isinstance(rows[0], dict) and not all(map(str.isdecimal, rows[0]))
         document = rows if named else document
+    if isinstance(document, dict) and len(lists := _lists_of_records(document)) == 1:
+        document = [{lists[0]: row} for row in document[lists[0]]]  # as SageMaker's `predictions`
     if isinstance(document, dict) and any(isinstance(v, list | dict) for v in document.values()):
         return ColumnTable(document, options)
     records = document if isinstance(document, list) else [document]
     return RecordTable(lambda: enumerate(records, 1), options, "Row")
+
+
+def _lists_of_records(document: dict[str, Any]) -> list[str]:
+    """Empty if the document has any other list, and so is an object of columns."""
+    lists = {name: value for name, value in document.items() if isinstance(value, list)}
+    are_records = all(rows and isinstance(dense(rows[0]), dict) for rows in lists.values())
+    return list(lists) if are_records else []
+
+
+def _at(value: Any, path: list[str]) -> Any:
+    """Follow a path through objects and lists. A name, where a list stands, goes over its items."""
+    if not path:
+        return value
+    step, *rest = path
+    if isinstance(value, dict):
+        key = step if step in value else next((k for k in value if fold(k) == fold(step)), step)
+        return _at(value.get(key), rest)
+    if not isinstance(value, list):
+        return None
+    if re.fullmatch("[0-9]{1,6}", step):
+        return _at(value[int(step)], rest) if int(step) < len(value) else None
+    items = [_at(item, path) for item in value]
+    return None if items.count(None) == len(items) else items[0] if len(items) == 1 else items
 
 
 def dense(cell: object) -> object:
@@ -65,6 +93,17 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return cells
 
 
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    return _flattened(record) if dict in map(type, record.values()) else record
+
+
+def _with_siblings(record: dict[str, Any], path: list[str]) -> dict[str, list[str]]:
+    """The other fields of a list's items may say which class each is."""
+    items = _at(record, path[:-1])
+    keys = items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else ()
+    return {".".join(p): p for p in (path, *([*path[:-1], key] for key in keys))}
+
+
 class RecordTable(Table):
     """One JSON object a row. A key that a row lacks is null."""
 
@@ -74,17 +113,41 @@ class RecordTable(Table):
         self._numbered = records
         self.options = options
         self.unit = unit
-        self.header = list(dict.fromkeys(name for _, record in self._objects() for name in record))
+        chosen = (name for field in FILE_FIELDS for name in chosen_columns(options, field) or ())
+        wanted = {name: name.split(".") for name in chosen if "." in name[:200]}
+        names: dict[str, None] = {}
+        self._paths: dict[str, list[str]] = {}
+        """The columns that go through a list."""
+        for _, record in self._records():
+            names |= dict.fromkeys(_flat(record))
+            for name in [name for name in wanted if name not in names]:
+                if _at(record, wanted[name]) is not None:
+                    self._paths |= _with_siblings(record, wanted.pop(name))
+        self.header = list(names | dict.fromkeys(self._paths))
         if not self.header:
             raise InvalidInputError("The file has no rows.", "empty_file")
 
-    def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for number, record in self._numbered():
+            if isinstance(record, list) and record and all(isinstance(i, dict) for i in record):
+                record = {key: [item.get(key) for item in record] for key in record[0]}
             if not isinstance(record, dict):
                 raise InvalidInputError(
                     f"{self.unit} {number} is not a JSON object, one for each row."
                 )
-            yield number, _flattened(record) if dict in map(type, record.values()) else record
+            yield number, record
+
+    def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, record in self._records():
+            inside = {name: _at(record, path) for name, path in self._paths.items()}
+            yield number, inside | _flat(record)
+
+    def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
+        """`labels` that change their order are named as such, before they are taken for a label."""
+        if chosen_columns(self.options, "row_classes") is None and "labels" in self.header:
+            head = [record.get("labels") for _, record in islice(self._records(), 1_000)]
+            refuse_changing_orders("labels", head)
+        return super()._select(fields, required)
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
         objects = self._objects()

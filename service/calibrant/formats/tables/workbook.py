@@ -16,6 +16,7 @@ from calibrant.errors import InvalidInputError, Option, UnreadableError, listed,
 from calibrant.formats.arrays import unpacked_size
 from calibrant.formats.tables.delimited import DelimitedTable
 from calibrant.formats.tables.extent import extent_of, is_sheet
+from calibrant.formats.tables.numbers import is_number
 from calibrant.schemas.options import TableOptions
 
 _XLSX_ERROR = re.compile(rb"""(<(?:\w+:)?c\s[^<>]*?)\bt=["']e["']""")
@@ -27,7 +28,15 @@ def filled_sheets(stream: IO[bytes], most_bytes: int) -> list[str]:
 
 
 def _filled(sheets: dict[str, CalamineSheet]) -> list[str]:
-    return [name for name, sheet in sheets.items() if sheet.height > 1]
+    """The sheets with rows. Where some hold numbers, those that only hold notes do not count."""
+    filled = [name for name, sheet in sheets.items() if sheet.height > 1]
+    return [name for name in filled if filled[1:] and _holds_numbers(sheets[name])] or filled
+
+
+def _holds_numbers(sheet: CalamineSheet) -> bool:
+    rows = [row for row in sheet.to_python(nrows=200) if any(cell != "" for cell in row)]
+    with_a_number = sum(any(is_number(str(cell)) for cell in row) for row in rows)
+    return with_a_number > len(rows) / 2
 
 
 def _sheets(stream: IO[bytes], most_bytes: int) -> dict[str, CalamineSheet]:

@@ -6,8 +6,10 @@ from calibrant.library.activation.rates import part_collapsed, rate_changed, rat
 from calibrant.library.activation.rules import (
     Replacement,
     doubtful_rows,
+    features_lost,
     flaw,
     hurts,
+    leaking_feature,
     scale_changed,
     segments_lost,
     too_few_rows,
@@ -23,7 +25,11 @@ Check = Callable[[Replacement], str | None]
 
 def check_fit(change: Replacement) -> HeldBack | None:
     """For a fit or an import."""
-    rules: dict[HoldReason, Check] = {"useless_scores": useless_scores, "hurts": hurts}
+    rules: dict[HoldReason, Check] = {
+        "useless_scores": useless_scores,
+        "hurts": hurts,
+        "leaking_feature": leaking_feature,
+    }
     if was_evaluated(change.active) and not flaw(change.active):  # or it is no yardstick
         rules |= {
             "too_few_rows": too_few_rows,
@@ -31,6 +37,7 @@ def check_fit(change: Replacement) -> HeldBack | None:
             "training_rows": training_rows,
             "rate_changed": rate_changed,
             "segments_lost": segments_lost,
+            "features_lost": features_lost,
             "worse_in_production": worse_in_production,
         }
     return _first_failure(change, rules)
@@ -42,6 +49,8 @@ def check_refit(change: Replacement, contest: Contest, *, drops_segments: bool) 
         "no_win": lambda _: None if contest.verdict == "helps" else contest.advice,
         "doubtful_rows": doubtful_rows,
         "useless_scores": useless_scores,
+        "leaking_feature": leaking_feature,
+        "features_lost": features_lost,
         "rate_changed": lambda change: rate_collapsed(change) or part_collapsed(change),
     }
     if not drops_segments:

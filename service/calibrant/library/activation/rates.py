@@ -56,8 +56,9 @@ def rate_changed(change: Replacement) -> str | None:
     rates = percents(now.of_classes[k], before.of_classes[k])
     what = _class_in_words(new, k)
     return (
-        f"{rates[0]} of its labels are {what}, against {rates[1]} {where}. Did a join lose labels, "
-        "or were the rows resampled without giving the base rate?"
+        f"{rates[0]} of its labels are {what}, against {rates[1]} {where}. If the rate has really "
+        "moved, as it can with a new prompt or classifier, activate this version by hand. If a join "
+        "lost labels, mend it and fit again. If the rows were resampled, give the base rate."
     )
 
 

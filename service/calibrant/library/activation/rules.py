@@ -154,7 +154,11 @@ def _range(export: Export) -> Interval:
     """Of the fit's scores, without far outliers such as a 999 for "missing"."""
     (least, most) = export.fitted_range
     (low, high) = _middle(export)
-    if export.score_type == "probability" or not export.drift_reference.task.binary or low == high:
+    if (
+        export.space.score_type == "probability"
+        or not export.space.task.cell_task.binary
+        or low == high
+    ):
         return least, most
     return max(least, low - 3 * (high - low)), min(most, high + 3 * (high - low))
 
@@ -171,7 +175,7 @@ def scale_changed(change: Replacement) -> str | None:
     old = change.active
     counts = change.production.score_counts
     # Probabilities have one scale, though a classifier of rare events uses little of it.
-    least = 0.02 if new.score_type == "probability" else 0.2
+    least = 0.02 if new.space.score_type == "probability" else 0.2
     overlaps = _overlap(_range(new), _range(old)), _overlap(_middle(new), _middle(old))
     if max(overlaps) >= least or _traffic_moved_to(new, old, counts):
         return None
@@ -237,6 +241,25 @@ def segments_lost(change: Replacement) -> str | None:
                 f", such as {quote(min(values))}, so callers who send them would lose their effect."
             )
     return None
+
+
+def features_lost(change: Replacement) -> str | None:
+    known = set(map(identity, change.candidate.feature_columns))
+    used = change.active.feature_map.terms if change.active.feature_map else ()
+    if not (lost := [name for name in used if identity(name) not in known]):
+        return None
+    return f"It lacks the feature {listed(map(quote, lost))}, which earned its place."
+
+
+def leaking_feature(change: Replacement) -> str | None:
+    """Unless the active version has the same warning, which someone has then accepted."""
+    new, old = (
+        next(
+            (notice.detail for notice in export.warnings if notice.code == "leaking_feature"), None
+        )
+        for export in (change.candidate, change.active)
+    )
+    return None if old else new
 
 
 def hurts(change: Replacement) -> str | None:

@@ -17,6 +17,7 @@ ClassNames = tuple[int | str, ...]
 Names = dict[str, list[str]]
 """For each field, the columns that it was read from."""
 _BINARY_WORDS = {
+    "-1": 0,
     "no": 0,
     "false": 0,
     "neg": 0,
@@ -139,7 +140,7 @@ def names_the_negative(name: str, classes: ClassNames, fitted: Sequence[str]) ->
     twins = {name.removesuffix(ending) + word for word, index in known.items() if index == 1}
     if [name] == list(map(_fold, fitted)):
         return False
-    return True if not ending.isdigit() or twins & set(map(_fold, fitted)) else None
+    return True if not ending.lstrip("-").isdigit() or twins & set(map(_fold, fitted)) else None
 
 
 def negative_column_error(name: str, classes: ClassNames) -> InvalidInputError:

@@ -33,9 +33,9 @@ BLANKS = ("", "NA", "NaN", "nan", "null", "NULL", "None", "<NA>")
 _BOOLEANS = {bool, np.bool_}
 _LOOKED_AT = 100_000
 _VOTES = Hint(
-    "For a share of votes, send counts and positives in place of labels.",
-    command="For a share of votes, give the columns count and positives in place of a label.",
-    page="For a share of votes, mark a Count and a Positives column in place of a label.",
+    "For a soft label, such as a share of votes, send positives in place of labels.",
+    command="For a soft label, such as a share of votes, name the column with --positives-column.",
+    page="For a soft label, such as a share of votes, mark the column as Positives.",
 )
 
 
@@ -213,9 +213,7 @@ def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
     if isinstance(column[row], str) and value in range(k) and _is_literal(column[row]):
         return row, f"{rule} This one is text: send it without the quotes."
     with suppress(ValueError):
-        if (share := float(str(value).replace(",", "."))) == 0.5 and k == 2:
-            return row, say(f"{rule} A tie is neither class: remove such rows. ", _VOTES)
-        if 0 < share < 1:
+        if 0 < float(str(value).replace(",", ".")) < 1:
             return row, say(f"{rule} ", _VOTES)
     if bad.mean() < 0.5 or not isinstance(column[row], Hashable):  # these are no class names
         return row, rule

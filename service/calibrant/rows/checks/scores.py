@@ -7,10 +7,15 @@ import numpy as np
 from calibrant import limits
 from calibrant.errors import Hint, InvalidInputError, InvalidRowError, Option, quote, say
 from calibrant.numerics.arrays import Booleans, Floats
+from calibrant.numerics.links import softmax
 from calibrant.rows.checks.column_names import Names, class_order
+from calibrant.rows.checks.columns import refuse_first
 from calibrant.rows.checks.probabilities import ROUNDING
 from calibrant.rows.source import Source
 from calibrant.rows.space import Space
+
+ABSENT = -9999.0
+"""The log-probability that some providers give a token that is not among the top ones."""
 
 
 def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Space, Source]:
@@ -26,7 +31,7 @@ def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Spa
         space.task.check_shape(scores, space.score_type)
     if scores.ndim == 2 or len(space.classes) != 2:
         space = _check_width(scores, width, space)
-    scores = _within_bounds(scores, space)
+    scores = _from_logs(scores, space) if space.as_logs else _within_bounds(scores, space)
     if scores.ndim == 1:
         return scores, space, source
     if space.score_type == "probability":
@@ -47,6 +52,8 @@ def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Spa
 def within(scores: Floats, space: Space) -> Booleans:
     """Which stored rows can have come inside the space's range."""
     low, high = space.score_range or (-np.inf, np.inf)
+    if space.as_logs:
+        return np.ones(len(scores), bool)  # rescaled rows no longer show how they came
     if space.task.binary and space.score_type == "logit":
         # Two columns are kept as their difference.
         low, high = min(low, low - high), max(high, high - low)
@@ -69,6 +76,29 @@ def _check_width(scores: Floats, width: int, space: Space) -> Space:
     return space if space.classes else replace(space, classes=tuple(range(width)))
 
 
+def _from_logs(scores: Floats, space: Space) -> Floats:
+    """Probabilities. A row need not sum to 1, since a language model has other tokens too."""
+    low, high = space.score_range or (-np.inf, np.inf)
+    rule = "a log-probability is a number of at most 0."
+    refuse_first("scores", scores, ~(scores <= ROUNDING), rule)
+    rule = say(Option("score_range"), f" is [{quote(low)}, {quote(high)}].")
+    refuse_first("scores", scores, (scores < low) | (scores > high), rule)
+    if scores.ndim == 1 or space.multilabel:
+        return np.exp(scores.clip(max=0))
+    if (is_absent := scores.max(axis=1) <= ABSENT).any():
+        row = int(is_absent.argmax())
+        rule = "one of a row's classes must have been among the top tokens."
+        raise InvalidRowError("scores", (row,), scores[row], rule)
+    return softmax(scores.clip(ABSENT))
+
+
+def as_sent(scores: Floats, space: Space) -> Floats:
+    """Checked scores, in the form in which callers send them."""
+    if not space.as_logs:
+        return scores
+    return np.log(scores, out=np.full(scores.shape, ABSENT), where=scores > 0)
+
+
 def _within_bounds(scores: Floats, space: Space) -> Floats:
     probability = space.score_type == "probability"
     low, high = (0.0, 1.0) if probability else (-limits.MAGNITUDE, limits.MAGNITUDE)
@@ -89,10 +119,17 @@ def _within_bounds(scores: Floats, space: Space) -> Floats:
         return scores
     value = scores.flat[bad.argmax()]
     rule: str
-    if not np.isfinite(value):
+    if not np.isfinite(value) and not (probability and value < 0):
         rule = "scores must be finite numbers."
     elif low <= value <= high:
         rule = say(Option("score_range"), f" is [{quote(floor)}, {quote(ceiling)}].")
+    elif probability and np.nanmax(scores) <= 0:
+        rule = say(
+            "probabilities lie in [0, 1]. No score is above 0, so for log-probabilities ",
+            Hint("fit with ", page="set "),
+            Option("score_type", "logprob"),
+            ".",
+        )
     elif probability:
         rule = say(
             "probabilities lie in [0, 1]. For logits or margins, ",

@@ -1,5 +1,6 @@
 """Segments: one value for each row, or several named columns of them."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
@@ -9,13 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant import limits
-from calibrant.errors import InvalidInputError, InvalidRowError, quote
+from calibrant.errors import Hint, InvalidInputError, InvalidRowError, quote, say
 from calibrant.rows.checks.columns import as_column, as_list, frame_columns
 from calibrant.rows.checks.metadata import is_whole_decimal, read_names
 from calibrant.rows.identity import as_number, tidy
 from calibrant.rows.segments import FLAT, Categories, Segments
 
 SegmentsLike = ArrayLike | Mapping[str, ArrayLike]
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
+_MANY_FRACTIONS = 50
 
 
 def read_segments(values: Any) -> Segments:
@@ -88,6 +91,22 @@ def _name(value: Any) -> Any:
     if is_interval or isinstance(value, bool | np.bool_ | float | date):
         return tidy(str(value))
     return value
+
+
+def refuse_measurements(segments: Segments) -> None:
+    """For a new fit. A price or a score is no category, though a few half stars are."""
+    for name, column in segments.columns.items():
+        fractions = sum(bool(_FRACTION.fullmatch(value)) for value in column.values)
+        if fractions >= _MANY_FRACTIONS and fractions > len(column.values) / 2:
+            how = Hint(
+                "Send it under features",
+                command="Name it with --feature-column, which gives features",
+                page="Mark it as a Feature",
+            )
+            finding = (
+                f"{quote(name)} holds {fractions:,} different fractions, so it is no segment. "
+            )
+            raise InvalidInputError(say(finding, how, "."), "segment_is_numeric")
 
 
 def require_categories(segments: Segments) -> None:

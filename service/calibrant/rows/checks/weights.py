@@ -79,6 +79,13 @@ def _shares(base_rate: float | list[float], n_classes: int) -> Floats:
     return shares
 
 
+def read_amounts(field: str, values: object) -> Floats:
+    amounts = read_numbers(field, values)
+    usable = np.isfinite(amounts) & (amounts >= 0)
+    refuse_first(field, amounts, ~usable, f"{field} must be finite and not negative.")
+    return amounts
+
+
 def read_counts(field: str, values: object) -> Integers:
     counts = read_numbers(field, values)
     whole = (counts >= 0) & (counts == np.floor(counts)) & np.isfinite(counts)

@@ -50,12 +50,14 @@ _CELLS: dict[Kind, Schema] = {
     "label": {"type": ["number", "boolean", "string", "null"]},
     "weight": {"type": "number", "minimum": 0},
     "count": {"type": "integer", "minimum": 0},
+    "amount": {"type": "number", "minimum": 0},
     "name": _NAME,
     "time": {"type": ["string", "number"]},
     "mark": {"type": ["boolean", "null"]},
 }
 _SHAPES: dict[Kind, list[Schema]] = {
     "score": [_NUMBERS, _list_of(_NUMBERS)],
+    "feature": [{"type": "object", "additionalProperties": _NUMBERS}],
     "segment": [_SEGMENT, {"type": "object", "additionalProperties": _SEGMENT}],
 }
 _FIELDS = {
@@ -96,6 +98,7 @@ def documented(
             extra["parameters"] += _query(takes.options)
         if CSV in takes.media_types:
             unused = {field.option for name, field in FIELDS.items() if name not in takes.fields}
+            unused -= {"censored_column"} if "durations" in takes.fields else set()
             extra["parameters"] += [p for p in _query(TableOptions) if p["name"] not in unused]
         if takes is forms.IMPORT:
             responses[200] = {"model": Version, "description": "The model has this version."}

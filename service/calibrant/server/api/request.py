@@ -104,8 +104,8 @@ class Request:
         if int(headers.get(b"content-length", 0)) > limit:
             raise _too_large(limit)
         encoding = headers.get(b"content-encoding", b"identity").lower()
-        if encoding not in (b"identity", b"gzip", b"x-gzip"):
-            raise errors.UnsupportedTypeError("Of the values of Content-Encoding, gzip is read.")
+        if encoding not in (b"identity", b"gzip", b"x-gzip", b"deflate"):
+            raise errors.UnsupportedTypeError("Content-Encoding must be gzip or deflate.")
         message = await self._receive()
         content = message.get("body", b"")
         if message.get("more_body", "body" not in message) or len(content) > limit:

@@ -18,7 +18,7 @@ from calibrant.server.monitor.repair.recent import usable_rows
 from calibrant.server.monitor.schedule import changing
 from calibrant.server.registry.cache import Cache
 from calibrant.server.settings import Webhook
-from calibrant.server.store import Connection
+from calibrant.server.store import Connection, models
 from calibrant.server.store.observations import SCORED
 from calibrant.stats.psi import MIN_SCORES
 from calibrant.stats.selection.verdict import doubt_in
@@ -59,6 +59,7 @@ class Gatekeeper:
             f"active. {held.detail}"
         )
         with changing(connection, self.cache, version.model_id, self.webhooks) as monitor:
+            models.set_held_back(connection, monitor.model, version.version)
             monitor.alerts.resolve(
                 "version_held_back", f"Version {version.version} has replaced it."
             )

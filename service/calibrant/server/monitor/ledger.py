@@ -34,7 +34,7 @@ def enter(
 def keep_for_tracking(monitor: ModelMonitor, rows: Observed) -> None:
     """Of rows that expire, keep each day's sums without segments. Tracking needs the history."""
     keys: dict[Key, int] = {}
-    _, by_day = _by_key(monitor, replace(rows, segments=None), keys, {})
+    _, by_day = _by_key(monitor, replace(rows, segments=None, features=None), keys, {})
     expired = [key._replace(span=Span.EXPIRED_DAY.value) for key in keys if key.span == Span.DAY]
     first = len(keys) - len(expired)
     stored.add(
@@ -56,7 +56,7 @@ def _by_key(
     def numbered(wanted: list[Key]) -> Integers:
         return np.array([keys.setdefault(key, len(keys)) for key in wanted], np.int64)
 
-    rows = rows.with_positives_split()
+    rows = reading.with_ranges(monitor, rows).with_positives_split()
     columns = rows.timestamps // clock.HOUR, rows.episodes, rows.versions
     codes = np.ravel_multi_index(
         tuple(column - column.min() for column in columns), [int(np.ptp(c)) + 1 for c in columns]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from calibrant.monitoring.timeline import merged
 from calibrant.rows.container import Observed
 from calibrant.server.monitor.model_monitor import EVER, ModelMonitor
@@ -30,8 +32,22 @@ def read(monitor: ModelMonitor, stages: Sequence[Stage], limit: int, **where: An
         weights=state.has_weights,
         groups=state.has_groups,
         label_times=state.has_label_times,
+        features=state.has_features,
     )
-    return timeline.read(monitor.connection, monitor.model, stages, optional, limit=limit, **where)
+    rows = timeline.read(monitor.connection, monitor.model, stages, optional, limit=limit, **where)
+    return with_ranges(monitor, rows)
+
+
+def with_ranges(monitor: ModelMonitor, rows: Observed) -> Observed:
+    """Features as segments, cut by the version that served each row, so that they never change."""
+    if rows.features is None:
+        return rows
+    by_version = np.argsort(rows.versions, kind="stable")
+    parts = [
+        rows[rows.versions == version].with_ranges(monitor.export_of(version).feature_edges)
+        for version in np.unique(rows.versions).tolist()
+    ]
+    return Observed.concatenate(parts)[by_version.argsort()]
 
 
 def newest(

@@ -135,6 +135,7 @@ class State(BaseModel):
     has_counts: bool = False
     has_weights: bool = False
     has_groups: bool = False
+    has_features: bool = False
     has_label_times: bool = False
     has_segments: bool = True
     """Whether it may have any. A state of format 1 does not say."""

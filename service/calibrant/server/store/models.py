@@ -50,6 +50,7 @@ class StoredModel:
     multilabel: bool
     upgraded_version: int | None
     paused_until: int | None
+    held_back_version: int | None
 
     @cached_property
     def space(self) -> Space:
@@ -123,6 +124,7 @@ def page(connection: Connection, options: PageOptions, allowed: AllowedModels) -
 
 def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
     fields = {name: value for name, value in asdict(space).items() if name in models.c} | {
+        "score_type": space.declared_type,
         "model_id": model_id,
         "latest_version": 0,
         "created_at": clock.now(),
@@ -182,6 +184,11 @@ def activate(
 
 def set_pause(connection: Connection, model: StoredModel, until: int | None) -> None:
     connection.execute(update(models).where(models.c.key == model.key), {"paused_until": until})
+
+
+def set_held_back(connection: Connection, model: StoredModel, version: int | None) -> None:
+    values = {"held_back_version": version}
+    connection.execute(update(models).where(models.c.key == model.key), values)
 
 
 def get_version(connection: Connection, model: StoredModel, version: int) -> Version:

@@ -17,6 +17,7 @@ from calibrant.numerics.arrays import Floats, Integers
 from calibrant.rows.checks.labels import NO_LABEL
 from calibrant.rows.checks.metadata import NO_TIME
 from calibrant.rows.container import Observed
+from calibrant.rows.features import Features
 from calibrant.rows.fields import FIELDS
 from calibrant.rows.segments import FLAT, Segments
 from calibrant.server.store import planner
@@ -25,7 +26,7 @@ from calibrant.server.store.tables import observations
 
 _C = observations.c
 _OUTCOME = 'label, labels, count, positives, outcome_at, segment, segments, weight, "group"'
-_OUTCOME += ", labeled_at"
+_OUTCOME += ", labeled_at, share, features"
 _FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
 _FOUND += ", o.probability, o.probabilities, o.predicted_at, o.version, o.episode"
 _FOUND += ", o.backfilled"
@@ -42,7 +43,8 @@ _REVISE = (
     f"UPDATE observations SET (stage, {_OUTCOME})"
     f" = (new.stage, new.{_OUTCOME.replace(', ', ', new.')})"
     " FROM unnest(%s::smallint[], %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[],"
-    " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[], %s::bigint[])"
+    " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[],"
+    " %s::float8[], %s::text[], %s::bigint[])"
     f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
 )
 _MARK_SUMMED = (
@@ -53,8 +55,8 @@ _MARK_SUMMED = (
 # `stage + 0` keeps the planners off the index by stage, which would scan all that wait.
 _IF_WAITING = (
     "stage + 0 = 1 AND count IS NULL AND outcome_at IS NULL AND episode IS NOT NULL RETURNING id,"
-    ' label, score, probability, predicted_at, version, episode, weight, "group", segment, segments,'
-    " labeled_at"
+    ' label, score, probability, predicted_at, version, episode, weight, "group", segment,'
+    " segments, labeled_at, features"
 )
 # The rows are found first. Given a join, SQLite would walk the whole table for them.
 LABEL_WAITING = {
@@ -93,7 +95,8 @@ class Known:
     """With ``labels`` or ``positives``, it only shows whether the outcome is known."""
     labels: bytes | None = None
     count: int | None = None
-    positives: int | None = None
+    positives: float | None = None
+    """A fraction is a soft label."""
     segments: dict[str, str] | None = None
     outcome_at: int | None = None
     """When the request that last gave its outcome arrived."""
@@ -101,6 +104,7 @@ class Known:
     group: str | None = None
     labeled_at: int | None = None
     """When its outcome became known, where that says how long labels take."""
+    features: dict[str, float] | None = None
     served: float | list[float] | None = None
     time: int = 0
     version: int | None = None
@@ -117,8 +121,23 @@ class Known:
         """The values of the columns that a later request may change."""
         label = None if self.label == NO_LABEL else self.label
         flat, named = _segment_columns(self.segments)
-        known = label, self.labels, self.count, self.positives, self.outcome_at
-        return *known, flat, named, self.weight, self.group, self.labeled_at
+        positives, share = _positives_and_share(self.positives)
+        known = label, self.labels, self.count, positives, self.outcome_at, flat, named
+        return *known, self.weight, self.group, self.labeled_at, share, _as_json(self.features)
+
+
+def _positives_and_share(amount: float | None) -> tuple[int | None, float | None]:
+    if amount is None or amount < 0:
+        return None, None
+    return (None, amount) if amount % 1 else (int(amount), None)
+
+
+def _as_json(features: dict[str, float] | None) -> str | None:
+    return orjson.dumps(features).decode() if features else None
+
+
+def features_from(texts: Iterable[str | None]) -> Features | None:
+    return Features.of_rows([orjson.loads(text) if text else None for text in texts])
 
 
 def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
@@ -159,7 +178,7 @@ def label_waiting(
             updated += cursor.execute(LABEL_WAITING[connection.dialect.name], given).fetchall()
     if not updated:
         return Observed.none(model.space)
-    ids, *numbers, weights, groups, flat, named, labeled_at = zip(*updated, strict=True)
+    ids, *numbers, weights, groups, flat, named, labeled_at, features = zip(*updated, strict=True)
     outcomes, scores, served, times, versions, episodes = map(np.array, numbers)
     rows = Observed(
         model.space,
@@ -171,6 +190,7 @@ def label_waiting(
         versions=versions,
         episodes=episodes,
         label_timestamps=np.array([at or NO_TIME for at in labeled_at]),
+        features=features_from(features) if any(features) else None,
     )
     if weights.count(None) < len(weights):
         rows.weights = np.nan_to_num(np.array(weights, np.float64), nan=1)
@@ -209,7 +229,7 @@ def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any
     labels, count, positives, outcome_at, flat, named, weight, group, labeled_at, *rest_of_row = (
         rest
     )
-    one, several, *place = rest_of_row
+    share, features, one, several, *place = rest_of_row
     return Known(
         seq,
         _STAGES[stage],
@@ -217,12 +237,13 @@ def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any
         NO_LABEL if label is None else label,
         labels,
         count,
-        positives,
+        positives if share is None else share,
         segments_from(flat, named),
         outcome_at,
         weight,
         group,
         labeled_at,
+        features and orjson.loads(features),
         one if several is None else np.frombuffer(several, "<f8").tolist(),
         *place,
     )
@@ -307,6 +328,11 @@ def _values(new: Observed) -> dict[str, Any]:
     for field in FIELDS.values():
         if field.stored and (column := getattr(new, field.name)) is not None:
             columns[field.column] = column if isinstance(column, list) else _or_nulls(column)
+    if new.positives is not None and new.positives.dtype.kind == "f":
+        amounts = map(_positives_and_share, new.positives.tolist())
+        columns["positives"], columns["share"] = zip(*amounts, strict=True)
+    if new.features:
+        columns["features"] = list(map(_as_json, new.features.rows()))
     if len(new.scores):
         columns |= [_packed("score", "scores", new.scores)]
         columns |= [_packed("probability", "probabilities", new.served)]
@@ -337,7 +363,7 @@ def revise(connection: Connection, changed: Iterable[Known]) -> None:
     rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
         statement = (
-            f"UPDATE observations SET (stage, {_OUTCOME}) = ({','.join('?' * 11)}) WHERE seq = ?"
+            f"UPDATE observations SET (stage, {_OUTCOME}) = ({','.join('?' * 13)}) WHERE seq = ?"
         )
         connection.exec_driver_sql(statement, rows)
     elif rows:

@@ -4,11 +4,13 @@ import re
 from typing import Any
 
 import numpy as np
+import orjson
 from sqlalchemy import Connection, select, tuple_, union_all
 
 from calibrant import clock
 from calibrant.errors import InvalidInputError, quote
 from calibrant.rows.checks.labels import CENSORED
+from calibrant.rows.checks.scores import as_sent
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.records import Observation, ObservationPage, RecordOptions
 from calibrant.server.store.models import StoredModel
@@ -49,23 +51,25 @@ def _position(cursor: str) -> tuple[int, ...]:
 
 
 def _observation(row: Any, model: StoredModel) -> Observation:
+    stored = {field.column: row[field.column] for field in FIELDS.values() if field.stored}
+    stored["positives"] = row["positives"] if row["share"] is None else row["share"]
+    score = row["score"] if row["scores"] is None else np.frombuffer(row["scores"], "<f8")
     label: Any = None
     if row["labels"] is not None and row["label"] != CENSORED:
         label = [
             None if cell < 0 else cell for cell in np.frombuffer(row["labels"], np.int8).tolist()
         ]
-    elif row["label"] not in (None, CENSORED) and row["positives"] is None:
+    elif row["label"] not in (None, CENSORED) and stored["positives"] is None:
         label = model.classes[row["label"]]
     scored = row["stage"] != Stage.UNMATCHED
     return Observation(
-        score=row["score"]
-        if row["scores"] is None
-        else np.frombuffer(row["scores"], "<f8").tolist(),
+        score=None if score is None else as_sent(np.asarray(score), model.space).tolist(),
+        features=row["features"] and orjson.loads(row["features"]),
         label=label,
         timestamp=clock.to_datetime(row["predicted_at"]),
         segments=segments_from(row["segment"], row["segments"]),
         version=row["version"] or (model.upgraded_version if scored else None),
         label_timestamp=row["labeled_at"] and clock.to_datetime(row["labeled_at"]),
         censored=row["label"] == CENSORED,
-        **{field.column: row[field.column] for field in FIELDS.values() if field.stored},
+        **stored,
     )

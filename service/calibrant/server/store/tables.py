@@ -49,6 +49,7 @@ models = Table(
     Column("multilabel", Boolean, nullable=False, server_default=false()),
     Column("upgraded_version", Integer),  # for the observations that format 1 stored without one
     Column("paused_until", BigInteger),  # auto_refit changes nothing before this time
+    Column("held_back_version", Integer),  # until the next activation
     sqlite_autoincrement=True,  # caches rely on a key never coming back
 )
 
@@ -118,6 +119,8 @@ observations = Table(
     Column("probability", Double),  # that was served
     Column("probabilities", LargeBinary),
     Column("episode", BigInteger),  # the last activation when its score arrived; null until summed
+    Column("share", Double),  # a soft label, in place of positives
+    Column("features", Text),  # JSON
     Column("labeled_at", BigInteger),  # when its outcome became known, if that shows the delay
     Column("backfilled", Boolean),  # whether its score was stored long after it was predicted
     # Partial, or PostgreSQL would use it to read by time a model that its statistics do not know.

@@ -17,7 +17,7 @@ from calibrant.rows.container import Observed
 from calibrant.rows.identity import spellings
 from calibrant.rows.segments import Categories, Segments
 from calibrant.server.store.models import StoredModel
-from calibrant.server.store.observations import Stage, in_stage, segments_from
+from calibrant.server.store.observations import Stage, features_from, in_stage, segments_from
 from calibrant.server.store.sums import Scope
 from calibrant.server.store.tables import observations
 
@@ -40,6 +40,7 @@ class OptionalColumns(NamedTuple):
     weights: bool
     groups: bool
     label_times: bool
+    features: bool
 
 
 def read(
@@ -77,7 +78,10 @@ def read(
     if has.groups:
         fields["groups"] = _C["group"], "O"
     if has.counts:
-        fields |= {name: (func.coalesce(_C[name], -1), "i8") for name in ("count", "positives")}
+        fields["count"] = func.coalesce(_C["count"], -1), "i8"
+        fields["positives"] = func.coalesce(_C.share, _C.positives, -1), "f8"
+    if has.features:
+        fields["features"] = _C.features, "O"
     if has.segments:
         fields |= {name: (_C[name], "O") for name in ("segment", "segments")}
     if has.label_times:
@@ -140,8 +144,12 @@ def read(
         segments = _commonest_columns([segments_from(*pair) for pair in distinct])
         segments = segments[combinations.codes]
         stream = replace(stream, segments=segments if segments.columns else None)
-    if has.counts and (rows["count"] >= 0).any():
-        stream = replace(stream, counts=np.abs(rows["count"]), positives=rows["positives"])
+    if has.features:
+        stream.features = features_from(rows["features"])
+    if has.counts and (np.maximum(rows["count"], rows["positives"]) >= 0).any():
+        amounts = rows["positives"]
+        positives = amounts if (amounts % 1).any() else amounts.astype(np.int64)
+        stream = replace(stream, counts=np.abs(rows["count"]), positives=positives)
     return stream.with_positives_split()
 
 

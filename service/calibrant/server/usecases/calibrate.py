@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from calibrant import clock, limits
 from calibrant.formats.payload import Payload
+from calibrant.maps.gaps import Gaps
 from calibrant.numerics.arrays import Floats
-from calibrant.rows.checking import read_rows
+from calibrant.rows.checking import read_rows, read_with_blanks, with_blanks
 from calibrant.rows.container import Rows
 from calibrant.rows.parts import in_parts
 from calibrant.rows.space import Space
@@ -25,8 +26,7 @@ class Calibration(NamedTuple):
     served: Served
     batch: Rows
     probabilities: Floats
-    missing_segments: list[str]
-    unseen_segments: dict[str, int]
+    gaps: Gaps
 
 
 async def calibrate(
@@ -46,14 +46,14 @@ async def _calibrate(
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
-        answer = _apply(served, space, payload)
+        answer = _apply(served, space, payload, options.skip_missing)
     else:
-        answer = await asyncio.to_thread(_apply, served, space, payload)
+        answer = await asyncio.to_thread(_apply, served, space, payload, options.skip_missing)
 
     batch = answer.batch
-    for column in answer.missing_segments:
+    for column in answer.gaps.missing_segments + answer.gaps.missing_features:
         telemetry.count_missing(served.model_id, column, len(batch))
-    for column, unseen in answer.unseen_segments.items():
+    for column, unseen in answer.gaps.unseen_segments.items():
         telemetry.count_unseen(served.model_id, column, unseen)
     if batch.ids:
         rows = (
@@ -70,9 +70,15 @@ async def _calibrate(
     return answer
 
 
-def _apply(served: Served, space: Space, payload: Payload) -> Calibration:
-    rows = payload.validate(read_rows, space, "scores")
+def _apply(served: Served, space: Space, payload: Payload, skip_missing: bool) -> Calibration:
     export = served.export
-    missing = export.missing_segments(rows)
-    unseen = export.unseen_segments(rows)
-    return Calibration(served, rows, rows.source.shaped(export.apply(rows)), missing, unseen)
+    is_scored = None
+    if skip_missing:
+        rows, is_scored = payload.validate(read_with_blanks, space)
+    else:
+        rows = payload.validate(read_rows, space, "scores")
+    gaps = export.gaps_in(rows)
+    probabilities = rows.source.shaped(export.apply(rows))
+    if is_scored is not None:
+        probabilities = with_blanks(probabilities, is_scored)
+    return Calibration(served, rows, probabilities, gaps)

@@ -8,6 +8,7 @@ from calibrant.maps import Unchanged
 from calibrant.maps.base import Map
 from calibrant.maps.curve import Bend, Curve, neutral_curve
 from calibrant.maps.export import apply_maps
+from calibrant.maps.features import FeatureMap
 from calibrant.maps.knots import KnotMap
 from calibrant.maps.segments import SegmentMap
 from calibrant.numerics.arrays import dot, mean
@@ -87,16 +88,26 @@ def fit_intercept(cells: Cells) -> Curve:
     return neutral.model_copy(update={"intercept": min(max(shift, -1e100), 1e100)})
 
 
+Maps = tuple[Map, FeatureMap | None, SegmentMap | None]
+
+
 def at_rate(
-    overall: Map, by_segment: SegmentMap | None, cells: Cells, rate: float
-) -> tuple[Map, SegmentMap | None]:
+    overall: Map,
+    by_feature: FeatureMap | None,
+    by_segment: SegmentMap | None,
+    cells: Cells,
+    rate: float,
+) -> Maps:
     """A binary version's maps, shifted until their mean on the sample is ``rate``."""
 
-    def moved(shift: float) -> tuple[Map, SegmentMap | None]:
+    def moved(shift: float) -> Maps:
+        features = by_feature and by_feature.model_copy(
+            update={"shift": by_feature.shift + (1 - by_feature.slope) * shift}
+        )
         segments = by_segment and by_segment.model_copy(
             update={"center": min(max(by_segment.center + shift, -50), 50)}
         )
-        return _shifted(overall, shift, cells), segments
+        return _shifted(overall, shift, cells), features, segments
 
     def gap(shift: float) -> float:
         return mean(apply_maps(*moved(shift), cells), cells.masses) - rate

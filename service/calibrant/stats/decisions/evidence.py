@@ -28,7 +28,7 @@ def is_exact(cells: Cells) -> bool:
     units = cells.unit_weights
     groups = cells.group_codes
     alone = cells.inflation is None and (groups is None or len(np.unique(groups)) == cells.n)
-    return alone and bool(units.max() <= units.min() * (1 + 1e-9))
+    return alone and not cells.has_soft_labels and bool(units.max() <= units.min() * (1 + 1e-9))
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Bins:
             ReliabilityBin(
                 lower=self._lower[b],
                 upper=self._upper[b],
-                count=self._counts[b],
+                count=round(self._counts[b].item()),
                 predicted=predicted[b],
                 observed=observed[b],
                 observed_interval=(low[b], high[b]) if intervals else None,

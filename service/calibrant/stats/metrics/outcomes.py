@@ -54,7 +54,7 @@ class Outcomes:
 
     @property
     def n(self) -> int:
-        return len(self.predicted) if self.counts is None else int(self.counts.sum())
+        return len(self.predicted) if self.counts is None else round(self.counts.sum().item())
 
     @cached_property
     def dependence(self) -> Dependence:

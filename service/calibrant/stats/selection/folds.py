@@ -42,9 +42,9 @@ def _is_uncommon(cells: Cells) -> Booleans:
 
 def with_counts_split(cells: Cells) -> Cells:
     """Deal each row's predictions out at random, as one row for each fold that gets any."""
-    if cells.counts is None or not cells.is_independent:
+    if cells.counts is None or not cells.is_independent or cells.has_soft_labels:
         return cells
-    drawn = np.random.default_rng(0).multinomial(cells.counts, [1 / FOLDS] * FOLDS)
+    drawn = np.random.default_rng(0).multinomial(cells.counts.astype(np.int64), [1 / FOLDS] * FOLDS)
     rows, folds = np.nonzero(drawn)
     counts = drawn[rows, folds]
     parts = cells[rows]

@@ -1,12 +1,14 @@
 """POST /calibrate: the one route that sits in the path of every prediction."""
 
 import asyncio
+from urllib.parse import quote
 
+import numpy as np
 import orjson
 from fastapi import APIRouter
 
 from calibrant.formats.arrays import write_npy
-from calibrant.formats.bodies import CSV, NPY, NPZ, PARQUET
+from calibrant.formats.bodies import CSV, JSON_LINES, NPY, NPZ, PARQUET
 from calibrant.formats.forms import CALIBRATE
 from calibrant.schemas.models import Calibrated
 from calibrant.server.api.openapi import documented
@@ -16,7 +18,7 @@ from calibrant.server.usecases import calibrate as calibrating
 
 # Larger bodies would hold up other callers for milliseconds, and go to a thread. An archive may
 # unpack to any size.
-_INLINE_BYTES = {CSV: 1 << 16, NPZ: 0, PARQUET: 0}
+_INLINE_BYTES = {CSV: 1 << 16, JSON_LINES: 1 << 16, NPZ: 0, PARQUET: 0}
 _INLINE_DEFAULT = 1 << 22
 
 router = APIRouter(tags=["Calibrate"])
@@ -33,19 +35,20 @@ async def answer(request: Request) -> None:
     # together. That keeps the processor's caches warm, and serves a quarter more under load.
     await asyncio.sleep(0)
     result = await calibrating.calibrate(request.backend, options, payload, small=small)
+    headers = [(b"calibrant-version", b"%d" % result.served.version)]
     if body.media_type == NPY:
+        if any(result.gaps):
+            headers.append((b"calibrant-missing", quote(orjson.dumps(tuple(result.gaps))).encode()))
         content = write_npy(result.probabilities)
         media_type = b"application/x-npy"
     else:
         content = _json(result) if small else await asyncio.to_thread(_json, result)
         media_type = b"application/json"
-    await request.respond(
-        content, media_type, (b"calibrant-version", b"%d" % result.served.version)
-    )
+    await request.respond(content, media_type, *headers)
 
 
 def _json(answer: calibrating.Calibration) -> bytes:
-    served, rows, probabilities, missing, unseen = answer
+    served, rows, probabilities, (missing, unseen, missing_features) = answer
     result = {
         "model_id": served.model_id,
         "version": served.version,
@@ -54,6 +57,12 @@ def _json(answer: calibrating.Calibration) -> bytes:
     }
     if served.export.segment_columns:
         result["missing_segments"] = missing
+    if missing_features:
+        result["missing_features"] = missing_features
+    if len(probabilities) > len(rows) and probabilities.ndim > 1:
+        result["probabilities"] = [
+            None if np.isnan(row[0]) else row for row in probabilities.tolist()
+        ]
     if unseen:
         result["unseen_segments"] = unseen
     return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -48,12 +48,16 @@ async def answer(request: Request, model_id: str, version: str | None) -> None:
             "classifier": (asked.parameters or {}).get("classifier"),
         }
     )
+    if "segments" in rows:
+        served = await request.backend.served(model_id, options.version, options.classifier)
+        rows = tensors.with_features_apart(rows, served.export.feature_columns)
     await asyncio.sleep(0)  # as in /calibrate
     result = await calibrating.calibrate(request.backend, options, Payload(rows), small=small)
     head: dict[str, Any] = {"model_name": model_id, "model_version": str(result.served.version)}
     notes = {
-        "missing_segments": ",".join(result.missing_segments),
-        "unseen_segments": ",".join(f"{c}={n}" for c, n in result.unseen_segments.items()),
+        "missing_segments": ",".join(result.gaps.missing_segments),
+        "missing_features": ",".join(result.gaps.missing_features),
+        "unseen_segments": ",".join(f"{c}={n}" for c, n in result.gaps.unseen_segments.items()),
     }
     if any(notes.values()):
         head["parameters"] = {name: text for name, text in notes.items() if text}
@@ -119,7 +123,7 @@ async def version_ready(
 # These two only document their routes: the middleware calls `answer` itself.
 @router.post(ACTIVE, response_model=InferenceResponse, **documented_inference(body=True))
 async def infer(model_id: ModelId, _: MayScore) -> None:
-    """Calibrate the input `scores`. With `ids`, the rows are stored. Other inputs are segments."""
+    """Calibrate the input `scores`. `ids` stores the rows. Other inputs are features or segments."""
 
 
 @router.post(PINNED, response_model=InferenceResponse, **documented_inference(body=True))
@@ -135,10 +139,13 @@ async def _metadata(request: Request, model_id: str, version: int | None) -> Mod
         TensorMetadata(name=name, datatype="BYTES", shape=[-1])
         for name in ("ids", *export.segment_columns)
     ]
+    numbers = [
+        TensorMetadata(name=name, datatype="FP64", shape=[-1]) for name in export.feature_columns
+    ]
     return ModelMetadata(
         name=model_id,
         versions=[str(served.version)],
         platform="calibrant",
-        inputs=[TensorMetadata(name="scores", datatype="FP64", shape=shape), *texts],
+        inputs=[TensorMetadata(name="scores", datatype="FP64", shape=shape), *texts, *numbers],
         outputs=[TensorMetadata(name=tensors.OUTPUT, datatype="FP64", shape=shape)],
     )

@@ -18,7 +18,7 @@ from calibrant.server.store.observations import Stage
 
 _FEW_ROWS = 200
 _MOST_DEFERRED = 2_000
-_LIVE_COLUMNS = {"scores", "ids", "segments", "groups"}
+_LIVE_COLUMNS = {"scores", "ids", "segments", "features", "groups"}
 
 
 def ingest(
@@ -87,7 +87,8 @@ def _ingest(
     if joined.brought_labels:
         state.last_label_at = monitor.now
 
-    state.has_counts |= rows.counts is not None
+    state.has_counts |= rows.counts is not None or rows.positives is not None
+    state.has_features |= rows.features is not None
     state.has_segments |= rows.segments is not None
     state.has_weights |= rows.weights is not None
     state.has_groups |= rows.groups is not None

@@ -14,6 +14,7 @@ from calibrant.numerics.arrays import Integers
 from calibrant.rows.checks.labels import CENSORED, NO_LABEL, of_rows
 from calibrant.rows.checks.metadata import NO_TIME
 from calibrant.rows.container import Observed, Rows
+from calibrant.rows.features import Features
 from calibrant.rows.identity import identity
 from calibrant.rows.segments import Segments
 from calibrant.rows.space import Space
@@ -33,11 +34,12 @@ class Before(NamedTuple):
     label: int
     labels: bytes | None
     size: int
-    positives: int | None
+    positives: float | None
     segments: dict[str, str] | None
     weight: float | None
     group: str | None
     labeled_at: int | None
+    features: dict[str, float] | None
 
 
 _BEFORE = attrgetter(*Before._fields)
@@ -129,6 +131,9 @@ def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join)
         if entry.served is not None:
             result.unserved.update(given.segments.keys() - (entry.segments or ()))
         changes |= _take_segments(entry, given.segments)
+    if given.features and not entry.features:
+        entry.features = given.features
+        changes |= STORED
     if given.weight is not None or given.group is not None:
         changes |= _take_sampling(entry, given)
     if before and entry.seq is not None and changes & (STORED | CORRECTED):
@@ -192,6 +197,7 @@ def _rows(rows: Rows, requested_at: Integers) -> Iterator[Known]:
         nothing if rows.weights is None else rows.weights.tolist(),
         rows.groups or nothing,
         nothing if rows.label_timestamps is None else times_or_nulls(rows.label_timestamps),
+        rows.features.rows() if rows.features else nothing,
     )
 
 
@@ -208,7 +214,8 @@ def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
     corrects = entry.label != NO_LABEL
     entry.label = given.label
     entry.labels = given.labels
-    entry.positives = given.positives
+    is_share = given.positives is not None and given.count is None
+    entry.positives = given.positives and given.positives * (entry.size if is_share else 1)
     if before[1] and given.labels and min(given.label, before[0]) >= 0:  # labels come one by one
         old, cells = (np.frombuffer(row, np.int8) for row in (before[1], given.labels))
         merged = np.where(cells < 0, old, cells)
@@ -286,6 +293,7 @@ def as_known(new: AnyRows, entries: Sequence[Known | Before]) -> AnyRows:
         new.labels = cells.reshape(-1, *shape).astype(np.int64)
     segments = Segments.of_rows([entry.segments for entry in entries])
     new.segments = segments if segments.columns else None
+    new.features = Features.of_rows([entry.features for entry in entries])
     counted = (entry.size != 1 or entry.positives is not None for entry in entries)
     if new.counts is not None or any(counted):
         new.counts = np.array([entry.size for entry in entries])

@@ -21,6 +21,7 @@ _VERSIONS = sa.table("versions", *map(sa.column, _COLUMNS))
 
 def upgrade() -> None:
     op.add_column("models", sa.Column("paused_until", sa.BigInteger))
+    op.add_column("models", sa.Column("held_back_version", sa.Integer))
     op.add_column("posts", sa.Column("erased_until", sa.BigInteger))
     op.add_column("versions", sa.Column("parent", sa.Integer))
     _warn_of_biased_fits()
@@ -28,6 +29,8 @@ def upgrade() -> None:
     op.drop_column("versions", "correction")
     op.add_column("history", sa.Column("classifier", sa.Text))
     op.add_column("monitors", sa.Column("memory", sa.Text))
+    op.add_column("observations", sa.Column("share", sa.Double))
+    op.add_column("observations", sa.Column("features", sa.Text))
     op.add_column("observations", sa.Column("labeled_at", sa.BigInteger))
     op.add_column("observations", sa.Column("backfilled", sa.Boolean))
     _split_monitor_states()
