@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-image test-trino test-real test-release lint openapi constraints
+.PHONY: run test test-image test-trino test-recipes test-real test-release lint openapi constraints
 
 run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibrant.db
 	$(BIN)/calibrant serve $(ARGS)
@@ -21,6 +21,14 @@ test-trino: .venv/installed-dev .venv-trino  ## Every method's SQL on a real Tri
 
 .venv-trino:
 	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge trino-server
+
+test-recipes: .venv-recipes/installed  ## The guide's MLflow and dbt recipes, on the real tools
+	.venv-recipes/bin/pytest --noconftest --config-file /dev/null -p no:cacheprovider tests/recipes/recipes.py
+
+.venv-recipes/installed: tests/recipes/requirements.txt
+	$(PYTHON) -m venv .venv-recipes
+	.venv-recipes/bin/python -m pip install --quiet --requirement $< --editable .
+	touch $@
 
 test-real: .venv/installed-dev  ## DATA names a folder of real scores: see docs/development.md
 	DATA="$(or $(DATA),$(error Name the folder: make test-real DATA=FOLDER))" $(BIN)/pytest tests/real_scores.py

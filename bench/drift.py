@@ -17,15 +17,17 @@ from calibrant.monitoring import score_shift
 from calibrant.rows.container import Rows
 from calibrant.schemas.monitoring import Change
 from calibrant.stats.psi import shift_in
-from harness import disorder, hard_cases, periods, streams
+from harness import disorder, hard_cases, periods, printing, served, streams
 from harness.data import Array, Scores, binary, real_files
 from harness.monitored import Monitored, monitored
 from harness.parallel import spread
 from harness.printing import Targets, best_times, table
+from harness.released import LAST_RELEASE, released
 from harness.replays import DEFAULTS, ROWS_A_DAY, evenly, exported, first_alarm
+from harness.servers import Server
 from harness.streams import BEFORE, RARE, STEADY, Stream
 
-STREAMS, CHECK = 200, 500
+STREAMS, CHECK = printing.runs(), 500
 RULES = ("Calibrant", "ECE > 0.05", "Mean + 3 sd", "Oracle CUSUM")
 CUSUM_THRESHOLD = 11.0  # about as many false alarms as Calibrant is allowed
 SLOWER = 1.25  # than the delays of 18567d6, whose detector took rows to be independent
@@ -262,6 +264,20 @@ def a_year(_files: dict[str, Scores], targets: Targets) -> None:
     targets.at_most(what.format(*seconds), seconds[1] / seconds[0], 2)
 
 
+def many_windows(_files: dict[str, Scores], targets: Targets) -> None:
+    scores, labels = binary(200_000, 1)
+    times = (clock.now() - 2_000 * clock.HOUR + evenly(len(scores), 2_400)).astype("M8[us]")
+    with Server() as ours, Server(prefix=released(LAST_RELEASE)) as old:
+        for server in (ours, old):
+            server.client.fit("m", *binary(4_000))
+            server.client.observe("m", scores, labels, timestamps=times)
+        seconds = best_times(
+            *(partial(s.client.drift, "m", window="hour") for s in (ours, old)), rounds=3
+        )
+    what = "`/drift` with 2,000 windows, against the last release ({:.2f} s, {:.2f} s)"
+    targets.at_most(what.format(*seconds), seconds[0] / seconds[1], 0.2)
+
+
 def workflows(_files: dict[str, Scores], targets: Targets) -> None:
     for tagged, name in ((True, "tagged"), (False, "untagged")):
         alarms, refits = np.mean(line(partial(hard_cases.retrain, tagged=tagged)), axis=0)
@@ -285,9 +301,14 @@ def main() -> None:
     parts = {"false-alarms": false_alarms, "delays": delays, "disorder": disorders, "year": a_year}
     parts["workflows"] = workflows
     parts["periods"] = lambda _, targets: periods.measure(arguments.folder, STREAMS, targets)
+    parts["classifiers"] = lambda _, targets: served.measure_classifiers(STREAMS, targets)
+    parts["days"] = lambda _, targets: served.measure_days(STREAMS, targets)
+    parts["busy"] = lambda _, targets: served.measure_busy(STREAMS, targets)
+    parts["windows"] = many_windows
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    parser.add_argument("--runs", type=int, default=STREAMS, help="For each simulated line")
     arguments, targets = parser.parse_args(), Targets()
     for name in arguments.only:
         parts[name](real_files(arguments.folder), targets)

@@ -22,6 +22,7 @@ from calibrant.maps.export import read_export
 from calibrant.rows.container import Rows
 from calibrant.rows.segments import Categories, Segments
 from calibrant.rows.space import YES_OR_NO
+from harness import judges
 from harness.data import Array, binary
 from harness.load import PINNED, Call
 from harness.parallel import spread
@@ -212,6 +213,7 @@ def alarms(targets: Targets, data: Path | None, runs: int) -> None:
 
 if __name__ == "__main__":
     parts = {f.__name__: f for f in (quality, no_effect, multilabel, speed, serving, alarms)}
+    parts |= {f.__name__: f for f in (judges.features, judges.feature_speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))

@@ -13,7 +13,7 @@ from sklearn.metrics import make_scorer, roc_auc_score
 from sklearn.model_selection import TunedThresholdClassifierCV
 
 import calibrant
-from harness import sampled
+from harness import judges, sampled
 from harness.data import Array, Scores, binary, real_files
 from harness.parallel import spread
 from harness.peers import GivenProbabilities
@@ -138,11 +138,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real scores")
     parser.add_argument("--draws", type=int, default=500)
-    parser.add_argument("--only", choices=["sampled"], help="only what is for sampled labels")
+    parser.add_argument("--only", choices=["sampled", "routing"])
     arguments, targets = parser.parse_args(), Targets()
     if not arguments.only:
         backtest(targets)
         expected_auc(targets)
         promises(targets, arguments.data, arguments.draws)
-    sampled.measure(targets, arguments.data, arguments.draws)
+    if arguments.only != "routing":
+        sampled.measure(targets, arguments.data, arguments.draws)
+    if arguments.only != "sampled":
+        judges.routing(targets, arguments.draws)
     targets.conclude()

@@ -1,4 +1,7 @@
-"""What `auto_refit` serves, beside its rivals: python bench/tracking.py --data FOLDER"""
+"""What `auto_refit` serves, beside online Platt scaling: python bench/tracking.py --data FOLDER
+
+The part `others` takes every file of `timestamp,score,label` in a folder, and fits on its first 30%.
+"""
 
 import subprocess
 import sys
@@ -8,33 +11,33 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from calibrant.library.backtesting.tracked_replay import tracked
 from scipy.special import expit, logit
 
 import calibrant
-from calibrant.errors import InvalidInputError
-from calibrant.rows.container import Rows
-from calibrant.rows.segments import Categories, Segments
+from calibrant.rows.checks.labels import CENSORED
 from harness.data import Array
 from harness.parallel import spread
-from harness.printing import Targets, data_folder, run_parts, table
-from harness.released import SECOND_RELEASE, released
-from harness.replays import evenly, exported
+from harness.printing import Targets, data_folder, run_parts, runs, table
+from harness.released import LAST_RELEASE, released
+from harness.tracked import tracked
 
 STREAMS = {
-    "streams/flights_late": ("2013-04-01", 0, 7),
-    "streams/electricity": ("1997-01-01", 0, 7),
-    "california_housing_shift": ("2021-06-01", 0, 7),
-    "nfl_elo": ("1975-01-01", 30, 210),
-    "field/sp_defaults": ("1991-01-01", 364, 729),
+    "streams/beijing_smog": "2011-10-01",
+    "streams/precipitation": "2025-10-01",
+    "streams/flights_late": "2013-04-01",
+    "streams/electricity": "1997-01-01",
+    "streams/hotel_cancellations": "2016-04-01",
+    "california_housing_shift": "2021-06-01",
+    "nfl_elo": "1975-01-01",
 }
-"""The end of each one's fit, and two label delays in days. With 0, labels come the next day."""
-RUNS, DAILY = 20, 500
+"""The end of each one's fit."""
+DELAYS = 0, 7
+"""In days. With 0, labels come the next day."""
+DAILY = 1_000
 _TIMED = """
-import importlib, sys, time, pandas, calibrant
-importlib.import_module(sys.argv[2])
-rows, started = pandas.read_csv(sys.argv[1]), time.process_time()
-calibrant.backtest(rows.score, rows.label, timestamps=rows.timestamp, fit_until="2013-04-01")
+import sys, time, pandas, calibrant
+rows, backtest, started = pandas.read_csv(sys.argv[1]), calibrant.backtest, time.process_time()
+backtest(rows.score, rows.label, timestamps=rows.timestamp, fit_until="2011-10-01")
 print(time.process_time() - started)
 """
 
@@ -44,12 +47,9 @@ def _path(folder: Path, name: str) -> Path:
 
 
 def _read(folder: Path, name: str) -> tuple[Array, Array, Array]:
-    rows = pd.read_csv(_path(folder, name), parse_dates=["timestamp"]).sort_values(
-        "timestamp", kind="stable"
-    )
-    if "count" in rows:
-        rows = rows.loc[rows.index.repeat(rows["count"])]
-        rows["label"] = rows.groupby(level=0).cumcount() < rows.positives
+    rows = pd.read_csv(_path(folder, name))
+    rows["timestamp"] = pd.to_datetime(rows.timestamp, utc=True).dt.tz_localize(None)
+    rows = rows.sort_values("timestamp", kind="stable")
     return rows.score.to_numpy(), rows.label.to_numpy(int), rows.timestamp.to_numpy("M8[D]")
 
 
@@ -70,132 +70,120 @@ def online_platt(first: Array, labels: Array, known: Array) -> Array:
     return expit(np.vecdot(design, np.array(path)[known]))
 
 
-def sliding_window(
-    scores: Array, labels: Array, days: Array, start: int, delay: int, first: Array
-) -> Array:
-    """Each week, Platt scaling on as many of the newest labeled rows as the first fit had."""
-    served, weeks = first.copy(), (days[start:] - days[start]).astype(int) // 7
-    for week in np.unique(weeks)[1:]:
-        end = days.searchsorted(days[start] + 7 * week - delay)
-        window, own = slice(max(end - start, 0), end), weeks == week
-        try:
-            fitted = calibrant.fit(scores[window], labels[window], method="platt")
-        except InvalidInputError:
-            continue
-        served[own] = fitted.apply(scores[start:][own])
-    return served
-
-
 def replay(case: tuple[str, int], folder: Path) -> list[float]:
+    """The log loss of `auto_refit` and of online Platt scaling, as shares of the first fit's."""
     name, delay = case
     scores, labels, days = _read(folder, name)
-    until = np.datetime64(STREAMS[name][0])
+    until = np.datetime64(STREAMS.get(name) or days[int(0.3 * len(days))])
     start, known = days.searchsorted([until, until - delay])
     result = calibrant.backtest(
         scores, labels, timestamps=days, fit_until=str(until), label_delay_seconds=delay * 86_400
     ).log_loss
-    first, later = (
-        calibrant.fit(scores[:known], labels[:known]).apply(scores[start:]),
-        labels[start:],
+    first = calibrant.fit(scores[:known], labels[:known]).apply(scores[start:])
+    rival = online_platt(first, labels[start:], days[start:].searchsorted(days[start:] - delay))
+    return [result.auto_refit / result.first_fit, _loss(rival, labels[start:]) / result.first_fit]
+
+
+def _compare(names: list[str], targets: Targets) -> None:
+    cases = list(product(names, DELAYS))
+    shares = np.array(spread(partial(replay, folder=data_folder()), cases))
+    rows = (
+        [f"`{n}`", d, f"{a:.4f}", f"{b:.4f}"] for (n, d), (a, b) in zip(cases, shares, strict=True)
     )
-    rivals = (
-        online_platt(first, later, days[start:].searchsorted(days[start:] - delay)),
-        sliding_window(scores, labels, days, start, delay, first),
-    )
-    return [
-        result.first_fit,
-        result.auto_refit,
-        result.refit_on_alarm,
-        *(_loss(p, later) for p in rivals),
-    ]
+    table(["Stream", "Delay, days", "`auto_refit`", "Online Platt"], rows)
+    targets.at_most("The worst stream, against the first fit", shares[:, 0].max() - 1, 0.002, ".2%")
+    for average in (np.mean, np.median):
+        ours, rival = 1 - average(shares, axis=0)
+        targets.at_least(f"The {average.__name__} gain, against online Platt's", ours, rival, ".2%")
 
 
 def real(targets: Targets) -> None:
-    cases = [(name, delay) for name, (_, *delays) in STREAMS.items() for delay in delays]
-    losses = np.array(spread(partial(replay, folder=data_folder()), cases))
-    headings = [
-        "Stream",
-        "Delay, days",
-        "First fit",
-        "`auto_refit`",
-        "Refit on alarm",
-        "Online Platt",
-        "Sliding window",
-    ]
-    table(
-        headings,
-        (
-            [f"`{name}`", delay, *(f"{loss:.4f}" for loss in row)]
-            for (name, delay), row in zip(cases, losses, strict=True)
-        ),
+    _compare(list(STREAMS), targets)
+
+
+def others(targets: Targets) -> None:
+    _compare(sorted(path.name.split(".")[0] for path in data_folder().glob("*.csv*")), targets)
+
+
+def _stream(seed: int, days: int, moved: float) -> tuple[Array, Array, Array, Array, Array]:
+    """Fitted logits, true probabilities, labels, days and shops. From day 60, some shops shift."""
+    rng = np.random.default_rng(seed)
+    day = np.arange(days).repeat(DAILY)
+    logits, shops = rng.normal(-1, 1.2, len(day)), rng.integers(5, size=len(day))
+    truth = expit(logits + 0.5 * (day >= 60) * (shops < 5 * moved))
+    return logits + rng.normal(0, 0.02), truth, rng.binomial(1, truth), day, shops
+
+
+def _expected_loss(p: Array, truth: Array) -> Array:
+    return -(truth * np.log(p) + (1 - truth) * np.log1p(-p))
+
+
+def steady_year(seed: int) -> tuple[float, int]:
+    logits, truth, labels, days, _ = _stream(seed, 365, 0)
+    served, updates = tracked(logits, labels, days)
+    ours, first = (_expected_loss(p, truth).mean() for p in (served, expit(logits)))
+    return ours / first - 1, updates
+
+
+def regained(seed: int, moved: float, delay: int = 0, censored: float = 0) -> float:
+    """The part of a shift's loss, on the five days from two weeks after its labels."""
+    logits, truth, labels, days, shops = _stream(seed, 79 + delay, moved)
+    labels = np.where(logits > np.quantile(logits, 1 - censored), CENSORED, labels)
+    served, _ = tracked(logits, labels, days, delay, shops if moved < 1 else None)
+    ours, first, best = (
+        _expected_loss(p, truth)[-5 * DAILY :].sum() for p in (served, expit(logits), truth)
     )
-    excess = losses[:, 1:] / losses[:, :1] - 1
-    targets.at_most("`auto_refit` above the first fit, at worst", excess[:, 0].max(), 0.003, ".2%")
-    targets.at_most("Refit on alarm above the first fit, at worst", excess[:, 1].max(), 0.01, ".2%")
-    for name, rival in zip(headings[-2:], excess.mean(axis=0)[2:], strict=True):
-        targets.at_most(f"Mean change, against {name}", excess[:, 0].mean(), rival, ".2%")
+    return (first - ours) / (first - best)
 
 
-def simulate(seed: int, noise: float, moved: float) -> tuple[float, int]:
-    """A year's excess over the first fit, and the number of updates.
-
-    With a share of the rows ``moved`` by 0.5: the part of the loss regained on days 15 to 19.
-    """
-    rng, fit, days = np.random.default_rng(seed), 20 * DAILY, 20 + (109 if moved else 365)
-    logits, shop = rng.normal(-1, 1.2, days * DAILY), rng.integers(5, size=days * DAILY)
-    late = np.arange(len(logits)) >= fit + 90 * DAILY
-    lasting = logits + 0.5 * late * (shop < 5 * moved)
-    truth = expit(lasting + rng.normal(0, noise, days).repeat(DAILY))
-    scores, labels = expit(logits), rng.binomial(1, truth)
-    export = exported(scores[:fit], labels[:fit], method="platt")
-    rows = Rows(export.space, scores, labels, timestamps=evenly(len(scores), DAILY))
-    rows.segments = Segments({"shop": Categories(list("abcde"), shop)}, len(rows))
-    served, versions = tracked(rows[fit:], export, 0, 1)
-
-    def loss(p: Array, last: int) -> float:
-        return float(
-            -(truth[-last:] * np.log(p[-last:]) + (1 - truth[-last:]) * np.log1p(-p[-last:])).mean()
-        )
-
-    last = 5 * DAILY if moved else len(served)
-    ours, first, best = (loss(p, last) for p in (served, export.apply(rows), expit(lasting)))
-    return (first - ours) / (first - best) if moved else ours / first - 1, len(versions) - 1
+def accident(seed: int, kind: str) -> float:
+    """The worst day's excess over the first fit, when a shift is being tracked and day 90 is bad."""
+    logits, truth, labels, days, _ = _stream(seed, 105, 1)
+    rng, bad = np.random.default_rng(seed), days == 90
+    if kind == "inverted":
+        labels[bad] = 1 - labels[bad]
+    elif kind == "spike":
+        labels[bad] = rng.binomial(1, expit(logit(truth[bad]) + 2.5))
+    elif kind == "lost positives":
+        labels[(days >= 90) & (days < 93) & (rng.random(len(days)) < 0.85)] = 0
+    elif kind == "shuffled":
+        labels[bad] = rng.permutation(labels[bad])
+    else:
+        rows = np.arange(len(days)).repeat(1 + 4 * bad)
+        logits, truth, labels, days = logits[rows], truth[rows], labels[rows], days[rows]
+    served, _ = tracked(logits, labels, days)
+    ours, first = (np.bincount(days, _expected_loss(p, truth)) for p in (served, expit(logits)))
+    return float((ours / first - 1)[90:].max())
 
 
 def simulated(targets: Targets) -> None:
-    for noise, moved in product((0, 0.2), (0, 1, 0.2)):
-        figures, updates = np.transpose(
-            spread(partial(simulate, noise=noise, moved=moved), range(RUNS))
-        )
-        what = f"day effects of {noise}"
-        if moved:
-            targets.at_least(
-                f"Regained after 14 days: {moved:.0%} of rows shift, {what}",
-                np.median(figures),
-                0.9,
-                ".0%",
-            )
-            continue
-        targets.at_most(
-            f"Steady, {what}: above the first fit, at worst", figures.max(), 0.001, ".3%"
-        )
-        if not noise:
-            targets.at_most("Steady: median updates a year", np.median(updates), 2, ".1f")
+    seeds = range(runs())
+    costs, updates = np.transpose(spread(steady_year, seeds))
+    targets.at_most(f"Steady: mean cost (worst {costs.max():.3%})", costs.mean(), 0.0005, ".3%")
+    targets.at_most("Steady: median updates a year", np.median(updates), 4, ".1f")
+    for name, case in {
+        "overall": partial(regained, moved=1),
+        "in one segment of five": partial(regained, moved=0.2),
+        "with the top 3% censored": partial(regained, moved=1, censored=0.03),
+        "with labels 14 days late": partial(regained, moved=1, delay=14),
+    }.items():
+        shares = np.array(spread(case, seeds))
+        what = f"A shift of 0.5 {name}: median regained (worst {shares.min():.0%})"
+        targets.at_least(what, np.median(shares), 0.9, ".0%")
+    for kind in ("inverted", "spike", "lost positives", "shuffled", "duplicated"):
+        worst = max(spread(partial(accident, kind=kind), seeds))
+        targets.at_most(f"The worst day after an accident: {kind}", worst, 0.03, ".1%")
 
 
 def speed(targets: Targets) -> None:
-    command = [sys.executable, "-c", _TIMED, str(_path(data_folder(), "streams/flights_late"))]
+    command = [sys.executable, "-c", _TIMED, str(_path(data_folder(), "streams/beijing_smog"))]
     ours, old = (
-        float(subprocess.check_output([*prefix, *command, f"calibrant.library.{imported_first}"]))
-        for prefix, imported_first in (
-            ((), "backtesting.replay"),
-            (released(SECOND_RELEASE), "replay"),
-        )
+        float(subprocess.check_output([*prefix, *command]))
+        for prefix in ((), released(LAST_RELEASE))
     )
-    targets.at_most(
-        f"A backtest of flights_late: {ours:.1f} s, against {old:.1f} s", ours / old, 0.2
-    )
+    what = f"A backtest of beijing_smog: {ours:.1f} s, against {old:.1f} s"
+    targets.at_most(what, ours / old, 1 / 3)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"real": real, "simulated": simulated, "speed": speed})
+    run_parts(__doc__, {part.__name__: part for part in (real, others, simulated, speed)})

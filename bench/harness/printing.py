@@ -45,6 +45,12 @@ class Targets:
 _DATA = argparse.ArgumentParser(add_help=False)
 _DATA.add_argument("--data", type=Path, help="A folder of real scores: see docs/development.md")
 
+_DATA.add_argument("--runs", type=int, default=200, help="For each simulated line")
+
+
+def runs() -> int:
+    return _DATA.parse_known_args()[0].runs
+
 
 def data_folder() -> Path | None:
     return _DATA.parse_known_args()[0].data

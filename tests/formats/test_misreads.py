@@ -82,7 +82,7 @@ def test_the_classes_that_python_is_told_to_give_work(labels):
     ("scores", "labels", "cause"),
     [
         ([0, 1], [0.2, 0.8], "seem to be swapped"),
-        ([0.2, 0.8], [0.33, 1], "send counts and positives"),
+        ([0.2, 0.8], [0.33, 1], "send positives in place of labels"),
         ([0.2, 0.8], ["0", "1"], "without the quotes"),
         ([0.2, None, 0.8, np.nan], [0, 1, None, 1], r"scores\[1\] .* 3 of the 4 rows lack one"),
     ],

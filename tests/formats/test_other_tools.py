@@ -106,7 +106,7 @@ def test_each_gives_the_clean_files_figure(read, name):
         ("label,score\nLABEL_1,0.9\nLABEL_0,0.2\n", r'classes \["LABEL_0", "LABEL_1"\]'),
         ("label,score\nNA,0.9\n", "a label may be missing only"),
         ("label,score\n1,[0.1 ... 0.9]\n", "one whole list"),
-        (lambda path: path.mkdir(), "without Parquet files"),
+        (lambda path: path.mkdir(), "without Parquet or CSV parts"),
     ],
 )
 def test_the_message_names_the_cause(read, save, message):

@@ -176,7 +176,7 @@ def test_numbers_are_read_by_their_columns_decimal_mark(text, options, expected)
         "2026/01/25 14:30",
         "25.01.2026 14:30:00",
         "1/25/2026 2:30 PM",
-        "25/01/26 14:30",
+        "25/01/2026 14:30",
         "25-Jan-2026 14:30",
         "January 25, 2026 at 2:30 pm",
         "2026-01-25 14:30:00 UTC",

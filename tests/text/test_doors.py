@@ -31,7 +31,7 @@ def test_a_warning_that_came_as_plain_text_gets_its_doors_remedy():
     scores, labels = binary(500)
     notice = calibrant.report(1 - scores, labels).warnings[0]
     received = type(notice).model_validate_json(notice.model_dump_json())
-    assert worded(received, on_the_command_line).endswith("need --score-type raw.")
+    assert worded(received, on_the_command_line).endswith("give --score-type raw.")
 
 
 def reports():

@@ -1,4 +1,4 @@
-"""Five generated models, for a first look at the dashboard."""
+"""Generated models, for a first look at the dashboard."""
 
 import time
 from typing import Any
@@ -13,6 +13,7 @@ from calibrant.schemas.models import ModelPage
 
 _FRAUD = "demo-fraud"
 _TRACKED = "demo-tracked"
+_LATE = "demo-conversions"
 _DAYS = 40
 _ROWS_A_DAY = 600
 _CHANGED_DAYS_AGO = 10
@@ -44,9 +45,12 @@ def populate(client: Client) -> ModelPage:
         _add_fraud(client)
     if _TRACKED not in existing:
         _add_tracked(client)
-    for model_id in (*_MODELS, _FRAUD, _TRACKED):
+    if _LATE not in existing:
+        _add_conversions(client)
+    every = [*_MODELS, _FRAUD, _TRACKED, _LATE]
+    for model_id in every:
         client.alerts(model_id)  # waits for the monitor, so that the overview is complete
-    return ModelPage(models=list(map(client.model, [*_MODELS, _FRAUD, _TRACKED])), next_cursor=None)
+    return ModelPage(models=list(map(client.model, every)), next_cursor=None)
 
 
 def _add_fraud(client: Client) -> None:
@@ -98,6 +102,34 @@ def _add_tracked(client: Client) -> None:
         client.alerts(_TRACKED)  # waits for the monitor
         while client.model(_TRACKED).latest_version == before and time.monotonic() < deadline:
             time.sleep(0.05)
+
+
+def _add_conversions(client: Client) -> None:
+    """Its labels take up to two weeks, and a challenger has a fifth of the traffic."""
+    rng = np.random.default_rng(5)
+    description = "Generated: late labels, a challenger, and a rate that fell a week ago."
+    for tag, scale, daily in (
+        ("champion", 1.4, _ROWS_A_DAY),
+        ("challenger", 0.8, _ROWS_A_DAY // 4),
+    ):
+        scores, labels = _draw(rng, np.zeros(8_000), scale, 0)
+        client.fit(
+            _LATE,
+            scores,
+            labels,
+            classifier=tag,
+            default=tag == "champion",
+            description=description,
+        )
+        client.configure_monitor(_LATE, label_delay_seconds=14 * 86_400, missing_label=0)
+        days_ago = np.linspace(_DAYS, 0, _DAYS * daily)
+        scores, labels = _draw(rng, np.where(days_ago < 7, -0.8, 0), scale, 0)
+        ids = np.array([f"{tag}-{row}" for row in range(len(scores))])
+        client.observe(_LATE, scores, ids=ids, timestamps=_times(days_ago), classifier=tag)
+        known_days_ago = days_ago - rng.exponential(3, len(ids)).clip(max=13)
+        known = (labels == 1) & (known_days_ago > 0)
+        times = _times(known_days_ago[known])
+        client.observe(_LATE, labels=labels[known], ids=ids[known], label_timestamps=times)
 
 
 def _times(days_ago: Floats) -> Any:

@@ -223,6 +223,7 @@ def drift(result: Drift, segment: str | None = None) -> None:
             ],
             rows,
         )
+    _say(sentences.estimated_rate(result))
     if len(result.windows) > _WINDOWS:
         _say(f"These are the last {_WINDOWS} of {len(result.windows):,} windows; --json has all.")
     if result.pending and result.expected:

@@ -242,13 +242,18 @@ def observation_page(
 
 
 def erase(
-    model_id: str, *, ids: ArrayLike | None = None, until: date | str | None = None
+    model_id: str,
+    *,
+    ids: ArrayLike | None = None,
+    until: date | str | None = None,
+    unmatched: bool | None = None,
 ) -> Flow[Erased]:
     """Erase the observations with these IDs, or all from before a time.
 
     Args:
         ids: The IDs to erase.
         until: Erase all that were predicted before this time.
+        unmatched: Erase the labels that have found no score.
 
     Returns:
         How many rows went.
@@ -256,5 +261,7 @@ def erase(
     >>> client.erase("churn", ids=[0, 1]).erased
     2
     """
-    body = encode_json(given(ids=None if ids is None else read_names("ids", ids), until=until))
+    body = encode_json(
+        given(ids=None if ids is None else read_names("ids", ids), until=until, unmatched=unmatched)
+    )
     return result_of(Erased, once(path_of(model_id, "/observations/erase"), body, None))

@@ -1,6 +1,7 @@
 """A first look at a table, for the upload form: its columns, and the classes that they hold."""
 
 import io
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -21,14 +22,14 @@ from calibrant.rows.checks.column_names import (
     label_order,
 )
 from calibrant.rows.checks.columns import TableText
-from calibrant.rows.checks.labels import BLANKS, naturally, read_labels, text_counts
+from calibrant.rows.checks.labels import BLANKS, naturally, read_labels
 from calibrant.rows.fields import FIELDS, FILE_FIELDS
-from calibrant.rows.identity import identity
+from calibrant.rows.identity import identity, tidy
 from calibrant.rows.space import Space
 from calibrant.schemas.options import TableOptions
 
 _SHOWN_ROWS = 4
-_MOST_CELLS = 1_000_000
+_MOST_CELLS = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,10 @@ def head(body: Body, options: TableOptions) -> Head:
         options = options.model_copy(update={"sheet": sheets[0]})
     table = _opened(body, options)
     roles = dict[int, str]()
-    for fields in (*([field] for field in forms.REPORT.fields), ["counts", "positives"]):
+    for fields in (
+        *([field] for field in forms.REPORT.fields if field != "durations"),
+        ["counts", "positives"],
+    ):
         with suppress(InvalidInputError):  # no default column, so the user chooses
             for field, places in select(table.header, TableOptions(), fields, ()).items():
                 roles |= dict.fromkeys(places, FIELDS[field].column)
@@ -99,9 +103,10 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
         return Pairing(
             names, [name for _, name in sorted(zip(twins, given, strict=True))], "labels", []
         )
-    cells = text_counts(
-        [_shown(r[labels[0]]) for r in table.head(_MOST_CELLS // len(table.header))]
-    )
+    spelled = Counter(row[labels[0]] for row in table.head(_MOST_CELLS // len(table.header)))
+    cells = Counter[str]()
+    for label, count in spelled.items():
+        cells.update({tidy(_shown(label)): count} if label.strip() else {})
     # "None" is more often a class than a blank, where the other labels are words.
     blanks = set(BLANKS) - (set() if any(map(is_number, cells)) else {"None"})
     spellings = {identity(label): label for label, _ in reversed(cells.most_common())}

@@ -194,7 +194,20 @@ class Detector:
         spread = earlier.variance(taus) + fit.variances + taus**2 / fit.periods
         agreement = np.log(spread) + (earlier.gaps - fit.gaps) ** 2 / spread
         costs = costs + np.where((starts > 0) & (periods < 2), agreement, 0)
+        costs += self._head_costs(starts)
         return np.asarray(costs - costs.min(axis=0))
+
+    def _head_costs(self, starts: Integers) -> Floats:
+        """Before a change inside a period, its first part can still be compared with the last period."""
+        columns = np.arange(starts.shape[1])
+        periods = self.steps.periods[starts]
+        sides = self._heads[:, starts, columns], self._by_period[:, periods - 1, columns]
+        residuals, information = np.moveaxis(np.array(sides), 1, 0)
+        is_known = (periods > 0) & (information > self._dispersion[0]).all(axis=0)
+        information = np.where(is_known, information, 1)
+        spread = (self._dispersion[0] / information).sum(axis=0) + 2 * TAUS[:, None, None] ** 2
+        change = np.subtract(*(residuals / information))
+        return np.asarray(is_known * (np.log(spread) + change**2 / spread))
 
     def _critical_values(self) -> Floats:
         """A short stretch is looked at more often, so each look gets less of the budget."""
@@ -282,7 +295,8 @@ class Detector:
             for residuals, information in (self._heads, self._tails)
         )
         cancels = np.abs(self._by_period[0, self.steps.periods]) < np.abs(self._tails[0]) / 4
-        shows = ((np.minimum(head, tail) > _SORTED) & cancels).any(axis=1)
+        matters = np.abs(self._heads[0]) > self.sensitivity.tolerance * self._heads[1]
+        shows = ((np.minimum(head, tail) > _SORTED) & cancels & matters).any(axis=1)
         inside = np.logical_or.reduceat(shows, self.steps.firsts)[self.steps.periods]
         inside[self.steps.firsts] = False
         return np.asarray(inside)

@@ -51,6 +51,8 @@ class Activation:
     at: int
     ends_any_alarm: bool
     """It has just been made, in answer to all that was known of the version before it."""
+    mature_until: int = 2**62
+    """A change from this time on could not have been known when it was made."""
     served_rate: float | None = None
     """The mean probability since then, once there are enough rows."""
     rate_ratio: float = 1
@@ -62,7 +64,7 @@ class Activation:
         Where retrains follow each other faster than the labels come, an alarm ends only once the
         probabilities have moved toward what came true.
         """
-        if self.ends_any_alarm:
+        if self.ends_any_alarm and (alarm.provisional or alarm.changed_at <= self.mature_until):
             return True
         if alarm.changed_at > self.at or alarm.view != ALL or alarm.segment:
             return False

@@ -70,6 +70,8 @@ class Series:
     guess: int | None = None
     design_effect: float = 1
     delays: Delays | None = None
+    as_one: bool = False
+    """Whether all the rows make one window, whose start and end then mean nothing."""
 
     def measured(self) -> list[Window]:
         """Over the rows that have an outcome, but for the estimated rate."""
@@ -170,7 +172,7 @@ class Series:
         return clock.HOUR if self.size == "hour" else clock.DAY
 
     def _starts(self, sums: Sums) -> Integers:
-        return bounds_of(sums.places * self._length, self.size)[0]
+        return bounds_of(sums.places * self._length * (not self.as_one), self.size)[0]
 
     def _spans(self, starts: Integers) -> list[tuple[datetime, datetime]]:
         bounds = (map(clock.to_datetime, times.tolist()) for times in bounds_of(starts, self.size))

@@ -289,6 +289,9 @@ class Drift(Result):
     """Whether there are more segments than are watched."""
     segment_status: Growing[CalibrationStatus] | None = None
     """That of the option `segment`."""
+    estimated_rate: float | None = None
+    """Over all the predictions that the windows cover, labeled or not."""
+    estimated_rate_interval: Interval | None = None
     windows: list[Window]
     expected: list[Expected] = Field(default_factory=list)
     """For all stored rows, labeled or not. These figures hold only while calibration does."""
@@ -326,5 +329,7 @@ class Health(Result):
     labeled: int = 0
     pending: int = 0
     labels_censored: bool = False
+    is_serving: bool = True
+    """Whether any version is active."""
     held_back: bool = False
     """Whether a version was held back, and none has been activated since."""

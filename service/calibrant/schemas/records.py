@@ -48,11 +48,13 @@ class Erasure(Options):
     """Erase the observations with these IDs."""
     until: Moment | None = None
     """Erase all that were predicted before this time."""
+    unmatched: bool = False
+    """Erase the labels that have found no score."""
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        if (self.ids is None) == (self.until is None):
-            raise ValueError("it needs ids or until, and not both")
+        if (self.ids is not None) + (self.until is not None) + self.unmatched != 1:
+            raise ValueError("it needs one of ids, until and unmatched")
         return self
 
 

@@ -102,6 +102,34 @@ def routing(result: Cutoff) -> dict[str, str]:
     }
 
 
+def outcome_rows(result: Cutoff) -> tuple[list[str], list[list[str]]]:
+    def row(outcome: str, side: Cutoff | None) -> list[str]:
+        if side is None or side.rule is None or side.counts is None:
+            return [outcome, "none reaches the goal", "0.0%", "–", "–"]
+        right = f"{side.counts.hits:,} of {side.counts.flagged:,}"
+        promise = f"{side.bound:.1%}" if side.bound else "–"
+        return [outcome, comparison(side.rule), f"{side.flagged:.1%}", right, promise]
+
+    between = ["Escalate", "all others", f"{result.escalated:.1%}", "–", "–"]
+    rows = [row("Accept", result), row("Reject", result.lower), between]
+    return ["Outcome", "Rule", "Share of rows", "Right", "Promised"], rows
+
+
+def rule_for_parts(parts: dict[str, Cutoff]) -> dict[str, str]:
+    """In Python and in SQL, where `part` is a row's segment or class. Others are not flagged."""
+    rules = {key: part.rule for key, part in parts.items() if part.rule}
+    columns = {key.partition("=")[0] for key in rules if "=" in key}
+    if not rules or len(columns) > 1:  # a row would be in several parts
+        return {}
+    tests = {key.partition("=")[2] or key: comparison(rule) for key, rule in rules.items()}
+    quoted = {"'{}'".format(value.replace("'", "''")): test for value, test in tests.items()}
+    python = "".join(f"    {value!r}: {test},\n" for value, test in tests.items())
+    sql = "\n   OR ".join(f"(part = {value} AND {test})" for value, test in quoted.items())
+    code = {"Python": f"flagged = {{\n{python}}}.get(part, False)"}
+    # Some engines read a backslash as an escape, and others do not.
+    return code if "\\" in sql else code | {"SQL": f"WHERE {sql}"}
+
+
 def _action(result: Cutoff, goal: Goal, words: Wording) -> str:
     cutoff = number(words.cutoff)
     which = f"class {quote(result.flagged_class)}" if words.of_one_class else "every class"

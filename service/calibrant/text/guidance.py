@@ -1,9 +1,10 @@
 """The one thing that a model's page says first, and how the overview sorts models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from calibrant.errors import quote
 from calibrant.maps.export import Export
 from calibrant.schemas.base import Notice
 from calibrant.schemas.models import Event, HeldBack, Version
@@ -17,7 +18,7 @@ from calibrant.schemas.monitoring import (
 )
 from calibrant.stats.selection.verdict import doubt_in
 from calibrant.text import sentences
-from calibrant.text.alarms import headline
+from calibrant.text.rates import duration
 from calibrant.text.wording import on_a_page, worded
 
 
@@ -36,6 +37,8 @@ def _is_off(calibration: str, recent: Recent) -> bool:
 
 TROUBLES: dict[str, Callable[[Health], bool]] = {
     "drift": lambda health: health.calibration == "drift",
+    "no_active_version": lambda health: not health.is_serving,
+    "held_back": lambda health: health.held_back,
     "miscalibrated": lambda health: _is_off(health.calibration, health.recent),
     "labels_censored": lambda health: health.labels_censored,
     "inconclusive": lambda health: health.calibration == "inconclusive",
@@ -72,22 +75,20 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Ban
             "warning", f"{sentences.calibration(state)} {why}", code=drift.warnings[0].code
         )
     if state.status == "drift":
-        return Banner("bad", raised.get("calibration_drift") or f"{headline(state)}.", True)
+        return Banner("bad", drift.summary, True)
     if _is_off(state.status, state.recent):
         return Banner("warning", sentences.calibration(state, with_remedy=False), True)
-    for kind in ("labels_stale", "score_shift"):
+    for kind in ("labels_stale", "tracking_waits", "score_shift"):
         if kind in raised:
             return Banner("warning", raised[kind], code=kind)
     if state.status != "no_data":
         return Banner("" if state.recent.too_few else "ok", sentences.calibration(state))
     held = drift.labeled + drift.pending
     if held and settings.label_delay_seconds and not drift.windows:
-        days = f"{settings.label_delay_seconds / 86_400:.3g}"
-        return Banner("", f"{held:,} predictions are waiting out the label delay of {days} days.")
+        delay = duration(settings.label_delay)
+        return Banner("", f"{held:,} predictions are waiting out the label delay of {delay}.")
     if drift.labeled:
-        return Banner(
-            "", f"No labeled row has matured since version {drift.version} was activated."
-        )
+        return Banner("", drift.summary)
     return Banner("", f"{held:,} predictions are waiting for their labels.") if held else None
 
 
@@ -113,12 +114,21 @@ def doubt_behind(held: HeldBack | None, version: Version | Export) -> Notice | N
     return doubt_in(version.warnings) if held and held.reason == "doubtful_rows" else None
 
 
-def event_title(event: Event) -> str:
+def event_title(event: Event, events: Sequence[Event] = ()) -> str:
+    """The other ``events`` show whether a version had ever served, and so was rolled back to."""
+    callers = f", for callers that name {quote(event.classifier)}" if event.classifier else ""
     if event.kind == "track":
-        return f"Tracked to version {event.version}"
+        return f"Tracked to version {event.version}{callers}"
     if event.kind != "activate":
         return event.kind.capitalize() + (f": version {event.version}" if event.version else "")
-    if event.previous_version in (None, event.version):
-        return f"Activated version {event.version}"
-    verb = "Rolled back" if (event.version or 0) < (event.previous_version or 0) else "Promoted"
-    return f"{verb} from version {event.previous_version} to version {event.version}"
+    if event.previous_version is None:
+        return f"Activated version {event.version}{callers}"
+    if event.previous_version == event.version:
+        return f"Dismissed any alarm, and kept version {event.version}{callers}"
+    earlier = {
+        e.kind for e in events if e.version == event.version and e.created_at < event.created_at
+    }
+    never_served = bool(earlier) and earlier.isdisjoint({"activate", "track"})
+    is_rollback = (event.version or 0) < event.previous_version and not never_served
+    verb = "Rolled back" if is_rollback else "Promoted"
+    return f"{verb} from version {event.previous_version} to version {event.version}{callers}"

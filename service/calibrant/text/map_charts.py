@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.maps.export import Export
+from calibrant.maps.features import Term
 from calibrant.numerics.arrays import Floats
 from calibrant.numerics.links import expit, inside_unit_interval, logit
 from calibrant.text import plotting
@@ -25,6 +26,21 @@ class _Scale:
     x: Figure
     y: Figure
     height: Callable[[Floats], Floats] = np.asarray
+
+
+def feature_effect(name: str, term: Term) -> Figure:
+    line = line_of(
+        "Effect",
+        plotting.CALIBRATED,
+        term.knots.tolist(),
+        np.exp(term.effects.clip(-20, 20)).tolist(),
+    )
+    line |= {"mode": "lines+markers", "hovertemplate": "%{x:.4~g}: odds × %{y:.3~g}"}
+    titles = (
+        axis(plotting.as_text(name)),
+        axis("Odds multiplied by", type="log", dtick="D2", tickformat="~g"),
+    )
+    return plotting.figure_of([line], xaxis=titles[0], yaxis=titles[1], showlegend=False)
 
 
 def by_version(exports: dict[int, Export]) -> Figure:
@@ -76,7 +92,7 @@ def _scale(export: Export) -> _Scale:
     edges = np.sort(reference.ranks(reference.edges)).clip(low, high)
     if edges[-1] - edges[0] >= (high - low) / 3:
         scores = np.linspace(low, high, _POINTS)
-        return _Scale(scores, scores, axis(f"Score ({export.score_type})"), answer)
+        return _Scale(scores, scores, axis(f"Score ({export.space.score_type})"), answer)
     if export.space.score_type == "probability":
         ends = logit(np.clip([low, high], _LOGIT_TICKS[0], _LOGIT_TICKS[-1]))
         places = np.linspace(ends[0], ends[1], _POINTS)
@@ -92,7 +108,7 @@ def _scale(export: Export) -> _Scale:
     )
     places = np.linspace(0, len(marks) - 1, _POINTS)
     ticks = {"tickvals": list(range(len(marks))), "ticktext": [f"{mark:.3g}" for mark in marks]}
-    x = axis(f"Score ({export.score_type}), on an uneven axis", **ticks)
+    x = axis(f"Score ({export.space.score_type}), on an uneven axis", **ticks)
     return _Scale(np.interp(places, np.arange(len(marks)), marks), places, x, answer)
 
 

@@ -11,8 +11,10 @@ from calibrant.schemas.diagrams import Diagram
 from calibrant.schemas.models import Candidate, Event, SegmentEffect
 from calibrant.schemas.monitoring import (
     CalibrationState,
+    ClassifierState,
     Drift,
     Expected,
+    LabelDelay,
     Recent,
     ScoreState,
     Window,
@@ -27,7 +29,7 @@ from calibrant.schemas.reports import (
 )
 from calibrant.stats.psi import MIN_SCORES
 from calibrant.text.alarms import headline
-from calibrant.text.rates import percents
+from calibrant.text.rates import duration, percents
 
 _ROWS = {
     "status": "Status",
@@ -149,7 +151,7 @@ def bin_row(row: ReliabilityBin) -> list[str]:
 def window_row(window: Window) -> list[str]:
     figures = window.mean_predicted, window.observed_rate, window.ece, window.ece_noise_floor.p95
     return [
-        f"{window.start:%Y-%m-%d %H:%M}",
+        f"{window.start:%Y-%m-%d %H:%M}" + " (provisional)" * window.provisional,
         f"{window.n:,}",
         *map(number, figures),
         _span(window.estimated_rate_interval),
@@ -224,6 +226,39 @@ def segment(drift: Drift, key: str) -> str:
     return f"{watched.status}, with evidence {watched.evidence:.2f} from {watched.n:,} rows."
 
 
+def classifier_rows(states: list[ClassifierState]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [
+            s.classifier or "(no tag)",
+            str(s.version),
+            f"{s.n:,}",
+            s.status.replace("_", " "),
+            f"{s.evidence:.2f}",
+        ]
+        for s in states
+    ]
+    return ["Classifier", "Version", "Labeled rows", "Status", "Evidence (1 is an alarm)"], rows
+
+
+def label_delays(curve: list[LabelDelay]) -> str:
+    if not curve:
+        return ""
+    half, most = (
+        duration(next(point.seconds for point in curve if point.share >= share) * 1e6)
+        for share in (0.5, 0.95)
+    )
+    return f"Half of the positives are known within {half}, and 95% within {most}."
+
+
+def estimated_rate(drift: Drift) -> str:
+    if drift.estimated_rate is None or drift.estimated_rate_interval is None:
+        return ""
+    rates = percents(drift.estimated_rate, *drift.estimated_rate_interval)
+    return "Over this whole range, the rate of all predictions is about {} ({} to {}).".format(
+        *rates
+    )
+
+
 def columns(names: dict[str, list[str]] | None) -> str:
     parts = (
         f"{field} from {listed(map(quote, headings), 4)}"
@@ -235,7 +270,7 @@ def columns(names: dict[str, list[str]] | None) -> str:
 def skipped(count: int) -> str:
     if not count:
         return ""
-    return f"Left out {count:,} {'row' if count == 1 else 'rows'} with a blank score or label."
+    return f"Left out {count:,} {'row' if count == 1 else 'rows'} with a blank score or label, or too young for a final label."
 
 
 def blend(candidates: list[Candidate]) -> str:
@@ -260,15 +295,15 @@ def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
         *percents(recent.mean_predicted or 0, recent.observed_rate or 0)
     )
     if state.status == "no_data":
-        return "No mature, labeled row of this classifier has arrived since the activation."
+        return "There are no labels to judge by yet. Send scores with IDs, and then their labels."
     if state.status == "inconclusive":
         return "The labels cannot show whether calibration holds."
     if state.status == "stale":
-        return "Labels have stopped arriving, so drift would go unseen."
+        return "Labels have stopped arriving, so drift would go unseen. Check their feed."
     if state.status == "ok" and recent.too_few:
         so_far = f" So far {rates}." if recent.n else ""
         rows = f"{recent.n:,} labeled row{'s' * (recent.n != 1)}"
-        return f"With {rows}, there are too few to tell: a factor of two could hide.{so_far}"
+        return f"With {rows}, there are too few to tell. Keep sending labels.{so_far}"
     if state.status == "ok" and recent.status == "miscalibrated":
         return (
             f"Unchanged since the fit, but miscalibrated on the newest {recent.n:,} rows, where "
@@ -277,7 +312,7 @@ def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
     if state.status == "ok":
         return (
             f"No drift in {state.rows:,} labeled rows, and the newest are consistent with being "
-            f"calibrated. The evidence is {state.evidence:.2f}; the alarm is at 1."
+            "calibrated. There is nothing to do."
         )
     # A newer service may know a status that comes without a change.
     return f"{headline(state)}. Refit it, or roll back the change upstream." if state.region else ""

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,14 @@ def _example(export: Export) -> dict[str, Any]:
     values = {effect.column: effect.value for effect in reversed(export.segment_effects)}
     segments = {name: [values.get(name)] for name in export.segment_columns}
     return rows | ({"segments": segments} if segments else {})
+
+
+def shell(text: str) -> str:
+    return shlex.quote(text)
+
+
+def just_after(moment: datetime) -> str:
+    return f"{moment + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def curl(export: Export, url: str, *, with_key: bool) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from calibrant.schemas.decisions import Backtest
 from calibrant.schemas.models import Event
-from calibrant.schemas.monitoring import Alert, Drift, Expected, Window
+from calibrant.schemas.monitoring import Alert, Drift, Expected, LabelDelay, Window
 from calibrant.text import plotting
 from calibrant.text.plotting import Figure, axis, figure_of, line_of
 from calibrant.text.sentences import POLICIES
@@ -109,8 +109,38 @@ def history(drift: Drift, span: Span, events: list[Event], alerts: list[Alert]) 
         xaxis=axis(_TIME, type="date", anchor="y2", range=list(map(_moment, shown))),
         yaxis=axis("ECE", domain=[0.54, 1], rangemode="tozero", visible=bool(windows)),
         yaxis2=axis("Rate", domain=[0, 0.46 if windows else 1]),
-        shapes=_marks(activations, plotting.GUIDE, shown) + _marks(alarms, plotting.ALARM, shown),
+        shapes=_marks(activations, plotting.GUIDE, shown)
+        + _marks(alarms, plotting.ALARM, shown)
+        + _provisional(windows),
         barmode="overlay",
+    )
+
+
+def _provisional(windows: Sequence[Window]) -> list[Figure]:
+    if not (young := [window for window in windows if window.provisional]):
+        return []
+    box = {
+        "type": "rect",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "layer": "below",
+        "line": {"width": 0},
+    }
+    span = {"x0": _moment(young[0].start), "x1": _moment(young[-1].end)}
+    label = {"text": "provisional", "textposition": "top right", "font": {"color": plotting.GUIDE}}
+    return [box | span | {"fillcolor": "rgba(217, 115, 13, 0.1)", "label": label}]
+
+
+def delays(curve: Sequence[LabelDelay]) -> Figure:
+    unit, seconds = ("days", 86_400) if curve[-1].seconds > 2 * 86_400 else ("hours", 3_600)
+    ages = [0.0, *(point.seconds / seconds for point in curve)]
+    line = plotting.line_of("Known", plotting.GREEN, ages, [0.0, *(point.share for point in curve)])
+    return figure_of(
+        [line],
+        xaxis=axis(f"Age of the prediction, in {unit}", rangemode="tozero"),
+        yaxis=axis("Positives known", tickformat=".0%", range=[0, 1.03]),
+        showlegend=False,
     )
 
 

@@ -73,7 +73,8 @@ def test_the_same_rows_give_the_same_answer_however_they_came(watched, seed, shi
 
     ended_at = watched.now + clock.SECOND
     plain = answer(at_once)
-    assert plain == answer(in_a_muddle)
+    # Only labels that came after their scores show a delay.
+    assert plain == answer(in_a_muddle) | {"label_delays": []}
     assert (plain["calibration"]["status"] == "drift") == bool(shift)
 
 

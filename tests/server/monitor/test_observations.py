@@ -9,7 +9,9 @@ from sqlalchemy import text
 from calibrant import clock
 from calibrant.errors import InvalidInputError
 from calibrant.schemas.options import Promotion
+from calibrant.server.monitor import reading
 from calibrant.server.registry.idempotency import Caller
+from calibrant.server.store.observations import Stage
 from harness.data import binary
 
 DAY = 86_400
@@ -83,7 +85,7 @@ def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched,
             of_request.setdefault(name, label)
         labels |= {} if kind == "scores" else of_request
     with watched.monitors.current(watched.model_id) as monitor:
-        stored = monitor.read(monitor.readable_stages, limit=99)
+        stored = reading.read(monitor, [Stage.LABELED], 99)
     joined = sorted((scores[name], labels[name]) for name in scores.keys() & labels.keys())
     assert sorted(zip(stored.scores, stored.labels, strict=True)) == joined
     drift = watched.drift()

@@ -60,15 +60,11 @@ def test_a_label_that_drifts_is_named(watched):
     assert watched.refit().multilabel
 
 
-MISSED = pytest.mark.xfail(strict=True, reason="The detector takes this shift for daily noise.")
-
-
 @pytest.mark.parametrize(
     ("hour", "shift", "status"),
     [
         *((hour, 0, "ok") for hour in (1, 16)),
-        *((hour, 0.5, "drift") for hour in (1, 6, 11)),
-        *(pytest.param(hour, 0.5, "drift", marks=MISSED) for hour in (16, 21)),
+        *((hour, 0.5, "drift") for hour in (1, 6, 11, 16, 21)),
     ],
 )
 def test_hourly_counts_are_watched_as_that_many_rows(watched, hour, shift, status):

@@ -1,6 +1,5 @@
 """`auto_refit` follows a stream, and stands still where it cannot know."""
 
-from dataclasses import replace
 from functools import partial
 
 import duckdb
@@ -13,10 +12,9 @@ from sklearn.metrics import log_loss
 
 import calibrant
 from calibrant import clock
-from calibrant.errors import ConflictError
 from calibrant.maps.export import read_export
 from calibrant.monitoring.refit import Plan, refit
-from calibrant.rows.container import Rows
+from calibrant.rows.container import Observed, Rows
 from calibrant.schemas.options import FitRecipe, PageOptions
 from calibrant.server.store import models
 from harness.data import binary, draw_classes, multiclass
@@ -257,11 +255,11 @@ def test_a_swing_that_is_over_before_its_labels_come_is_not_refitted():
     assert result.log_loss.auto_refit < 1.003 * result.log_loss.first_fit
 
 
-def test_a_refit_that_the_newest_rows_have_left_behind_wins_only_by_hand():
+def test_a_refit_that_the_newest_rows_have_left_behind_says_so():
     days, active = np.arange(20).repeat(500), read_export(FIT.export() | {"version": 1})
     scores, labels = binary(len(days), 1, shift=np.where(days < 19, -1.0, 0.3))
-    rows = Rows(active.space, scores, labels, timestamps=days * clock.DAY)
+    rows = Observed.of(Rows(active.space, scores, labels, timestamps=days * clock.DAY), scores)
     plan = Plan(FitRecipe(method="platt"), from_last_change=False)
-    assert refit(rows, active, plan).wins
-    with pytest.raises(ConflictError, match="still miscalibrated on the newest"):
-        refit(rows, active, replace(plan, by_hand=False))
+    result = refit(rows, active, plan)
+    assert result.wins
+    assert "still_miscalibrated" in [notice.code for notice in result.export.warnings]

@@ -122,6 +122,9 @@ def erase(
     model: Model,
     id: Annotated[list[str] | None, Option(help="An observation's ID. Repeat it.")] = None,
     until: Annotated[str | None, Option(help="Erase all from before this time.")] = None,
+    unmatched: Annotated[
+        bool, Option("--unmatched", help="Erase the labels that have found no score.")
+    ] = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -129,7 +132,7 @@ def erase(
     from calibrant.cli import display
 
     with calibrant.Client(**flags) as client:
-        result = client.erase(model, ids=id, until=until)
+        result = client.erase(model, ids=id, until=until, unmatched=unmatched or None)
     display.show(result, lambda done: print(f"Observations erased: {done.erased:,}."), json)
 
 

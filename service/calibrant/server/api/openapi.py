@@ -95,7 +95,14 @@ def documented(
     if isinstance(takes, Form):
         extra["requestBody"] = _body(takes)
         if takes.fields or takes is forms.IMPORT:
-            extra["parameters"] += _query(takes.options)
+            # A CSV body holds only rows, so its example needs these in the query.
+            needed = examples.JSON_BODIES[takes.options].keys() & {"model_id", "min_recall"}
+            extra["parameters"] += [
+                p | {"example": examples.JSON_BODIES[takes.options][p["name"]]}
+                if p["name"] in needed
+                else p
+                for p in _query(takes.options)
+            ]
         if CSV in takes.media_types:
             unused = {field.option for name, field in FIELDS.items() if name not in takes.fields}
             unused -= {"censored_column"} if "durations" in takes.fields else set()

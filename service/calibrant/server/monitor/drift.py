@@ -49,6 +49,7 @@ def drift_of(monitor: ModelMonitor, options: DriftOptions, only_class: int | Non
         verdict = review.of(options.classifier)
     series, truncated = series_of(monitor, options, only_class)
     windows = series.measured()
+    whole = next(iter(replace(series, as_one=True).measured()), None)
     assessment = verdict.assessment
     alarm = assessment.alarm
     status = monitor.status_of(verdict)
@@ -104,6 +105,8 @@ def drift_of(monitor: ModelMonitor, options: DriftOptions, only_class: int | Non
         segments_truncated=review.segments_truncated,
         segment_status=options.segment
         and next((s.status for s in segments if asked & identities_in(s.segment)), "no_data"),
+        estimated_rate=whole and whole.estimated_rate,
+        estimated_rate_interval=whole and whole.estimated_rate_interval,
         windows=windows[-limits.WINDOWS :],
         expected=series.expected()[-limits.WINDOWS :],
         windows_truncated=truncated or len(windows) > limits.WINDOWS,

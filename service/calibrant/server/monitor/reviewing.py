@@ -214,6 +214,7 @@ class _Gatherer:
         return Activation(
             at=watch.activated_at,
             ends_any_alarm=watch.is_new and was_judged,
+            mature_until=watch.activated_at + monitor.mature_until - monitor.now,
             served_rate=served[WP] / served[W] if served[N] >= MIN_ROWS and served[W] else None,
             rate_ratio=rate_ratio,
         )

@@ -31,6 +31,15 @@ def erase_ids(monitor: ModelMonitor, ids: list[str]) -> int:
     return _erase(monitor, list(known.values()))
 
 
+def erase_unmatched(monitor: ModelMonitor) -> int:
+    """One step's labels that have no score."""
+    asked = monitor.connection, monitor.model.key, Stage.UNMATCHED
+    known = observations.oldest(*asked, before=monitor.end_of_time, limit=step_rows(monitor))
+    if known:
+        posts.note_erasure(monitor.connection, monitor.model.key)
+    return _erase(monitor, known)
+
+
 def _erase(monitor: ModelMonitor, known: Sequence[Known], *, expired: bool = False) -> int:
     observations.remove(monitor.connection, [row.seq for row in known])
     losses = Counter[Stage]()

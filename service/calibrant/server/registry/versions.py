@@ -238,7 +238,10 @@ def append(
     document = export.model_copy(update=identity)
     models.add_version(connection, model, version, document, lineage or number)
     only_for = None if default else export.classifier
-    event = record(connection, model, kind, number, caller, reason or export.description, only_for)
+    note = reason or export.description
+    if held_back and held_back.reason != "no_win":
+        note = f"It was held back. {held_back.detail} {note or ''}".strip()
+    event = record(connection, model, kind, number, caller, note, only_for)
     if kind == "track":  # there may be one a day, so one event stands for both
         models.activate(connection, model, version, event, default=default)
     elif activate:
@@ -276,6 +279,7 @@ def _activate(
     only_for = None if default else version.classifier
     event = record(connection, model, "activate", version.version, caller, reason, only_for)
     models.activate(connection, model, version, event, default=default)
+    models.set_held_back(connection, model, None)
 
 
 def record(

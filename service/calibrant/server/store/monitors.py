@@ -62,7 +62,13 @@ def healths(connection: Connection, allowed: AllowedModels) -> list[ModelHealth]
     query = select(models.c.model_id, models.c.active_version, monitors.c.summary).join(monitors)
     rows = connection.execute(query.where(models.c.model_id.regexp_match(allowed.regex)))
     return [
-        ModelHealth(model_id, version, Health.model_validate_json(health or "{}"))
+        ModelHealth(
+            model_id,
+            version,
+            Health.model_validate_json(health or "{}").model_copy(
+                update={"is_serving": bool(version)}
+            ),
+        )
         for model_id, version, health in rows
     ]
 

@@ -208,6 +208,12 @@ def oldest(
     return _first(connection, where, _C.predicted_at.asc(), limit)
 
 
+def newest_id(connection: Connection, key: int, stage: Stage) -> str | None:
+    query = select(_C.id).where(in_stage(key, stage)).order_by(_C.predicted_at.desc()).limit(1)
+    name: str | None = connection.scalar(query)
+    return name
+
+
 def newest_unsummed(connection: Connection, key: int, *, through: int, limit: int) -> list[Known]:
     """Newest first."""
     where = _C.episode.is_(None) & (_C.predicted_at <= through)

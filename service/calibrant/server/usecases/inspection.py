@@ -14,14 +14,14 @@ from calibrant.monitoring.refit import Refit
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Version
-from calibrant.schemas.monitoring import DriftOptions, RefitOptions, Window
+from calibrant.schemas.monitoring import DriftOptions, RefitOptions, TrackingState, Window
 from calibrant.schemas.options import ReportRecipe
 from calibrant.schemas.reports import Report
 from calibrant.server.monitor import reading
-from calibrant.server.monitor.drift import series_of
+from calibrant.server.monitor.drift import series_of, tracking_state
 from calibrant.server.monitor.repair.recent import Performance, RecentRows, read_recent
-from calibrant.server.store import models, timeline
-from calibrant.server.store.observations import SCORED
+from calibrant.server.store import models, observations, timeline
+from calibrant.server.store.observations import SCORED, Stage
 from calibrant.server.usecases.backend import Backend
 from calibrant.server.usecases.fit import attempt_refit
 
@@ -80,13 +80,30 @@ class Stored:
 
     span: tuple[datetime, datetime]
     has_segments: bool
+    served: set[int]
+    """The versions that have ever been active."""
+    example_ids: list[str | None]
+    """Of a label without a score, and of a score without a label."""
 
 
 def stored(backend: Backend, model_id: str) -> Stored:
     with backend.monitors.current(model_id) as monitor:
         first = timeline.earliest(monitor.connection, monitor.model.key, SCORED) or monitor.now
         last = reading.read(monitor, SCORED, 1).timestamps.max(initial=first)
-    return Stored((clock.to_datetime(first), clock.to_datetime(last)), monitor.state.has_segments)
+        key = monitor.model.key
+        served = {
+            one.version
+            for one in models.lineages_of(monitor.connection, monitor.model)
+            if one.last_activation
+        }
+        stages = Stage.UNMATCHED, Stage.UNLABELED
+        examples = [observations.newest_id(monitor.connection, key, stage) for stage in stages]
+    return Stored(
+        (clock.to_datetime(first), clock.to_datetime(last)),
+        monitor.state.has_segments or monitor.state.has_features,
+        served,
+        examples,
+    )
 
 
 @dataclass(frozen=True)
@@ -95,6 +112,11 @@ class Tracked:
     served: list[Window]
     untracked: list[Window]
     """The same windows, as the first fit would have answered."""
+
+
+def tracking(backend: Backend, model_id: str) -> TrackingState:
+    with backend.monitors.current(model_id) as monitor:
+        return tracking_state(monitor)
 
 
 def tracked(backend: Backend, model_id: str) -> Tracked | None:
@@ -124,7 +146,8 @@ def tracked(backend: Backend, model_id: str) -> Tracked | None:
 async def _present(backend: Backend, model_id: str) -> RecentRows | None:
     def read() -> RecentRows | None:
         with backend.monitors.current(model_id) as monitor:
-            return read_recent(monitor)
+            alarmed = (v.classifier for v in monitor.review.classifiers if v.assessment.alarm)
+            return read_recent(monitor, next(alarmed, None))
 
     async with backend.reads.of(model_id):
         return await backend.threads.run(read)

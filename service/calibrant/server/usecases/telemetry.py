@@ -176,6 +176,7 @@ class _Stored(Collector):
                 ("recent_miscalibrated", "1 while the newest labeled rows are miscalibrated."),
                 ("score_psi", "How far recent scores have moved from the fit's."),
                 ("score_shifted", "1 while the scores' status is shifted."),
+                ("version_held_back", "1 from a hold until any version is activated."),
             )
         ]
         for model_id, version, health in self._healths or ():
@@ -184,7 +185,7 @@ class _Stored(Collector):
             shifted = health.scores == "shifted"
             off = health.recent.status and health.recent.status == "miscalibrated"
             figures = version, health.evidence, health.recent.ece, off, health.psi, shifted
-            for gauge, value in zip(gauges, figures, strict=True):
+            for gauge, value in zip(gauges, (*figures, health.held_back), strict=True):
                 if value is not None:
                     gauge.add_metric([model_id], float(value))
         yield from [status, *gauges]

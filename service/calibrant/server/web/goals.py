@@ -9,13 +9,14 @@ from calibrant.schemas.decisions import ThresholdOptions
 
 
 class GoalForm(Options):
-    goal: Literal["min_precision", "min_recall", "set_coverage", "cost_false_negative"] = (
-        "min_precision"
-    )
+    goal: Literal[
+        "min_precision", "min_npv", "routing", "min_recall", "set_coverage", "cost_false_negative"
+    ] = "min_precision"
     value: Annotated[float, Field(gt=0)] = 0.9
 
     per: Literal["segment", "class"] | None = None
 
     def options(self) -> ThresholdOptions:
         unit = {"cost_false_positive": 1} if self.goal == "cost_false_negative" else {}
-        return ThresholdOptions.read({self.goal: self.value, "per": self.per, **unit})
+        names = ["min_precision", "min_npv"] if self.goal == "routing" else [self.goal]
+        return ThresholdOptions.read({**dict.fromkeys(names, self.value), "per": self.per, **unit})

@@ -13,7 +13,7 @@ from calibrant.errors import ConflictError, InvalidInputError, quote
 from calibrant.formats.portable.formats import converted
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Moment, Name, Options, VersionNumber
-from calibrant.schemas.models import Model
+from calibrant.schemas.models import AUTO_REFIT, Model
 from calibrant.schemas.monitoring import DriftOptions, WindowSize
 from calibrant.schemas.options import Dialect, ExportOptions, PageOptions
 from calibrant.server.api.request import Request
@@ -86,6 +86,9 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             number = view.version or stored.active_version or stored.latest_version
             shown = models.get_version(connection, stored, number)
             drawn = models.get_diagrams(connection, stored, number)
+            held = stored.held_back_version and models.get_version(
+                connection, stored, stored.held_back_version
+            )
             events = history.page(connection, model_id, _MARKED).events
             asked = PageOptions(limit=_VERSIONS_A_PAGE, cursor=view.cursor)
             listed = models.page_versions(connection, stored, asked)
@@ -107,6 +110,7 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             complaint=complaint,
             stored=inspection.stored(backend, model_id),
             shown=shown,
+            held_version=held,
             export=backend.cache.fetch(model_id, shown.version).export,
             drawn=drawn,
             versions=versions,
@@ -118,7 +122,8 @@ async def model_page(model_id: ModelId, request: MayRead) -> Response:
             events=events,
             url=_public_url(request),
             dialects=get_args(Dialect),
-            has_sql=len(model.classes) <= limits.SQL_CLASSES,
+            has_sql=model.multilabel or len(model.classes) <= limits.SQL_CLASSES,
+            sql_classes=limits.SQL_CLASSES,
         )
 
     async with backend.wide_reads.of(model_id):
@@ -140,7 +145,10 @@ async def tracking_page(model_id: ModelId, request: MayRead) -> Response:
             settings=backend.monitors.settings(model_id),
             tracked=inspection.tracked(backend, model_id),
             stored=inspection.stored(backend, model_id),
-            updates=[event for event in events if event.kind == "track"],
+            state=inspection.tracking(backend, model_id),
+            updates=[
+                e for e in events if e.actor == AUTO_REFIT and e.kind in ("track", "activate")
+            ],
         )
 
     async with backend.wide_reads.of(model_id):

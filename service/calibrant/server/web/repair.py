@@ -25,6 +25,8 @@ class ActivationForm(Options):
     version: VersionNumber
     saw_activation: int | None = None
     reason: Text = "From the dashboard."
+    keep: bool = False
+    """Whether it goes on serving the callers that it has, and only their alarm is dismissed."""
 
 
 class KeepForm(Options):
@@ -48,7 +50,12 @@ async def confirm_activation(model_id: ModelId, request: MayFit) -> Response:
 async def activate(model_id: ModelId, request: MayFit) -> Response:
     form, caller = await submitted(request, ActivationForm)
     try:
-        promotion = Promotion(version=form.version, reason=_reason(form.reason))
+        is_challenger = (
+            form.keep and form.version != (await request.backend.model(model_id)).active_version
+        )
+        promotion = Promotion(
+            version=form.version, reason=_reason(form.reason), default=not is_challenger
+        )
         caller = replace(caller, saw_activation=form.saw_activation)
         await request.run(request.backend.registry.activate, model_id, promotion, caller)
     except (ConflictError, InvalidInputError) as error:
@@ -75,8 +82,10 @@ async def _activation_page(
             model=model,
             versions=versions,
             held_back=held_back,
+            stored=inspection.stored(backend, model_id),
             compared=inspection.compare_versions(backend, model_id, versions),
             reason=form.reason.strip() if error else "",
+            keep=form.keep and form.version in {model.active_version, *model.classifiers.values()},
             error=error,
         )
 

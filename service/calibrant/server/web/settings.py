@@ -100,6 +100,21 @@ async def resume(model_id: ModelId, request: MayFit) -> Response:
     return redirect(request, f"/ui/models/{model_id}/tracking")
 
 
+class DaysForm(Options):
+    days: Text
+    are_right: bool
+
+
+@router.post("/ui/models/{model_id}/days")
+async def judge_days(model_id: ModelId, request: MayFit) -> Response:
+    form, caller = await submitted(request, DaysForm)
+    patch = MonitorPatch.read(
+        {"confirm_days" if form.are_right else "discard_days": form.days.split()}
+    )
+    await request.run(request.backend.monitors.configure, model_id, patch, caller, 0)
+    return redirect(request, f"/ui/models/{model_id}/tracking")
+
+
 async def _page(
     request: Request, model_id: str, edits: dict[str, Any], error: CalibrantError | None
 ) -> Response:

@@ -50,7 +50,9 @@ async def upload(request: MayRead) -> Response:
     listed = await request.backend.read(models.page, every, request.key.allowed)
     limit = request.worker.max_body_bytes
     methods = {
-        f"{kind} of {k}": methods_for(Space(kind, tuple(range(k))))
+        f"{kind} of {k}": methods_for(
+            Space("probability" if kind == "logprob" else kind, tuple(range(k)))
+        )
         for kind in get_args(ScoreType)
         for k in (2, 3)
     }

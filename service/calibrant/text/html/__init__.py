@@ -19,6 +19,7 @@ from calibrant.text import (
     time_charts,
     validation_charts,
 )
+from calibrant.text.rates import duration
 from calibrant.text.wording import on_a_page, worded
 
 STATIC = Path(__file__).with_name("static")
@@ -51,6 +52,7 @@ def environment(*more_templates: Path) -> Environment:
         count="{:,}".format,
         moment="{:%Y-%m-%d %H:%M}".format,
         listed=listed,
+        duration=duration,
         on_a_page=on_a_page,
         worded=partial(worded, spell=on_a_page),
     )

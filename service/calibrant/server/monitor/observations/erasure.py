@@ -41,15 +41,23 @@ def erase_some(monitors: Monitors, job: Erasing) -> Erased | None:
         drop_staged(monitor, None if until else set(ids))
         if until:
             erased = upkeep.erase_before(monitor, clock.from_datetime(until))
+        elif job.asked.unmatched:
+            erased = upkeep.erase_unmatched(monitor)
         else:
             erased = upkeep.erase_ids(monitor, ids)
         job.erased += erased
         reason = upkeep.erased_in_words(job.erased)
-        reason += f" from before {until:%Y-%m-%d %H:%M} UTC." if until else ", by ID."
+        reason += (
+            f" from before {until:%Y-%m-%d %H:%M} UTC."
+            if until
+            else ", all unmatched labels."
+            if job.asked.unmatched
+            else ", by ID."
+        )
         if job.event is None:
             job.event = record(connection, monitor.model, "erase", None, job.caller, reason)
         else:
             history.revise_reason(connection, job.event, reason)
-        if until and erased >= upkeep.step_rows(monitor):
+        if job.asked.ids is None and erased >= upkeep.step_rows(monitor):
             return None
         return job.caller.remember(connection, Erased(erased=job.erased))

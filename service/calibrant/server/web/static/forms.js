@@ -23,3 +23,6 @@ for (const range of document.querySelectorAll("select[name=days]")) {
   range.addEventListener("input", () => dates.forEach((date) => (date.value = "")));
   dates[0].addEventListener("input", () => (range.value = ""));
 }
+
+// After Back, the browser would show settings that may have changed since.
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector("form[data-fresh]") && location.reload());

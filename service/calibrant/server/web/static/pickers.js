@@ -34,9 +34,6 @@ function restorePicks(onChange) {
 
 function addColumns(query) {
   for (const [role, marked] of Map.groupBy(pickers().filter((picker) => picker.value), (picker) => picker.value)) {
-    // Columns such as p_0, p_1, ... go by their numbers; any others keep the file's order.
-    const numbered = marked.every((picker) => partsOf(picker)[2] && partsOf(picker)[1] === partsOf(marked[0])[1]);
-    if (numbered) marked.sort((a, b) => partsOf(a)[2] - partsOf(b)[2]);
     for (const picker of marked) query.append(`${role}_column`, `#${picker.dataset.position}`);
   }
   // What is set to Ignore stays unread, whatever its name.

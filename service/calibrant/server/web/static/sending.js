@@ -3,18 +3,30 @@
 // The chosen file, and its way to the service.
 const XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 const HEAD_BYTES = 4 << 20;
+const EXCERPTS = 64;
 const TRIES = 4;
 
 // A copy in memory, so that the pickers and the result are of the same bytes.
 async function readFile(file) {
   const bytes = new Uint8Array(await file.arrayBuffer());
   const type = /\.(xls[xmb]?|ods)$/i.test(file.name) ? XLSX : "text/csv";
-  let end = bytes.length;
-  if (type !== XLSX && end > HEAD_BYTES) {
-    end = bytes.lastIndexOf(10, HEAD_BYTES) + 1 || HEAD_BYTES;
-    if (bytes[0] === 0xff) end += end % 2; // in UTF-16, a line ends with two bytes
-  }
-  return { name: file.name, whole: new Blob([bytes], { type }), head: new Blob([bytes.subarray(0, end)], { type }) };
+  const parts = type === XLSX || bytes.length <= HEAD_BYTES ? [bytes] : excerpts(bytes);
+  return { name: file.name, whole: new Blob([bytes], { type }), head: new Blob(parts, { type }) };
+}
+
+// Whole lines from the start to the very end, since a file may be sorted by its label.
+function excerpts(bytes) {
+  const size = HEAD_BYTES / EXCERPTS;
+  const nextLine = (from) => {
+    const end = bytes.indexOf(10, from) + 1 || bytes.length;
+    return bytes[0] === 0xff ? end + (end % 2) : end; // in UTF-16, a line ends with two bytes
+  };
+  // Where a quoted cell may hold a line break, only the first line is sure to begin a row.
+  const isSafe = (start) => bytes.subarray(start, nextLine(start)).filter((byte) => byte === 34).length % 2 === 0;
+  const lines = (from, length) => [from && nextLine(from), nextLine(Math.min(from + length, bytes.length - 1))];
+  const spans = Array.from({ length: EXCERPTS }, (_, k) => lines(Math.floor((k * (bytes.length - size)) / (EXCERPTS - 1)), size));
+  const isPlain = spans.every(([start, end]) => isSafe(start) && isSafe(end));
+  return (isPlain ? spans : [lines(0, HEAD_BYTES)]).map((span) => bytes.subarray(...span));
 }
 
 function newKey() {

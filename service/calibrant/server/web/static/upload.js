@@ -8,6 +8,10 @@ let file = null;
 let fitKey = newKey();
 let settled = Promise.resolve(); // the pickers are redrawn one change at a time
 let pairedFor = null;
+// They outlast a file, so that choosing a corrected one again changes nothing else.
+let sheet = null;
+const answers = new Map();
+const questionOf = (select) => select.parentElement.textContent;
 
 function note(target, kind, textContent) {
   target.replaceChildren();
@@ -44,7 +48,9 @@ async function read() {
 
 async function showColumns() {
   if (!file) return;
-  await show(await send(`${root}/ui/columns?${filled("[data-layout]")}`, file.head), columns);
+  const query = filled("[data-layout]");
+  if (sheet && file.whole.type === XLSX) query.set("sheet", sheet);
+  await show(await send(`${root}/ui/columns?${query}`, file.head), columns);
   restorePicks(() => changed(showClasses));
 }
 
@@ -57,10 +63,9 @@ async function showClasses() {
     classes.replaceChildren();
   } else if (pairedFor !== String(query)) {
     pairedFor = String(query);
-    const answers = new Map([...classes.querySelectorAll("select")].map((select) => [select.parentElement.textContent, select.value]));
     for (const select of classes.querySelectorAll("select")) select.disabled = true; // an answer given now would be lost
     await show(await send(`${root}/ui/classes?${query}`, file.head), classes);
-    for (const select of classes.querySelectorAll("select")) select.value = answers.get(select.parentElement.textContent) ?? select.value;
+    for (const select of classes.querySelectorAll("select")) select.value = answers.get(questionOf(select)) ?? select.value;
   }
 }
 
@@ -94,7 +99,7 @@ function queryFor(action) {
   if (action !== "fit" && model.value) query.set("model_id", model.value);
   if (action === "thresholds") {
     const goal = filled("#goal [name]");
-    query.set(goal.get("goal"), goal.get("value"));
+    for (const name of goal.get("goal") === "routing" ? ["min_precision", "min_npv"] : [goal.get("goal")]) query.set(name, goal.get("value"));
     if (goal.has("per")) query.set("per", goal.get("per"));
     if (query.has("cost_false_negative")) query.set("cost_false_positive", 1);
   }
@@ -116,7 +121,11 @@ async function run(button) {
   if (button.value === "fit" && (await askFirst(query))) return key === fitKey || result.replaceChildren();
   note(result, "", action === "fit" ? "Fitting…" : "Measuring…");
   const headers = action === "fit" ? { "Idempotency-Key": key, "Calibrant-Saw-Activation": button.dataset.saw ?? 0 } : {};
-  const response = await send(`${address}?${query}`, file.whole, headers);
+  let response = await send(`${address}?${query}`, file.whole, headers);
+  if (response?.headers.get("Calibrant-Refusal") === "model_not_found") {
+    query.delete("model_id"); // the ID is for a fit that is still to come
+    response = await send(`${address}?${query}`, file.whole);
+  }
   if (response?.status === 201) return location.assign(response.headers.get("Location"));
   if (key !== fitKey) return; // the form has changed meanwhile
   await show(response, result);
@@ -142,6 +151,8 @@ form.addEventListener("input", () => changed());
 form.addEventListener("change", ({ target }) => {
   if (target === input) return input.files.length && changed(read, showColumns, showClasses);
   if (target.matches("[data-column]")) remember(target);
+  if (target.name === "sheet") sheet = target.value;
+  if (target.matches("#pairing select")) answers.set(questionOf(target), target.value);
   if (target.matches("[data-layout]")) changed(showColumns, showClasses);
   else changed(showClasses);
 });
