@@ -23,7 +23,7 @@ test-trino: .venv/installed-dev .venv-trino  ## Every method's SQL on a real Tri
 	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge trino-server
 
 test-recipes: .venv-recipes/installed  ## The guide's MLflow and dbt recipes, on the real tools
-	.venv-recipes/bin/pytest --noconftest --config-file /dev/null -p no:cacheprovider tests/recipes/recipes.py
+	DO_NOT_TRACK=true MLFLOW_DISABLE_TELEMETRY=true .venv-recipes/bin/pytest --noconftest --config-file /dev/null -p no:cacheprovider tests/recipes/recipes.py
 
 .venv-recipes/installed: tests/recipes/requirements.txt
 	$(PYTHON) -m venv .venv-recipes

@@ -92,3 +92,8 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "The webhook's receiver has not taken an alert for 15 minutes."
+      - alert: VersionHeldBack
+        expr: max by (model_id) (last_over_time(calibrant_version_held_back[1h])) == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "A new version of {{ $labels.model_id }} was held back, so the old one still serves."

@@ -58,6 +58,9 @@ def test_the_examples_run(page, own_server, tmp_path):
     outcomes = {
         "README": r'"probabilities":\[0\.6',
         "monitoring": r"underpredicts.*\nThe refit beats.*\nVersion 3 is consistent",
+        "judge": r'(?s)earned their place.*"second_judge".*Escalate the rest',
+        "late-outcomes": r"underpredicts.*so far point to.*\nconsistent (0\.9|1\.0)",
+        "pipelines": r"\n1\n\Z",
         "training": r"accuracy 9\d",
         "validate": r"(?s)\nmiscalibrated .*\nBBB miscalibrated",
         "sampled-labels": r"\A0\.[12]\d* 0\.0[4-8].*\nFlag .* recall is at least 80%",
@@ -111,6 +114,8 @@ LIMIT_ROWS = {
     "MATRIX_CLASSES": "Classes",
     "SEGMENT_COLUMNS": "Segment columns",
     "MODEL_SEGMENT_COLUMNS": "Names of segment columns",
+    "FEATURE_COLUMNS": "Feature columns",
+    "FEATURE_VALUES": "Feature values",
     "EMPTY_CELLS": "Empty cells",
     "SEGMENT_VALUES": "Segment values",
     "SEGMENTED_SCORES": "Scores in a fit with segments",

@@ -38,6 +38,7 @@ CHANGES_SINCE = {
         Change("`net_benefit` is null", [], "net_benefit"),
         Change("The band of `smooth_curve`", [" report"], r"smooth_curve/\d+/observed_interval"),
         Change("a thresholds `curve`", [], "^/curve"),
+        Change("Backtests change with both", [" backtest"]),
     ],
     SECOND_RELEASE: [
         Change("A new binary `auto` map", ["auto|multilabel| costs", _FITS], _OF_THE_MAP),

@@ -46,3 +46,6 @@ Cutoff = decisions.Cutoff
 Rule = decisions.Rule
 Counts = decisions.Counts
 CurvePoint = reports.CurvePoint
+ClassifierState = monitoring.ClassifierState
+LabelDelay = monitoring.LabelDelay
+TrackingState = monitoring.TrackingState

@@ -11,6 +11,7 @@ import calibrant
 from calibrant.rows.fields import fields_of
 from harness.combinations import Combination, taken
 from tests.laws import restatements as restate
+from tests.laws import test_optional_fields as optional_fields
 from tests.laws.restatements import COMBINATIONS, combinations, distance
 
 ROWS = 2_400
@@ -44,6 +45,7 @@ def depends_on_folds(case):
 
 def test_the_draw_covers_every_field_and_every_pair_of_features():
     drawn = {name for case in COMBINATIONS for name in case.rows(100)}
+    drawn |= set(optional_fields.FIELDS)
     assert drawn | {"timestamps"} == {*fields_of("fit"), *fields_of("backtest"), "base_rate"}
     switches = [field.name for field in fields(Combination)][4:]
     for pair in pairs(switches, 2):
