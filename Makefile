@@ -5,13 +5,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-image test-trino test-recipes test-real test-release lint openapi constraints
+.PHONY: run test test-quick test-image test-trino test-recipes test-real test-release lint openapi constraints
 
 run: .venv/installed  ## Serve on http://127.0.0.1:8000, with the data in calibrant.db
 	$(BIN)/calibrant serve $(ARGS)
 
 test: .venv/installed-dev  ## Tests that need a missing tool are left out, and listed at the end
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-quick: .venv/installed-dev  ## The rules on rows, the statistics and the detector, without a server
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/rows tests/stats/metrics tests/stats/decisions tests/monitoring $(ARGS)
 
 test-image: .venv/installed-dev  ## As root, with buildah and mmdebstrap
 	$(BIN)/pytest tests/image.py

@@ -96,7 +96,7 @@ def rates(targets: Targets) -> None:
     weeks = range(days.min() + 3 * _WINDOW, days.max(), 7)
     truths, estimates, *_ = np.transpose([last_month(rows, day) for day in weeks])
     errors = np.abs(estimates / truths - 1)
-    what = f"hotel_cancellations: mean error (median {np.median(errors):.1%}, worst {errors.max():.1%})"
+    what = f"hotel_cancellations: error (median {np.median(errors):.1%}, worst {errors.max():.1%})"
     targets.at_most(what, errors.mean(), 0.09, ".1%")
 
 

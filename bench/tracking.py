@@ -1,6 +1,6 @@
 """What `auto_refit` serves, beside online Platt scaling: python bench/tracking.py --data FOLDER
 
-The part `others` takes every file of `timestamp,score,label` in a folder, and fits on its first 30%.
+The part `others` takes each file of `timestamp,score,label` there, and fits on its first 30%.
 """
 
 import subprocess
@@ -137,7 +137,7 @@ def regained(seed: int, moved: float, delay: int = 0, censored: float = 0) -> fl
 
 
 def accident(seed: int, kind: str) -> float:
-    """The worst day's excess over the first fit, when a shift is being tracked and day 90 is bad."""
+    """The worst day's excess over the first fit, where a shift is tracked and day 90 is bad."""
     logits, truth, labels, days, _ = _stream(seed, 105, 1)
     rng, bad = np.random.default_rng(seed), days == 90
     if kind == "inverted":

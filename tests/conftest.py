@@ -77,8 +77,12 @@ def command(server, tmp_path, tmp_path_factory):
 
 
 @pytest.fixture
-def watched(database_url, monkeypatch):
-    with closing(Database(database_url)) as database:
+def watched(request, tmp_path, monkeypatch):
+    """On SQLite, since statistics do not depend on the database. See `on_both_databases`."""
+    url = f"sqlite:///{tmp_path / 'test.db'}"
+    if "database_url" in request.fixturenames:
+        url = request.getfixturevalue("database_url")
+    with closing(Database(url)) as database:
         database.migrate()
         monkeypatch.setattr(clock, "now", lambda: START)
         watched = Watched(database)

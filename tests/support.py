@@ -58,3 +58,7 @@ def assert_problem(response, status, *fragments):
 
 def codes(result):
     return {warning.code for warning in result.warnings}
+
+
+on_both_databases = pytest.mark.usefixtures("database_url")
+"""For a test with `watched` that is about what is stored."""

@@ -30,7 +30,7 @@ def evenly(n: int, rows_a_day: float = ROWS_A_DAY) -> Array:
 def looks(
     export: Export, rows: Rows, step: int, after: int = 0, every: int = 1
 ) -> Iterator[tuple[int, Assessment]]:
-    """The rows so far and what the monitor says, after ``every`` step and at the end of every day."""
+    """The rows so far and what the monitor says, after ``every`` step and every day."""
     served = Observed.of(rows, export.apply(rows))
     layout = Layout(export.space, export.drift_reference, {})
     stream = layout.by_rows(served, export.drift_reference.bins(rows.scores), step)

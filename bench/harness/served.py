@@ -85,7 +85,7 @@ def dependent_days(seed: int, *, hour: int = 0, correlation: float = 0) -> bool:
 
 
 def busy_stream(seed: int, day: int) -> tuple[float, bool]:
-    """At 100,000 rows a day: the rows until a shift of 0.5 is found, and whether it still is later."""
+    """At 100,000 rows a day: the rows until a shift of 0.5 is found, and whether that lasts."""
     rng, daily = np.random.default_rng(seed), 100_000
     logits = rng.normal(-1, 1.2, 4_000)
     export = exported(expit(logits), rng.binomial(1, expit(logits)), method="platt")

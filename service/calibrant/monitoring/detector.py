@@ -198,7 +198,7 @@ class Detector:
         return np.asarray(costs - costs.min(axis=0))
 
     def _head_costs(self, starts: Integers) -> Floats:
-        """Before a change inside a period, its first part can still be compared with the last period."""
+        """The part of a period before a change can still be compared with the period before it."""
         columns = np.arange(starts.shape[1])
         periods = self.steps.periods[starts]
         sides = self._heads[:, starts, columns], self._by_period[:, periods - 1, columns]

@@ -143,9 +143,10 @@ class Delays:
         return Sums.total([changed[~is_lost], *(part[part.values[:, N] > 1e-9] for part in parts)])
 
     def of_young(self, sums: Sums, per_day: int = 1, *, keep_rest: bool = False) -> Sums:
-        """Sums of rows that are not mature, each counting for its age. A day has ``per_day`` places.
+        """Sums of rows that are not mature, each counting for its age.
 
-        With ``keep_rest``, the remainder of each row's weight stays, as that of a censored row.
+        A day has ``per_day`` places. With ``keep_rest``, the remainder of each row's weight stays,
+        as that of a censored row.
         """
         sums = self.of_censored(sums, keep_rest=keep_rest)
         outcomes = sums.outcomes(BINARY, None)

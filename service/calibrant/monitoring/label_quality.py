@@ -148,7 +148,8 @@ def delay_too_short(
     needed = delays.age_of(0.99)
     unit = clock.DAY if needed > clock.DAY else clock.HOUR
     needed = -(-needed // unit) * unit
-    late = f"Only {delays.known_by(delay):.0%} of the positives are known within the label delay of {duration(delay)}"
+    late = f"Only {delays.known_by(delay):.0%} of the positives are known within the label "
+    late += f"delay of {duration(delay)}"
     finding = late if delay else "No label delay is set, but the positives come late"
     also = ", and missing_label to the negative class if negatives are never reported" * (
         guess is None

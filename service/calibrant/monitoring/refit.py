@@ -64,7 +64,7 @@ class Plan:
     by_hand: bool = True
     label_delay: int = 0
     doubts: tuple[Notice, ...] = ()
-    """What the review has finding wrong with the labels."""
+    """What the review has found wrong with the labels."""
 
     @property
     def dated(self) -> bool:
@@ -72,7 +72,7 @@ class Plan:
 
     @property
     def least_days(self) -> int:
-        """A person's refit must outlast the period noise. An automatic one is tried as it would serve."""
+        """A person's refit must outlast the period noise. An automatic one needs test days."""
         if self.by_hand:
             return math.ceil(2 * (self.period_noise / DEFAULT_TOLERANCE) ** 2) * self.dated
         return 2 * _TESTED_DAYS * self.dated

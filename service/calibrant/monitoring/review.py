@@ -176,7 +176,7 @@ class Judgment:
         return mature.model_copy(update={"evidence": evidence_now, "alarm": alarm, "rows": rows})
 
     def _mature_steps(self) -> Stream:
-        """A step for each day, and finer ones for the newest rows, so that a break shows at once."""
+        """A step for each day, and finer ones for the newest rows, so a break shows at once."""
         evidence = self.evidence
         rows = evidence.rows
         if (

@@ -66,7 +66,7 @@ class Day:
         design_effect: float,
         columns: int,
     ) -> Self:
-        """Each of several segment ``columns`` sees the whole of a gap, so it takes only its share."""
+        """Each of several segment ``columns`` sees the whole of a gap, so it takes its share."""
         many = isinstance(task, Multiclass)
         outputs = 0 if task.binary else task.n_classes
         size = len(shares[0].shifts.parts)

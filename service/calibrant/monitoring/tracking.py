@@ -156,7 +156,7 @@ class Tracker:
         return np.column_stack([whole, parts])
 
     def _weights_so_far(self) -> Weights:
-        """A forecast is scored a label delay after it was made. Until then, the newest day stands in.
+        """Forecasts are scored a label delay after they are made. Until then, on the newest day.
 
         Without that, the experts that saw a shift would get their credit a second delay later.
         """
@@ -175,7 +175,7 @@ class Tracker:
         return shares[:, 0] @ newest.lines, (shares[:, 1:] * newest.parts).sum(axis=0)
 
     def _gaps(self, day: Day) -> tuple[Floats, Floats, bool]:
-        """How far the day is from the forecast, by chance, and whether its scores carry a signal."""
+        """The day's gaps from the forecast, their standard errors, and whether it has a signal."""
         line, parts = self._mixture(self._weights)
         (alone,) = fit_lines(day.bins[:, None], self._center, line[None], ridge=0.5)
         x = day.logits - self._center

@@ -104,7 +104,7 @@ def with_blanks(probabilities: Floats, is_scored: Booleans) -> Floats:
 
 
 def _fill_in_blank_scores(given: dict[str, Any]) -> tuple[Floats, Booleans]:
-    """A complete row stands in while the rest is checked. Returns the scores, and which are blank."""
+    """A complete row stands in while the rest is checked. Returns the scores and the blanks."""
     scores = read_numbers("scores", given["scores"], nested=True, allow_null=True)
     unscored = np.asarray(np.isnan(scores).any(axis=tuple(range(1, scores.ndim))))
     given["scores"] = scores

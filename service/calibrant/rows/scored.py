@@ -1,4 +1,4 @@
-"""What rows have in common at every stage: scores, and the segments and features that a map may need."""
+"""What rows have in common at every stage: scores, segments and features."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -82,7 +82,7 @@ Skipped = Annotated[
     int,
     Field(
         ge=0,
-        description="How many rows `skip_missing` left out, or a fit as younger than the label delay.",
+        description="How many rows were left out: blank ones, or those too young for a fit.",
     ),
 ]
 Interval = tuple[float, float]

@@ -108,7 +108,7 @@ class Cutoff(Result):
     """About how many labeled rows, in all, would reach the goal."""
     lower: "Cutoff | None" = None
     """With both `min_precision` and `min_npv`: the cutoff at or below which rows are cleared. Its
-    `flagged` is the share that is cleared, and its `precision` the share of those that are negative."""
+    `flagged` is the share that is cleared, and `precision` the negative share of those."""
     escalated: float | None = None
     """The share of the rows that lie between the two cutoffs."""
     curve: list[OperatingPoint]

@@ -151,7 +151,7 @@ class Change(Result):
     segment: str | None = None
     """The segment that raised the alarm, such as `country=BR`, or a label, as `label=NAME`."""
     classifier: str | None = None
-    """The tag of the one that raised the alarm. Null if it has none, or the alarm rests on several."""
+    """The tag behind the alarm. Null if there is none, or the alarm rests on several."""
     provisional: bool = False
     """Whether the alarm rests on rows that are not mature."""
     direction: Growing[Direction] | None = None

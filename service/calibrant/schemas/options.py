@@ -179,6 +179,6 @@ class TableOptions(_ColumnOptions):
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """Day, month or year first, where dates such as 01/02/26 leave a doubt."""
     positive_class: Name | None = None
-    """With `prediction_column` and two classes: read each confidence as this class's probability."""
+    """With `prediction_column` and two classes: turn scores into this class's probability."""
     encoding: Name | None = None
     """The text encoding, such as `cp1252`, where it is not UTF-8 or UTF-16."""

@@ -270,7 +270,8 @@ def columns(names: dict[str, list[str]] | None) -> str:
 def skipped(count: int) -> str:
     if not count:
         return ""
-    return f"Left out {count:,} {'row' if count == 1 else 'rows'} with a blank score or label, or too young for a final label."
+    rows = f"{count:,} {'row' if count == 1 else 'rows'}"
+    return f"Left out {rows} with a blank score or label, or too young for a final label."
 
 
 def blend(candidates: list[Candidate]) -> str:

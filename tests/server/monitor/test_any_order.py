@@ -13,9 +13,8 @@ import calibrant
 from calibrant import clock
 from harness import disorder
 from harness.data import binary, multiclass
+from tests.support import on_both_databases
 from tests.watched import SOUND
-
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def days_ago(watched, days):
@@ -28,6 +27,7 @@ def codes(drift):
 
 @settings(max_examples=5, phases=[Phase.generate])
 @given(st.integers(0, 10**6), st.sampled_from([0, 1.5]), st.sampled_from([0, 3.3]))
+@on_both_databases
 def test_the_same_rows_give_the_same_answer_however_they_came(watched, seed, shift, delay):
     rng, n = np.random.default_rng(seed), 1_500
     scores, labels = binary(n + 200, seed, shift=shift)
@@ -78,7 +78,6 @@ def test_the_same_rows_give_the_same_answer_however_they_came(watched, seed, shi
     assert (plain["calibration"]["status"] == "drift") == bool(shift)
 
 
-@on_sqlite
 @pytest.mark.parametrize("name", disorder.CASES)
 @pytest.mark.parametrize("shift", [0, 0.5])
 def test_labels_as_they_really_come_show_drift_only_where_there_is_some(watched, name, shift):
@@ -91,7 +90,6 @@ def test_labels_as_they_really_come_show_drift_only_where_there_is_some(watched,
     assert (("calibration_drift", True) in watched.alerts()) == (quiet == "drift")
 
 
-@on_sqlite
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("mean", [-0.55, -4.5])
 def test_while_one_class_waits_for_its_labels_the_status_is_inconclusive(watched, first, mean):
@@ -104,7 +102,6 @@ def test_while_one_class_waits_for_its_labels_the_status_is_inconclusive(watched
     assert watched.alerts() == []
 
 
-@on_sqlite
 def test_repeats_of_one_case_need_groups(watched):
     scores, labels = (np.repeat(column, 40) for column in binary(100, 4))
     watched.observe(scores=scores, labels=labels)
@@ -115,7 +112,6 @@ def test_repeats_of_one_case_need_groups(watched):
     assert watched.drift().calibration.status == "ok"
 
 
-@on_sqlite
 def test_segments_that_come_with_the_label_were_not_served(watched):
     def draw(seed):
         (scores, _), rng = binary(8_000, seed), np.random.default_rng([seed, 1])
@@ -134,7 +130,6 @@ def test_segments_that_come_with_the_label_were_not_served(watched):
     assert {segment.status for segment in watched.drift().segments} == {"drift"}
 
 
-@on_sqlite
 def test_rows_of_a_pinned_version_are_judged_as_it_served_them(watched):
     poor = calibrant.fit(*binary(4_000, shift=0.8), method="platt")
     watched.add(poor, activate=False)
@@ -146,7 +141,6 @@ def test_rows_of_a_pinned_version_are_judged_as_it_served_them(watched):
         assert figures.mean_predicted == pytest.approx(poor.apply(scores).mean())
 
 
-@on_sqlite
 @pytest.mark.parametrize("classes", [2, 5])
 def test_windows_from_sums_agree_with_the_rows_in_any_range(watched, classes):
     scores, labels = binary(6_000, 1) if classes == 2 else multiclass(6_000, classes, 1)
@@ -175,7 +169,6 @@ def test_windows_from_sums_agree_with_the_rows_in_any_range(watched, classes):
     )
 
 
-@on_sqlite
 def test_labels_that_match_nothing_raise_an_alert_until_they_do(watched):
     scores, labels = binary(6_000, 1)
     watched.observe(ids=[f"P{k}" for k in range(6_000)], scores=scores)
@@ -190,7 +183,6 @@ def test_labels_that_match_nothing_raise_an_alert_until_they_do(watched):
     )
 
 
-@on_sqlite
 def test_a_vanished_top_is_a_score_shift(watched):
     scores = binary(10_000, 1)[0]
     scores = scores[scores < np.quantile(scores, 0.95)]
@@ -199,7 +191,6 @@ def test_a_vanished_top_is_a_score_shift(watched):
     assert (state.status, state.psi < 0.1) == ("shifted", True)
 
 
-@on_sqlite
 @pytest.mark.parametrize(("moved", "alerts"), [({5, 6, 12, 13}, 0), (set(range(5, 14)), 1)])
 def test_a_weekend_is_no_score_shift_but_a_week_is(watched, moved, alerts):
     for day in range(14):
@@ -210,7 +201,6 @@ def test_a_weekend_is_no_score_shift_but_a_week_is(watched, moved, alerts):
     assert watched.alerts() == [("score_shift", True)] * alerts
 
 
-@on_sqlite
 def test_erasing_very_heavy_rows_leaves_nothing_of_them(watched):
     (scores, labels), ids = binary(1_500, 1), np.arange(1_500)
     weights = np.random.default_rng(0).uniform(5e4, 15e4, 1_500)
@@ -221,7 +211,6 @@ def test_erasing_very_heavy_rows_leaves_nothing_of_them(watched):
     assert window.observed_rate == pytest.approx(np.average(labels[:20], weights=weights[:20]))
 
 
-@on_sqlite
 @pytest.mark.parametrize("seed", range(4))
 def test_a_few_new_rows_outweigh_last_years_many(watched, seed):
     new, old = binary(700, [seed, 1]), binary(20_000, [seed, 2], shift=-0.7)
@@ -235,7 +224,6 @@ def test_a_few_new_rows_outweigh_last_years_many(watched, seed):
     assert watched.drift().calibration.status == "ok"
 
 
-@on_sqlite
 def test_a_gap_that_outlasts_a_hiatus_is_still_drift(watched):
     scores, labels = binary(6_000, 1, shift=-0.7)
     ages = np.append(np.linspace(360, 300, 5_300), np.linspace(7, 0, 700))
@@ -243,7 +231,6 @@ def test_a_gap_that_outlasts_a_hiatus_is_still_drift(watched):
     assert watched.drift().calibration.status == "drift"
 
 
-@on_sqlite
 def test_a_large_sorted_post_raises_nothing_on_its_way_in(watched, monkeypatch):
     scores, labels = binary(24_000, 1)
     order, advance = np.argsort(-labels), watched.posts.advance
@@ -258,7 +245,6 @@ def test_a_large_sorted_post_raises_nothing_on_its_way_in(watched, monkeypatch):
     assert (watched.alerts(), watched.drift().calibration.status) == ([], "ok")
 
 
-@on_sqlite
 @pytest.mark.parametrize("with_the_scores", [True, False])
 def test_a_segment_whose_negatives_are_still_to_come_is_inconclusive(watched, with_the_scores):
     (scores, labels), ids = binary(12_000, 1), np.arange(12_000)
@@ -269,7 +255,6 @@ def test_a_segment_whose_negatives_are_still_to_come_is_inconclusive(watched, wi
     assert watched.drift().calibration.status == "inconclusive"
 
 
-@on_sqlite
 def test_forgotten_weights_of_several_classes_are_no_drift(watched):
     def logged(n, seed):
         logits, labels = multiclass(n, 3, seed)

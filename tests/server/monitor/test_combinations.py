@@ -9,8 +9,7 @@ from calibrant import clock
 from calibrant.schemas.options import Promotion
 from calibrant.server.registry.idempotency import Caller
 from harness.data import binary
-
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+from tests.support import on_both_databases
 
 
 def tagged(tag, seed=0, **change):
@@ -40,6 +39,7 @@ def test_a_champion_is_judged_and_repaired_beside_a_challenger(watched):
     assert not any(is_open for _, is_open in watched.alerts())
 
 
+@on_both_databases
 def test_a_challengers_alarm_is_dismissed_without_promoting_it(watched):
     watched.start("c", tagged("champion"))
     watched.add(tagged("challenger", 1), None, default=False)
@@ -61,6 +61,7 @@ def test_weekly_retrains_with_late_labels_do_not_hide_a_drift(watched):
     assert statuses == ["no_data", "ok", "ok", "ok", "drift", "drift", "drift"]
 
 
+@on_both_databases
 def test_the_later_label_wins_however_they_are_delivered(watched):
     watched.observe(scores=[0.5], ids=["a"])
     watched.wait(3)
@@ -104,6 +105,7 @@ def test_young_rows_raise_a_provisional_alarm_and_estimate_their_final_rate(watc
     assert half / 86_400 == pytest.approx(5 * np.log(2), rel=0.2)
 
 
+@on_both_databases
 def test_a_delay_that_is_too_short_is_named_and_is_no_drift(watched):
     watched.configure(label_delay_seconds=2 * 86_400, missing_label=0)
     conversions(watched, 50)
@@ -127,6 +129,7 @@ def test_rows_that_are_censored_at_random_times_bias_neither_the_rate_nor_a_refi
     assert served.mean() == pytest.approx(labels.mean(), rel=0.04)
 
 
+@on_both_databases
 def test_labels_that_match_nothing_are_named_and_can_be_cleared(watched):
     watched.observe(**day(1), ids=np.arange(1_000))
     watched.observe(labels=np.ones(900, int), ids=np.arange(5_000, 5_900))
@@ -137,6 +140,7 @@ def test_labels_that_match_nothing_are_named_and_can_be_cleared(watched):
 
 
 @pytest.mark.parametrize("answer", ["confirm_days", "discard_days"])
+@on_both_databases
 def test_a_bad_day_waits_for_a_person(watched, answer):
     watched.configure(auto_refit=True)
     for k in range(12):
@@ -176,6 +180,7 @@ def test_the_service_and_a_backtest_make_the_same_updates(watched):
     assert ours == pytest.approx(replayed.log_loss.auto_refit, abs=1e-5)
 
 
+@on_both_databases
 def test_a_features_range_raises_an_alarm_and_a_refit_on_soft_labels_mends_it(watched):
     def rows(seed, dear):
         rng = np.random.default_rng(seed)

@@ -13,6 +13,7 @@ from calibrant.server.monitor import reading
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store.observations import Stage
 from harness.data import binary
+from tests.support import on_both_databases
 
 DAY = 86_400
 
@@ -64,6 +65,7 @@ ROW = st.tuples(st.integers(0, 5), st.sampled_from([0.25, 0.75]), st.integers(0,
         max_size=6,
     )
 )
+@on_both_databases
 def test_any_order_of_arrival_leaves_the_first_score_and_the_last_label(watched, batches):
     watched.start(uuid.uuid4().hex)
     scores, labels = {}, {}

@@ -18,8 +18,8 @@ from calibrant.rows.container import Observed, Rows
 from calibrant.schemas.options import FitRecipe, PageOptions
 from calibrant.server.store import models
 from harness.data import binary, draw_classes, multiclass
+from tests.support import on_both_databases
 
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 FIT = calibrant.fit(*binary(20_000), method="platt")
 
 
@@ -61,7 +61,6 @@ def test_a_lasting_shift_is_followed_and_a_steady_stream_is_left_alone(watched):
     assert np.mean(np.square(gaps)) < 0.1 * 0.5**2  # the lost log loss grows with the square
 
 
-@on_sqlite
 def test_a_backtest_serves_what_the_service_does(watched):
     rng, days = np.random.default_rng(0), np.arange(24).repeat(300)
     scores, shops = expit(rng.normal(-0.5, 1.2, len(days))), rng.choice(["a", "b"], len(days))
@@ -92,7 +91,6 @@ def test_a_backtest_serves_what_the_service_does(watched):
     assert (result.n_fit, result.log_loss.auto_refit < result.log_loss.first_fit) == (2_100, True)
 
 
-@on_sqlite
 def test_a_segments_shift_reaches_exports_sql_and_onnx(watched):
     def draw(rng):
         scores, shops = expit(rng.normal(-0.55, 1.5, 3_000)), rng.choice(["BR", "DE", "US"], 3_000)
@@ -114,8 +112,8 @@ def test_a_segments_shift_reaches_exports_sql_and_onnx(watched):
     assert serving.apply([0.5], segments={"other": ["x"]}) == serving.apply([0.5])
 
 
-@on_sqlite
 @pytest.mark.parametrize("multilabel", [False, True])
+@on_both_databases
 def test_a_class_or_label_that_moves_is_followed(watched, multilabel):
     def truth(logits):
         return expit(logits) if multilabel else softmax(logits, axis=1)
@@ -143,7 +141,6 @@ def test_a_class_or_label_that_moves_is_followed(watched, multilabel):
     np.testing.assert_allclose(in_sql, serving.apply(logits[:5]))
 
 
-@on_sqlite
 def test_a_rollback_holds_and_updates_do_not_bury_other_versions(watched):
     begin(watched)
     live(watched, 1, shifted(0))
@@ -156,7 +153,6 @@ def test_a_rollback_holds_and_updates_do_not_bury_other_versions(watched):
     assert watched.drift().version == 1
 
 
-@on_sqlite
 @pytest.mark.parametrize("fault", ["all zeros", "positives only", "another classifier"])
 def test_labels_that_cannot_be_believed_move_nothing(watched, fault):
     def draw(rng):
@@ -178,7 +174,6 @@ def test_labels_that_cannot_be_believed_move_nothing(watched, fault):
     assert watched.drift().version == 1
 
 
-@on_sqlite
 def test_one_bad_day_does_not_activate_a_refit(watched):
     begin(watched)
     watched.configure(auto_refit=False)
@@ -188,7 +183,6 @@ def test_one_bad_day_does_not_activate_a_refit(watched):
     assert watched.refit().active is False
 
 
-@on_sqlite
 def test_a_change_of_shape_gets_a_full_refit(watched):
     def draw(rng):
         logits = rng.normal(-0.55, 1.5, 2_000)
@@ -201,7 +195,6 @@ def test_a_change_of_shape_gets_a_full_refit(watched):
     assert serving.apply([0.9]) == pytest.approx(0.5, abs=0.07)
 
 
-@on_sqlite
 @pytest.mark.parametrize("labels_first", [False, True])
 def test_segments_that_were_not_served_get_no_shift(watched, labels_first):
     begin(watched)
@@ -221,7 +214,6 @@ def test_segments_that_were_not_served_get_no_shift(watched, labels_first):
             assert watched.serving().segment_columns == []
 
 
-@on_sqlite
 @pytest.mark.parametrize("lost", ["all of one segment's", "99 in 100"])
 def test_a_feed_that_loses_positives_moves_nothing(watched, lost):
     shops = np.array(list("abc"))[np.arange(600) % 3]

@@ -44,16 +44,23 @@ def sign_in(page, url, key="admin"):
 def test_the_overview_leads_with_trouble_and_searches_filters_sorts_and_pages(page, site):
     sign_in(page, f"{site[0]}/")
     names = page.locator("tbody th")
-    expect(page.get_by_text("2 of 65 models need attention")).to_be_visible()
-    assert names.all_inner_texts()[:2] == ["demo-drifting", "demo-fraud"]
+    expect(page.get_by_text("3 of 66 models need attention")).to_be_visible()
+    assert names.all_inner_texts()[:3] == ["demo-conversions", "demo-drifting", "demo-fraud"]
     page.get_by_role("link", name="Next").click()
-    expect(names).to_have_count(15)
+    expect(names).to_have_count(16)
     page.get_by_role("link", name="Previous").click()
-    page.get_by_role("link", name="2 drift").click()
-    expect(names).to_have_text(["demo-drifting", "demo-fraud"])
+    page.get_by_role("link", name="3 drift").click()
+    expect(names).to_have_text(["demo-conversions", "demo-drifting", "demo-fraud"])
     page.goto(f"{site[0]}/?q=DEMO&sort=labeled")
     expect(names).to_have_text(
-        ["demo-fraud", "demo-distorted", "demo-drifting", "demo-sound", "demo-tracked"]
+        [
+            "demo-fraud",
+            "demo-distorted",
+            "demo-drifting",
+            "demo-sound",
+            "demo-tracked",
+            "demo-conversions",
+        ]
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
-from scipy.special import logit
+from scipy.special import logit, softmax
 
 import calibrant
 from harness.data import binary, multiclass
@@ -57,7 +57,7 @@ def test_a_saved_file_is_reported_and_fitted_after_a_word_on_what_it_replaces(
     form.get_by_label("Model ID").fill(model_id)
     expect(form.locator("#result")).to_be_empty()
     press(form, "Show a report")
-    expect(form.get_by_role("alert")).to_have_text(re.compile("no model.*Check the model ID"))
+    expect(form.locator("#result")).to_contain_text("miscalibrated")  # a new ID is no obstacle
     server.client.fit(model_id, *binary(100), method="identity")
     press(form, "Fit a calibrator")
     expect(form.get_by_role("alert")).to_contain_text("replaces version 1")
@@ -217,3 +217,64 @@ def test_a_workbooks_sheets_are_a_list_and_a_bare_header_is_named(form, choose, 
     expect(form.locator("#result")).to_contain_text(
         re.compile("Report on 70 rows.*Inconclusive", re.S)
     )
+
+
+def test_columns_that_end_in_a_digit_keep_the_files_order(form, choose, server, model_id):
+    logits, labels = multiclass(600, 3)
+    names = np.array(["G3", "G1", "G2"])
+    probabilities = softmax(logits, axis=1)
+    choose(
+        {f"prob_{name}": probabilities[:, k] for k, name in enumerate(names)}
+        | {"label": names[labels]}
+    )
+    pick(form, prob_G3="score", prob_G1="score", prob_G2="score")
+    form.get_by_label("Model ID").fill(model_id)
+    press(form, "Fit a calibrator")
+    expect(form.locator("#version")).to_be_visible()
+    assert server.client.model(model_id).classes == list(names)
+
+
+def test_a_corrected_workbook_keeps_its_sheet_and_its_positive_class(form, tmp_path):
+    def save_and_choose(rows):
+        with pd.ExcelWriter(path := tmp_path / "rows.xlsx") as book:
+            pd.DataFrame({"About": ["Notes", "More notes"]}).to_excel(
+                book, sheet_name="Read me", index=False
+            )
+            for sheet, n in (("Training", 300), ("Holdout", rows)):
+                scores, labels = binary(n)
+                table = pd.DataFrame(
+                    {"score": scores, "label": np.array(["stayed", "left"])[labels]}
+                )
+                table.to_excel(book, sheet_name=sheet, index=False)
+        with form.expect_response("**/ui/classes?*"), form.expect_file_chooser() as chooser:
+            form.get_by_label("CSV file").click()
+            chooser.value.set_files(path)
+
+    save_and_choose(200)
+    with form.expect_response("**/ui/classes?*"):
+        form.get_by_label("Sheet").select_option("Holdout")
+    form.get_by_label("Positive class: ").select_option(label="left")
+    save_and_choose(250)
+    press(form, "Show a report")
+    expect(form.locator("#result")).to_contain_text("250 rows")
+    expect(form.get_by_label("Sheet")).to_have_value("Holdout")
+
+
+def test_a_large_file_that_is_sorted_by_label_shows_both_classes(form, choose):
+    scores, labels = binary(250_000, mean=-4)
+    order = np.argsort(labels)
+    choose({"score": scores[order], "label": np.array(["no", "yes"])[labels[order]]})
+    expect(form.locator("#pairing")).to_contain_text("The file's labels are no, yes")
+
+
+def test_a_judges_file_gets_a_rule_with_three_outcomes(form, choose):
+    scores, labels = binary(3_000)
+    choose({"score": np.log(scores), "label": labels})
+    form.get_by_label("The scores are").select_option("logprob")
+    form.get_by_text("Thresholds", exact=True).click()
+    form.get_by_label("Goal").select_option("routing")
+    form.get_by_label("Value").fill("0.8")
+    press(form, "Find a threshold")
+    rule = form.locator("#rule-python").inner_text().removeprefix("outcome = ")
+    outcomes = [eval(rule, {"score": np.log(p)}) for p in (0.99, 0.55, 0.01)]
+    assert outcomes == ["accept", "escalate", "reject"]

@@ -199,3 +199,48 @@ def test_the_cause_opens_on_its_class_and_the_alarm_can_be_dismissed(
     page.get_by_label("Reason").fill("A known sale.")
     press(page, "Dismiss the alarm")
     expect(page.locator("#alerts .entry").last).to_contain_text("resolved")
+
+
+def test_settings_that_are_reached_with_back_are_current(page, server, model_id, address):
+    page.goto(f"{address}/monitor")
+    page.get_by_label("Tolerance").fill("0.2")
+    press(page, "Save")
+    expect(page.locator("#saved")).to_be_visible()
+    server.client.configure_monitor(model_id, tolerance=0.3)
+    page.go_back()
+    expect(page.get_by_label("Tolerance")).to_have_value("0.3")
+
+
+def test_a_hold_shows_until_it_is_answered_and_is_never_called_a_rollback(
+    page, server, model_id, address
+):
+    client = server.client
+    held = client.fit(model_id, *binary(2_000, mean=-3)).version
+    client.fit(model_id, *binary(2_000, 5), activate=False)
+    page.goto(f"{server.url}/?q={model_id}")
+    expect(page.get_by_role("row", name=model_id)).to_contain_text("held back")
+    page.goto(address)
+    expect(page.get_by_text(f"Version {held} was not activated")).to_be_visible()
+    expect(page.locator("#history")).to_contain_text("It was held back.")
+    client.activate(model_id, held + 1)
+    page.goto(f"{address}/activate?version={held}")
+    page.get_by_label("Reason").fill("The rate did move")
+    press(page, f"Promote version {held}")
+    expect(page.locator("#history")).to_contain_text(f"Promoted from version {held + 1}")
+    expect(page.get_by_text("after the check had held it back")).to_be_visible()
+    expect(page.get_by_text("It helps")).to_have_count(0)
+
+
+def test_unmatched_labels_show_an_id_from_each_side_and_can_be_cleared(
+    page, server, model_id, address, command
+):
+    scores, labels = binary(300)
+    server.client.observe(model_id, scores, ids=[f"order-{k}" for k in range(300)])
+    server.client.observe(model_id, labels=labels, ids=[f"<b>{k}" for k in range(300)])
+    page.goto(address)
+    message = page.get_by_role("alert")
+    expect(message).to_contain_text(re.compile(r"the ID <b>\d+.*the ID order-\d+", re.S))
+    offered = message.locator("code").last.inner_text().split()
+    assert offered[-1] == server.url
+    command(*offered[1:])
+    assert server.client.drift(model_id).unmatched == 0

@@ -20,7 +20,7 @@ _ORDERS = {"dmy": "the day", "mdy": "the month", "ymd": "the year"}
 
 
 class DateReader:
-    """Reads one column. Each cell rules out the orders of day, month and year that it cannot have."""
+    """Reads one column. Each cell rules out the orders of day, month and year that do not fit."""
 
     def __init__(self, field: str, order: str | None) -> None:
         self._field = field

@@ -57,8 +57,8 @@ def rate_changed(change: Replacement) -> str | None:
     what = _class_in_words(new, k)
     return (
         f"{rates[0]} of its labels are {what}, against {rates[1]} {where}. If the rate has really "
-        "moved, as it can with a new prompt or classifier, activate this version by hand. If a join "
-        "lost labels, mend it and fit again. If the rows were resampled, give the base rate."
+        "moved, as it can with a new prompt or classifier, activate this version by hand. If a "
+        "join lost labels, mend it and fit again. If the rows were resampled, give the base rate."
     )
 
 

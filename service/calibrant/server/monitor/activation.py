@@ -36,7 +36,7 @@ class Gatekeeper:
     def check(
         self, connection: Connection, model_id: str, candidate: Export, *, default: bool = True
     ) -> HeldBack | None:
-        """A challenger is compared with the version that it replaces, or else with the active one."""
+        """A challenger is compared with the version that it replaces, or else the active one."""
         monitor = ModelMonitor(connection, self.cache, model_id)
         has_rival = not candidate.classifier or candidate.classifier in monitor.model.classifiers
         active = (

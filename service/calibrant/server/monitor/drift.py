@@ -169,7 +169,7 @@ def recorded_scores(monitor: ModelMonitor, lineage: int) -> Recorded | None:
 def series_of(
     monitor: ModelMonitor, options: DriftOptions, only_class: int | None = None
 ) -> tuple[Series, bool]:
-    """What was served, or what the version asked for would have; and whether older rows are left out."""
+    """What was served, or a shadow run; and whether older rows are left out."""
     since = clock.from_datetime(options.since) if options.since else -_FAR
     until = clock.from_datetime(options.until) if options.until else _FAR
     if options.since and options.until and since > until:

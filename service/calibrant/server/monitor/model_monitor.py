@@ -73,7 +73,7 @@ class ModelMonitor:
 
     @property
     def end_of_time(self) -> int:
-        """Later than any row, even one from a clock that runs ahead. A midnight is quick to read."""
+        """Later than any row, even one from a clock that runs ahead. It is a midnight."""
         return (self.now // clock.DAY + 3) * clock.DAY
 
     @property

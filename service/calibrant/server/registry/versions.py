@@ -183,7 +183,8 @@ def _is_default(connection: Connection, model: StoredModel, tag: str | None, ask
         raise ConflictError(
             say(
                 Option("default"),
-                f" is false, but {quote(tag)} is the default classifier. Give the challenger a tag of its own.",
+                f" is false, but {quote(tag)} is the default classifier. Give the challenger a "
+                "tag of its own.",
             ),
             "classifier_is_default",
         )

@@ -144,7 +144,7 @@ class _Model:
         return (weights * (self.data.labels - p)) @ self.design, information
 
     def fit(self, ridges: Floats, weights: Floats, start: Floats) -> Floats:
-        """Newton's method with halved steps. The score's slope is held at its least, if it gets there."""
+        """Newton's method with halved steps. The score's slope stops at its lower limit."""
         free = np.isfinite(ridges)
         penalties = np.where(free, ridges, 0)
 
@@ -171,7 +171,7 @@ class _Model:
         return coefficients
 
     def choose_shapes(self) -> list[int]:
-        """Starting without features, make the change of one shape that gains most, until none does."""
+        """From no features, change the one shape that gains most, until none does."""
         weights = self.data.weights
         ridges = self.ridges([1] * len(self.bases))
         pilot = self.fit(ridges, weights, np.zeros(len(ridges)))

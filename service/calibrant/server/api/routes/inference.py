@@ -123,7 +123,7 @@ async def version_ready(
 # These two only document their routes: the middleware calls `answer` itself.
 @router.post(ACTIVE, response_model=InferenceResponse, **documented_inference(body=True))
 async def infer(model_id: ModelId, _: MayScore) -> None:
-    """Calibrate the input `scores`. `ids` stores the rows. Other inputs are features or segments."""
+    """Calibrate `scores`. `ids` stores the rows. Other inputs are features or segments."""
 
 
 @router.post(PINNED, response_model=InferenceResponse, **documented_inference(body=True))

@@ -117,7 +117,7 @@ def _ingest(
 
 
 def _may_be_deferred(monitor: ModelMonitor, rows: Rows) -> bool:
-    """Summing a few live scores costs more than storing them, so many requests' are summed at once."""
+    """Summing a few live scores costs more than storing them, so they are summed in batches."""
     deferred = monitor.state.deferred
     waiting = monitor.state.arrived - deferred.first_turn if deferred else 0
     is_few = len(rows) <= _FEW_ROWS and waiting < _MOST_DEFERRED

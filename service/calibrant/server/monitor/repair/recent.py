@@ -100,7 +100,7 @@ def usable_rows(
 
 
 def read_recent(monitor: ModelMonitor, classifier: str | None = None) -> RecentRows | None:
-    """The rows since the change that an alarm names or, without one, since the last that they show."""
+    """The rows since an alarm's change or, without an alarm, since the last that they show."""
     active = monitor.in_force(classifier) if classifier else monitor.export
     if active is None or active.version is None:
         return None

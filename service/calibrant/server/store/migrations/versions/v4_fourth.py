@@ -89,7 +89,8 @@ def _split_monitor_states() -> None:
     """A state had an episode, which began afresh with each activation and was the active tag's."""
     connection = op.get_bind()
     stored = sa.text(
-        "SELECT m.model_key, m.state, v.classifier, o.active_version, o.activated_at FROM monitors m"
+        "SELECT m.model_key, m.state, v.classifier, o.active_version, o.activated_at"
+        " FROM monitors m"
         " JOIN models o ON o.key = m.model_key LEFT JOIN versions v"
         " ON v.model_key = o.key AND v.version = o.active_version WHERE m.state IS NOT NULL"
     )
