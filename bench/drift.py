@@ -30,7 +30,7 @@ from harness.streams import BEFORE, RARE, STEADY, Stream
 STREAMS, CHECK = printing.runs(), 500
 RULES = ("Calibrant", "ECE > 0.05", "Mean + 3 sd", "Oracle CUSUM")
 CUSUM_THRESHOLD = 11.0  # about as many false alarms as Calibrant is allowed
-SLOWER = 1.25  # than the delays of 18567d6, whose detector took rows to be independent
+SLOWER = 1.2  # than the delays of d3545aa, whose detector took days to be independent
 
 
 @dataclass
@@ -190,19 +190,19 @@ def false_alarms(files: dict[str, Scores], targets: Targets) -> None:
 def delays(files: dict[str, Scores], targets: Targets) -> None:
     cifar = files["cifar10_resnet20_logits"]
     changed = {
-        "Shift +0.5": (logistic(shift=0.5), 1_000, "underpredicts"),
-        "Shift −0.5": (logistic(shift=-0.5), 1_000, "overpredicts"),
-        "Shift ±0.3": (logistic(shift=0.3) + logistic(shift=-0.3), 3_400, None),
-        "Scale 1.5": (logistic(scale=1.5), 1_100, "underconfident"),
-        "Scale 1/1.5": (logistic(scale=1 / 1.5), 1_350, "overconfident"),
+        "Shift +0.5": (logistic(shift=0.5), 900, "underpredicts"),
+        "Shift −0.5": (logistic(shift=-0.5), 900, "overpredicts"),
+        "Shift ±0.3": (logistic(shift=0.3) + logistic(shift=-0.3), 2_700, None),
+        "Scale 1.5": (logistic(scale=1.5), 1_300, "underconfident"),
+        "Scale 1/1.5": (logistic(scale=1 / 1.5), 1_200, "overconfident"),
         "Shift +0.5 at 2%, fitted on balanced rows": (
             line(partial(watch, partial(streams.balanced_fit, shift=0.5), changes=True)),
-            5_650,
+            4_600,
             None,
         ),
         "CIFAR-10, one class triples": (
             real([partial(streams.resampled, data=cifar, tripled=k) for k in range(10)], True),
-            1_500,
+            1_900,
             None,
         ),
     }
