@@ -28,7 +28,7 @@ class _AlarmedError(Exception):
 class _UntilAnAlarm(Replay):
     found: tuple[float, str | None] = np.inf, None
 
-    def _raise(self, alarm: Alarm, tag: str | None, now: int) -> None:
+    def _record_alarm(self, alarm: Alarm, tag: str | None, now: int) -> None:
         self.found = now / clock.DAY, tag
         raise _AlarmedError
 

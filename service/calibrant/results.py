@@ -46,6 +46,3 @@ Cutoff = decisions.Cutoff
 Rule = decisions.Rule
 Counts = decisions.Counts
 CurvePoint = reports.CurvePoint
-ClassifierState = monitoring.ClassifierState
-LabelDelay = monitoring.LabelDelay
-TrackingState = monitoring.TrackingState

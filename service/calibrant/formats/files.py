@@ -81,7 +81,8 @@ def _open_folder(folder: Path, options: TableOptions) -> Iterator[Table]:
         header = None
         for part in parts:
             with part.open("rb") as packed:
-                stream = _UNPACKERS.get(kind_of(packed), lambda plain: plain)(packed)
+                unpack = _UNPACKERS.get(kind_of(packed))
+                stream = unpack(packed) if unpack else packed
                 kinds.add(kind := kind_of(stream))
                 if kind in ("text", "JSON"):
                     _require_a_part(part, folder)

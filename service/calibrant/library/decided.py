@@ -68,7 +68,7 @@ class CutoffRows:
         return self.cells.task.claimed(scores, self.cells.score_type)
 
     def on_scores(self, threshold: float, fitted: Map | None = None) -> float | None:
-        """The cutoff on the scores as given, for the export's probabilities or those of ``own``."""
+        """The cutoff on the scores as given, for the export's probabilities or those of ``fitted``."""
         kind = self.cells.score_type
         sign = self.sign
         export = self.export
@@ -80,7 +80,7 @@ class CutoffRows:
         def rising(x: Floats) -> Floats:
             if fitted:
                 return fitted.apply(sign * x)
-            return self._answer(export, sign * x) if export else self.claimed(x)
+            return self._probabilities(export, sign * x) if export else self.claimed(x)
 
         span = (0.0, 1.0) if kind == "probability" else (-limits.MAGNITUDE, limits.MAGNITUDE)
         cutoff = first_reaching(rising, threshold, *span)
@@ -93,8 +93,8 @@ class CutoffRows:
             return cutoff
         return first_reaching(np.exp, cutoff, ABSENT, 0)
 
-    def _answer(self, export: Export, score: Floats) -> Floats:
-        """To one score, in the segments that all the cells share."""
+    def _probabilities(self, export: Export, score: Floats) -> Floats:
+        """Calibrate a trial score as if it were in the one segment that these rows are all in."""
 
         def apply(scores: Floats) -> Floats:
             return export.apply(replace(self.cells[:1], space=export.space, scores=scores))

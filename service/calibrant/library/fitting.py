@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
@@ -237,7 +238,7 @@ def _evaluate(
     if segmented and segmented.map:
         served = measure(segmented.held_out, raw.cells)
     comparison = judge(raw, served, DEFAULT_TOLERANCE, flaw)
-    fields = dict(comparison) | {
+    fields: dict[str, Any] = dict(comparison) | {
         "raw": fitted.figures,
         "calibrated": served.summary(ReportRecipe(), intervals=True),
     }

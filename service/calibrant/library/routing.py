@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 
 from calibrant.library.decided import CutoffRows
+from calibrant.numerics.arrays import Booleans
 from calibrant.rows.checks.scores import as_sent
-from calibrant.schemas.decisions import Counts, Cutoff, RawDirection, Rule, ThresholdOptions
+from calibrant.schemas.decisions import (
+    Counts,
+    Cutoff,
+    OperatingPoint,
+    RawDirection,
+    Rule,
+    ThresholdOptions,
+)
 from calibrant.stats.decisions import guarantees
 from calibrant.stats.decisions.cutoffs import Cutoffs, shortest
 from calibrant.text import decisions
@@ -33,15 +41,17 @@ def lower_cutoff(
     # On the scores where that is the same, since the labels may have chosen a map's flat steps.
     by_score = rows.has_one_cutoff
     keys = rows.sign * cells.scores if by_score else rows.values
-    table = Cutoffs.of(-keys, 1.0 - cells.labels, cells)
+    table = Cutoffs.of(-keys, (cells.labels == 0).astype(np.float64), cells)
     flagged_keys = keys[_flagged(rows, upper)]
     allowed = table.values[-table.values < flagged_keys.min(initial=np.inf)]
     chosen = guarantees.for_precision(table, goal.min_npv or 0, 1 - goal.confidence, allowed)
     side: RawDirection = "at_or_above" if rows.sign < 0 else "at_or_below"
     figures: dict[str, Any] = {"curve": _curve(rows), "raw_direction": side, "warnings": []}
     if chosen.threshold is None:
-        needed = chosen.rows_needed and math.ceil(min(chosen.rows_needed * cells.n, 1e18) - 1e-6)
-        advice = decisions.nothing_cleared(goal, needed and int(needed))
+        needed = None
+        if chosen.rows_needed:
+            needed = math.ceil(min(chosen.rows_needed * cells.n, 1e18) - 1e-6)
+        advice = decisions.nothing_cleared(goal, needed)
         return Cutoff(reachable=False, labels_needed=needed, advice=advice, **figures)
 
     cleared = -keys >= chosen.threshold
@@ -81,14 +91,15 @@ def lower_cutoff(
     )
 
 
-def _flagged(rows: CutoffRows, upper: Cutoff | None) -> Any:
+def _flagged(rows: CutoffRows, upper: Cutoff | None) -> Booleans:
     if upper is None or upper.threshold is None:
         return np.zeros(len(rows.cells), bool)
     return rows.values >= upper.threshold * (1 if rows.has_probabilities else rows.sign)
 
 
-def _curve(rows: CutoffRows) -> Any:
+def _curve(rows: CutoffRows) -> list[OperatingPoint]:
     """What each cutoff clears."""
     sign = -1 if rows.has_probabilities else -rows.sign
-    points = Cutoffs.of(-rows.values, 1.0 - rows.cells.labels, rows.cells).curve(benefits=False)
+    negatives = (rows.cells.labels == 0).astype(np.float64)
+    points = Cutoffs.of(-rows.values, negatives, rows.cells).curve(benefits=False)
     return [point.model_copy(update={"threshold": sign * point.threshold}) for point in points]

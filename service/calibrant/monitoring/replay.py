@@ -203,7 +203,7 @@ class Replay:
             if judgment.alarm and not was_alarmed:
                 was_alarmed = True
                 tag = watched.active.classifier if watched is not self._together else None
-                self._raise(judgment.alarm, tag, now)
+                self._record_alarm(judgment.alarm, tag, now)
         start, end = self._unlearned
         self._unlearned = end, end
         for classifier, judgment in zip(live, judgments, strict=False):
@@ -248,7 +248,7 @@ class Replay:
             next_refit_rows=watched.next_refit_rows,
         )
 
-    def _raise(self, alarm: Alarm, tag: str | None, now: int) -> None:
+    def _record_alarm(self, alarm: Alarm, tag: str | None, now: int) -> None:
         change = alarm.change(self._rows.space, tag)
         known_at = clock.to_datetime(now)
         self._alarms.append(

@@ -24,7 +24,7 @@ def class_counts(cells: Cells) -> Integers:
     if cells.group_codes is not None:
         labels = np.unique(cells.group_codes * k + labels) % k
         counts = None
-    return np.ceil(np.bincount(labels, counts, minlength=k) - 1e-9).astype(np.int64)
+    return np.asarray(np.ceil(np.bincount(labels, counts, minlength=k) - 1e-9), np.int64)
 
 
 def class_shares(cells: Cells) -> Floats:

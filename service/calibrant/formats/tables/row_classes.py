@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from numpy.typing import NDArray
+
 from calibrant.errors import InvalidInputError, InvalidRowError, Option, listed, quote, say
 from calibrant.rows.checks.labels import naturally
 
@@ -33,7 +35,7 @@ class RowClasses:
         return rows
 
 
-def refuse_changing_orders(name: str, cells: Sequence[object]) -> None:
+def refuse_changing_orders(name: str, cells: Sequence[object] | NDArray[Any]) -> None:
     """Where the rows list the same classes in several orders, a position names no class."""
     if not len(cells) or not isinstance((_list(cells[0]) or [None])[0], str):
         return

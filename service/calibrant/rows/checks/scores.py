@@ -84,7 +84,7 @@ def _from_logs(scores: Floats, space: Space) -> Floats:
     rule = say(Option("score_range"), f" is [{quote(low)}, {quote(high)}].")
     refuse_first("scores", scores, (scores < low) | (scores > high), rule)
     if scores.ndim == 1 or space.multilabel:
-        return np.exp(scores.clip(max=0))
+        return np.asarray(np.exp(scores.clip(max=0)))
     if (is_absent := scores.max(axis=1) <= ABSENT).any():
         row = int(is_absent.argmax())
         rule = "one of a row's classes must have been among the top tokens."

@@ -184,11 +184,11 @@ class _Model:
             ridges = self.ridges(shapes)
             free = np.isfinite(ridges)
             loss = sum(_ENTRY_COST + _BEND_COST * s for s in shapes if s != _LEFT_OUT)
-            for own_gradient, own_information in by_fold:
-                others = information - own_information
-                target = others @ pilot + gradient - own_gradient
+            for fold_gradient, fold_information in by_fold:
+                others = information - fold_information
+                target = others @ pilot + gradient - fold_gradient
                 move = _solve(others, np.where(free, ridges, 0), target, free) - pilot
-                loss += move @ own_information @ move / 2 - own_gradient @ move
+                loss += float(move @ fold_information @ move / 2 - fold_gradient @ move)
             return loss
 
         shapes = [_LEFT_OUT] * len(self.bases)

@@ -133,9 +133,10 @@ class _Outputs:
 def _factors(
     sets: list[list[Categories]], outputs: _Outputs
 ) -> tuple[list[Factor], dict[int, int]]:
-    """One for each column or pair, and then those that give a column a shift for each output.
+    """List the groups of random effects to fit: one for each segment column or pair of columns.
 
-    The dictionary leads from the place of a column's first factor to that of its second.
+    With several classes or labels, a column also gets a second group, with a shift for each of its
+    values and each class. The dictionary maps the index of a column's first group to its second.
     """
     of_a_column = (SLOPE, BEND) if outputs.are_exclusive else (SHIFT, SLOPE, BEND)
     factors = []

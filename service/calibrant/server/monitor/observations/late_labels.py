@@ -243,7 +243,10 @@ def _take_overtaken_outcome(entry: Known, given: Known) -> int:
 
 
 def _take_segments(entry: Known, given: dict[str, str]) -> int:
-    """Each column keeps its first value."""
+    """Add newly posted segment values to a stored observation, and say what came of it.
+
+    A column keeps the value that it got first. Another value for it is a conflict.
+    """
     before = entry.segments or {}
     entry.segments = given | before
     differs = any(
