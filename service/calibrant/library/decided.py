@@ -68,7 +68,7 @@ class CutoffRows:
         return self.cells.task.claimed(scores, self.cells.score_type)
 
     def on_scores(self, threshold: float, fitted: Map | None = None) -> float | None:
-        """The cutoff on the scores as given, for the export's probabilities or those of ``fitted``."""
+        """The score at which the export, or the map ``fitted``, reaches this probability."""
         kind = self.cells.score_type
         sign = self.sign
         export = self.export

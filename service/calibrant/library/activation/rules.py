@@ -281,7 +281,7 @@ def too_few_rows(change: Replacement) -> str | None:
     lack = f"on only {new.n:,} rows"
     if new.n >= ENOUGH_ROWS:
         lack = f"on {new.n:,} rows, but with too few groups or events to hold any out"
-    return f"It was fitted {lack}, and the active version on {old.n:,}."
+    return f"The new version was fitted {lack}, while the active one had {old.n:,} rows."
 
 
 def doubtful_rows(change: Replacement) -> str | None:
