@@ -53,7 +53,7 @@ class Alarm(Parameters):
     provisional: bool = False
 
     def change(self, space: Space, classifier: str | None = None) -> Change:
-        """In the codes and figures of the interface."""
+        """Describe the alarm in the codes and figures of the API."""
         one_class = self.view >= DECILE_VIEWS
         direction: Direction
         if self.view == TILT or (isinstance(space.task, Multiclass) and not one_class):
@@ -103,7 +103,7 @@ class Assessment(BaseModel):
     """Where there is a gap that the rows without a label could explain, their share."""
 
     def in_doubt(self) -> Self:
-        """Where the rows are no fair sample, their gap is no evidence."""
+        """A copy without evidence or an alarm, for labels that are not a fair sample."""
         segments = [segment.model_copy(update={"evidence": 0.0}) for segment in self.segments]
         segments.sort(key=lambda segment: (-segment.n, segment.key))
         return self.model_copy(update={"alarm": None, "evidence": 0.0, "segments": segments})
@@ -123,6 +123,7 @@ class Assessor:
     """Whether an alarm is open. It then stands until the evidence has clearly fallen."""
 
     def assess(self) -> Assessment:
+        """Test every view and segment, and raise the alarm of the strongest."""
         stream = self.stream
         if not stream.steps.rows.sum():
             return Assessment()
@@ -181,6 +182,7 @@ class Assessor:
 
     @cached_property
     def _baseline(self) -> Baseline:
+        """Each view's gap in the fit's own rows, against which a change is measured."""
         fit = self.layout.reference
         steps = self.stream.steps
         periods: float = len(fit.period_changes) + 1
@@ -198,6 +200,7 @@ class Assessor:
         )
 
     def _findings_by_key(self) -> tuple[list[Finding], Finding | None]:
+        """Test each segment and label, as `_findings` does the overall views."""
         keys = self.layout.keys
         if not keys:
             return [], None
@@ -230,6 +233,7 @@ class Assessor:
     def _alarm(
         self, totals: Floats, finding: Finding, view: int, segment: str | None = None
     ) -> Alarm | None:
+        """Turn a finding into an alarm with its dates and rates, if it is strong enough."""
         if finding.strength < (CLEARED if self.is_alarmed else 1):
             return None
         steps = self.stream.steps
@@ -260,7 +264,10 @@ def _fit_noise(changes: bytes, variances: bytes) -> FitNoise:
 
 
 def _findings(detector: Detector, *, overall: bool) -> tuple[list[Finding], Finding | None]:
-    """Each view's; and one that would be an alarm, had the rows without a label been ignored."""
+    """Test each view, excusing the gaps that unlabeled rows could explain.
+
+    Also returns the finding that would have raised an alarm without that excuse, if any.
+    """
     leader = ALL if overall else None
     plain = detector.findings(leader=leader)
     since = detector.since

@@ -25,6 +25,7 @@ _MOST_CLASSIFIERS = 1_000
 
 
 def backtest_of(given: Rows, options: BacktestOptions) -> Backtest:
+    """Fit on the rows before fit_until, and replay the others with and without auto_refit."""
     assert given.timestamps is not None
     fit_until = clock.from_datetime(options.fit_until)
     early = given.timestamps < fit_until
@@ -85,7 +86,7 @@ def backtest_of(given: Rows, options: BacktestOptions) -> Backtest:
 
 
 def _label_delay(rows: Rows, options: BacktestOptions) -> float:
-    """In seconds. It must cover the labels' own times, or the replay would see them too soon."""
+    """The label delay in seconds: the given one, or longer if the labels' own times need it."""
     if rows.label_timestamps is None or rows.timestamps is None:
         return options.label_delay_seconds
     ages = (rows.label_timestamps - rows.timestamps)[rows.label_timestamps != NO_TIME]
@@ -94,7 +95,7 @@ def _label_delay(rows: Rows, options: BacktestOptions) -> float:
 
 
 def _first_fit(rows: Rows, tag: str, options: BacktestOptions, pooled: Export) -> Export:
-    """A classifier with too few rows before fit_until gets the fit on all of them."""
+    """Fit one classifier's rows, or fall back on the fit of all if it has too few."""
     fit = pooled
     if rows.classifiers and len(set(rows.classifiers)) > 1:
         tagged = rows[np.array(rows.classifiers) == tag]
@@ -104,6 +105,8 @@ def _first_fit(rows: Rows, tag: str, options: BacktestOptions, pooled: Export) -
 
 
 def _losses(rows: Observed, policies: dict[str, Floats], part: slice) -> Losses:
+    """The log loss of the raw scores and of each policy's probabilities, on a slice of rows."""
+
     def loss(probabilities: Floats | None) -> float:
         measurement = Measurement(rows[part].as_cells(probabilities))
         return mean(measurement.log_losses, measurement.cells.masses)
@@ -113,6 +116,7 @@ def _losses(rows: Observed, policies: dict[str, Floats], part: slice) -> Losses:
 
 
 def _advice(rows: Observed, unchanged: Floats, followed: Floats) -> str:
+    """Say whether auto_refit would have paid, by a paired test against the first fit."""
     if np.array_equal(unchanged, followed):
         return "auto_refit would have changed nothing: the first fit held."
     days = day_codes(rows) if days_in(rows) >= DATED_DAYS else None

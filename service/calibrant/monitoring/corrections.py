@@ -26,9 +26,9 @@ class Corrector:
 
     @classmethod
     def of(cls, origin: Export, names: dict[str, str], columns: Sequence[str]) -> Self:
-        """For the segments with these identities and names, which are of the stored ``columns``.
+        """Choose the segments to track, from these identities and names in the stored ``columns``.
 
-        A top label's gap does not say which class to move, so several classes get no segments.
+        A multiclass model gets none, since a top label's gap does not say which class to move.
         """
         if isinstance(origin.space.task, Multiclass):
             return cls(origin, {})
@@ -56,6 +56,7 @@ class Corrector:
         return self._plain(self.origin.correction)
 
     def _plain(self, correction: Correction | None) -> Shifts:
+        """Flatten a stored correction into a slope, a shift and one shift for each part."""
         correction = correction or Correction()
         task = self.origin.space.task
         shifts = {
@@ -73,7 +74,7 @@ class Corrector:
         )
 
     def shifts_of(self, correction: Correction | None) -> Shifts:
-        """Those of a tracked version. None is a fit, which has no shifts."""
+        """The shifts that a version adds to the fit. The fit itself has no ``correction``."""
         if correction is None:
             return Shifts(1, 0, np.zeros(self.parts))
         plain = self._plain(correction)
@@ -81,7 +82,10 @@ class Corrector:
         return Shifts(slope, plain.shift - slope * self._base.shift, plain.parts - self._base.parts)
 
     def version(self, shifts: Shifts, now: int) -> Export:
-        """It keeps the fit's evaluation and warnings, against which the next fit is checked."""
+        """Build the version that serves these shifts.
+
+        It keeps the fit's evaluation and warnings, against which the next fit is checked.
+        """
         origin = self.origin
         base = self._base
         parts = (base.parts + shifts.parts).clip(-10, 10).round(4)

@@ -123,10 +123,11 @@ class Detector:
         return Noise.learn(changes, variances, self.baseline.noise)
 
     def findings(self, excused: Floats | None = None, leader: int | None = None) -> list[Finding]:
-        """One for each view. ``excused`` is the gap, down and up, that is no evidence.
+        """Find each view's strongest evidence of a change that still lasts.
 
-        A gap that has ended no longer counts. Once that of the ``leader`` has, all views start
-        afresh: the others are narrower, and would need far more rows to show the same.
+        ``excused`` is the gap, downward and upward, that missing labels could explain. Once the gap
+        of the view ``leader`` has ended, all views start afresh: the others are narrower, and would
+        need far more rows to show that.
         """
         findings = self._strongest(excused)
         if leader is not None and (end := self._end_of(leader, findings[leader])):
@@ -140,6 +141,7 @@ class Detector:
         return findings
 
     def _strongest(self, excused: Floats | None) -> list[Finding]:
+        """Test every stretch that ends now, and keep each view's most significant one."""
         stretch = self._stretches
         earlier = self._earlier
         usual = self._usual(earlier)
@@ -185,7 +187,7 @@ class Detector:
         return list(map(Finding, strengths.max(axis=0).tolist(), starts.tolist(), gaps.tolist()))
 
     def _penalties(self, starts: Integers, earlier: _Mean) -> Floats:
-        """By τ, start and view: how much less likely each τ is than the best, in units of z²."""
+        """By τ, start and view: twice the log likelihood by which each τ trails the best one."""
         periods = self.steps.periods[starts]
         costs = self.noise.costs(periods, starts != self.steps.firsts[periods])
         # On a model's first days, how well the earlier rows agree with the fit says most about τ.
@@ -198,7 +200,10 @@ class Detector:
         return np.asarray(costs - costs.min(axis=0))
 
     def _head_costs(self, starts: Integers) -> Floats:
-        """The part of a period before a change can still be compared with the period before it."""
+        """-2 log likelihood of each τ, from the rows of a period that came before its change.
+
+        They can still be compared with the period before.
+        """
         columns = np.arange(starts.shape[1])
         periods = self.steps.periods[starts]
         sides = self._heads[:, starts, columns], self._by_period[:, periods - 1, columns]
@@ -210,7 +215,10 @@ class Detector:
         return np.asarray(is_known * (np.log(spread) + change**2 / spread))
 
     def _critical_values(self) -> Floats:
-        """A short stretch is looked at more often, so each look gets less of the budget."""
+        """The z at which each stretch raises an alarm.
+
+        A short stretch is looked at more often, so each look gets less of the budget.
+        """
         years = np.maximum(self.steps.ends[-1] - self.steps.starts, 1) / (365 * clock.DAY)
         rows = self.since[..., views.ROWS]
         looks = np.minimum(1 / years[:, None], _AHEAD * ratio(rows[0], rows, 1)).clip(1)
@@ -248,7 +256,7 @@ class Detector:
         return np.asarray(self._by_period[:, self.steps.periods] - self._heads)
 
     def _weighted(self, terms: Floats) -> Floats:
-        """The sums that a mean needs. However many rows a period has, τ caps its weight."""
+        """The sums for a precision-weighted mean of periods. τ caps a large period's weight."""
         residuals, information = terms[0], terms[1].clip(0)
         share = 1 / (1 + self._tau**2 * information / self._dispersion[0])
         weight = share * information
@@ -273,7 +281,7 @@ class Detector:
         return _mean(sums, self._dispersion[0])
 
     def _usual(self, earlier: _Mean) -> _Mean:
-        """What the fit and the earlier rows say that the gap should be, each by its precision."""
+        """Estimate the gap without a change, from the fit and the earlier rows by precision."""
         fit = self.baseline
         of_fit = fit.variances + self._tau**2 / fit.periods
         sampling = earlier.sampling + fit.spans_fits * 2 * fit.variances
@@ -328,7 +336,7 @@ class Detector:
         return int(np.where(has_ended & ~self._sorted, evidence, -np.inf).argmax())
 
     def _after(self, view: int, step: int) -> "Detector":
-        """One view, without the steps before this one."""
+        """A detector for one view, with the rows before this step left out."""
         totals = self.totals[:, [view]]
         totals[:step] = 0
         sensitivity = replace(self.sensitivity, budgets=self.sensitivity.budgets[[view]])
@@ -337,6 +345,7 @@ class Detector:
 
 
 def _mean(sums: Floats, dispersion: Floats) -> _Mean:
+    """Turn the sums of `Detector._weighted` into a mean gap and the parts of its variance."""
     residuals, weights, sampling, squared_weights = sums
     has_rows = weights > 1e-6
     weights = np.where(has_rows, weights, 1)
@@ -345,7 +354,7 @@ def _mean(sums: Floats, dispersion: Floats) -> _Mean:
 
 
 def _without_skew(gaps: Floats, skew: Floats) -> Floats:
-    """Rare events come in excess more easily than a normal curve says: Poisson's deviance."""
+    """Shrink gaps by Poisson's deviance, since rare events exceed a normal curve's tail."""
     gaps = gaps.clip(0)
     excess = np.maximum(gaps * skew, 1e-4)
     return np.asarray(gaps * np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess)

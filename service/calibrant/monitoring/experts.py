@@ -46,13 +46,17 @@ class Weights:
         return cls(np.zeros((len(_LOG_PRIOR), quantities)), np.zeros(quantities))
 
     def shares(self, delay_days: float) -> Floats:
-        """Forecasts that overlap in time err together, so a delay slows the learning."""
+        """Each expert's weight in the mixture.
+
+        Forecasts that overlap in time err together, so a label delay slows the learning.
+        """
         rate = np.sqrt(np.log(len(_LOG_PRIOR)) / ((1 + delay_days) * self.variance + 1e-9))
         logs = _LOG_PRIOR - np.minimum(rate, 1) * self.losses
         shares = np.exp(logs - logs.max(axis=0))
         return np.asarray(shares / shares.sum(axis=0))
 
     def after(self, losses: Floats, days: float, delay_days: float) -> Self:
+        """Add one day's losses to the record, which has faded for so many ``days``."""
         shares = self.shares(delay_days)
         regrets = losses - (shares * losses).sum(axis=0)
         kept = _MEMORY**days

@@ -49,7 +49,7 @@ class Delays:
 
     @classmethod
     def learn(cls, sums: Sums, mature_day: int, guess: int | None) -> Self | None:
-        """From sums by day. None where too few of the positives' labels have a time."""
+        """Learn how late the positives arrive, from daily sums. None if too few have a time."""
         timed = _entries(sums, Table.DELAYS, Outcome.YES)
         if not len(timed):
             return None
@@ -121,7 +121,7 @@ class Delays:
         *,
         keep_rest: bool = False,
     ) -> Sums:
-        """Sums in which a row that was censored at a known time counts for the time before it.
+        """Count each row that was censored at a known time as a negative of partial weight.
 
         Given ``segment_sums``, with so many places a day, those are changed instead. With
         ``keep_rest``, the remainder of a row's weight stays, as that of a censored row.
@@ -143,7 +143,7 @@ class Delays:
         return Sums.total([changed[~is_lost], *(part[part.values[:, N] > 1e-9] for part in parts)])
 
     def of_young(self, sums: Sums, per_day: int = 1, *, keep_rest: bool = False) -> Sums:
-        """Sums of rows that are not mature, each counting for its age.
+        """Count each young row without a positive as a negative, weighted for its age.
 
         A day has ``per_day`` places. With ``keep_rest``, the remainder of each row's weight stays,
         as that of a censored row.
@@ -218,13 +218,13 @@ def _by_place(sums: Sums, values: Floats, places: Integers) -> Floats:
 
 
 def _worth(sums: Sums, known: Floats) -> Floats:
-    """The weight, as negatives, of rows that have shown no positive when this share would have."""
+    """The weight of a row without a positive so far, when the share ``known`` would have come."""
     p = (sums.values[:, WP] / np.maximum(sums.values[:, W], 1e-300)).clip(0, 1 - 1e-9)
     return np.asarray(known * (1 - p) / (1 - p * known))
 
 
 def with_censoring_weights(rows: Observed, guess: int | None) -> Observed:
-    """Without the rows that were censored at a known time. The others stand for them too."""
+    """Drop the rows that were censored at a known time, and weight the others up for them."""
     times = rows.label_timestamps
     if times is None or not rows.task.cell_task.binary:
         return rows

@@ -49,7 +49,11 @@ class Silence:
 
 
 def silent_range(rows: Observed, ranks: Floats, due: Floats, reported: Booleans) -> Silence | None:
-    """Rows come oldest first. A policy may be new, so the newest rows are also tested alone."""
+    """Find a range of scores with far fewer reported events than ``due`` expects.
+
+    Rows come oldest first. A policy of declining may be new, so the newest rows are also tested
+    alone.
+    """
     # Rows of one time stay together, since they may have come sorted.
     since = [newest(rows, rows.n // share).timestamps[:1] for share in (1, 4, 16)]
     silences = [
@@ -61,6 +65,7 @@ def silent_range(rows: Observed, ranks: Floats, due: Floats, reported: Booleans)
 
 
 def _silence(ranks: Floats, due: Floats, reported: Booleans, sizes: Integers) -> Silence | None:
+    """Scan the rows in order of score for the range that most lacks its expected events."""
     order = np.argsort(ranks)
     ties = run_starts(ranks[order])
     rows = np.append(ties, len(ranks))
@@ -141,7 +146,10 @@ def doubt_about_a_gap(
 def delay_too_short(
     delays: Delays | None, delay: int, guess: int | None, known: list[Notice]
 ) -> Notice | None:
-    """Late positives mislead where a missing label is read as a negative, or only they come."""
+    """Warn if many positives come after the label delay, and say what to set it to.
+
+    That misleads where a missing label is read as a negative, or where only positives are reported.
+    """
     only_positives = any(notice.code == "labels_selective" for notice in known)
     if not delays or not (guess == 0 or only_positives) or delays.known_by(delay) >= _IN_TIME:
         return None
@@ -195,7 +203,10 @@ def weighted_as_traffic(rows: Observed, period: Sums | None, guess: int | None) 
 
 
 def stands_for_the_traffic(period: Sums, rows: Observed, guess: int | None) -> bool:
-    """After `weighted_as_traffic`. No weight can stand in for scores that never get a label."""
+    """Whether the labeled rows represent all rows, once `weighted_as_traffic` has weighted them.
+
+    No weight can make up for scores that never get a label.
+    """
     sampling = Sampling.of(period, rows.task, guess)
     if rows.space.multilabel:  # a row's labels cannot each have a weight of their own
         return not sampling.is_uneven
@@ -203,7 +214,10 @@ def stands_for_the_traffic(period: Sums, rows: Observed, guess: int | None) -> b
 
 
 def _look_unweighted(rows: Observed, fit: Reference) -> bool:
-    """By the class whose share the fit's weights moved most."""
+    """Whether these rows seem resampled as the fit's were, but lack its weights.
+
+    It compares the share of the class that the fit's weights moved most.
+    """
     if fit.unweighted_shares is None or fit.class_shares is None or not rows.n:
         return False
     shares = np.array([fit.class_shares, fit.unweighted_shares, class_shares(rows.as_cells())])
@@ -213,6 +227,7 @@ def _look_unweighted(rows: Observed, fit: Reference) -> bool:
 
 
 def usable(rows: Observed, active: Export, guess: int | None) -> Usable:
+    """Keep the labeled rows that can be trusted, with a warning for each fault in the others."""
     warnings = [_selective_labels(rows, active) if guess is None else None]
     rows = rows[rows.has_outcome(guess)]
     if len(rows) and not active.multilabel:
@@ -225,6 +240,7 @@ def usable(rows: Observed, active: Export, guess: int | None) -> Usable:
 def _without_repeats(
     rows: Observed, active: Export, guess: int | None
 ) -> tuple[Observed, Notice | None]:
+    """Keep one of each set of duplicated rows, and warn if there were any."""
     if rows.counts is not None or rows.groups is not None:
         return rows, None
     order = np.argsort(active.drift_reference.ranks(rows.scores), kind="stable")
@@ -276,6 +292,7 @@ def _without_silence(
 
 
 def _censored(where: str, silence: Silence) -> Notice:
+    """Warn that a range of scores has only guessed labels."""
     detail = (
         f"The labels for {where} are only guessed: {silence.due:,.0f} were due to be reported, and "
         f"{silence.reported:,} came. If these cases are declined, mark them as censored. Until "
@@ -285,6 +302,7 @@ def _censored(where: str, silence: Silence) -> Notice:
 
 
 def _selective_labels(rows: Observed, active: Export) -> Notice | None:
+    """Warn if the rows without a label seem to be mostly of one class."""
     waiting = rows.row_labels == NO_LABEL
     if not active.space.task.binary or not waiting.any():
         return None

@@ -30,7 +30,7 @@ _PRIOR_DIFFERENCES = 3
 
 
 def _contrast_variance(scale: int, correlation: float) -> float:
-    """For τ = 1."""
+    """The variance of a Haar contrast of 2 × ``scale`` periods of AR(1) noise, for τ = 1."""
     weights = np.repeat([-1, 1], scale) / scale
     covariances = toeplitz(correlation ** np.arange(2 * scale))
     return float(weights @ covariances @ weights * (1 - correlation) / (1 + correlation))
@@ -69,7 +69,10 @@ class Contrasts(NamedTuple):
 
 
 def _contrasts(changes: Floats, variances: Floats) -> Floats:
-    """The terms of `Contrasts` by scale, last difference and view."""
+    """Compute the terms of `Contrasts` from successive differences of the periods' gaps.
+
+    The result is by term, scale, last difference and view.
+    """
     known = ~np.isnan(changes)
     changes = np.where(known, changes, 0)
     variances = np.where(known, variances, 1)
@@ -116,6 +119,7 @@ class FitNoise:
 
 
 def _excess(sums: Contrasts) -> Floats:
+    """The part of the squared day-to-day differences that sampling noise cannot explain."""
     excess = (sums.squares - sums.variances) / np.maximum(sums.weights, 1e-9)
     return np.asarray(excess[0, 0] * sums.effective[0, 0])
 

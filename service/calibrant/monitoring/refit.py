@@ -93,6 +93,7 @@ class Refit:
 def recipe_after(
     active: Export, options: RefitOptions, score_range: list[float] | None
 ) -> FitRecipe:
+    """The options for a refit: the caller's, or else those of the active version."""
     return FitRecipe(
         # An uncorrected model is what a refit is there to correct.
         method=options.method or ("auto" if active.method == "identity" else active.method),
@@ -106,7 +107,11 @@ def recipe_after(
 def segment_columns(
     rows: Observed, active: Export, assessment: Assessment, chosen: bool | None = None
 ) -> tuple[str, ...]:
-    """All the stored ones or none, if chosen; else the version's and those with an alarm."""
+    """Choose the segment columns for a refit.
+
+    If ``chosen`` is true or false, that is all stored columns or none. Otherwise it is the active
+    version's columns and those with an alarm.
+    """
     stored = rows.segments.columns if rows.segments else {}
     if features := rows.features:  # their ranges are no segments of their own
         stored = {name: column for name, column in stored.items() if features.get(name) is None}
@@ -127,7 +132,7 @@ def segment_columns(
 
 
 def _halves(rows: Observed) -> tuple[Observed, Observed]:
-    """The older and the newer. Rows that time does not divide evenly are halved at random."""
+    """Split rows into an older and a newer half, or at random if their times do not allow it."""
     if days_in(rows) >= DATED_DAYS:
         days = run_starts(rows.timestamps // clock.DAY)
         return rows[: days[len(days) // 2]], rows[days[len(days) // 2] :]
@@ -147,7 +152,7 @@ def _halves(rows: Observed) -> tuple[Observed, Observed]:
 
 
 def _in_no_order(rows: Observed, active: Export) -> Observed:
-    """Rows of one time in an order that does not depend on how they were posted."""
+    """Shuffle the rows of each timestamp, so that the order of posting does not matter."""
     ranks = active.drift_reference.ranks(rows.scores)
     ranks = ranks if ranks.ndim == 1 else ranks[:, 0]
     canonical = np.lexsort((rows.row_labels, ranks, rows.timestamps))
@@ -185,7 +190,10 @@ def _require_rows(rows: Observed, notices: list[Notice]) -> None:
 
 
 def refit(observed: Observed, active: Export, plan: Plan) -> Refit:
-    """``observed`` holds mature rows, oldest first, with or without labels."""
+    """Fit a new version on production rows, and compare it with the active one.
+
+    ``observed`` holds mature rows, oldest first, with or without labels.
+    """
     observed = whole = _in_no_order(observed, active)
     plan = replace(plan, stream_days=max(plan.stream_days, days_in(whole)))
     if plan.from_last_change:
@@ -227,6 +235,7 @@ def refit(observed: Observed, active: Export, plan: Plan) -> Refit:
 
 
 def _fit(rows: Observed, active: Export, plan: Plan, *, drawn: bool = False) -> Export:
+    """Fit on production rows, keeping the active map's shape where they have no labels."""
     space = Space.resolve(plan.recipe, active.space)
     labeled = Rows(space, rows.scores, rows.labels, rows.weights, groups=rows.groups)
     labeled.counts = rows.counts
@@ -254,7 +263,10 @@ def _fit(rows: Observed, active: Export, plan: Plan, *, drawn: bool = False) -> 
 
 
 def _contest(rows: Observed, active: Export, plan: Plan) -> Contest:
-    """Half is held out, because a map needs fewer rows to be fitted than to be shown better."""
+    """Test whether a refit beats the active version on rows that it has not seen.
+
+    Half is held out, because a map needs fewer rows to be fitted than to be shown better.
+    """
     older, newer = _halves(rows)
     if plan.dated and not plan.by_hand:
         # A refit is served a label delay after its last row, so it is tried that far ahead too.
@@ -307,6 +319,7 @@ def _contest(rows: Observed, active: Export, plan: Plan) -> Contest:
 
 
 def _still_miscalibrated(rows: Observed, export: Export, tolerance: float) -> Notice | None:
+    """Warn if the refit is miscalibrated on the very newest rows."""
     for n in (rows.n // 4, rows.n // 16, MIN_ROWS):
         latest = newest(rows, max(n, MIN_ROWS))
         measurement = Measurement(latest.as_cells(export.apply(latest)))
@@ -324,7 +337,7 @@ def _still_miscalibrated(rows: Observed, export: Export, tolerance: float) -> No
 
 
 def _labels_in_order(whole: Observed, rows: Observed, active: Export) -> Notice | None:
-    """``rows`` are those of the refit, and the newest of ``whole``."""
+    """Warn if the rows seem sorted by label. ``rows``, the refit's, are the newest of ``whole``."""
     newer = _halves(rows)[1]
     if not _has_two_classes(newer):
         finding = f"The newest {newer.n:,} rows all have the same label"
@@ -340,6 +353,7 @@ def _labels_in_order(whole: Observed, rows: Observed, active: Export) -> Notice 
 
 
 def _rows_from_before_fit(rows: Observed, plan: Plan) -> Notice | None:
+    """Warn if some rows were served by another fit, and so perhaps by another classifier."""
     if not plan.other_versions or not (
         count := int(np.isin(rows.versions, plan.other_versions).sum())
     ):

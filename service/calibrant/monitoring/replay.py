@@ -127,11 +127,13 @@ class Replay:
         )
 
     def _among(self, watched: _Watched, start: int, end: int) -> Integers | slice:
+        """The positions of one classifier's rows between two positions of the whole stream."""
         if len(self._classifiers) == 1:
             return slice(start, max(start, end))
         return watched.members[slice(*watched.members.searchsorted([start, end]))]
 
     def _serve(self, start: int, end: int) -> None:
+        """Calibrate a range of rows, each with its classifier's active version."""
         for tag in np.unique(self._tags[start:end]).tolist():
             classifier = self._classifiers[tag]
             if tag and 0 < start <= classifier.members[0]:  # a retrain: it takes over the record
@@ -170,7 +172,7 @@ class Replay:
         self._unlearned = start, end
 
     def _young(self, places: Integers | slice, now: int) -> Observed:
-        """With the labels that are known by now."""
+        """These rows with only the labels that were known by ``now``."""
         rows = self._rows[places]
         assert rows.label_timestamps is not None
         is_known = (rows.label_timestamps != NO_TIME) & (rows.label_timestamps < now)
@@ -186,6 +188,7 @@ class Replay:
         return Sums.of(rows, rows.timestamps // clock.DAY, self._bins[places])
 
     def _review(self, now: int, matured: int, served: int) -> None:
+        """Review each live classifier, record new alarms, and then track or refit."""
         delays = None
         if self._mature_sums:
             sums = Sums.total([*self._mature_sums, self._young_sums(slice(matured, served), now)])
@@ -223,6 +226,7 @@ class Replay:
                 self._refit(classifier, judgment, matured, served)
 
     def _evidence(self, watched: _Watched, now: int, matured: int, served: int) -> Evidence:
+        """Gather what the service would have read from its database for one review."""
         judged = watched.members[
             slice(*watched.members.searchsorted([watched.judged_from, matured]))
         ]
@@ -262,7 +266,7 @@ class Replay:
         judgment: Judgment,
         delays: Delays | None = None,
     ) -> list[Day]:
-        """With ``delays``, the rows are young."""
+        """Sum rows into tracking's days. Given ``delays``, the rows are young, and count less."""
         corrector = classifier.corrector
         days = rows.timestamps // clock.DAY
         firsts = np.union1d(run_starts(days), run_starts(rows.versions))[: len(rows)].tolist()
@@ -283,6 +287,7 @@ class Replay:
         ]
 
     def _track(self, classifier: _Classifier, judgment: Judgment, young: Integers | slice) -> None:
+        """Publish tracking's update, if there is one and the labels can be trusted."""
         tracker = classifier.tracker
         if judgment.delays and judgment.delays.reads_young_rows:
             rows = self._young(young, judgment.now)
@@ -295,6 +300,7 @@ class Replay:
     def _refit(
         self, classifier: _Classifier, judgment: Judgment, matured: int, served: int
     ) -> None:
+        """Try an automatic refit on the rows since the change, and activate it if it passes."""
         assessment = judgment.assessment
         assert assessment.alarm
         classifier.next_refit_rows = rows_for_the_next_refit(assessment.rows, assessment.alarm)
@@ -316,6 +322,7 @@ class Replay:
                 self._activate(classifier, result.export, served, judgment.now)
 
     def _activate(self, classifier: _Classifier, fit: Export, served: int, now: int) -> None:
+        """Replace a classifier's version with a refit, and start its evidence afresh."""
         fresh = self._classifier(fit.model_copy(update={"version": 1}), classifier.members)
         fresh.judged_from = served
         if fresh.corrector.segments.keys() == classifier.corrector.segments.keys():

@@ -46,7 +46,7 @@ def rows_to_review(reference: Reference) -> int:
 
 @dataclass(frozen=True)
 class Activation:
-    """The last one that concerns a classifier, unless its evidence began with it."""
+    """A classifier's latest activation, where rows from before it are still being judged."""
 
     at: int
     ends_any_alarm: bool
@@ -59,7 +59,7 @@ class Activation:
     """The positive rate of its fit, over that of the fit before."""
 
     def answers(self, alarm: Alarm) -> bool:
-        """Whether the rows before it no longer say anything about what is served.
+        """Whether this activation ends the alarm, so that the rows before it stop counting.
 
         Where retrains follow each other faster than the labels come, an alarm ends only once the
         probabilities have moved toward what came true.
@@ -123,13 +123,14 @@ class Verdict(BaseModel):
 
     @property
     def urgency(self) -> tuple[bool, ...]:
+        """A sort key under which the classifier that most needs attention is the greatest."""
         is_off = self.recent.status == "miscalibrated"
         return self.status == "drift", self.status == "inconclusive", is_off, self.status == "ok"
 
 
 @dataclass(frozen=True)
 class Judgment:
-    """Of one classifier, or of all. Each part is worked out when it is first asked for."""
+    """The judgment of one classifier, or of all together. Each part is computed on demand."""
 
     evidence: Evidence
     settings: MonitorSettings
@@ -176,7 +177,7 @@ class Judgment:
         return mature.model_copy(update={"evidence": evidence_now, "alarm": alarm, "rows": rows})
 
     def _mature_steps(self) -> Stream:
-        """A step for each day, and finer ones for the newest rows, so a break shows at once."""
+        """Split the mature rows by day, and the newest more finely, so a break shows at once."""
         evidence = self.evidence
         rows = evidence.rows
         if (
@@ -199,6 +200,7 @@ class Judgment:
 
     @cached_property
     def _young_days(self) -> Stream | None:
+        """Daily totals of the rows that are not mature, each weighted for its age."""
         delays = self.delays
         if not (delays and delays.reads_young_rows and len(self.evidence.young)):
             return None
@@ -242,7 +244,7 @@ class Judgment:
 
     @property
     def is_answered(self) -> bool:
-        """Whether the evidence is to begin again with the last activation."""
+        """Whether the last activation ended the alarm, so that the evidence starts from there."""
         activation = self.evidence.activation
         alarm = self._detected.alarm
         return bool(activation and alarm and activation.answers(alarm))
@@ -253,6 +255,7 @@ class Judgment:
         return bool(is_time and self.alarm and not self.alarm.provisional)
 
     def verdict(self) -> Verdict:
+        """Reduce the judgment to what is stored and shown."""
         evidence = self.evidence
         steps = evidence.days.steps
         whole = steps.days[(steps.rows > 0) & (steps.ends < self.now - self.settings.label_delay)]

@@ -28,7 +28,7 @@ _ALPHA = 1e-4
 
 @dataclass(frozen=True)
 class Sampling:
-    """Sums by the bin of the served probability."""
+    """Which share of the rows is labeled, from sums by the bin of the served probability."""
 
     negative: Floats
     positive: Floats
@@ -44,9 +44,9 @@ class Sampling:
 
     @cached_property
     def weights_are_the_labels(self) -> bool:
-        """Whether each prediction was recorded, and the weights came later, with the labels.
+        """Whether every prediction was recorded, and weights came later with a sample's labels.
 
-        They then stand for rows that are stored too, which must not count twice.
+        The weights then represent rows that are stored too, which must not count twice.
         """
         labeled = self._labeled.sum(axis=0)
         others = self.unlabeled.sum(axis=0)
@@ -62,7 +62,7 @@ class Sampling:
         )
 
     def as_single_rows(self, labeled: Floats) -> Floats:
-        """Labeled rows' sums, less what they stand for among the other stored rows."""
+        """Remove the weights that only represent other stored rows from labeled rows' sums."""
         if not self.weights_are_the_labels:
             return labeled
         single = labeled * (labeled[:, N] / np.maximum(labeled[:, W], 1e-300))[:, None]
@@ -71,7 +71,7 @@ class Sampling:
 
     @cached_property
     def blind(self) -> Booleans:
-        """Runs of bins without a label, where chance would have brought some."""
+        """Mark the runs of bins that have no label, though chance would have brought some."""
         held = np.flatnonzero(self.traffic[:, N])
         rows = self.traffic[held, N]
         labels = self._labeled[held, N] * (self._labeled[held, W] > 0)
@@ -88,14 +88,14 @@ class Sampling:
 
     @cached_property
     def _strata(self) -> Integers:
-        """Runs of bins in which about the same share is labeled."""
+        """Number the runs of bins in which about the same share is labeled."""
         labels = self._labeled[:, N] * (self._labeled[:, W] > 0)
         cuts = _changes(labels, self.traffic[:, N] * ~self.blind)
         return np.searchsorted(cuts, np.arange(_BINS), "right")
 
     @cached_property
     def factors(self) -> Floats:
-        """For each bin, by how much to multiply a labeled row's weight to stand for the traffic."""
+        """For each bin, the factor that makes a labeled row's weight represent the traffic."""
         seen = self.traffic[:, W] * ~self.blind
         labeled = self._labeled[:, W]
         if self.weights_are_the_labels:
@@ -105,7 +105,7 @@ class Sampling:
 
     @property
     def blind_share(self) -> float:
-        """Of the traffic, that in ranges of scores with no labels at all."""
+        """The share of the traffic that is in ranges of scores with no labels at all."""
         return float(self.traffic[self.blind, W].sum() / self.traffic[:, W].sum())
 
     @cached_property
@@ -119,7 +119,7 @@ class Sampling:
 
     @cached_property
     def needs_weights(self) -> bool:
-        """The same, among the scores that get any labels. No weight can stand in for the others."""
+        """Whether the labeled share clearly differs among the scores that get any labels."""
         if not self._is_partly_labeled:
             return False
         labeled = self._labeled
@@ -144,7 +144,7 @@ def by_outcome(sums: Sums, windows: Integers, count: int, task: Task, guess: int
 
 @dataclass(frozen=True)
 class Samples:
-    """The same for many windows at once. Each array has a row for each window."""
+    """What `Sampling` finds, for many time windows at once. Each array has a row for each."""
 
     negative: Floats
     positive: Floats
@@ -157,7 +157,7 @@ class Samples:
 
     @classmethod
     def of(cls, totals: Floats) -> Self:
-        """From what `by_outcome` gives."""
+        """Analyze each window of the totals that `by_outcome` gives."""
         negative, positive, unlabeled = totals
         samples = cls(
             negative,
@@ -187,7 +187,10 @@ class Samples:
         return traffic
 
     def rates(self, design_effect: float) -> tuple[Floats, Floats, Floats]:
-        """Over all predictions, with the ends of a 95% interval. A blind range could have any."""
+        """Estimate each window's rate over all predictions, and its 95% interval.
+
+        A range of scores without labels could have any rate, which widens the interval.
+        """
         factors = self.factors
         labeled = self.negative + self.positive
         seen = self.traffic[..., W] * ~self.blind
@@ -248,6 +251,7 @@ def _changes(labels: Floats, rows: Floats) -> list[int]:
 
 
 def _means(sums: Floats, odds: Floats) -> Floats:
+    """Each bin's mean probability, after its window's odds are multiplied by ``odds``."""
     means = (sums[..., WP] / np.maximum(sums[..., W], 1e-300)).clip(0, 1)
     return np.asarray(means * odds[:, None] / (1 + means * (odds[:, None] - 1)))
 

@@ -53,7 +53,7 @@ class Scores:
 
     @property
     def are_shifted(self) -> bool:
-        """Whether they have moved, and it is no mere weekend: it is gross, or was there before."""
+        """Whether the scores have moved grossly, or for longer than a weekend."""
         if self.shift.severity < 1:
             return False
         days = self.stored.days + self.unstored.days
@@ -71,13 +71,14 @@ class Scores:
 
 
 def add_counts(buckets: Buckets, counts: Integers, at: int) -> Buckets:
+    """Add counts to the newest bucket, or to a new one if it is full."""
     if buckets and _size(buckets[-1]) < BUCKET:
         buckets, counts = buckets[:-1], counts + buckets[-1][1:]
     return latest([*buckets, [at, *counts.tolist()]], RECENT)
 
 
 def buckets_of(rows: Observed, reference: Reference) -> Buckets:
-    """Of rows in time order."""
+    """Count the scores of rows in time order, in buckets of about a thousand or more."""
     firsts = steps_of(rows, max(rows.n // 10, BUCKET))
     if rows.counts is not None:  # one count can fill a bucket, but shows nothing of the spread
         later = (len(rows) - firsts) // _COUNTED_ROWS

@@ -71,7 +71,10 @@ class Layout:
         return [*self.segments.values(), *(key_of("label", str(name)) for name in labels)]
 
     def stream(self, starts: Integers, ends: Integers, sums: Sums, segment_sums: Sums) -> "Stream":
-        """The places of ``sums`` are steps, and those of ``segment_sums`` step × keys + key."""
+        """Total the sums into each view, step by step.
+
+        The places of ``sums`` are steps, and those of ``segment_sums`` step × keys + key.
+        """
         task = self.space.task
         if self.censored_by_score:
             sums, segment_sums = sums.uncensored(), segment_sums.uncensored()
@@ -95,7 +98,10 @@ class Layout:
         )
 
     def by_day(self, sums: Sums, segment_sums: Sums) -> "Stream":
-        """The places of ``sums`` are days, and those of ``segment_sums`` day × keys + key."""
+        """Make a stream with one step for each day.
+
+        The places of ``sums`` are days, and those of ``segment_sums`` day × keys + key.
+        """
         days, steps = np.unique(sums.places, return_inverse=True)
         width = max(len(self.segments), 1)
         segment_sums = segment_sums[np.isin(segment_sums.places // width, days)]
@@ -108,7 +114,7 @@ class Layout:
         )
 
     def by_rows(self, rows: Observed, score_bins: Integers, step_rows: int) -> "Stream":
-        """Rows in time order, in steps of about that many predictions."""
+        """Make a stream from rows in time order, in steps of about ``step_rows`` predictions."""
         firsts = steps_of(rows, step_rows)
         ends = np.append(firsts[1:], len(rows))[: len(firsts)]
         steps = np.arange(len(firsts)).repeat(ends - firsts)
@@ -148,7 +154,7 @@ class Stream:
         )
 
     def refined(self, fine: Self) -> Self:
-        """With finer steps for the newest rows. Each day keeps a step for what they leave over."""
+        """Split the newest days into the steps of ``fine``. A day keeps a step for any rest."""
         fine = fine[np.isin(fine.steps.days, self.steps.days)]
         if not len(fine):
             return self

@@ -11,7 +11,7 @@ from calibrant.text.rates import duration
 def summary_of(
     state: CalibrationState, verdict: Verdict, settings: MonitorSettings, waiting: int
 ) -> str:
-    """``waiting`` is the number of stored predictions."""
+    """Say what the status means, and the next step. ``waiting`` counts stored predictions."""
     if alarm := verdict.assessment.alarm:
         step = "Refit it, or undo the change upstream."
         if state.classifier:

@@ -69,7 +69,7 @@ class Sums:
 
     @classmethod
     def of(cls, rows: Observed, places: Integers, score_bins: Integers | None) -> Self:
-        """Without ``score_bins``, only the overall level is kept, as for a segment."""
+        """Sum rows by place and cell. Without ``score_bins``, only their overall level is kept."""
         parts = []
         for part in chunks(len(rows), max(_CHUNK_SCORES // rows.task.n_classes, 1)):
             bins = None if score_bins is None else score_bins[part]
@@ -95,7 +95,7 @@ class Sums:
         return replace(self, values=-self.values)
 
     def regrouped(self, places: Integers) -> Self:
-        """With a new place for each entry."""
+        """Move each entry to a new place, and add up those that meet."""
         return type(self)(*_reduced(places, self.cells, self.values))
 
     def only(self, table: Table) -> Self:
@@ -117,7 +117,7 @@ class Sums:
         return self[self.cells % _SHAPE[3] != Outcome.CENSORED]
 
     def read_as(self, outcome: Outcome, share: Floats) -> Self:
-        """Each entry with another outcome, and only that share of its weight."""
+        """Give each entry another outcome, and only that share of its weight."""
         values = self.values * share[:, None]
         values[:, WW] *= share
         return type(self)(self.places, self.cells - self.cells % _SHAPE[3] + outcome, values)
@@ -134,7 +134,7 @@ class Sums:
 def _entries(
     rows: Observed, places: Integers, score_bins: Integers | None
 ) -> tuple[Integers, Integers, Floats]:
-    """The place, the cell and the values of all that the rows add to each table."""
+    """List what each row adds to each table, as places, cells and values."""
     task = rows.task
     served = rows.served
     labels = rows.labels
@@ -192,6 +192,7 @@ def _outcomes(labels: Integers, happened: Floats | Booleans | int) -> Integers:
 def _reduced(
     places: Integers, cells: Integers, values: Floats
 ) -> tuple[Integers, Integers, Floats]:
+    """Add up the entries with the same place and cell, and drop those that come to zero."""
     keys, entries = np.unique(places * _CELLS + cells, return_inverse=True)
     totals = np.column_stack([np.bincount(entries, column, len(keys)) for column in values.T])
     held = totals.any(axis=1)
@@ -212,7 +213,7 @@ class SegmentSums:
         return [name for _, name in sorted(zip(-sizes, self.names, strict=True))[:limit]]
 
     def among(self, identities: list[str]) -> Sums:
-        """Only these segments, numbered in this order."""
+        """Keep only these segments, and number them in this order."""
         numbers = {identity: number for number, identity in enumerate(identities)}
         new = np.array([numbers.get(identity, -1) for identity in self.names], np.int64)
         places, segments = np.divmod(self.sums.places, max(len(self.names), 1))
@@ -221,6 +222,7 @@ class SegmentSums:
 
 
 def by_segment(rows: Observed, places: Integers) -> SegmentSums:
+    """Sum rows by place and segment, joining the spellings of one segment."""
     names: dict[str, str] = {}
     columns = rows.segments.compact().columns if rows.segments else {}
     for name, column in columns.items():

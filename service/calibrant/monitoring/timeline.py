@@ -46,14 +46,14 @@ def days_in(rows: Observed) -> int:
 
 
 def day_codes(rows: Observed) -> Integers:
-    """For taking each day as one group: its rows share more than their customers."""
+    """Number each row's day, so that a test can treat a day's rows as one group."""
     return np.unique(rows.timestamps // clock.DAY, return_inverse=True)[1]
 
 
 def since_last_change(
     observed: Observed, active: Export, guess: int | None, tolerance: float
 ) -> Observed:
-    """The newest rows on which the active version's gap is all alike, labeled or not."""
+    """Keep the rows since calibration last changed under the active version, labeled or not."""
     rows = observed.with_outcomes(guess)
     if rows.n <= MIN_ROWS:
         return observed

@@ -46,8 +46,9 @@ class Day:
     """The shift that each class, label or segment needed, beside that of the whole."""
     part_information: Floats
     due: Floats
-    """The negatives and the positives that were due: in the whole, and then in each part."""
+    """The expected negatives and positives: overall, and then in each part."""
     seen: Floats
+    """The observed ones, in the same shape."""
     labeled: float
     is_selective: bool
     """Whether the share of rows with a label depends on the probability."""
@@ -66,7 +67,10 @@ class Day:
         design_effect: float,
         columns: int,
     ) -> Self:
-        """Each of several segment ``columns`` sees the whole of a gap, so it takes its share."""
+        """Combine what each version served on one day, undoing each version's correction.
+
+        With several segment ``columns``, each sees the whole of a gap, so each takes a share of it.
+        """
         many = isinstance(task, Multiclass)
         outputs = 0 if task.binary else task.n_classes
         size = len(shares[0].shifts.parts)
@@ -115,6 +119,7 @@ class Day:
 
 
 def _by_part(share: Share, outputs: int, task: Task, guess: int | None) -> Floats:
+    """Total one version's rows for each class or label, and then for each segment."""
     by_output = share.sums.only(Table.OUTPUTS).uncensored()
     levels = share.segment_sums.only(Table.SCORES)
     return np.concatenate(

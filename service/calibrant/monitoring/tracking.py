@@ -45,7 +45,10 @@ class _Forecast(NamedTuple):
 
 
 class Tracker:
-    """Days are added in order. It reads no state, so corrected labels leave no trace."""
+    """Learns a correction from days that are added in order.
+
+    It is rebuilt from the stored sums each time, so corrected labels leave no trace.
+    """
 
     def __init__(self, parts: int, delay_days: float, confirmed: Collection[int] = ()) -> None:
         self.waiting: list[Day] = []
@@ -68,6 +71,7 @@ class Tracker:
         self._rows_unseen = np.zeros((2, 1 + parts))
 
     def add(self, day: Day) -> None:
+        """Learn from a day, unless it looks like an accident. Such a day joins `waiting`."""
         if day.is_selective or not day.labeled:
             return
         if self._last is None and not self.waiting:
@@ -94,7 +98,10 @@ class Tracker:
             self._learn(one)
 
     def start_again(self, *, retrained: bool) -> None:
-        """After a new fit. A correction may outlive a retrain, but a refit has learned it."""
+        """Forget what a new fit makes obsolete.
+
+        A correction may outlive a retrain, so some experts keep it. A refit has already learned it.
+        """
         kept = OUTLIVES_A_RETRAIN & retrained
         self._bins *= kept[:, None]
         self._lines *= kept[:, None]
@@ -129,6 +136,7 @@ class Tracker:
         return shifts if squares >= _MATTERS**2 * (information.sum() or by_part.sum()) > 0 else None
 
     def _learn(self, day: Day) -> None:
+        """Score the experts' earlier forecasts on this day, and then fit each again with it."""
         days = day.number - self._last.number if self._last else 1
         # The forecast that would have been served on this day is a label delay old.
         while len(self._forecasts) > 1 and self._forecasts[1].day + self._delay < day.number:
@@ -146,7 +154,7 @@ class Tracker:
         self._last = day
 
     def _losses(self, forecast: _Forecast, day: Day) -> Floats:
-        """By expert: the log loss of the whole, and for each part its quadratic approximation."""
+        """Each expert's log loss on a day: overall, and by a quadratic approximation per part."""
         rows, positives, _ = day.bins
         served = (
             day.logits + forecast.lines[:, :1] + forecast.lines[:, 1:] * (day.logits - self._center)
@@ -156,9 +164,10 @@ class Tracker:
         return np.column_stack([whole, parts])
 
     def _weights_so_far(self) -> Weights:
-        """Forecasts are scored a label delay after they are made. Until then, on the newest day.
+        """Weigh the experts, counting their newest forecasts too.
 
-        Without that, the experts that saw a shift would get their credit a second delay later.
+        A forecast is properly scored a label delay after it is made. Until then it is scored on the
+        newest day, or the experts that saw a shift would get their credit two delays late.
         """
         weights = self._weights
         for forecast in self._forecasts[1:-1] if self._last else ():
@@ -167,7 +176,7 @@ class Tracker:
         return weights
 
     def _mixture(self, weights: Weights) -> tuple[Floats, Floats]:
-        """The level and the tilt, and each part's shift."""
+        """Average the experts' newest forecasts of the level and tilt, and of each part's shift."""
         if not self._forecasts:
             return np.zeros(2), np.zeros(self._part_sums.shape[2])
         shares = weights.shares(self._delay)
@@ -175,7 +184,10 @@ class Tracker:
         return shares[:, 0] @ newest.lines, (shares[:, 1:] * newest.parts).sum(axis=0)
 
     def _gaps(self, day: Day) -> tuple[Floats, Floats, bool]:
-        """The day's gaps from the forecast, their standard errors, and whether it has a signal."""
+        """Measure how far a day is from the forecast, overall and for each part.
+
+        Also returns the gaps' standard errors, and whether the scores still predict the labels.
+        """
         line, parts = self._mixture(self._weights)
         (alone,) = fit_lines(day.bins[:, None], self._center, line[None], ridge=0.5)
         x = day.logits - self._center
@@ -189,7 +201,10 @@ class Tracker:
         return np.append(gap, part_gaps), errors, bool(1 + alone[1] > 0.2 * (1 + line[1]))
 
     def _broken_feeds(self, day: Day) -> Booleans:
-        """Where one outcome has all but stopped. A part that never had it is no broken feed."""
+        """Find where one outcome has all but stopped arriving: overall, and in each part.
+
+        A segment or class that never had that outcome is not a broken feed.
+        """
         self._due += day.due
         self._seen += day.seen
         self._rows_unseen += day.labeled

@@ -16,7 +16,7 @@ _CHANCE = 4
 
 
 def selection_odds(totals: Floats, design_effect: float) -> Floats:
-    """The least and the most by which labeling may have multiplied the odds. They include 1."""
+    """Bound the factor by which selective labeling may have multiplied the odds."""
     share, mean, slope, error = _labeled_share(totals, design_effect)
     slopes = np.array([slope - _ERRORS * error, slope + _ERRORS * error])
     odds = (share + slopes * (1 - mean)).clip(1e-9, 1) / (share - slopes * mean).clip(1e-9, 1)
@@ -41,7 +41,10 @@ def is_selective(totals: Floats, design_effect: float) -> bool:
 
 
 def _labeled_share(totals: Floats, design_effect: float) -> tuple[Floats, Floats, Floats, Floats]:
-    """The share and the mean probability; and the one's slope on the other, with its error."""
+    """Regress whether a row is labeled on its probability.
+
+    Returns the labeled share, the mean probability, the slope, and its standard error.
+    """
     weight = totals[..., views.WEIGHT] + totals[..., views.OTHER_WEIGHT]
     rows = totals[..., views.ROWS] + totals[..., views.OTHER_ROWS]
     share = ratio(totals[..., views.WEIGHT], weight, 1)
@@ -55,7 +58,10 @@ def _labeled_share(totals: Floats, design_effect: float) -> tuple[Floats, Floats
 
 
 def explained_gaps(totals: Floats, odds: Floats) -> Floats:
-    """Downward and upward, in logits. Never more than if all those rows had one outcome."""
+    """The largest gaps, downward and upward in logits, that unlabeled rows could explain.
+
+    They are never more than if all those rows had one outcome.
+    """
     information = totals[..., views.INFORMATION]
     predicted = totals[..., views.PREDICTED]
     room = ratio(information, np.array([predicted, totals[..., views.WEIGHT] - predicted])).clip(

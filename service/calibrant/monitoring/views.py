@@ -35,7 +35,10 @@ def totals_by(sums: Sums, slots: Integers, size: int, task: Task, guess: int | N
 def overall_views(
     sums: Sums, steps: int, reference: Reference, task: Task, guess: int | None
 ) -> Floats:
-    """By step, view and column. The places of ``sums`` are the steps' numbers."""
+    """Total the level, tilt, tails and classes, by step, view and column.
+
+    The places of ``sums`` are the steps' numbers.
+    """
     scores = sums.only(Table.SCORES)
     slots = scores.places * DECILES + scores.bins % DECILES
     deciles = totals_by(scores, slots, steps * DECILES, task, guess)
@@ -52,7 +55,10 @@ def overall_views(
 
 
 def with_floor(totals: Floats, fit_rows: Floats | float) -> Floats:
-    """The fit cannot have shown that an event is rarer than one in all its rows."""
+    """Add a little information to each total, so that a tiny probability cannot alarm alone.
+
+    The fit cannot have shown that an event is rarer than one in all its rows.
+    """
     floor = totals[..., WEIGHT] / fit_rows
     totals[..., SKEW] += floor * np.sign(totals[..., SKEW])
     totals[..., INFORMATION] += floor
@@ -60,6 +66,7 @@ def with_floor(totals: Floats, fit_rows: Floats | float) -> Floats:
 
 
 def output_views(sums: Sums, steps: int, task: Task, guess: int | None) -> Floats:
+    """Total each class or label, by step, class and column."""
     outputs = sums.only(Table.OUTPUTS)
     k = task.n_classes
     totals = totals_by(outputs, outputs.places * k + outputs.outputs, steps * k, task, guess)
@@ -67,12 +74,12 @@ def output_views(sums: Sums, steps: int, task: Task, guess: int | None) -> Float
 
 
 def labeled_rows(sums: Sums, size: int, task: Task, guess: int | None) -> Floats:
-    """For each place. Where rows have several labels, the views count labels instead."""
+    """Count the labeled rows at each place. A multi-label row counts once."""
     rows = sums.only(Table.ROWS)
     known = rows.outcomes(task, guess) <= Outcome.YES
     return np.bincount(rows.places, known * rows.values[:, measures.N], size).astype(np.float64)
 
 
 def ratio(top: Floats, bottom: Floats, otherwise: float = 0) -> Floats:
-    """For totals, which are 0 in a step without rows, or nearly so after a subtraction."""
+    """Divide totals, giving ``otherwise`` where the divisor is 0 up to rounding."""
     return np.where(bottom > 1e-9, top / np.maximum(bottom, 1e-9), otherwise)

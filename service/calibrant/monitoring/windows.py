@@ -74,7 +74,7 @@ class Series:
     """Whether all the rows make one window, whose start and end then mean nothing."""
 
     def measured(self) -> list[Window]:
-        """Over the rows that have an outcome, but for the estimated rate."""
+        """Measure each window on its labeled rows, and estimate the rate of all its rows."""
         sums = self.mature
         delays = self.delays
         young = Sums.total([])
@@ -136,7 +136,7 @@ class Series:
         ]
 
     def expected(self) -> list[Expected]:
-        """If each row came true as often as its probability says."""
+        """The figures that each window would have if its probabilities were right."""
         sums = Sums.total([self.mature, self.young])
         starts, windows = np.unique(self._starts(sums), return_inverse=True)
 
@@ -179,7 +179,7 @@ class Series:
         return list(zip(*bounds, strict=True))
 
     def _untimed_share(self, starts: Integers, samples: Samples) -> Floats:
-        """Of each window's traffic, that which was censored at a time that cannot be used."""
+        """The share of each window's traffic that was censored at an unknown time."""
         sums = self.delays.of_censored(self.mature) if self.delays else self.mature
         sums = sums.only(Table.PROBABILITIES)
         sums = sums[sums.outcomes(self.task, None) == Outcome.CENSORED]
@@ -189,7 +189,7 @@ class Series:
         return ratio(censored, np.vecdot(samples.traffic[..., W], ~samples.blind)).clip(0, 1)
 
     def _mean_auc(self, sums: Sums, windows: Integers, count: int) -> Floats:
-        """Of each class against the others."""
+        """Each window's one-vs-rest AUC, averaged over the classes."""
         if self.task.n_classes > BINNED_OUTPUTS:
             return np.full(count, np.nan)
         outcomes = sums.outcomes(self.task, self.guess)
@@ -204,7 +204,7 @@ class Series:
 
 
 def _noise_floors(totals: Floats) -> list[NoiseFloor]:
-    """From the sums by outcome, window and bin."""
+    """Simulate the ECE that each window would show by chance, from sums by outcome and bin."""
     if not totals.shape[1]:
         return []
     n, w, ww, wp, _ = np.moveaxis(totals, -1, 0)
@@ -239,7 +239,10 @@ def _auc(totals: Floats, widths: Floats) -> Floats:
 
 
 def _binned_auc(weights: Floats, predicted: Floats, widths: Floats) -> Floats:
-    """By outcome, window and bin. Within a bin, the distance between the means orders the pairs."""
+    """Each window's AUC, from weights by outcome, window and bin.
+
+    Within a bin, the distance between the two outcomes' means orders the pairs.
+    """
     negatives, positives = weights
     means = predicted / np.maximum(weights, 1e-300)
     within = (0.5 + (means[1] - means[0]) / widths).clip(0, 1)

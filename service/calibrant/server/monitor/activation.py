@@ -36,7 +36,10 @@ class Gatekeeper:
     def check(
         self, connection: Connection, model_id: str, candidate: Export, *, default: bool = True
     ) -> HeldBack | None:
-        """A challenger is compared with the version that it replaces, or else the active one."""
+        """Say why a new version must not be activated, if there is a reason.
+
+        A challenger is compared with the version that it replaces, or else with the active one.
+        """
         monitor = ModelMonitor(connection, self.cache, model_id)
         has_rival = not candidate.classifier or candidate.classifier in monitor.model.classifiers
         active = (
@@ -69,7 +72,7 @@ class Gatekeeper:
 
 
 def _latest_scores(monitor: ModelMonitor) -> Integers:
-    """By decile. The stored ones are read here, since the last review may be behind."""
+    """Count the newest production scores by decile. The last review may be out of date."""
     active = monitor.export
     if active is None or monitor.state.activation != monitor.model.activation:
         return np.zeros(DECILES, np.int64)

@@ -40,7 +40,7 @@ class WouldEraseError(ConflictError):
 def configure(
     monitor: ModelMonitor, patch: MonitorPatch, caller: Caller, most_erased: float
 ) -> None:
-    """``most_erased`` is how many rows the caller's confirmation can cover."""
+    """Apply a change of settings. It may erase at most ``most_erased`` rows, if confirmed."""
     before = monitor.settings
     given = patch.model_dump(exclude_unset=True)
     confirmed = most_erased if given.pop("confirm_erase", False) else 0
@@ -78,7 +78,7 @@ def _resume(monitor: ModelMonitor, caller: Caller) -> None:
 def _judge_days(
     monitor: ModelMonitor, confirm: list[datetime], discard: list[datetime], caller: Caller
 ) -> None:
-    """A later word on a day replaces an earlier one."""
+    """Record which days' labels a person has confirmed or discarded. The latest word counts."""
     right, wrong = (
         {clock.from_datetime(at) // clock.DAY for at in days} for days in (confirm, discard)
     )
@@ -100,6 +100,7 @@ def _judge_days(
 
 
 def _checked(settings: MonitorSettings, classes: ClassNames) -> MonitorSettings:
+    """Refuse settings that contradict each other, and spell missing_label as its class."""
     delay = settings.label_delay_seconds
     retention = settings.retention_days
     if retention is not None and retention * 86_400 < delay:

@@ -41,6 +41,7 @@ _FAR = 2**20 * clock.DAY
 
 
 def drift_of(monitor: ModelMonitor, options: DriftOptions, only_class: int | None = None) -> Drift:
+    """Build the response of `/drift` from the last review and the sums over time."""
     state = monitor.state
     review = monitor.review
     verdict = review.worst
@@ -116,6 +117,7 @@ def drift_of(monitor: ModelMonitor, options: DriftOptions, only_class: int | Non
 
 
 def tracking_state(monitor: ModelMonitor, tag: str | None = None) -> TrackingState:
+    """Say whether tracking runs for a classifier and, if not, why and until when."""
     if not monitor.settings.auto_refit:
         return TrackingState()
     if until := monitor.model.public().paused_until:
@@ -154,7 +156,7 @@ def tracking_state(monitor: ModelMonitor, tag: str | None = None) -> TrackingSta
 
 
 def recorded_scores(monitor: ModelMonitor, lineage: int) -> Recorded | None:
-    """How the newest scores are spread, if they are those of that classifier."""
+    """The distribution of the newest scores, if the active classifier is this one."""
     active = monitor.export
     if active is None or monitor.classifiers.lineage_of(active) != lineage:
         return None
@@ -169,7 +171,7 @@ def recorded_scores(monitor: ModelMonitor, lineage: int) -> Recorded | None:
 def series_of(
     monitor: ModelMonitor, options: DriftOptions, only_class: int | None = None
 ) -> tuple[Series, bool]:
-    """What was served, or a shadow run; and whether older rows are left out."""
+    """Read the sums for the time windows, and say whether older rows were left out."""
     since = clock.from_datetime(options.since) if options.since else -_FAR
     until = clock.from_datetime(options.until) if options.until else _FAR
     if options.since and options.until and since > until:
@@ -196,6 +198,8 @@ def series_of(
 def _from_sums(
     monitor: ModelMonitor, size: WindowSize | None, since: int, until: int, scope: Scope | None
 ) -> tuple[Series, bool]:
+    """Read the windows from the stored sums, choosing their size if none is given."""
+
     def sizes(span: Span, end: int, limit: int) -> dict[int, int]:
         length = ledger.LENGTHS[span]
         periods = range(since // length, -(-end // length))
@@ -233,7 +237,7 @@ def _from_rows(
     scope: Scope | None,
     only_class: int | None,
 ) -> tuple[Series, bool]:
-    """For what the sums do not tell apart."""
+    """Sum the stored rows for a segment, class or shadow run, which the stored sums lack."""
     limit = monitor.most_rows
     segment = options.segment
     guess = monitor.guess
@@ -269,9 +273,9 @@ def _from_rows(
 
 
 def _shadowed(monitor: ModelMonitor, rows: Observed, shadow: Export) -> Observed:
-    """The rows of that version's classifier, as it would have answered them.
+    """Keep the rows of a version's classifier, with the probabilities that it would give.
 
-    Without tags, the caller vouches for the active one.
+    Without tags, the caller vouches that it is the active version's classifier.
     """
     classifiers = monitor.classifiers
     active = monitor.export or shadow

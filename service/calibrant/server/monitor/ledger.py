@@ -21,7 +21,7 @@ LENGTHS = {Span.HOUR: clock.HOUR, Span.DAY: clock.DAY}
 def enter(
     monitor: ModelMonitor, *, added: Observed | None = None, removed: Observed | None = None
 ) -> None:
-    """In the transaction that adds or removes these rows."""
+    """Update the stored sums, in the transaction that adds or removes these rows."""
     keys: dict[Key, int] = {}
     names: dict[str, str] = {}
     parts = [] if not added else _by_key(monitor, added, keys, names)
@@ -32,7 +32,7 @@ def enter(
 
 
 def keep_for_tracking(monitor: ModelMonitor, rows: Observed) -> None:
-    """Of rows that expire, keep each day's sums without segments. Tracking needs the history."""
+    """Keep the daily sums of expiring rows, without segments, since tracking needs them."""
     keys: dict[Key, int] = {}
     _, by_day = _by_key(monitor, replace(rows, segments=None, features=None), keys, {})
     expired = [key._replace(span=Span.EXPIRED_DAY.value) for key in keys if key.span == Span.DAY]
@@ -53,6 +53,8 @@ def catch_up(monitor: ModelMonitor) -> None:
 def _by_key(
     monitor: ModelMonitor, rows: Observed, keys: dict[Key, int], names: dict[str, str]
 ) -> list[Sums]:
+    """Sum rows by hour, by day and by segment. It numbers new ``keys`` and adds to ``names``."""
+
     def numbered(wanted: list[Key]) -> Integers:
         return np.array([keys.setdefault(key, len(keys)) for key in wanted], np.int64)
 
@@ -83,7 +85,7 @@ def _by_key(
 
 
 def score_bins(monitor: ModelMonitor, rows: Observed) -> Integers:
-    """By the fit of the version that served each row, so that a row's bin never changes."""
+    """Bin each score by the fit of the version that served it, so that its bin never changes."""
     bins = np.zeros(rows.labels.shape, np.int64)
     for version in np.unique(rows.versions).tolist():
         served = rows.versions == version
@@ -94,7 +96,10 @@ def score_bins(monitor: ModelMonitor, rows: Observed) -> Integers:
 def between(
     monitor: ModelMonitor, since: int, until: int, span: Span, scope: Scope | None = None
 ) -> Sums:
-    """By hour or day. A part of a day comes from its hours, and a part of an hour from its rows."""
+    """Read the sums of any range of time, by hour or by day.
+
+    A part of a day comes from its hours, and a part of an hour from its rows.
+    """
     length = LENGTHS[span]
     first, last = -(-since // length), until // length
     parts = [stored.read(monitor.connection, monitor.model.key, span, range(first, last), scope)]
@@ -114,7 +119,7 @@ def between(
 
 
 def sums_beside(monitor: ModelMonitor, rows: Observed, scope: Scope | None) -> Sums | None:
-    """The sums of these rows' time, if any row may lack a label."""
+    """Read the sums of all rows from these rows' start on, unless every row is labeled."""
     if not len(rows) or not (monitor.state.pending or monitor.state.censored):
         return None
     since = int(rows.timestamps[0]) // clock.HOUR * clock.HOUR
@@ -122,7 +127,7 @@ def sums_beside(monitor: ModelMonitor, rows: Observed, scope: Scope | None) -> S
 
 
 def delays_of(monitor: ModelMonitor) -> Delays | None:
-    """How the labels arrive, whichever classifier their scores came from."""
+    """Learn how late the labels arrive, from the daily sums of all classifiers."""
     if not monitor.state.has_label_times:
         return None
     mature_day = monitor.mature_until // clock.DAY

@@ -61,7 +61,7 @@ class ModelMonitor:
         return self.export_of(self.classifiers.version_for(tag))
 
     def scope(self, tag: str | None, episode: int = 0) -> Scope:
-        """The rows that a classifier has served from an activation on."""
+        """Select the rows that a classifier has served since the activation ``episode``."""
         return Scope(episode, self.classifiers.versions_tagged(tag), self.memory.discarded_days)
 
     @property
@@ -83,6 +83,7 @@ class ModelMonitor:
         return self.now - delay + 1 if delay else self.end_of_time
 
     def kept_from(self, settings: MonitorSettings | None = None) -> int:
+        """The time before which retention erases rows."""
         days = (settings or self.settings).retention_days
         return EVER if days is None else self.now - round(days * clock.DAY)
 
@@ -102,6 +103,7 @@ class ModelMonitor:
         return self.stale_at is not None and self.stale_at <= self.now
 
     def status_of(self, verdict: Verdict) -> CalibrationStatus:
+        """A verdict's status, or `stale` if labels have stopped and nothing else explains it."""
         is_explained = verdict.status == "drift" or self.review.join_warning
         return "stale" if self.is_stale and not is_explained else verdict.status
 

@@ -51,7 +51,7 @@ class Monitors:
 
     @contextmanager
     def change(self, model_id: str, *, may_defer: bool = False) -> Iterator[ModelMonitor]:
-        """A write. The state is stored in the transaction that consumed the rows."""
+        """Open a monitor for writing. Its state is saved in the same transaction as the rows."""
         with (
             self._database.write(model_id) as connection,
             changing(
@@ -62,7 +62,7 @@ class Monitors:
 
     @contextmanager
     def current(self, model_id: str) -> Iterator[ModelMonitor]:
-        """A read, after all the work that was due when it was asked for, and a fresh review."""
+        """Open a monitor for reading, once its overdue work is done and its review is fresh."""
         asked_at = clock.now()
         self._flush(model_id)
         tries_left = 2  # whoever beats a second try began after this call did
@@ -107,7 +107,10 @@ class Monitors:
         return AlertPage(alerts=listed, next_cursor=cursor)
 
     def tick(self) -> bool:
-        """Rows mature, labels go stale and rows expire without any request. True asks for more."""
+        """Do the work that time brings: rows mature, labels go stale, and rows expire.
+
+        Returns whether more is waiting.
+        """
         with self._database.read() as connection:
             due = monitors.due(connection, clock.now(), _MODELS_A_TICK)
         failure = None
@@ -146,7 +149,7 @@ class Monitors:
                 self._flush(model_id)
 
     def _review(self, model_id: str) -> bool:
-        """Outside the lock, so that writers do not wait for it. Says whether it was kept."""
+        """Review a model outside its lock, so that writers do not wait. Say if it was stored."""
         started = time.process_time()
         with self._database.snapshot() as connection:
             seen = ModelMonitor(connection, self._cache, model_id)
@@ -162,6 +165,7 @@ class Monitors:
         return kept
 
     def _flush(self, model_id: str) -> None:
+        """Move a model's score counts from memory to the database."""
         if tally := self.traffic.pop(model_id):
             with self.change(model_id) as monitor:
                 counted_for = tally.served.model_key, tally.served.version
@@ -174,5 +178,5 @@ class Monitors:
 
 
 def _position(monitor: ModelMonitor) -> tuple[object, ...]:
-    """A review is kept only if no other has been stored, and nothing activated, since it began."""
+    """What must not change during a review: the model, its activation and its last review."""
     return monitor.model.key, monitor.state.activation, monitor.review.at

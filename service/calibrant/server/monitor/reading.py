@@ -39,7 +39,7 @@ def read(monitor: ModelMonitor, stages: Sequence[Stage], limit: int, **where: An
 
 
 def with_ranges(monitor: ModelMonitor, rows: Observed) -> Observed:
-    """Features as segments, cut by the version that served each row, so that they never change."""
+    """Add each feature's range as a segment, with the edges of the version that served the row."""
     if rows.features is None:
         return rows
     by_version = np.argsort(rows.versions, kind="stable")
@@ -60,9 +60,9 @@ def newest(
     until: int,
     scope: Scope | None,
 ) -> Newest:
-    """About ``limit`` rows.
+    """Read about ``limit`` of the newest rows.
 
-    Rows of one time have no order. So the oldest time's are read together or, if they are more
+    Rows of one time have no order. So those of the oldest time are all read or, if they are more
     than ``most``, sampled evenly.
     """
     read_some = partial(read, monitor, stages, scope=scope)

@@ -55,7 +55,7 @@ class Reviewed:
 
 
 def review_model(monitor: ModelMonitor) -> Reviewed:
-    """It writes nothing, so it needs no lock."""
+    """Review each classifier with traffic. It writes nothing, so it needs no lock."""
     connection = monitor.connection
     key = monitor.model.key
     result = Review(at=monitor.now, unmatched=timeline.count(connection, key, Stage.UNMATCHED))
@@ -111,6 +111,8 @@ def _live_classifiers(monitor: ModelMonitor) -> tuple[list[str], bool]:
 
 @dataclass
 class _Gatherer:
+    """Reads from the database what the review of one classifier needs."""
+
     monitor: ModelMonitor
     watch: Watch
     scope: Scope
@@ -132,6 +134,7 @@ class _Gatherer:
         return cls(monitor, watch, scope, monitor.in_force(tag or None), delays)
 
     def from_the_activation(self) -> "_Gatherer":
+        """A copy that reads only the rows since the last activation."""
         changes = {"judged_from": self.watch.activation, "is_alarmed": False, "next_refit_rows": 0}
         scope = replace(self.scope, episode=self.watch.activation)
         return replace(self, watch=self.watch.model_copy(update=changes), scope=scope)
@@ -173,7 +176,7 @@ class _Gatherer:
         )
 
     def _segments(self, days: range, rows: Observed) -> tuple[dict[str, str], Sums]:
-        """Those that are watched, and their sums by day."""
+        """Choose the segments to watch, and read their sums by day."""
         monitor = self.monitor
         asked = monitor.connection, monitor.model.key
         whole_days = range(days.stop - SEGMENT_DAYS - 1, monitor.mature_until // clock.DAY)
@@ -194,6 +197,7 @@ class _Gatherer:
         return {identity: names[identity] for identity in watched}, Sums.total(parts)
 
     def _activation(self, rows: Observed) -> Activation | None:
+        """Describe the last activation, if rows from before it are still being judged."""
         monitor = self.monitor
         watch = self.watch
         if watch.activation <= watch.judged_from:
@@ -221,7 +225,7 @@ class _Gatherer:
 
 
 def _days_with_rows(monitor: ModelMonitor, scope: Scope, until: int, most: int) -> range:
-    """The range that holds the newest ``most`` of them."""
+    """The range of days that holds the newest ``most`` days with rows."""
     last = -(-until // clock.DAY)
     ever = range(stored.FIRST_PERIOD, last)
     held = stored.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, most, scope)
@@ -229,7 +233,7 @@ def _days_with_rows(monitor: ModelMonitor, scope: Scope, until: int, most: int) 
 
 
 def _sole_classifier(monitor: ModelMonitor, together: Judgment) -> str | None:
-    """The tag of the rows since the change, if they have but one."""
+    """The tag of the classifier that served all the rows since the change, if only one did."""
     rows = together.evidence.rows
     if not together.alarm or together.alarm.provisional or not len(rows):
         return None
@@ -243,6 +247,7 @@ def _sole_classifier(monitor: ModelMonitor, together: Judgment) -> str | None:
 
 
 def _join_warning(monitor: ModelMonitor, unmatched: int) -> Notice | None:
+    """Warn if labels have stopped finding their scores by ID."""
     state = monitor.state
     has_scores = state.pending or state.labeled or monitor.memory.traffic.recent
     if not (has_scores and state.join_is_broken(unmatched)):
@@ -254,7 +259,7 @@ def _join_warning(monitor: ModelMonitor, unmatched: int) -> Notice | None:
 
 
 def _spread_of_scores(monitor: ModelMonitor) -> Spread:
-    """Of the active version's classifier, since the activation."""
+    """Count the active classifier's scores since the activation, by decile and time."""
     if (active := monitor.export) is None:
         return Spread()
     scope = replace(monitor.scope(active.classifier, monitor.memory.scores_from), skipped_days=[])
@@ -297,7 +302,7 @@ def _next_maturity(monitor: ModelMonitor) -> int | None:
 
 
 def note_review(monitor: ModelMonitor, reviewed: Reviewed) -> None:
-    """Store its findings, and raise or resolve the alerts."""
+    """Store a review's findings in the monitor's state, and raise or resolve the alerts."""
     memory = monitor.memory
     review = memory.review = reviewed.review
     for tag in reviewed.answered:
@@ -322,6 +327,7 @@ def note_review(monitor: ModelMonitor, reviewed: Reviewed) -> None:
 
 
 def _alert_on_drift(monitor: ModelMonitor, *, was_answered: bool) -> None:
+    """Resolve the drift alert if its alarm has ended, and raise one for a new alarm."""
     memory = monitor.memory
     review = memory.review
     worst = review.worst

@@ -32,7 +32,10 @@ def changing(
     *,
     may_defer: bool = False,
 ) -> Iterator[ModelMonitor]:
-    """Inside a transaction that holds the model's lock. Only ingest ``may_defer`` its sums."""
+    """Open a monitor under the model's lock, and save it with its next due work afterward.
+
+    Only ingest ``may_defer`` its sums.
+    """
     monitor = ModelMonitor(connection, cache, model_id, webhooks)
     is_behind = monitor.state.activation != monitor.model.activation
     if is_behind or not may_defer:
@@ -48,7 +51,10 @@ def changing(
 
 
 def _follow_activations(monitor: ModelMonitor) -> None:
-    """The registry does not tell the monitor. It finds out here, before it takes any new row."""
+    """Catch up with the versions that were activated since the monitor last looked.
+
+    The registry does not tell the monitor, so this runs before it takes any new row.
+    """
     memory = monitor.memory
     model = monitor.model
     at = model.activated_at or monitor.now
@@ -92,7 +98,7 @@ def _follow_activations(monitor: ModelMonitor) -> None:
 
 
 def can_review(monitor: ModelMonitor) -> bool:
-    """A part of a large post, or of an older format's rows, is no fair sample."""
+    """False while a large post or an upgrade is half done, since its rows are no fair sample."""
     return not (monitor.state.unsummed or posts.unfinished(monitor.connection, monitor.model.key))
 
 
@@ -109,7 +115,7 @@ def needs_review(monitor: ModelMonitor) -> bool:
 
 
 def review_due_at(monitor: ModelMonitor) -> int | None:
-    """A review reads thousands of rows, so it is prompt only once many have changed."""
+    """When to review next. A review reads thousands of rows, so a few changes can wait."""
     review = monitor.review
     state = monitor.state
     due = []
@@ -122,6 +128,7 @@ def review_due_at(monitor: ModelMonitor) -> int | None:
 
 
 def rest_after_review(monitor: ModelMonitor, seconds: float) -> None:
+    """Put off the next review by a multiple of this one's duration, to cap their cost."""
     rested_at = max(monitor.state.rested_at, monitor.now) + round(_REST * seconds * clock.SECOND)
     monitor.state.rested_at = min(rested_at, monitor.now + _LONGEST_REST)
 
@@ -156,6 +163,7 @@ def refit_due(monitor: ModelMonitor, verdict: Verdict) -> bool:
 
 
 def _with_deferred_rows(monitor: ModelMonitor) -> monitors.StoredMonitor:
+    """The monitor to save when only scores came, which are to be summed within a second."""
     due_at = _earliest(monitor.stored.due_at, monitor.now + clock.SECOND)
     return replace(monitor.stored, due_at=due_at, state=monitor.state.model_dump_json())
 
@@ -181,6 +189,7 @@ def _planned(monitor: ModelMonitor) -> monitors.StoredMonitor:
 
 
 def _check_staleness(monitor: ModelMonitor) -> int | None:
+    """Raise or resolve the alert for stale labels, and return when they will next be stale."""
     if not monitor.is_stale:
         monitor.alerts.resolve("labels_stale", "The last label is recent enough again.")
         return monitor.stale_at

@@ -20,7 +20,7 @@ _MOST_STRAYS = 10_000
 
 
 class Watch(BaseModel):
-    """Of one classifier, or of all together. Events are numbers in the history."""
+    """The monitor's notes on one classifier, or on all. Events are numbers in the history."""
 
     judged_from: int = 0
     """The activation that last answered an alarm. Earlier rows no longer count."""
@@ -62,7 +62,7 @@ class Review(BaseModel):
 
     @property
     def worst(self) -> Verdict:
-        """Of equals, the first: a classifier says more than all of them together."""
+        """The verdict that most needs attention. In a tie, one classifier's goes first."""
         verdicts = [*self.classifiers, *filter(None, [self.together])]
         return self.with_join_warning(max(verdicts, key=lambda v: v.urgency, default=Verdict()))
 
@@ -163,17 +163,19 @@ class State(BaseModel):
         self.censored += changes.get(Stage.CENSORED, 0)
 
     def note_labels(self, *, strays: int, matched: int) -> None:
+        """Count labels that found their score or did not, to tell when the join is broken."""
         self.strays = min(max(self.strays + strays - _MATCH_OUTWEIGHS * matched, 0), _MOST_STRAYS)
         self.changes += strays
 
     def note_segments(self, unserved: Mapping[str, int], served: Mapping[str, int]) -> None:
+        """Count, by column, the segment values that came with their score or apart from it."""
         for name in {*self.unserved, *unserved}:
             change = unserved.get(name, 0) - served.get(name, 0) / _MATCH_OUTWEIGHS
             self.unserved[name] = min(max(self.unserved.get(name, 0) + change, 0), _MOST_STRAYS)
 
     @property
     def unserved_columns(self) -> set[str]:
-        """A correction for these would often not be applied, so its effect cannot be read."""
+        """The segment columns that often come after the score, and so cannot be tracked."""
         return {name for name, rows in self.unserved.items() if rows >= _UNSERVED}
 
     def join_is_broken(self, unmatched: int) -> bool:

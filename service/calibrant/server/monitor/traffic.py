@@ -48,6 +48,7 @@ class Traffic:
             return list(islice(self._tallies, limit))
 
     def note(self, model_id: str, *, shifted: bool) -> None:
+        """Remember whether a model's scores were shifted at its last flush."""
         (self._shifted.add if shifted else self._shifted.discard)(model_id)
 
     def surprising(self) -> Iterator[str]:

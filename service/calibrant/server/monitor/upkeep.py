@@ -24,7 +24,7 @@ def step_rows(monitor: ModelMonitor) -> int:
 
 
 def erase_ids(monitor: ModelMonitor, ids: list[str]) -> int:
-    """Returns how many were stored."""
+    """Erase the observations with these IDs, and return how many there were."""
     known = observations.find(monitor.connection, monitor.model.key, ids)
     if known:
         posts.note_erasure(monitor.connection, monitor.model.key)
@@ -32,7 +32,7 @@ def erase_ids(monitor: ModelMonitor, ids: list[str]) -> int:
 
 
 def erase_unmatched(monitor: ModelMonitor) -> int:
-    """One step's labels that have no score."""
+    """Erase one batch of the labels that have no score, and return how many went."""
     asked = monitor.connection, monitor.model.key, Stage.UNMATCHED
     known = observations.oldest(*asked, before=monitor.end_of_time, limit=step_rows(monitor))
     if known:
@@ -41,6 +41,7 @@ def erase_unmatched(monitor: ModelMonitor) -> int:
 
 
 def _erase(monitor: ModelMonitor, known: Sequence[Known], *, expired: bool = False) -> int:
+    """Delete stored rows, and take them out of the counts and the sums."""
     observations.remove(monitor.connection, [row.seq for row in known])
     losses = Counter[Stage]()
     for row in known:
@@ -55,7 +56,7 @@ def _erase(monitor: ModelMonitor, known: Sequence[Known], *, expired: bool = Fal
 
 
 def erase_before(monitor: ModelMonitor, time: int, *, expired: bool = False) -> int:
-    """One step's rows of each stage. Returns how many went."""
+    """Erase one batch of the rows from before a time, and return how many went."""
     connection = monitor.connection
     key = monitor.model.key
     limit = step_rows(monitor)
@@ -85,7 +86,7 @@ def expire(monitor: ModelMonitor) -> int | None:
 
 
 def _record_expiry(monitor: ModelMonitor, erased: int, days: float) -> None:
-    """Rows expire all day long, so one event a day counts them."""
+    """Count expired rows in the history. They expire all day, so there is one event a day."""
     expiry = monitor.state.expiry
     today = monitor.now // clock.DAY
     if expiry is None or expiry.day != today:
@@ -101,7 +102,7 @@ def erased_in_words(count: int) -> str:
 
 
 def sum_older_formats(monitor: ModelMonitor) -> None:
-    """One step, from the newest row back.
+    """Add one batch of rows from a database of format 1 or 2 to the sums, newest first.
 
     Those formats kept neither the served probability nor the episode. The row's version gives the
     one, and the number of rows that the detector had read gives the other.

@@ -71,7 +71,7 @@ class RecentRows:
         return replace(self.rows, space=self.active.space)
 
     def evaluate(self, version: Version, export: Export) -> Performance | None:
-        """None for another classifier's version, about which these rows say nothing."""
+        """Measure a version on these rows. None if it is another classifier's."""
         if export.classifier != self.active.classifier:
             return None
         measured = self._as_active if export is self.active else self._measured(export)
@@ -89,7 +89,7 @@ class RecentRows:
 def usable_rows(
     monitor: ModelMonitor, version: Export, limit: int, since: int | None = None
 ) -> Usable:
-    """Mature, labeled rows of a version's classifier. No others say anything about its map."""
+    """Read the mature, labeled and trustworthy rows of a version's classifier."""
     classifiers = monitor.classifiers
     scope = classifiers.scope([classifiers.lineage_of(version)], monitor.memory.discarded_days)
     rows, _ = reading.newest_mature(monitor, scope, limit, since=since)
@@ -130,4 +130,5 @@ def read_recent(monitor: ModelMonitor, classifier: str | None = None) -> RecentR
 
 
 def _saw(version: Version, rows: Observed) -> bool:
+    """Whether a version is a refit that was made after some of these rows, and so saw them."""
     return bool(version.comparison and clock.from_datetime(version.created_at) > rows.timestamps[0])

@@ -90,6 +90,7 @@ class Refits:
         self._jobs = jobs
 
     def start(self, model_id: str, options: RefitOptions, *, by_hand: bool = True) -> Attempt:
+        """Read the rows for a refit, and hand them to a job process."""
         with self._monitors.current(model_id) as monitor:
             model = monitor.model
             active = self._version_to_repair(monitor, options.classifier)
@@ -126,6 +127,7 @@ class Refits:
         return Attempt(model, lineage, self._jobs.submit(refit, rows, active, plan))
 
     def _version_to_repair(self, monitor: ModelMonitor, tag: str | None) -> Export:
+        """The version of the named classifier, or of one with an alarm, or the active one."""
         alarmed = (v.classifier for v in monitor.review.classifiers if v.assessment.alarm)
         if tag := tag or next(alarmed, None):
             return monitor.in_force(tag)
@@ -160,6 +162,7 @@ class Refits:
         return self._store(result.model_copy(update={"export": export}), activate, caller)
 
     def _store(self, result: _Finished, activate: bool | None, caller: Caller) -> Version:
+        """Store a finished refit as a version, and activate it unless it is held back."""
         with self._database.write(result.model_id) as connection:
             if first := caller.first_reply(connection, Version):
                 return first
@@ -206,7 +209,7 @@ class Refits:
                 log.info("auto_refit of %s waits: %s", model_id, error)
 
     def _track(self, model_id: str) -> None:
-        """The day is claimed first, so that no other worker repeats the work, or a fault."""
+        """Take tracking's daily step. The day is claimed first, so no other worker repeats it."""
         with self._monitors.current(model_id):
             pass
         tags = []
@@ -229,7 +232,7 @@ class Refits:
             self._cache.sync_after_write()
 
     def _claim_refits(self, model_id: str) -> list[str | None]:
-        """One classifier at a time, since an activation outdates any other refit."""
+        """Claim a classifier whose refit is due. Only one, since activating it outdates others."""
         with self._monitors.change(model_id) as monitor:
             due = [v for v in schedule.repairable(monitor) if schedule.refit_due(monitor, v)][:1]
             for verdict in due:
@@ -244,6 +247,7 @@ class Refits:
 
 
 def _rows_of(monitor: ModelMonitor, lineages: list[int], since: int | None) -> Observed:
+    """Read the mature rows of these classifiers, weighted to represent their traffic."""
     scope = monitor.classifiers.scope(lineages, monitor.memory.discarded_days)
     rows, _ = reading.newest_mature(monitor, scope, monitor.most_rows, since=since)
     rows = weighted_as_traffic(rows, ledger.sums_beside(monitor, rows, scope), monitor.guess)

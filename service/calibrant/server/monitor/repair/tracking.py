@@ -35,6 +35,7 @@ class Step:
 
 
 def next_step(monitor: ModelMonitor, tag: str | None) -> Step:
+    """Run one classifier's whole history through a tracker, and say what to publish."""
     history = _History(monitor, tag)
     corrector = history.corrector
     delay_days = monitor.settings.label_delay / clock.DAY
@@ -83,7 +84,7 @@ class _History:
         return not models.get_version(monitor.connection, monitor.model, fit).comparison
 
     def days(self) -> Iterator[tuple[int, Day]]:
-        """Each with the fit that served it. The young ones come last, if they can be read."""
+        """Yield each day with the fit that served it. Young days come last, if they can be read."""
         monitor = self._monitor
         corrector = self.corrector
         segments = list(corrector.segments)
@@ -115,6 +116,7 @@ class _History:
             yield fit, Day.of(number, shares, task, guess, design_effect, corrector.columns)
 
     def _is_ours(self, key: Key) -> bool:
+        """Whether these sums are this classifier's, or those of one that it replaced as default."""
         monitor = self._monitor
         if not monitor.classifiers.has_served(key.version):
             return False
@@ -135,6 +137,7 @@ class _History:
         return fit, [key for key in keys if fit_of(key.version) == fit]
 
     def _for_their_age(self, sums: Sums, day: int, delays: Delays | None) -> Sums:
+        """Weight a day's young and censored rows for the time that they have had."""
         if delays is None:
             return sums
         sums = sums.regrouped(0 * sums.places + day)
@@ -142,7 +145,10 @@ class _History:
 
 
 def take_step(monitor: ModelMonitor, tag: str | None, step: Step) -> None:
-    """An update answers no alarm: the detector goes on judging what is served."""
+    """Publish tracking's update, and raise or resolve its alert.
+
+    An update ends no drift alarm: the detector goes on judging what is served.
+    """
     watch = monitor.memory.watch(tag)
     watch.waiting_days = step.waiting_days
     watch.is_feed_broken = step.is_feed_broken
