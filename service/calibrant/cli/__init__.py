@@ -15,10 +15,11 @@ PIPE_CLOSED = 141
 
 
 def main() -> None:
+    """Run the command line, and turn each kind of error into a message and an exit code."""
     try:
         app(prog_name="calibrant")
     except SystemExit as stop:
-        # Typer and Rich answer `| head` with 1, which here would mean that --fail-on was met.
+        # Typer and Rich exit with 1 on a closed pipe, but here 1 means that --fail-on was met.
         sys.exit(PIPE_CLOSED if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except OSError as error:
         _fail(f"{error.filename or 'The system'}: {error.strerror or error}.", BAD_INPUT)

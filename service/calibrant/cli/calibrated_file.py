@@ -22,12 +22,13 @@ from calibrant.maps.export import Export
 from calibrant.numerics.arrays import Floats
 
 Answers = Iterator[tuple[Block, Floats]]
-"""Rows, and their probabilities: flat, or in the order of the classes."""
+"""Blocks of rows, each with its probabilities: one for each row, or one for each class."""
 Writer = Callable[[IO[bytes], Table, Export, Answers], None]
 _FORMAT_ENDINGS = {".csv", ".json", ".jsonl", ".gz", ".zip", ".parquet", ".npy", ".npz", ".xlsx"}
 
 
 def writer_for(path: Path | None, *, as_json: bool) -> Writer:
+    """Choose the JSON, Parquet or CSV writer, and refuse a file ending that contradicts it."""
     ending = path.suffix.lower() if path else ""
     kind = "JSON" if as_json else "Parquet" if ending == ".parquet" else "CSV"
     if ending in _FORMAT_ENDINGS and ending != f".{kind.lower()}":
@@ -36,7 +37,7 @@ def writer_for(path: Path | None, *, as_json: bool) -> Writer:
 
 
 def _write_json(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
-    """The answer that /calibrate would give to the whole file."""
+    """Write the JSON response that /calibrate would give for the whole file."""
     head = {"model_id": export.model_id, "version": export.version, "classes": export.classes}
     stream.write(orjson.dumps({**head, "probabilities": []}).removesuffix(b"]}"))
     for index, (_, probabilities) in enumerate(answers):
@@ -46,7 +47,10 @@ def _write_json(stream: IO[bytes], table: Table, export: Export, answers: Answer
 
 
 def _new_columns(table: Table, export: Export, answers: Answers) -> tuple[list[str], Answers]:
-    """Their names, and the answers, of which there is now at least one."""
+    """Name the probability columns so that they do not clash with the table's header.
+
+    The blocks are returned too, with an empty one added if the file has no rows.
+    """
     none = np.empty(0 if export.space.task.binary else (0, len(export.classes)))
     first = next(answers, (RecordBlock((), []), none))
     flat = first[1].shape[1:] in ((), (1,))
@@ -57,7 +61,10 @@ def _new_columns(table: Table, export: Export, answers: Answers) -> tuple[list[s
 
 
 def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
-    """Columns from Parquet or Arrow keep their types, and those of other files stay text."""
+    """Write the table's columns and the probabilities as Parquet.
+
+    Columns from Parquet or Arrow keep their types, and those of other files stay text.
+    """
     arrow = pyarrow()
     (names, answers) = _new_columns(table, export, answers)
 
@@ -95,7 +102,7 @@ def _write_parquet(stream: IO[bytes], table: Table, export: Export, answers: Ans
 
 
 def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers) -> None:
-    """The table's own columns, with its delimiter and decimal mark, and then the probabilities."""
+    """Write the table's columns and the probabilities, with its delimiter and decimal mark."""
     names, answers = _new_columns(table, export, answers)
     delimiter = table.delimiter if len(table.header) > 1 or table.decimal_comma else ","
     write_rows(stream, delimiter, [map(inert, [*table.header, *names])])
@@ -116,7 +123,7 @@ def _write_csv(stream: IO[bytes], table: Table, export: Export, answers: Answers
 
 
 def _can_be_copied(text: str, table: Table) -> bool:
-    """Whether no cell needs quotes, or could be read as a formula."""
+    """Say whether CSV lines can be copied as is: no cell needs quotes or looks like a formula."""
     if table.decimal_comma and table.delimiter == ",":
         return False
     edge = f"[\n{re.escape(table.delimiter)}]"

@@ -26,7 +26,7 @@ _MODELS = {
 
 
 def populate(client: Client) -> ModelPage:
-    """Models that exist are left as they are."""
+    """Create the demo models with generated traffic. Models that exist are left as they are."""
     existing = {model.model_id for model in client.models()}
     for seed, (model_id, (description, scale, shift, drift)) in enumerate(_MODELS.items()):
         if model_id in existing:
@@ -54,6 +54,7 @@ def populate(client: Client) -> ModelPage:
 
 
 def _add_fraud(client: Client) -> None:
+    """Create the demo model with rare positives and a drift in one country's segment."""
     rng = np.random.default_rng(0)
     countries = np.array(["US", "US", "DE", "BR", "JP"])
 
@@ -79,7 +80,10 @@ def _add_fraud(client: Client) -> None:
 
 
 def _add_tracked(client: Client) -> None:
-    """Its days come a few at a time, so that each is served by what tracking knew before it."""
+    """Create the demo model whose rate rises slowly while auto_refit tracks it.
+
+    Days are sent a few at a time, so each is served by a version tracked on the days before it.
+    """
     rng = np.random.default_rng(4)
     days_ago = np.linspace(70, 0, 70 * _ROWS_A_DAY)
     season = 0.9 * expit((28 - days_ago) / 5)
@@ -105,7 +109,10 @@ def _add_tracked(client: Client) -> None:
 
 
 def _add_conversions(client: Client) -> None:
-    """Its labels take up to two weeks, and a challenger has a fifth of the traffic."""
+    """Create the demo model with labels up to two weeks late, and a challenger classifier.
+
+    The challenger has a fifth of the traffic.
+    """
     rng = np.random.default_rng(5)
     description = "Generated: late labels, a challenger, and a rate that fell a week ago."
     for tag, scale, daily in (
@@ -139,5 +146,6 @@ def _times(days_ago: Floats) -> Any:
 def _draw(
     rng: np.random.Generator, drift: Floats, scale: float, shift: float
 ) -> tuple[Floats, Integers]:
+    """Generate distorted scores and their labels. ``drift`` shifts each row's true logit."""
     logits = rng.normal(-0.5, 1.5, len(drift))
     return expit(scale * logits + shift), rng.binomial(1, expit(logits + drift))

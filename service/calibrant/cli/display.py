@@ -27,6 +27,7 @@ _console = Console(highlight=False, markup=False, emoji=False)
 
 
 def show(result: Shown, for_people: Callable[[Shown], None], as_json: bool) -> None:
+    """Print a result as JSON, or in readable form with ``for_people``."""
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
@@ -34,6 +35,7 @@ def show(result: Shown, for_people: Callable[[Shown], None], as_json: bool) -> N
 
 
 def version(fitted: Version) -> None:
+    """Print a new version: whether it is active, its held-out evaluation and its warnings."""
     state = "active" if fitted.active else "not active"
     name = f"{fitted.model_id} version {fitted.version}"
     _say(f"{name}: {fitted.method} on {fitted.n:,} rows, {state}", "bold")
@@ -60,6 +62,7 @@ def version(fitted: Version) -> None:
 
 
 def report(result: Report) -> None:
+    """Print a calibration report: its conclusion, metrics, reliability bins and segments."""
     subject = f", against {result.model_id} version {result.version}" if result.model_id else ""
     _say(conclusions.of_report(result, on_the_command_line).text, "bold")
     _say(f"{result.n:,} rows{subject}")
@@ -80,11 +83,12 @@ def report(result: Report) -> None:
             _table(*sentences.part_rows(kind, parts, result.miscalibrated_segments))
     headings, events = sentences.event_rows(result.segments or {})
     if events:
-        _table(headings[:-1], [row[:-1] for row in events])  # the status stands above
+        _table(headings[:-1], [row[:-1] for row in events])  # the table above has the status
     _warn(result.warnings)
 
 
 def thresholds(result: Thresholds) -> None:
+    """Print the recommended cutoff, its rule, and its metrics on the given rows."""
     _say(result.advice, "bold")
     _say(sentences.columns(result.columns))
     _say(sentences.skipped(result.skipped))
@@ -116,6 +120,7 @@ def backtest(result: Backtest) -> None:
 
 
 def refit(fitted: Version) -> None:
+    """Print a refitted version, and how it compares with the version that it would replace."""
     version(fitted)
     if fitted.comparison and not (fitted.held_back and fitted.held_back.reason == "no_win"):
         _say(fitted.comparison.advice or "", "bold")
@@ -145,6 +150,7 @@ def alerts(page: AlertPage) -> None:
 
 
 def ingested(counts: Ingested) -> None:
+    """Print the counts of posted observations, such as stored and duplicates, and any warnings."""
     _say(", ".join(f"{count:,} {name}" for name, count in counts if isinstance(count, int)) + ".")
     _say(sentences.columns(counts.columns))
     _warn(counts.warnings)
@@ -159,6 +165,7 @@ def models(page: ModelPage) -> None:
 
 
 def _versions(model: Model) -> tuple[object, str]:
+    """Return the table cells for a model's active and latest versions."""
     held = " (held back)" * bool(model.held_back_version)
     return model.active_version or "none", f"{model.latest_version}{held}"
 
@@ -178,6 +185,7 @@ def settings(monitor: MonitorSettings) -> None:
 
 
 def activated(model: Model) -> None:
+    """Print which versions a model serves after an activation, and any pause of auto_refit."""
     _say(f"{model.model_id} now serves version {model.active_version}.")
     for tag, number in model.classifiers.items():
         if number != model.active_version:
@@ -190,6 +198,7 @@ def activated(model: Model) -> None:
 
 
 def drift(result: Drift, segment: str | None = None) -> None:
+    """Print a model's calibration status in production, and a table of its latest time windows."""
     counts = f"{result.labeled:,} labeled predictions, {result.pending:,} pending"
     if result.censored:
         counts += f", {result.censored:,} censored"

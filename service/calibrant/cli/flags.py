@@ -65,6 +65,7 @@ class OneValueCommand(TyperCommand):
 
 
 def _flag(kind: Any, text: str, panel: str = "Reading the file", *names: str) -> Any:
+    """Build the type annotation of an optional flag, with its help text and its help panel."""
     return Annotated[kind | None, Option(*names, help=text, rich_help_panel=panel)]
 
 
@@ -87,7 +88,11 @@ SERVICE = {
 
 
 def with_flags(call: Call | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command's ``**flags`` the service's flags and, for a ``call`` with rows, a file's."""
+    """Return a decorator that declares the shared flags behind a command's ``**flags``.
+
+    Every command gets the service's flags. A ``call`` that takes rows also gets those for reading a
+    file and choosing its columns.
+    """
     flags = {
         field.option: _flag(
             list[str] if field.has_several_columns else str,
@@ -115,5 +120,5 @@ def with_flags(call: Call | None = None) -> Callable[[Callable[..., None]], Call
 
 
 def printable(text: object) -> str:
-    """Users' text without the control characters that would steer a terminal."""
+    """Replace control characters with spaces, so that users' text cannot steer a terminal."""
     return "".join(character if character.isprintable() else " " for character in str(text))

@@ -30,6 +30,7 @@ from calibrant.schemas.reports import Report
 
 
 def fit(model_id: str, file: Path, given: Flags, flags: Flags) -> Version:
+    """Read and check a labeled file, and fit a new version on it in the service."""
     with connect(flags) as client, table_of(file, flags, FIT) as table, working("Fitting"):
         options = options_of(FitOptions, given, table)
         known = None
@@ -47,7 +48,10 @@ def report(file: Path, given: Flags, flags: Flags) -> Report:
 
 
 def drawn_report(file: Path, given: Flags, flags: Flags) -> tuple[Report, dict[str, Any]]:
-    """The report, and what its page needs: diagrams and, of a model, the version and history."""
+    """Return a file's report, and the other values that its HTML page needs.
+
+    These are the diagrams and, with a model, its version and history.
+    """
 
     def here(*arguments: Any) -> tuple[Report, dict[str, Any]]:
         result, drawn = report_with_diagrams(*arguments)
@@ -82,6 +86,7 @@ def _measure(
     here: Callable[..., Any],
     in_service: Callable[..., Any],
 ) -> Any:
+    """Read a labeled file, and measure it locally or, if a model is named, in the service."""
     with table_of(file, flags, form) as table, working("Measuring"):
         options = options_of(form.options, given, table)
         payload = table.read_all(form.fields, form.required)
@@ -95,6 +100,8 @@ def _measure(
 
 
 def _sent(call: Callable[..., Any]) -> Callable[[Client, Rows, Options], Any]:
+    """Wrap a client method so that it takes checked rows, and keeps their count of skipped rows."""
+
     def send(client: Client, rows: Rows, options: Options) -> Any:
         result = call(client, **_arguments(rows, options))
         return result.model_copy(update={"skipped": rows.source.skipped})
@@ -103,7 +110,10 @@ def _sent(call: Callable[..., Any]) -> Callable[[Client, Rows, Options], Any]:
 
 
 def _arguments(rows: Rows, options: Options) -> dict[str, Any]:
-    """The classes go too, since the file may have named them."""
+    """Turn rows and options into a client call's keyword arguments.
+
+    The classes are included, since the file may have named them.
+    """
     chosen = options.model_dump(exclude_unset=True)
     return columns_of(rows) | chosen | {"classes": rows.space.classes}
 
@@ -117,7 +127,10 @@ def backtest(file: Path, given: Flags, flags: Flags) -> Backtest:
 
 
 def fails(result: Report, gate: str) -> bool:
-    """By the status of what would be served. A gate without one must not pass in silence."""
+    """Say whether a report meets the --fail-on condition, judging the scores that would be served.
+
+    A report without a status raises an error, so that it cannot pass in silence.
+    """
     status: str | None = getattr(result.calibrated or result.raw, "status", None)
     if status is None:
         raise InvalidInputError(

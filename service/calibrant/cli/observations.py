@@ -22,6 +22,7 @@ from calibrant.schemas.records import Observation
 def export(
     model_id: str, wanted: Flags, output: Path | None, flags: Flags, *, as_json: bool
 ) -> None:
+    """Download a model's stored observations, and write them as CSV or JSON."""
     require_writable(output)
     ending = output.suffix.lower() if output else ""
     if ending not in (("", ".json") if as_json else ("", ".csv")):
@@ -40,6 +41,7 @@ def export(
 
 
 def _every(client: Client, model_id: str, wanted: Flags) -> Iterator[Observation]:
+    """Yield the model's observations that match the filters, fetching one page at a time."""
     cursor = None
     while True:
         page = client.observation_page(model_id, cursor=cursor, **wanted)
@@ -49,6 +51,7 @@ def _every(client: Client, model_id: str, wanted: Flags) -> Iterator[Observation
 
 
 def _cells(row: Observation) -> dict[str, Any]:
+    """Flatten an observation into CSV cells, by column name."""
     cells: dict[str, Any] = {}
     for name in BUILTIN:
         value = getattr(row, name)
@@ -63,13 +66,16 @@ def _cells(row: Observation) -> dict[str, Any]:
 
 
 def _write_csv(stream: IO[bytes], rows: Iterator[dict[str, Any]]) -> None:
-    """The columns are known only after the last row, so the rows wait in a temporary file."""
+    """Write rows as CSV, with every column that any row has.
+
+    The columns are known only after the last row, so the rows wait in a temporary file.
+    """
     names = dict.fromkeys(BUILTIN[:2])
     with tempfile.TemporaryFile() as spool:
         for cells in rows:
             names |= dict.fromkeys(cells)
             spool.write(orjson.dumps(cells, option=orjson.OPT_APPEND_NEWLINE))
-        # By these, a reader knows the file for an export, and its counts for counts.
+        # These columns tell the file reader that this is an export, and that `count` holds counts.
         names |= dict.fromkeys(
             ["version", "censored", *(["positives"] if "count" in names else [])]
         )

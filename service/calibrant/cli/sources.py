@@ -36,7 +36,10 @@ def connect(flags: Flags) -> Client:
 
 @contextmanager
 def on_disk(file: Path) -> Iterator[Path]:
-    """`-` is standard input. It is copied, because a file may have to be read twice."""
+    """Yield a path to the file, where `-` is standard input.
+
+    Standard input is copied to a temporary file, because it may have to be read twice.
+    """
     if str(file) != "-":
         yield file
         return
@@ -48,13 +51,14 @@ def on_disk(file: Path) -> Iterator[Path]:
 
 @contextmanager
 def table_of(file: Path, flags: Flags, form: Form[Any]) -> Iterator[Table]:
+    """Open a file as a table, read as the flags say: its columns, sheet, encoding and so on."""
     chosen = {name: value for name, value in flags.items() if name in TableOptions.model_fields}
     with on_disk(file) as path, open_table(path, form.table_options(chosen)) as table:
         yield table
 
 
 def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:
-    """The flags that were given, over the options that the file carries for this command."""
+    """Build a command's options from those embedded in the file, overridden by the given flags."""
     for_others = (_EVERY_OPTION - kind.model_fields.keys()) | {"model_id", "version"}
     embedded = {name: value for name, value in table.embedded.items() if name not in for_others}
     given = {
@@ -66,7 +70,7 @@ def options_of(kind: type[Chosen], flags: Flags, table: Table) -> Chosen:
 
 
 def columns_of(rows: Rows) -> dict[str, Any]:
-    """Checked rows, as the client's arguments."""
+    """Convert checked rows to the keyword arguments of a client call."""
     columns = {name: column for name, column in rows.columns().items() if name in FIELDS}
     for name, column in columns.items():
         if FIELDS[name].kind == "mark":
@@ -81,21 +85,26 @@ def columns_of(rows: Rows) -> dict[str, Any]:
 
 
 def _class_names(rows: Rows) -> NDArray[Any]:
+    """Convert the rows' label indexes back to class names, with None for a missing label."""
     classes = rows.space.outcomes
     if rows.labels.min() >= 0 and len(set(map(type, classes))) == 1:
         return np.array(classes).take(rows.labels)
-    # NO_LABEL is -1, which picks the last.
+    # NO_LABEL is -1, which picks the None at the end.
     return np.array([*classes, None], object).take(rows.labels.clip(NO_LABEL))
 
 
 def working(doing: str) -> Live:
-    """A spinner on standard error, where that is a terminal. Standard output is left alone."""
+    """Return a spinner that shows on standard error, if that is a terminal.
+
+    Standard output is left alone.
+    """
     spinner = Spinner("dots", doing)
     console = Console(stderr=True)
     return Live(spinner, console=console, transient=True, redirect_stdout=False)
 
 
 def counted(chunks: Iterator[Chunk], doing: str) -> Iterator[Chunk]:
+    """Yield the chunks, while a spinner shows how many rows are done."""
     rows = 0
     with working(doing) as live:
         for chunk in chunks:

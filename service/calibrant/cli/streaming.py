@@ -43,7 +43,10 @@ def calibrate(
     skip_missing: bool,
     as_json: bool,
 ) -> None:
-    """``given`` names a model, or the file of a ``calibrator``."""
+    """Write a file's rows with their calibrated probabilities, a chunk at a time.
+
+    ``given`` names a model in the service, or the path of an exported ``calibrator``.
+    """
     saved = given.pop("calibrator")
     writing.require_writable(output, file, saved)
     write = writer_for(output, as_json=as_json)
@@ -93,6 +96,7 @@ def calibrate(
 
 
 def _warn(gaps: Gaps) -> None:
+    """Warn on standard error about missing columns and unseen segment values."""
     flags = {
         "missing_segments": " See --segment-column.",
         "missing_features": " See --feature-column.",
@@ -102,12 +106,15 @@ def _warn(gaps: Gaps) -> None:
 
 
 def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
-    """One version, so that a promotion halfway through cannot mix two in one file."""
+    """Download the version to apply, and return it with the description of its valid scores.
+
+    It is fetched once, so that a promotion halfway through cannot mix two versions in one file.
+    """
     model = client.model(options.model_id)
     tag = options.classifier
     number = options.version or (model.classifiers.get(tag) if tag else model.active_version)
     if tag:
-        client.calibrate(model.model_id, [], version=number, classifier=tag)  # is it known?
+        client.calibrate(model.model_id, [], version=number, classifier=tag)  # checks the tag
     if number is None:
         raise ConflictError(
             f'Model "{model.model_id}" has no active version. Name one with --version.'
@@ -120,6 +127,7 @@ def _pinned(client: Client, options: CalibrateOptions) -> tuple[Export, Space]:
 
 
 def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
+    """Check a whole file, then send its rows as observations in batches, and total the counts."""
     with (
         on_disk(file) as file,
         connect(flags) as client,
@@ -136,7 +144,7 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
             for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
                 for payload, places in by_kind(chunk.payload):
                     rows = payload.validate(read_observations, space)
-                    # Named after the file's contents, so that a second run repeats them.
+                    # Default IDs come from the file's hash, so a second run stores nothing twice.
                     rows.ids = rows.ids or [f"{digest}-{row:09d}" for row in start + places]
                     yield rows
                 start += len(chunk)
@@ -164,6 +172,7 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
 
 
 def _digest(path: Path) -> str:
+    """Return a short hash of the contents of a file, or of a folder's parts."""
     digest = hashlib.sha256()
     for part in parts_of(path) if path.is_dir() else [path]:
         with part.open("rb") as stream:
@@ -172,7 +181,7 @@ def _digest(path: Path) -> str:
 
 
 def _ahead(batches: Iterator[Rows]) -> Iterator[Rows]:
-    """Reads the next batch while the service stores this one."""
+    """Yield the batches, reading the next on a thread while the caller sends the current one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)
         while rows := coming.result():

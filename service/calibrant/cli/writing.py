@@ -18,7 +18,7 @@ from calibrant.schemas.options import ExportOptions
 
 @contextmanager
 def destination(path: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that appears whole or not at all."""
+    """Open the output: standard output, or a file that appears whole or not at all."""
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
@@ -36,7 +36,10 @@ def destination(path: Path | None) -> Iterator[IO[bytes]]:
 
 
 def require_writable(path: Path | None, *inputs: Path | None) -> None:
-    """Called before any work."""
+    """Refuse an output path that is a folder, lacks its folder, or would overwrite an input.
+
+    Call it before any work is done.
+    """
     if path is None:
         return
     if path.is_dir() or not path.parent.is_dir():
@@ -50,6 +53,7 @@ def require_writable(path: Path | None, *inputs: Path | None) -> None:
 def export(
     model_id: str, version: int | None, given: Flags, output: Path | None, flags: Flags
 ) -> None:
+    """Download a version, and write it as JSON, joblib, SQL or ONNX."""
     form = given["format"]
     options = ExportOptions.read(given | {"format": "json" if form == "joblib" else form})
     output = output or (Path(f"{model_id}.{form}") if form in ("joblib", "onnx") else None)

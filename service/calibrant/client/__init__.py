@@ -28,6 +28,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def _blocking(
     call: Callable[Parameters, Flow[Result]],
 ) -> Callable[Concatenate["Client", Parameters], Result]:
+    """Turn an API call, written as a generator of requests, into a method of ``Client``."""
+
     def method(self: "Client", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         return self._run(call(*args, **kwargs))
 
@@ -37,6 +39,8 @@ def _blocking(
 def _awaitable(
     call: Callable[Parameters, Flow[Result]],
 ) -> Callable[Concatenate["AsyncClient", Parameters], Coroutine[Any, Any, Result]]:
+    """Turn an API call, written as a generator of requests, into a method of ``AsyncClient``."""
+
     async def method(
         self: "AsyncClient", /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> Result:
@@ -60,7 +64,7 @@ def _awaitable(
 
 
 def _described_as(call: Callable[..., Any], method: Method) -> Method:
-    """Give ``help`` and editors the call's name, text and parameters."""
+    """Copy the call's name, docstring and signature to the method, for ``help`` and editors."""
     signature = inspect.signature(call)
     receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     vars(method)["__signature__"] = signature.replace(
@@ -116,14 +120,20 @@ class _Connection(Generic[Http]):
 
     @property
     def _http(self) -> Http:
-        """A forked child needs its own, or two processes would read from one socket."""
+        """Return this process's HTTP session, creating it after a fork.
+
+        If a child shared its parent's session, two processes would read from one socket.
+        """
         process = os.getpid()
         return self._by_process.get(process) or self._by_process.setdefault(
             process, self._connect()
         )
 
     def _poller(self, model_id: str, classifier: str | None) -> Poller:
-        """A follower retries by itself, and must outlive this connection."""
+        """Create a follower's poller, on a separate connection that does not retry.
+
+        A follower retries by itself, and must outlive this connection.
+        """
         connection = Client(self._url, self._api_key, timeout=self._timeout or 15, retries=0)
         try:
             return Poller(connection, model_id, classifier)
@@ -132,7 +142,7 @@ class _Connection(Generic[Http]):
             raise
 
     def __getstate__(self) -> dict[str, object]:
-        """The key goes with it."""
+        """Pickle the settings, including the API key, but not the HTTP sessions."""
         return vars(self) | {"_by_process": {}}
 
 
@@ -195,6 +205,7 @@ class Client(_Connection[httpx2.Client]):
         return follower
 
     def _run(self, call: Flow[Result]) -> Result:
+        """Send a call's requests, with retries, and return its result."""
         calls.warned.set(self._warned)
         flow = with_retries(call, self._retries)
         outcome: Outcome = None

@@ -19,7 +19,7 @@ _BATCH_SCORES = 250_000
 
 @dataclass(eq=False)
 class Batch:
-    """Rows of one version that came in one form. Plain lists make one more row cheap."""
+    """Rows of one version with the same columns, kept in plain lists so that appending is cheap."""
 
     followed: Followed
     shape: tuple[int, ...]
@@ -31,10 +31,10 @@ class Batch:
     times: list[int] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     rejections: int = 0
-    """By a proxy that let other requests through."""
+    """How often a proxy has refused this batch while it let other requests through."""
 
     def arguments(self) -> dict[str, Any]:
-        """For ``observe``."""
+        """Return the batch as keyword arguments for ``observe``."""
         return {
             "scores": np.frombuffer(self.scores).reshape(-1, *self.shape),
             "ids": self.ids,
@@ -48,7 +48,7 @@ class Batch:
 
 
 class Backlog:
-    """Safe across threads. It holds at most ``capacity`` scores."""
+    """A thread-safe buffer of rows that wait to be sent. It holds at most ``capacity`` scores."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -60,15 +60,19 @@ class Backlog:
         self._tallies: dict[Followed, Tally] = {}
 
     def batch_rows(self, width: int) -> int:
-        """How many rows of that many scores are sent together."""
+        """Return how many rows are sent together, when each has ``width`` scores."""
         return max(min(_BATCH_ROWS, min(_BATCH_SCORES, self.capacity) // width), 1)
 
     def count(self, followed: Followed, rows: Rows) -> None:
+        """Add the rows' scores to the version's score histogram, without keeping the rows."""
         with self._lock:
             self._tally(followed).add(rows.scores)
 
     def add(self, followed: Followed, rows: Rows, scores: Floats) -> bool:
-        """Says whether they fit. ``scores`` are as given, so the service reads them alike."""
+        """Buffer rows with IDs for sending, and say whether there was room.
+
+        ``scores`` are as the caller gave them, so that the service reads them the same way.
+        """
         ids = rows.ids or []
         names = rows.source.columns
         segments = rows.segments.columns if rows.segments else {}
@@ -111,14 +115,17 @@ class Backlog:
         return self._tallies[followed]
 
     def seal(self) -> list[Batch]:
-        """All that waits, oldest first. A batch keeps its room until it is removed."""
+        """Close the open batches to new rows, and return all waiting batches, oldest first.
+
+        A batch takes up room until it is removed.
+        """
         with self._lock:
             self._sealed += (batch for batch in self._open.values() if batch.ids)
             self._open.clear()
             return list(self._sealed)
 
     def remove(self, batch: Batch) -> bool:
-        """Says whether it was still there."""
+        """Remove a batch and free its room, and say whether it was still waiting."""
         with self._lock:
             if is_waiting := batch in self._sealed:
                 self._sealed.remove(batch)
@@ -126,7 +133,7 @@ class Backlog:
         return is_waiting
 
     def close(self) -> None:
-        """From now on, no row fits."""
+        """Refuse all further rows."""
         with self._lock:
             self._room = -(2**62)
 
@@ -135,6 +142,7 @@ class Backlog:
         return bool(self._tallies)
 
     def take_counts(self) -> dict[Followed, Integers]:
+        """Return each version's score histogram, and start new ones."""
         with self._lock:
             tallies = self._tallies
             self._tallies = {}

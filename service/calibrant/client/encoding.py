@@ -18,18 +18,22 @@ from calibrant.schemas.base import plain
 
 
 def given(**options: object) -> dict[str, Any]:
-    """The options that were chosen, as plain values."""
+    """Return the options that are not None, as plain values."""
     return plain(**{name: value for name, value in options.items() if value is not None})
 
 
 def encode_json(values: object) -> tuple[bytes, str]:
+    """Return a JSON request body and its content type."""
     return pydantic_core.to_json(
         values, inf_nan_mode="constants", fallback=lambda value: value.tolist()
     ), "application/json"
 
 
 def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes, str]:
-    """An .npz archive or, where an array would change a value (1 beside "a"), JSON."""
+    """Return a request body with the rows and options, and its content type.
+
+    It is an .npz archive or, where an array would change a value (1 beside "a"), JSON.
+    """
     columns = {field: _column(field, rows[field]) for field in FIELDS if field in rows}
     if names := read_column_names(rows):
         columns["columns"] = names
@@ -46,6 +50,7 @@ def encode_rows(rows: dict[str, object], options: dict[str, Any]) -> tuple[bytes
 
 
 def _column(field: str, values: object) -> Any:
+    """Convert one field's values, such as a list or a pandas column, to the form that is sent."""
     kind = FIELDS[field].kind
     if kind == "segment":
         named = {name: column.cells() for name, column in read_segments(values).columns.items()}
@@ -69,6 +74,7 @@ def _column(field: str, values: object) -> Any:
 
 
 def _array(values: Any) -> NDArray[Any] | None:
+    """Convert values to a NumPy array, or return None if their types are mixed or unsupported."""
     if isinstance(values, np.ndarray):
         return values
     kinds = set(map(type, values if isinstance(values, list) else [values]))

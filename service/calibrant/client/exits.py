@@ -30,6 +30,7 @@ _terminated_at: dict[int, float] = {}
 
 
 def register(buffered: Buffered) -> None:
+    """Have this buffer flushed and closed when the process ends."""
     _open[buffered] = os.getpid()
     _install_exit_hooks(os.getpid())
 
@@ -39,7 +40,10 @@ def unregister(buffered: Buffered) -> None:
 
 
 def is_shutting_down() -> bool:
-    """After SIGTERM, a server finishes its requests. uvicorn then dies without any exit hook."""
+    """Say whether this process got SIGTERM a short while ago, so that rows must be sent at once.
+
+    After SIGTERM, a server finishes its requests. uvicorn then dies without any exit hook.
+    """
     if not _terminated_at:
         return False
     since = _terminated_at.get(os.getpid())
@@ -47,7 +51,10 @@ def is_shutting_down() -> bool:
 
 
 def handle_sigterm() -> None:
-    """Go before the present handler. uWSGI's is in C, where Python can neither see nor call it."""
+    """Install a SIGTERM handler that sends the buffered rows, and then calls the previous handler.
+
+    uWSGI is left alone: its handler is in C, where Python can neither see nor call it.
+    """
     previous = signal.getsignal(signal.SIGTERM)
     is_ours = isinstance(previous, partial) and previous.func is _on_sigterm
     is_main = threading.current_thread() is threading.main_thread()
@@ -64,6 +71,7 @@ def handle_sigterm() -> None:
 def _on_sigterm(
     previous: Callable[[int, FrameType | None], object] | int, number: int, frame: FrameType | None
 ) -> None:
+    """Send the buffered rows, and then pass SIGTERM on to the previous handler or the default."""
     if _may_hold_a_lock(frame):
         threading.Timer(0.005, os.kill, (os.getpid(), number)).start()
     elif callable(previous):
@@ -88,7 +96,10 @@ def _may_hold_a_lock(frame: FrameType | None) -> bool:
 
 @cache
 def _install_exit_hooks(process: int) -> None:
-    """Once in each process. Workers of ``multiprocessing`` and of Celery skip ``atexit``."""
+    """Arrange, once in each process, for all buffers to be closed when it ends.
+
+    Workers of ``multiprocessing`` and of Celery skip ``atexit``, so they get hooks too.
+    """
     atexit.register(_close_all)
     Finalize(None, _close_all, exitpriority=0)
     if celery := sys.modules.get("celery.signals"):
@@ -101,4 +112,5 @@ def _close_all(**_: object) -> None:
 
 
 def _own() -> list[Buffered]:
+    """List the open buffers that this process registered, leaving out those inherited by a fork."""
     return [buffered for buffered, process in list(_open.items()) if process == os.getpid()]

@@ -39,7 +39,10 @@ class _Threads:
         self._closed = threading.Event()
 
     def start(self) -> None:
-        """A worker may have inherited a version of long ago, so it waits briefly for a poll."""
+        """Start the polling and recording threads, unless they are running.
+
+        A forked worker may have inherited an outdated version, so this waits briefly for a poll.
+        """
         with self._lock:
             if not self._has_started and not self._closed.is_set():
                 self._has_started = True
@@ -56,6 +59,7 @@ class _Threads:
             self._polled.set()
 
     def send_now(self) -> None:
+        """Send the buffered rows and wait briefly, unless sending is already failing."""
         if not self.recorder.failure:
             self.recorder.wait_until_sent(exits.PROMPT_SECONDS)
 
@@ -88,7 +92,10 @@ class _Following:
 
     @property
     def _threads(self) -> _Threads:
-        """A fork shows in the process ID. Python's hooks would miss uWSGI's."""
+        """Return this process's background threads, creating them anew after a fork.
+
+        A fork is detected by the process ID, because Python's fork hooks would miss uWSGI's.
+        """
         if (threads := self._by_process.get(os.getpid())) is None:
             threads = self._by_process.setdefault(os.getpid(), _Threads(self._poller, self._buffer))
             if self._is_closed:
@@ -96,6 +103,7 @@ class _Following:
         return threads
 
     def _running(self) -> _Threads:
+        """Return this process's background threads, starting them if need be."""
         if not (threads := self._threads).is_ready:
             threads.start()
         return threads
@@ -166,7 +174,10 @@ _UNPICKLED: dict[str, _Following] = {}
 
 
 def _unpickled(kind: type[_Following], name: str, poller: Poller, buffer: int) -> _Following:
-    """Spark and Ray send a copy with every task. All the copies in a process are one follower."""
+    """Rebuild a pickled follower, so that all its copies in one process are the same object.
+
+    Spark and Ray send a copy with every task.
+    """
     copy = kind(lambda: poller, buffer)
     copy._begun = poller
     copy._name = name

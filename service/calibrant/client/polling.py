@@ -41,6 +41,7 @@ class Followed:
 
     @classmethod
     def of(cls, active: Active, document: object) -> Self:
+        """Build it from a downloaded export, with the checks on scores that the service applies."""
         export = read_export(document)
         checks: dict[str, Any] = {
             name: tuple(getattr(active, name) or ()) or None
@@ -53,7 +54,10 @@ class Followed:
 
 
 class Poller:
-    """It has no thread or lock of its own, so it survives a fork and can be pickled."""
+    """Keeps a local copy of a model's active version, by polling the service.
+
+    It has no thread or lock, so it survives a fork and can be pickled.
+    """
 
     def __init__(self, connection: Connection, model_id: str, classifier: str | None) -> None:
         self.connection = connection
@@ -68,15 +72,20 @@ class Poller:
 
     @property
     def is_due(self) -> bool:
+        """Whether it is time for the next poll."""
         return time.monotonic() - self.polled_at > POLL_SECONDS
 
     def ask(self) -> Active:
+        """Ask the service which version is active."""
         options = given(classifier=self._classifier)
         request = ApiCall("GET", path_of(self.model_id, "/active"), options)
         return self.connection._run(result_of(Active, request))
 
     def poll(self) -> None:
-        """Never raises: the caller goes on being served, whatever happens here."""
+        """Switch to the active version if it has changed.
+
+        A failure is logged and never raised, so that the version in use keeps serving.
+        """
         try:
             self._update(self.ask())
         except Exception as error:
@@ -84,6 +93,7 @@ class Poller:
         self.polled_at = time.monotonic()
 
     def _update(self, active: Active) -> None:
+        """Download the active version if it is new, or report that this release cannot read it."""
         if active not in (self.followed.active, self._unreadable):
             try:
                 self.followed = self._download(active)
@@ -106,6 +116,7 @@ class Poller:
         )
 
     def _report(self, level: int, problem: str) -> None:
+        """Record why the version in use may be outdated, and log it at most once a minute."""
         self.problem = problem
         if time.monotonic() - self._logged_at > _REMINDER_SECONDS:
             self._logged_at = time.monotonic()
@@ -113,5 +124,5 @@ class Poller:
             log.log(level, "%s: still serving version %d. %s", self.model_id, version, problem)
 
     def __getstate__(self) -> dict[str, object]:
-        """Another machine has another clock."""
+        """Pickle without the monotonic times, which mean nothing on another machine."""
         return vars(self) | {"polled_at": -math.inf, "_logged_at": -math.inf}

@@ -17,7 +17,7 @@ from calibrant.numerics.arrays import Floats, Integers, chunks
 from calibrant.rows.container import Rows
 from calibrant.schemas.following import Active
 
-_GATHER_SECONDS = 0.2  # between sends, so it is about what a killed process loses
+_GATHER_SECONDS = 0.2  # between sends; a killed process loses about this much traffic
 _IDLE_SECONDS = 1.0
 _STALLED_SECONDS = 5.0
 _LOG_SECONDS = 10.0
@@ -26,7 +26,10 @@ _STOPPED = 2**62  # as the number of rounds done, so that nobody waits for anoth
 
 
 class Recorder:
-    """It belongs to one process. Only its thread sends, so that a caller's timeout always holds."""
+    """Buffers the rows that one process has served, and sends them to the service.
+
+    Only its background thread sends, so that a caller's timeout always holds.
+    """
 
     def __init__(self, poller: Poller, capacity: int) -> None:
         self.dropped = 0
@@ -44,11 +47,12 @@ class Recorder:
         self._counts_sent_at = self._loss_logged_at = -math.inf
 
     def record(self, followed: Followed, rows: Rows) -> None:
+        """Buffer served rows for sending or, if they have no IDs, only count their scores."""
         if rows.ids is None:
             self._backlog.count(followed, rows)
             return
         scores = np.asarray(rows.source.scores)
-        # A batch job may outrun a sound service. A single request must not wait for it.
+        # A batch job may outrun a healthy service, so it waits for room. A request never does.
         may_wait = len(rows) > 1 and scores.size > self._backlog.capacity / 10
         size = self._backlog.batch_rows(math.prod(scores.shape[1:]))
         if len(rows) > size:
@@ -58,6 +62,7 @@ class Recorder:
             self._add(followed, rows, scores, may_wait=may_wait)
 
     def _add(self, followed: Followed, rows: Rows, scores: Floats, *, may_wait: bool) -> None:
+        """Buffer the rows. If there is no room, wait where allowed, or count them as dropped."""
         while not self._backlog.add(followed, rows, scores):
             if not (may_wait and self._is_sending and scores.size <= self._backlog.capacity):
                 self._backlog.count(followed, rows)
@@ -70,12 +75,13 @@ class Recorder:
 
     @property
     def _is_sending(self) -> bool:
+        """Whether sending is making progress: it has not failed, stalled or been closed."""
         began = self._request_began
         is_stalled = began is not None and time.monotonic() - began > _STALLED_SECONDS
         return not (self.failure or is_stalled or self._is_closed)
 
     def wait_until_sent(self, timeout: float) -> bool:
-        """Says whether all the rows so far were dealt with in time."""
+        """Wait until all rows so far are sent or dropped, and say whether that was in time."""
         deadline = time.monotonic() + timeout
         with self._progress:
             wanted = self._rounds_begun + 1
@@ -86,7 +92,10 @@ class Recorder:
             return self._rounds_done >= wanted
 
     def flush(self, timeout: float) -> None:
-        """It also raises, once, for the rows that were dropped since the last flush."""
+        """Wait until all rows so far are sent, and raise if that takes too long.
+
+        It also raises, once, for the rows that were dropped since the last flush.
+        """
         reported = self._reported_drops
         is_sent = self.wait_until_sent(timeout)
         self._reported_drops = self.dropped
@@ -100,7 +109,7 @@ class Recorder:
         return self.failure or late
 
     def close(self, timeout: float) -> None:
-        """What cannot be stored in that time is dropped."""
+        """Send the buffered rows and stop. Rows not stored within ``timeout`` are dropped."""
         self._is_closed = True
         self._backlog.close()
         if not self.wait_until_sent(timeout):
@@ -110,6 +119,7 @@ class Recorder:
         self.stop()
 
     def stop(self) -> None:
+        """End the sending thread without flushing, and wake all who wait for it."""
         self._is_closed = True
         self._backlog.close()
         with self._progress:
@@ -119,7 +129,10 @@ class Recorder:
         self._hurry.set()
 
     def run(self) -> None:
-        """The thread's work. A row is sent at once, unless others have only just been."""
+        """Send buffered rows until stopped. This is the background thread's loop.
+
+        A row is sent at once, unless other rows have only just been sent.
+        """
         while self._rounds_done != _STOPPED:
             self._backlog.has_rows.wait(_IDLE_SECONDS)
             try:
@@ -135,6 +148,7 @@ class Recorder:
                 self._hurry.wait(_GATHER_SECONDS)
 
     def _send_all(self) -> None:
+        """Send every waiting batch, and then the score counts if it is time for them."""
         with self._progress:
             is_wanted = self._hurry.is_set()
             self._hurry.clear()
@@ -154,11 +168,14 @@ class Recorder:
             self._progress.notify_all()
 
     def _send(self, batch: Batch) -> None:
-        """A row's ID makes it safe to send again."""
+        """Post one batch as observations, and drop it if the service refuses it for good.
+
+        A temporary failure is raised and the batch stays: its IDs make it safe to send again.
+        """
         active = None
         self._request_began = time.monotonic()
         try:
-            # Asked anew: after an outage, the poll may not yet have seen that the model is another.
+            # Ask again: after an outage, the poll may not have seen that the model was replaced.
             active = self._poller.ask()
             if not _is_still_known(batch.followed.active, active):
                 raise ConflictError("The model was deleted and fitted anew.", "model_replaced")
@@ -177,7 +194,11 @@ class Recorder:
             self._progress.notify_all()
 
     def _send_counts(self) -> None:
-        """Counts have no IDs, so they go at most once, and only to a service that answers."""
+        """Post the histograms of the scores that were served without IDs.
+
+        A repeat could not be recognized, so they are sent at most once, and only after the service
+        has responded to a poll.
+        """
         self._counts_sent_at = self._request_began = time.monotonic()
         try:
             active = self._poller.ask()
@@ -194,6 +215,7 @@ class Recorder:
         yield with_body("POST", path_of(self._poller.model_id, "/traffic"), body)
 
     def _lose(self, rows: int, error: CalibrantError) -> None:
+        """Count rows as dropped, and log the reason, at most every few seconds."""
         if not rows:
             return
         with self._progress:
@@ -206,7 +228,7 @@ class Recorder:
 
 
 def _is_still_known(served: Active, active: Active) -> bool:
-    """Whether the service means the same fit by that version's number."""
+    """Say whether the served version's number still means the same fit in the service."""
     is_replaced = served.version == active.version and served.fitted_at not in (
         None,
         active.fitted_at,
@@ -215,9 +237,13 @@ def _is_still_known(served: Active, active: Active) -> bool:
 
 
 def _is_temporary(error: CalibrantError) -> bool:
-    """During a deployment, a proxy may answer in the service's place, or a key may be missing."""
+    """Say whether a failed send is worth retrying.
+
+    During a deployment, a proxy may respond in the service's place, or a key may be missing.
+    """
     return _is_from_a_proxy(error) or error.status >= 500 or error.status == 401
 
 
 def _is_from_a_proxy(error: CalibrantError) -> bool:
+    """Say whether the error's response was not in Calibrant's format, as a proxy's page is not."""
     return isinstance(error.__cause__, ValidationError)

@@ -153,6 +153,7 @@ def export_onnx(model_id: str, version: int | None = None) -> Flow[bytes]:
 
 
 def _exported(model_id: str, version: int | None, **options: Any) -> Flow[bytes]:
+    """Download a version's export as bytes. By default, the version is the active one."""
     if version is None:
         version = (yield from model(model_id)).active_version
     if version is None:

@@ -43,26 +43,32 @@ class ApiCall:
     slow: bool = False
 
     def arguments(self, timeout: float | None) -> dict[str, Any]:
+        """Return the keyword arguments for httpx's ``request``, with the timeout to use."""
         seconds = timeout or (900 if self.slow else 30)
         given = {name: value for name, value in vars(self).items() if name != "slow"}
         return given | {"timeout": httpx2.Timeout(seconds, connect=min(seconds, 5))}
 
 
 Flow = Generator[ApiCall, httpx2.Response, Result]
-"""A call: it yields requests, is sent their successful answers, and returns its result."""
+"""A call: it yields requests, is sent their successful responses, and returns its result."""
 Outcome = httpx2.Response | httpx2.TransportError | None
 
 
 def with_retries(flow: Flow[Result], retries: int) -> Generator[ApiCall | float, Outcome, Result]:
-    """Yields requests to send and seconds to wait. A retry is the same request, key included."""
+    """Run a call with retries, yielding the requests to send and the seconds to wait.
+
+    A retry repeats the same request, with the same idempotency key.
+    """
     try:
         request = next(flow)
         while True:
             for attempt in range(max(retries, 0) + 1):
                 outcome = yield request
                 error = _error(outcome)
-                passing = isinstance(error, errors.UnavailableError) and error.code != "job_timeout"
-                if not passing or attempt == retries:
+                can_retry = (
+                    isinstance(error, errors.UnavailableError) and error.code != "job_timeout"
+                )
+                if not can_retry or attempt == retries:
                     break
                 yield _pause(outcome, attempt)
             if error:
@@ -73,12 +79,14 @@ def with_retries(flow: Flow[Result], retries: int) -> Generator[ApiCall | float,
 
 
 def _pause(outcome: Outcome, attempt: int) -> float:
+    """Return the seconds to wait before a retry: exponential backoff, or Retry-After if longer."""
     asked = outcome.headers.get("retry-after", "") if isinstance(outcome, httpx2.Response) else ""
     back_off = 0.25 * 2.0 ** min(attempt, 7) * random.uniform(1, 1.5)
     return min(max(back_off, int(asked) if asked.isdecimal() else 0), 30)
 
 
 def _error(outcome: Outcome) -> errors.CalibrantError | None:
+    """Convert a failed response or a transport error to a Calibrant error. A success gives None."""
     if isinstance(outcome, httpx2.TransportError):
         url = outcome.request.url
         detail = (
@@ -103,6 +111,7 @@ def _error(outcome: Outcome) -> errors.CalibrantError | None:
 
 
 def path_of(model_id: str, rest: str = "") -> str:
+    """Return the URL path of a model's route, after validating the model ID."""
     CalibrateOptions.read({"model_id": model_id})  # an ID such as "a/../b" must not become a path
     return f"/models/{model_id}{rest}"
 
@@ -112,17 +121,20 @@ def with_body(method: str, path: str, body: tuple[bytes, str], *, slow: bool = F
 
 
 def once(path: str, body: tuple[bytes, str], key: str | None, method: str = "POST") -> ApiCall:
+    """Build a write request with an idempotency key, so that a retry takes effect only once."""
     request = with_body(method, path, body, slow=True)
     request.headers["Idempotency-Key"] = key or str(uuid.uuid4())
     return request
 
 
 def result_of(kind: type[Item], request: ApiCall) -> Flow[Item]:
-    answer = yield request
-    return kind.model_validate_json(answer.content, extra="ignore", context=FROM_SERVICE)
+    """Send one request, and parse its JSON response as ``kind``."""
+    response = yield request
+    return kind.model_validate_json(response.content, extra="ignore", context=FROM_SERVICE)
 
 
 def all_pages(kind: type[Item], path: str, name: str, **options: object) -> Flow[list[Item]]:
+    """Fetch every page of a list, and return the items that the pages hold under ``name``."""
     items = []
     cursor = None
     while True:

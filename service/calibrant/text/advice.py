@@ -45,12 +45,14 @@ ON_THE_SAME_ROWS = "Report on fresh rows: these are the rows of the fit."
 def judge(
     raw: Measurement, calibrated: Measurement, tolerance: float, flaw: Notice | None
 ) -> Comparison:
+    """Compare calibrated with raw scores, and attach advice. A ``flaw`` replaces the advice."""
     result = compare(raw, calibrated)
     advice = flaw.detail if flaw else _advice(result, raw, calibrated, tolerance)
     return result.model_copy(update={"advice": advice})
 
 
 def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, tolerance: float) -> str:
+    """Word the advice: use the calibrator, keep the raw scores, fit again, or collect more rows."""
     finding = finding_of(result, raw.status(tolerance), calibrated.status(tolerance))
     interval = result.log_loss_gain_interval
     gain = result.log_loss_gain or 0
@@ -66,7 +68,7 @@ def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, toler
 
 
 def on_segments(overall: Measurement, segmented: Measurement) -> str:
-    """Whether a fit's segments earned their place, on held-out rows."""
+    """Say in a sentence whether a fit's segments lower the log loss on held-out rows."""
     if segmented is overall:
         return "The segments did not earn their place: none differs from the rest, beyond chance."
     result = compare(overall, segmented)
@@ -81,7 +83,7 @@ def on_segments(overall: Measurement, segmented: Measurement) -> str:
 def on_features(
     names: list[str], used: list[str], without: Measurement, served: Measurement
 ) -> str:
-    """Which of a fit's features earned their place, on held-out rows."""
+    """Say which of a fit's features lower the log loss on held-out rows, and by how much."""
     unused = listed(quote(name) for name in names if name not in used)
     if not used:
         return f"The features did not earn their place, so they have no effect: {unused}."
@@ -93,7 +95,10 @@ def on_features(
 
 
 def on_parts(report: Report) -> str | None:
-    """In place of advice on the whole, where that would hide what its parts show."""
+    """Return advice about segments or labels that are miscalibrated or repaired, if any are.
+
+    It replaces the overall advice, which would hide them.
+    """
     if off := parts_off(report):
         kind, keys = off
         repair = "Fit with these segments" if kind == "segment" else "Fit a multi-label calibrator"

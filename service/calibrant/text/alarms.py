@@ -9,7 +9,7 @@ _WHERE = {"bottom": " in the lowest tenth of scores", "top": " in the highest te
 
 
 def headline(change: Change) -> str:
-    """What changed, where and since when."""
+    """Describe a drift alarm in a sentence: what changed, where and since when."""
     what = _WHAT.get(change.direction or "", change.direction)
     whose = "" if change.class_ is None else f" class {quote(change.class_)}"
     since = f"{change.changed_at:%Y-%m-%d %H:%M} UTC"
@@ -24,6 +24,7 @@ def headline(change: Change) -> str:
 
 
 def summarize_shift(shift: Shift) -> str:
+    """Describe how the distribution of recent scores differs from that of the fit."""
     how = f"PSI {shift.psi:.2f}"
     if shift.tail:
         how = f"{shift.tail[1]:.1%} of them lie in what was its {shift.tail[0]}"

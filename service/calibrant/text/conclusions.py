@@ -34,10 +34,11 @@ class Conclusion:
     tone: str
     """Green only where nothing is left to do."""
     flaw: Notice | None = None
-    """The warning that it repeats."""
+    """The warning that the text repeats, if any."""
 
 
 def of_report(report: Report, spell: Speller) -> Conclusion:
+    """Sum up a report in one sentence, with the tone that colors it."""
     if flaw := flaw_in(report.warnings):  # whatever the verdict, the scores are not what they seem
         return Conclusion(worded(flaw, spell), "warning", flaw)
     if parts_off(report):  # the verdict on the whole would mislead
@@ -60,7 +61,11 @@ def of_report(report: Report, spell: Speller) -> Conclusion:
 
 
 def of_fit(version: Version, spell: Speller, drawn: Diagrams | None = None) -> Conclusion | None:
-    """An evaluation holds no statuses. The diagrams of a fit that was made here do."""
+    """Sum up a fit's held-out evaluation in one sentence, or return None if it has none.
+
+    An evaluation holds no calibration statuses, so they come from the diagrams, which only a
+    version that was fitted in this service has.
+    """
     if version.evaluation is None:
         return None
     if flaw := flaw_in(version.warnings):
@@ -70,6 +75,7 @@ def of_fit(version: Version, spell: Speller, drawn: Diagrams | None = None) -> C
 
 
 def _compared(result: Comparison, raw: Status | None, calibrated: Status | None) -> Conclusion:
+    """Conclude from a comparison of raw and calibrated scores, and from the status of each."""
     finding = finding_of(result, raw, calibrated)
     tone = "warning" if finding in FIT_AGAIN else "helps" if finding in USE_IT else result.verdict
     if finding in USE_IT and calibrated == "inconclusive":
@@ -78,4 +84,5 @@ def _compared(result: Comparison, raw: Status | None, calibrated: Status | None)
 
 
 def _with_verdict(result: Comparison) -> str:
+    """Return the comparison's advice, preceded by its verdict in words."""
     return _VERDICTS.get(result.verdict or "", "") + (result.advice or "")

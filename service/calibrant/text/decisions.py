@@ -29,13 +29,14 @@ _CONDITION = (
 @dataclass(frozen=True)
 class Wording:
     cutoff: float
-    """On the probabilities."""
+    """The cutoff on the probabilities, not on the scores."""
     binary: bool
     applies_to: Literal["calibrated", "claimed", "raw"]
     of_one_class: bool
 
 
 def advice(result: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doubt | None) -> str:
+    """Word a recommended cutoff: what to do at it, what that promises, and on what conditions."""
     action = _action(result, goal, words)
     aim = _aim(goal, words.binary)
     if goal.cost_false_positive:
@@ -62,6 +63,7 @@ def advice(result: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doub
 
 
 def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) -> str:
+    """Explain that no cutoff meets the goal on these rows, and how many rows might be enough."""
     if goal.cost_false_positive:
         return "Flag nothing: at these costs, these rows show no score to be worth it."
     source = ", from more groups of this size," if grouped else ""
@@ -72,6 +74,7 @@ def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) 
 
 
 def clearing(rule: Rule, goal: Goal, doubt: Doubt | None) -> str:
+    """Word the lower cutoff, which clears rows as negative, and its promise about their NPV."""
     what = "scores" if rule.applies_to == "score" else "probabilities"
     action = f"Clear {what} {_side(rule)} {number(rule.cutoff)}"
     aim = f"at least {_percent(goal.min_npv or 0)} of them are negative"
@@ -82,6 +85,7 @@ def clearing(rule: Rule, goal: Goal, doubt: Doubt | None) -> str:
 
 
 def nothing_cleared(goal: Goal, needed: int | None) -> str:
+    """Explain that no lower cutoff meets the NPV goal, and how many rows might be enough."""
     why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
     aim = f"{_percent(goal.min_npv or 0)} of the cleared rows are negative"
     return f"Clear nothing, since these rows cannot show that {aim}: {why}."
@@ -92,7 +96,7 @@ def escalation(share: float) -> str:
 
 
 def routing(result: Cutoff) -> dict[str, str]:
-    """The rule with all three outcomes, in Python and in SQL."""
+    """Write the rule that accepts, rejects or escalates a row, in Python and in SQL."""
     rules = {"accept": result.rule, "reject": result.lower.rule if result.lower else None}
     tests = [(outcome, comparison(rule)) for outcome, rule in rules.items() if rule]
     cases = "".join(f"WHEN {test} THEN '{outcome}' " for outcome, test in tests)
@@ -103,6 +107,8 @@ def routing(result: Cutoff) -> dict[str, str]:
 
 
 def outcome_rows(result: Cutoff) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and rows of the table of accepted, rejected and escalated shares."""
+
     def row(outcome: str, side: Cutoff | None) -> list[str]:
         if side is None or side.rule is None or side.counts is None:
             return [outcome, "none reaches the goal", "0.0%", "–", "–"]
@@ -116,7 +122,10 @@ def outcome_rows(result: Cutoff) -> tuple[list[str], list[list[str]]]:
 
 
 def rule_for_parts(parts: dict[str, Cutoff]) -> dict[str, str]:
-    """In Python and in SQL, where `part` is a row's segment or class. Others are not flagged."""
+    """Write a rule with a cutoff for each segment or class, in Python and in SQL.
+
+    In the code, `part` is a row's segment or class. A row of any other part is not flagged.
+    """
     rules = {key: part.rule for key, part in parts.items() if part.rule}
     columns = {key.partition("=")[0] for key in rules if "=" in key}
     if not rules or len(columns) > 1:  # a row would be in several parts
@@ -131,6 +140,7 @@ def rule_for_parts(parts: dict[str, Cutoff]) -> dict[str, str]:
 
 
 def _action(result: Cutoff, goal: Goal, words: Wording) -> str:
+    """Word what to do at the cutoff: flag a row, abstain, or predict a set of classes."""
     cutoff = number(words.cutoff)
     which = f"class {quote(result.flagged_class)}" if words.of_one_class else "every class"
     if goal.set_coverage:
@@ -145,6 +155,7 @@ def _action(result: Cutoff, goal: Goal, words: Wording) -> str:
 
 
 def _aim(goal: Goal, binary: bool) -> str:
+    """Word the goal as a clause, such as "recall is at least 90%"."""
     if goal.set_coverage:
         return f"the set holds the truth at least {_percent(goal.set_coverage)} of the time"
     if goal.min_recall:
@@ -154,17 +165,19 @@ def _aim(goal: Goal, binary: bool) -> str:
 
 
 def comparison(rule: Rule) -> str:
-    """It reads the same in Python and in SQL."""
+    """Write a rule as a comparison, such as `score >= 0.8`, valid in both Python and SQL."""
     sign = "<=" if rule.direction == "at_or_below" else ">="
     return f"{rule.applies_to} {sign} {number(rule.cutoff)}"
 
 
 def number(cutoff: float) -> str:
-    """In full: a rounded cutoff could flag other rows."""
+    """Format a cutoff with all its digits, since a rounded one could flag other rows."""
     return repr(cutoff).removesuffix(".0")
 
 
 def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and rows of the table of cutoffs by segment or class."""
+
     def shares(*values: float | None) -> list[str]:
         return ["–" if share is None else f"{share:.1%}" for share in values]
 
@@ -182,7 +195,7 @@ def part_rows(parts: dict[str, Cutoff]) -> tuple[list[str], list[list[str]]]:
 
 
 def explorer(result: Cutoff) -> dict[str, Any]:
-    """The curve for the page's slider. It starts on the recommended cutoff itself."""
+    """Return the points for the page's cutoff slider, which starts on the recommended cutoff."""
     side = (
         "At or below" if result.curve[0].threshold > result.curve[-1].threshold else "At or above"
     )
@@ -199,6 +212,7 @@ def explorer(result: Cutoff) -> dict[str, Any]:
 
 
 def _lack(part: Cutoff) -> str:
+    """Say why a segment or class has no cutoff."""
     return f"needs about {part.labels_needed:,} labels" if part.labels_needed else "none reaches it"
 
 

@@ -11,6 +11,7 @@ from calibrant.text.sentences import title_of_the_whole
 
 
 def as_data(diagrams: Iterable[Diagram]) -> list[dict[str, Any]]:
+    """Convert reliability diagrams to the JSON data that the page's script draws."""
     return [
         {
             "title": diagram.title,
@@ -26,12 +27,15 @@ def as_data(diagrams: Iterable[Diagram]) -> list[dict[str, Any]]:
 
 
 def place_of(views: Sequence[Diagram], only: str | None) -> int:
-    """That of one class's or label's view, or of the whole."""
+    """Return the index of the diagram for the class or label ``only``, or 0 for the overall one."""
     return next((place for place, view in enumerate(views) if only and view.only == only), 0)
 
 
 def from_figures(version: Version) -> Diagrams:
-    """For an import, or a version of an earlier release, which has only its figures' bins."""
+    """Build a reliability diagram from the bins in a version's evaluation.
+
+    An import, or a version from an earlier release, has these bins but no stored diagrams.
+    """
 
     def side(figures: Summary | None) -> Side | None:
         return (
@@ -47,6 +51,7 @@ def from_figures(version: Version) -> Diagrams:
 
 
 def _rows(bins: list[ReliabilityBin]) -> list[list[float]]:
+    """Flatten each bin to [predicted, observed, low, high, count], rounded to 9 digits."""
     return [
         [
             float(f"{value:.9g}")

@@ -28,10 +28,11 @@ class Banner:
     text: str
     needs_refit: bool = False
     code: str = ""
-    """Of the warning or alert behind it, for the page to offer its remedy."""
+    """The code of the warning or alert behind the banner, so that the page can offer a remedy."""
 
 
 def _is_off(calibration: str, recent: Recent) -> bool:
+    """Say whether the newest rows are miscalibrated, although no drift has been detected."""
     return calibration == "ok" and recent.status == "miscalibrated" and not recent.too_few
 
 
@@ -45,7 +46,7 @@ TROUBLES: dict[str, Callable[[Health], bool]] = {
     "stale": lambda health: health.calibration == "stale",
     "shifted": lambda health: health.scores == "shifted",
 }
-"""The most urgent first."""
+"""A test for each kind of trouble that a model can have, the most urgent first."""
 STATUSES = TROUBLES | {
     "ok": lambda health: (
         health.calibration == "ok"
@@ -57,14 +58,14 @@ STATUSES = TROUBLES | {
 
 
 def urgency(health: Health) -> int:
-    """0 for the most urgent."""
+    """Rank a model by its most urgent status, for sorting. 0 is the most urgent."""
     return next(
         (rank for rank, holds in enumerate(STATUSES.values()) if holds(health)), len(STATUSES)
     )
 
 
 def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Banner | None:
-    """None while nothing has come from production."""
+    """Choose the banner for the top of a model's page. None while production has sent nothing."""
     state = drift.calibration
     raised = {a.kind: a.summary for a in alerts if not a.resolved_at}
     if drift.version is None:
@@ -93,7 +94,10 @@ def message(drift: Drift, alerts: list[Alert], settings: MonitorSettings) -> Ban
 
 
 def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:
-    """None once any version has been activated since. The events come newest first."""
+    """Return why a version was held back, or None if any version has been activated since.
+
+    The events come newest first.
+    """
     moved_on = version.active or any(
         event.kind == "activate"
         for event in takewhile(
@@ -104,18 +108,21 @@ def still_held_back(version: Version, events: list[Event]) -> HeldBack | None:
 
 
 def class_behind(state: CalibrationState) -> str | None:
-    """The class or label that an alarm names."""
+    """Return the class or label that a drift alarm names, if it names one."""
     column, _, value = (state.segment or "").partition("=")
     return value if column == "label" else None if state.class_ is None else str(state.class_)
 
 
 def doubt_behind(held: HeldBack | None, version: Version | Export) -> Notice | None:
-    """The warning that held a refit back, if one did."""
+    """Return the warning about doubtful rows that held a refit back, if one did."""
     return doubt_in(version.warnings) if held and held.reason == "doubtful_rows" else None
 
 
 def event_title(event: Event, events: Sequence[Event] = ()) -> str:
-    """The other ``events`` show whether a version had ever served, and so was rolled back to."""
+    """Word a history event as a title, such as "Promoted from version 1 to version 2".
+
+    The other ``events`` show whether a version had served before, and so was rolled back to.
+    """
     callers = f", for callers that name {quote(event.classifier)}" if event.classifier else ""
     if event.kind == "track":
         return f"Tracked to version {event.version}{callers}"

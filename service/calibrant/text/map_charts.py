@@ -1,4 +1,4 @@
-"""What versions answer for each score, on axes that suit the scores of their fit."""
+"""Charts of the probability that a version gives each score, on axes that suit its scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _LOGIT_TICKS = np.array([*_SMALL, 0.5, *(1 - p for p in reversed(_SMALL))])
 
 @dataclass(frozen=True)
 class _Scale:
+    """A chart's axes: the scores to plot, their x positions, and the transform of the y values."""
+
     scores: Floats
     places: Floats
     x: Figure
@@ -29,6 +31,7 @@ class _Scale:
 
 
 def feature_effect(name: str, term: Term) -> Figure:
+    """Chart the factor by which a feature multiplies the odds, against the feature's value."""
     line = line_of(
         "Effect",
         plotting.CALIBRATED,
@@ -48,7 +51,10 @@ def by_version(exports: dict[int, Export]) -> Figure:
 
 
 def maps(exports: dict[str, Export]) -> Figure:
-    """One version's classes or, of several versions, each one's median class."""
+    """Chart calibrated probability against score.
+
+    One version gets a line for each class. Several versions get a line each, for the median class.
+    """
     first = next(iter(exports.values()))
     scale = _scale(first)
     traces = []
@@ -83,6 +89,7 @@ def maps(exports: dict[str, Export]) -> Figure:
 
 
 def _scale(export: Export) -> _Scale:
+    """Choose axes that spread out the fit's scores: linear, logit, or unevenly spaced."""
     answer = axis("Calibrated probability", rangemode="tozero")
     if not export.space.task.cell_task.binary:
         claims = np.linspace(0.005, 0.995, 50)
@@ -102,7 +109,7 @@ def _scale(export: Export) -> _Scale:
         }
         x, y = (axis(f"{title}, on a logit axis", **ticks) for title in ("Score", "Probability"))
         return _Scale(expit(places), places, x, y, lambda p: logit(inside_unit_interval(p)))
-    # Most scores huddle in a corner of their range, so the ticks follow the rows and the rise.
+    # Most scores lie in a small part of the range, so tick quantiles and where the map rises.
     marks = np.unique(
         [low, *edges[::2], *_where_it_rises(export, np.array([low, *edges, high])), high]
     )
@@ -113,7 +120,7 @@ def _scale(export: Export) -> _Scale:
 
 
 def _where_it_rises(export: Export, marks: Floats) -> Floats:
-    """The scores at which the map has come a tenth, half and nine tenths of its way."""
+    """Return the scores at which the map has made 10%, 50% and 90% of its total rise."""
     near_an_end = np.geomspace(1e-9, 1, 400)
     shares = np.concatenate([near_an_end, 1 - near_an_end])
     scores = np.unique(marks[:-1, None] + np.diff(marks)[:, None] * shares)
@@ -124,6 +131,7 @@ def _where_it_rises(export: Export, marks: Floats) -> Floats:
 
 
 def _curves(export: Export, scores: Floats) -> dict[int | str, Floats]:
+    """Return the calibrated probabilities at ``scores`` for each class, or for a sample of many."""
     task = export.space.task
 
     def answers(rows: Floats) -> Floats:

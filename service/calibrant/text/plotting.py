@@ -18,7 +18,7 @@ UNLISTED: Figure = {"showlegend": False, "hoverinfo": "skip"}
 
 
 def as_text(name: object) -> str:
-    """Plotly reads a few HTML tags in names, and %{...} in hover templates."""
+    """Shorten and escape a name, since Plotly reads HTML tags in names and %{...} in hover text."""
     return escape(str(name)[:24], quote=False).replace("%", "&#37;")
 
 
@@ -28,6 +28,7 @@ def line_of(name: str, color: str | None, x: list[Any], y: list[Any]) -> Figure:
 
 
 def band(name: str, x: list[Any], low: list[Any], high: list[Any]) -> list[Figure]:
+    """Return the two Plotly traces that shade the area between ``low`` and ``high``."""
     edge = {"mode": "lines", "x": x, "line": {"width": 0, "color": GUIDE}}
     return [
         edge | {"y": low} | UNLISTED,
@@ -41,6 +42,7 @@ def axis(title: str, **rest: Any) -> Figure:
 
 
 def figure_of(traces: list[Figure], **layout: Any) -> Figure:
+    """Combine traces and layout settings into a Plotly figure with the shared style."""
     at_the_top = {"yref": "container", "y": 1, "yanchor": "top"}
     common: Figure = {
         "margin": {"l": 10, "r": 10, "t": 34, "b": 10},

@@ -4,7 +4,7 @@ import math
 
 
 def percents(*rates: float) -> list[str]:
-    """Each with two significant digits at least, and up to four if that tells them apart."""
+    """Format rates as percentages with two significant digits, or up to four to tell them apart."""
     smallest = min((100 * min(rate, 1 - rate) for rate in rates if 0 < rate < 1), default=1)
     least = min(max(1 - math.floor(math.log10(smallest)), 1), 12)
     for decimals in range(least, least + 3):
@@ -15,7 +15,7 @@ def percents(*rates: float) -> list[str]:
 
 
 def duration(microseconds: float) -> str:
-    """In the largest unit that fits, such as "3 days"."""
+    """Format a duration in the largest unit that fits, such as "3 days"."""
     seconds = microseconds / 1e6
     units = {"day": 86_400, "hour": 3_600, "minute": 60}
     name = next((name for name, size in units.items() if seconds >= size), "second")

@@ -84,12 +84,14 @@ TASK_WORDS = {
 
 
 def classes(space: Space) -> str:
+    """Describe a model's classes in words, such as "positive class 1, negative class 0"."""
     first, positive, *_ = space.classes
     words = TASK_WORDS[space.task.name].classes
     return words.format(first=first, positive=positive, every=listed(space.classes, 6))
 
 
 def title_of_the_whole(space: Space) -> str:
+    """Return the title of the overall reliability diagram, as opposed to one class's."""
     return TASK_WORDS[space.task.name].whole_title.format(positive=space.classes[1])
 
 
@@ -100,7 +102,10 @@ def number(value: float | None) -> str:
 
 
 def figure_rows(*sides: Summary, drawn: Diagram | None = None) -> list[list[str]]:
-    """A row for each figure that either side has. A diagram can supply the noise floors."""
+    """Build a table with a row for each metric that the raw or the calibrated summary has.
+
+    A diagram can supply the noise floors.
+    """
     rows = {name: [title, *(_cell(side, name) for side in sides)] for name, title in _ROWS.items()}
     if drawn and not isinstance(sides[0], Figures):
         floors = [side.noise if side else None for side in (drawn.raw, drawn.calibrated)][
@@ -115,6 +120,7 @@ def _up_to(floor: NoiseFloor | None) -> str:
 
 
 def _cell(side: Summary, name: str) -> str:
+    """Format the metric ``name`` of a summary as a table cell."""
     if name == "noise":
         return _up_to(side.ece_noise_floor if isinstance(side, Figures) else None)
     value = getattr(side, name, None)
@@ -124,7 +130,7 @@ def _cell(side: Summary, name: str) -> str:
 
 
 def interval_rows(*sides: Summary) -> list[list[str]]:
-    """A row for each figure that has a 95% interval on either side."""
+    """Build a table with a row for each metric that has a 95% interval, raw or calibrated."""
     by_side = [getattr(side, "intervals", None) for side in sides]
     rows = [
         [title, *(_span(getattr(intervals, name, None)) for intervals in by_side)]
@@ -138,6 +144,7 @@ def _span(interval: Interval | None) -> str:
 
 
 def inconclusive(rows_needed: int | None) -> str:
+    """Explain that the rows are too few to judge calibration, and how many would be enough."""
     remedy = f"About {rows_needed:,} such rows could tell." if rows_needed else "They cannot tell."
     return f"These rows would miss odds that are off by a factor of two. {remedy}"
 
@@ -165,7 +172,10 @@ def mean_brier(windows: list[Window]) -> str:
 def part_rows(
     kind: str, parts: dict[str, SegmentReport], worst: list[str] | None = None
 ) -> tuple[list[str], list[list[str]]]:
-    """Headings and rows of segments or labels, for what would be served, the worst first."""
+    """Return the headings and rows of the table of segments or labels, the worst first.
+
+    The metrics are of what would be served: the calibrated probabilities, or else the raw scores.
+    """
     names = ("status", "mean_predicted", "observed_rate", "ece", "noise", "auc")
     order = ranked(parts, [key for key in worst or () if key in parts])
     rows = [
@@ -182,7 +192,10 @@ def part_rows(
 
 
 def event_rows(parts: dict[str, SegmentReport]) -> tuple[list[str], list[list[str]]]:
-    """A validator's table of grades or sites, for what would be served, from the lowest risk."""
+    """Return a validator's table of observed and expected events by segment, lowest risk first.
+
+    Segments are grades or sites, for example. The figures are of what would be served.
+    """
     names = "events", "expected_events", "predicted_over_observed", "binomial_p", "jeffreys_p"
     sides = {key: part.calibrated or part.raw for key, part in parts.items()}
     rows = [
@@ -195,6 +208,7 @@ def event_rows(parts: dict[str, SegmentReport]) -> tuple[list[str], list[list[st
 
 
 def effect_rows(effects: list[SegmentEffect]) -> list[list[str]]:
+    """Return a table row for each segment with a fitted shift: its size, shift and interval."""
     return [
         [
             key_of(e.column, e.value),
@@ -212,6 +226,7 @@ def when_and_who(event: Event) -> str:
 
 
 def segments(drift: Drift) -> str:
+    """Say in a sentence how many segments are monitored, and which have drifted."""
     off = [quote(state.segment) for state in drift.segments if state.status == "drift"]
     which = "the largest " * drift.segments_truncated
     return f"Segments: of {which}{len(drift.segments):,} watched, " + (
@@ -220,6 +235,7 @@ def segments(drift: Drift) -> str:
 
 
 def segment(drift: Drift, key: str) -> str:
+    """Describe one segment's drift status, or say why it is not monitored."""
     watched = next((state for state in drift.segments if state.segment == key), None)
     if watched is None:
         return "it is not watched: it has no labeled rows since the activation, or too few."
@@ -241,6 +257,7 @@ def classifier_rows(states: list[ClassifierState]) -> tuple[list[str], list[list
 
 
 def label_delays(curve: list[LabelDelay]) -> str:
+    """Say in a sentence how soon half, and 95%, of the positive labels arrive."""
     if not curve:
         return ""
     half, most = (
@@ -251,6 +268,7 @@ def label_delays(curve: list[LabelDelay]) -> str:
 
 
 def estimated_rate(drift: Drift) -> str:
+    """State the estimated positive rate of all predictions, labeled or not, with its interval."""
     if drift.estimated_rate is None or drift.estimated_rate_interval is None:
         return ""
     rates = percents(drift.estimated_rate, *drift.estimated_rate_interval)
@@ -260,6 +278,7 @@ def estimated_rate(drift: Drift) -> str:
 
 
 def columns(names: dict[str, list[str]] | None) -> str:
+    """Say in a sentence which of a file's columns each field was read from."""
     parts = (
         f"{field} from {listed(map(quote, headings), 4)}"
         for field, headings in (names or {}).items()
@@ -268,6 +287,7 @@ def columns(names: dict[str, list[str]] | None) -> str:
 
 
 def skipped(count: int) -> str:
+    """Say how many rows were left out and why, or nothing if none were."""
     if not count:
         return ""
     rows = f"{count:,} {'row' if count == 1 else 'rows'}"
@@ -275,22 +295,25 @@ def skipped(count: int) -> str:
 
 
 def blend(candidates: list[Candidate]) -> str:
+    """List the methods in a blend, each with its weight."""
     return listed(f"{c.method} {c.weight:.0%}" for c in candidates if c.weight >= 0.005)
 
 
 def status(calibration: str, recent: Recent) -> str:
-    """The status in a few words. A bare `ok` is kept for rows that are enough, and calibrated."""
+    """Word the calibration status briefly. A bare `ok` means enough rows, and calibrated."""
     standing = standing_of(calibration, recent)
     return "unchanged, but miscalibrated" if standing == "off" else standing.replace("_", " ")
 
 
 def standing_of(calibration: str, recent: Recent) -> str:
+    """Refine the status `ok` to `too_few_rows`, or to `off` if recent rows are miscalibrated."""
     if calibration == "ok" and recent.too_few:
         return "too_few_rows"
     return "off" if calibration == "ok" and recent.status == "miscalibrated" else calibration
 
 
 def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
+    """Explain a model's calibration status in production, and what to do about it."""
     recent = state.recent
     rates = "it predicted {} and {} came true".format(
         *percents(recent.mean_predicted or 0, recent.observed_rate or 0)
@@ -320,6 +343,7 @@ def calibration(state: CalibrationState, *, with_remedy: bool = True) -> str:
 
 
 def scores(state: ScoreState) -> str:
+    """Say in a sentence whether recent scores are distributed like those of the fit."""
     if state.psi is None:
         return "No score has arrived since this version was activated."
     if state.n < MIN_SCORES:
@@ -329,6 +353,7 @@ def scores(state: ScoreState) -> str:
 
 
 def expected_rows(windows: list[Expected]) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and rows of the table of metrics that the probabilities imply."""
     rows = [
         [f"{w.start:%Y-%m-%d %H:%M}", f"{w.n:,}", *map(number, (w.rate, w.brier, w.auc))]
         for w in windows
@@ -337,9 +362,11 @@ def expected_rows(windows: list[Expected]) -> tuple[list[str], list[list[str]]]:
 
 
 def loss_rows(losses: Losses) -> list[list[str]]:
+    """Return a table row with the log loss of each refit policy in a backtest."""
     return [[title, number(getattr(losses, name))] for name, title in POLICIES.items()]
 
 
 def replayed_alarm(alarm: BacktestAlarm) -> str:
+    """Describe an alarm that a backtest raised, and whether a refit then won."""
     repair = f"A refit won on {alarm.refit_at:%Y-%m-%d}." if alarm.refit_at else "No refit won."
     return f"Alarm on {alarm.known_at:%Y-%m-%d}. {alarm.summary} {repair}"

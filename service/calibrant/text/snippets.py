@@ -15,6 +15,7 @@ from calibrant.rows.segments import FLAT
 
 
 def _example(export: Export) -> dict[str, Any]:
+    """Make up one valid row for a version, as the arguments of a sample call to /calibrate."""
     k = len(export.classes)
     (low, high) = export.fitted_range
     score = min(max(float(f"{(low + high) / 2:.3g}"), low), high)
@@ -41,10 +42,12 @@ def shell(text: str) -> str:
 
 
 def just_after(moment: datetime) -> str:
+    """Format the time one second after ``moment``, so that an `--until` flag includes it."""
     return f"{moment + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def curl(export: Export, url: str, *, with_key: bool) -> str:
+    """Write a sample curl command that calibrates a score with this version."""
     body = {"model_id": export.model_id, "version": export.version, **_example(export)}
     key = '  -H "Authorization: Bearer $CALIBRANT_API_KEY" \\\n' * with_key
     return (
@@ -54,6 +57,7 @@ def curl(export: Export, url: str, *, with_key: bool) -> str:
 
 
 def python(export: Export, url: str) -> str:
+    """Write a sample Python program that calibrates a score with this version."""
     arguments = "".join(f", {name}={value!r}" for name, value in _example(export).items())
     return (
         f"import calibrant\n\nwith calibrant.Client({url!r}) as client:\n"
@@ -62,6 +66,7 @@ def python(export: Export, url: str) -> str:
 
 
 def what_callers_notice(rows: Rows, active: Export) -> list[str]:
+    """List what a fit on these rows would change for callers: segments, or the range of scores."""
     changes = []
     kept = active.column_names(rows)
     if lost := [name for name in active.segment_columns if name not in kept.values()]:

@@ -15,7 +15,7 @@ from calibrant.text.sentences import POLICIES
 
 Period = TypeVar("Period", Window, Expected)
 Span = tuple[datetime, datetime]
-"""From the first stored row to the last. Nothing is drawn outside it."""
+"""The times of the first and the last stored row. Nothing is drawn outside it."""
 
 _DOTTED: Figure = {"mode": "lines+markers", "marker": {"size": 5}}
 _TIME = "Time of prediction (UTC)"
@@ -30,12 +30,14 @@ class _Series(Generic[Period]):
     span: Span
 
     def _with_gaps(self) -> list[Period | None]:
+        """List the windows, with None wherever one is missing, so that a line breaks there."""
         periods: list[Period | None] = list(self.windows[:1])
         for before, window in pairwise(self.windows):
             periods += [window] if window.start == before.end else [None, window]
         return periods
 
     def _ends(self, window: Period) -> Span:
+        """Return the window's start and end, clipped to the span of the stored rows."""
         start = max(window.start, self.span[0])
         end = min(window.end, self.span[1])
         return start, max(start, end)
@@ -45,6 +47,7 @@ class _Series(Generic[Period]):
         return _moment(start + (end - start) / 2)
 
     def line(self, name: str, color: str, figure: Callable[[Period], float | None]) -> Figure:
+        """Draw one value of each window as a line over time."""
         shown = self._with_gaps()
         times = [window and self._middle(window) for window in shown]
         return (
@@ -52,7 +55,7 @@ class _Series(Generic[Period]):
         )
 
     def band(self, name: str, color: str, ends: Callable[[Period], Sequence[float]]) -> Figure:
-        """A bar for each window, so that nothing is shaded between two that are far apart."""
+        """Shade an interval as one bar for each window, so that gaps in time stay blank."""
         lows, highs = zip(*map(ends, self.windows), strict=True)
         spans = [(self._ends(window), window.end - window.start) for window in self.windows]
         widths = [
@@ -71,7 +74,7 @@ class _Series(Generic[Period]):
 
 
 def history(drift: Drift, span: Span, events: list[Event], alerts: list[Alert]) -> Figure:
-    """ECE against what noise alone would give, above the predicted and observed rates."""
+    """Chart ECE and its noise floor over time, above the predicted and observed rates."""
     windows = drift.windows
     traces = list[Figure]()
     rates = list[Figure]()
@@ -117,6 +120,7 @@ def history(drift: Drift, span: Span, events: list[Event], alerts: list[Alert]) 
 
 
 def _provisional(windows: Sequence[Window]) -> list[Figure]:
+    """Return the shaded box that marks the provisional windows, if there are any."""
     if not (young := [window for window in windows if window.provisional]):
         return []
     box = {
@@ -133,6 +137,7 @@ def _provisional(windows: Sequence[Window]) -> list[Figure]:
 
 
 def delays(curve: Sequence[LabelDelay]) -> Figure:
+    """Chart the share of the positive labels that are known, against the prediction's age."""
     unit, seconds = ("days", 86_400) if curve[-1].seconds > 2 * 86_400 else ("hours", 3_600)
     ages = [0.0, *(point.seconds / seconds for point in curve)]
     line = plotting.line_of("Known", plotting.GREEN, ages, [0.0, *(point.share for point in curve)])
@@ -153,7 +158,7 @@ def is_sampled(drift: Drift) -> bool:
 
 
 def tracking(served: Sequence[Window], first_fit: Sequence[Window], span: Span) -> Figure:
-    """The same windows as they were served, and as the fit alone would have answered them."""
+    """Chart the rates and ECE as served with tracking, against those of the first fit alone."""
     ours = _Series(served, span)
     fits = _Series(first_fit, span)
     traces = [
@@ -175,6 +180,7 @@ def tracking(served: Sequence[Window], first_fit: Sequence[Window], span: Span) 
 
 
 def backtest(result: Backtest) -> Figure:
+    """Chart each refit policy's log loss over a backtest, with its alarms marked."""
     periods: list[Any] = result.periods[:1]
     steps = [later.start - earlier.start for earlier, later in pairwise(result.periods)]
     for step, period in zip(steps, result.periods[1:], strict=True):
@@ -194,7 +200,10 @@ def backtest(result: Backtest) -> Figure:
 
 
 def _marks(marks: list[tuple[datetime, str]], color: str, shown: Span) -> list[Figure]:
-    """Of lines that crowd, only the newest has its name. An activation's stands at the foot."""
+    """Draw a labeled vertical line for each alarm or activation within the times shown.
+
+    Where lines crowd, only the newest is labeled. An activation's label goes at the bottom.
+    """
     end, side = ("end", "top") if color == plotting.ALARM else ("start", "bottom")
     shapes = []
     free_until = shown[1]

@@ -8,6 +8,7 @@ _GUIDE: Figure = {"line": {"color": plotting.GUIDE, "dash": "dot", "width": 1.5}
 
 
 def smooth(diagram: Diagram) -> Figure | None:
+    """Chart the smoothed calibration curves with their intervals. None if there are no curves."""
     traces = list[Figure]()
     top = 0.0
     for name, color, side in _sides(diagram):
@@ -31,6 +32,7 @@ def smooth(diagram: Diagram) -> Figure | None:
 
 
 def decisions(diagram: Diagram) -> Figure | None:
+    """Chart the decision curves: net benefit by threshold, against acting on all or on none."""
     curves = [(name, color, s.decisions) for name, color, s in _sides(diagram) if s.decisions]
     if not curves:
         return None
@@ -51,6 +53,7 @@ def decisions(diagram: Diagram) -> Figure | None:
 
 
 def _sides(diagram: Diagram) -> list[tuple[str, str, Side]]:
+    """List the raw and calibrated parts that a diagram has, each with its name and color."""
     both = (
         ("Raw", plotting.RAW, diagram.raw),
         ("Calibrated", plotting.CALIBRATED, diagram.calibrated),

@@ -27,6 +27,7 @@ _TOO_FEW_TO_TELL = 0.15  # of AUC: beyond it, a useful classifier could pass for
 
 
 def few_rows(cells: Cells) -> Notice | None:
+    """Warn if the effective sample size is too small, allowing for groups, weights and counts."""
     if (effective := effective_rows(cells)) >= _FEW_ROWS - 1e-6:
         return None
     detail = f"There are only {cells.n:,} rows. Below {_FEW_ROWS}, every figure is noisy."
@@ -46,6 +47,7 @@ def few_rows(cells: Cells) -> Notice | None:
 
 
 def repeated_rows(grouped: Cells) -> Notice:
+    """Warn that the rows repeat fewer distinct cases, which tests and intervals count once each."""
     cases = int(class_counts(grouped).sum())
     detail = (
         f"The {grouped.n:,} rows repeat {cases:,} cases, each with one "
@@ -55,6 +57,7 @@ def repeated_rows(grouped: Cells) -> Notice:
 
 
 def dispersed_counts(cells: Cells) -> Notice | None:
+    """Warn if the counted positives vary more than independent predictions would."""
     if cells.inflation is None:
         return None
     detail = (
@@ -66,7 +69,10 @@ def dispersed_counts(cells: Cells) -> Notice | None:
 
 
 def logs_as_logits(rows: Rows) -> Notice | None:
-    """The logits of rare events are negative too, but they do not crowd up against 0."""
+    """Warn if scores that are declared as logits look like log-probabilities.
+
+    The logits of rare events are negative too, but they do not crowd up against 0.
+    """
     given = rows.scores
     if rows.score_type != "logit" or not rows.task.cell_task.binary or len(given) < 10:
         return None
@@ -77,7 +83,10 @@ def logs_as_logits(rows: Rows) -> Notice | None:
 
 
 def leaking_feature(evaluation: Evaluation | None) -> Notice | None:
-    """A second opinion does not get rid of nearly all the misranked pairs."""
+    """Warn if the features raise the AUC so far that one of them may leak the label.
+
+    A legitimate feature does not get rid of nearly all the misranked pairs.
+    """
     if evaluation is None or evaluation.without_features is None:
         return None
     now, before = (side.auc or 0.5 for side in (evaluation.calibrated, evaluation.without_features))
@@ -99,6 +108,7 @@ def no_evaluation() -> Notice:
 
 
 def few_positives(cells: Cells, classes: ClassNames) -> Notice | None:
+    """Warn about classes with too few labeled rows, or groups, for reliable probabilities."""
     counts = class_counts(cells)
     enough = _FEW_OF_A_CLASS if cells.task.binary else _FEW_OF_ONE_AMONG_MANY
     scarce = np.flatnonzero((counts > 0) & (counts < enough))
@@ -120,12 +130,13 @@ def class_without_labels(cells: Cells, classes: ClassNames) -> Notice | None:
 
 
 def _auc_by_chance(cells: Cells) -> float:
-    """How far from 0.5 the AUC of scores that know nothing stays, 99 times in 100."""
+    """Return how far from 0.5 the AUC of random scores stays, 99 times in 100."""
     counts = class_counts(cells)
     return 2.58 * float(np.sqrt((1 / counts[counts > 0]).mean() / 6))
 
 
 def _no_signal(cells: Cells, auc: float | None) -> Notice | None:
+    """Warn if the AUC is within chance of 0.5, although there are enough rows to tell."""
     reach = _auc_by_chance(cells)
     if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
         return None
@@ -137,7 +148,10 @@ def _no_signal(cells: Cells, auc: float | None) -> Notice | None:
 
 
 def flaw(cells: Cells, auc: float | None, classes: ClassNames) -> Notice | None:
-    """What makes the scores useless as they stand. It comes before any other finding."""
+    """Warn if the scores are useless as given: columns or classes in the wrong order, or no signal.
+
+    This warning takes precedence over any other finding.
+    """
     if not cells.task.binary and (order := likely_order(cells)):
         names = listed((quote(classes[k]) for k in order), 12)
         detail = (
@@ -160,6 +174,7 @@ def flaw(cells: Cells, auc: float | None, classes: ClassNames) -> Notice | None:
 
 
 def separated_scores(cells: Cells, auc: float) -> Notice | None:
+    """Warn if the scores separate the classes so well that these may be the training rows."""
     if cells.n < 20 or (auc if cells.space.rising else 1 - auc) < _SEPARATED_AUC:
         return None
     if not cells.task.binary and (cells.scores.argmax(axis=1) == cells.labels).mean() < 0.99:
@@ -172,7 +187,7 @@ def separated_scores(cells: Cells, auc: float) -> Notice | None:
 
 
 def ranking_lost(cells: Cells, fitted: Map, method: str) -> Notice | None:
-    """For binary cells."""
+    """Warn if a binary step map, isotonic or histogram, ties many rows that the scores ranked."""
     if method not in ("isotonic", "histogram"):
         return None
     before, after = (
@@ -189,6 +204,7 @@ def ranking_lost(cells: Cells, fitted: Map, method: str) -> Notice | None:
 
 
 def outside_range(cells: Cells, fitted_range: Interval) -> Notice | None:
+    """Warn if 1% of the rows or more have scores far outside the range of the fit."""
     low, high = fitted_range
     slack = (high - low) / 10
     outside = (cells.scores < low - slack) | (cells.scores > high + slack)
@@ -213,6 +229,7 @@ def same_rows() -> Notice:
 def undefined_figures(
     cells: Cells, whole: Summary, segments: Mapping[str, SegmentReport]
 ) -> Notice | None:
+    """Explain why AUC, or the slope and intercept, are null in a report, if they are."""
     lacking = [quote(name) for name, segment in segments.items() if segment.raw.auc is None]
     has_line = cells.task.binary and cells.score_type != "raw" and isinstance(whole, Figures)
     if whole.auc is None:
@@ -229,6 +246,7 @@ def undefined_figures(
 
 
 def sampled_labels(windows: Sequence[Window]) -> Notice | None:
+    """Warn if some scores are labeled more often than others, which biases the windows' metrics."""
     if not (sampled := [window for window in windows if window.sampled]):
         return None
     largest = max(sampled, key=lambda window: window.n)
@@ -244,6 +262,7 @@ def sampled_labels(windows: Sequence[Window]) -> Notice | None:
 
 
 def unlike_the_traffic(psi: float) -> Notice:
+    """Warn that the rows were reweighted, because their scores differ from those in production."""
     detail = (
         f"These rows' scores are spread unlike the model's recorded ones (PSI {psi:.2f}), so they "
         "were reweighted to match, roughly, and nothing is promised. For a promise, give a random "

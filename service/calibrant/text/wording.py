@@ -66,10 +66,12 @@ _REMEDIES = {
 
 
 def on_the_command_line(text: str) -> str:
+    """Format a message for the command line, where options are named as flags."""
     return _spelled(text, _flag, lambda hint: hint.command)
 
 
 def on_a_page(text: str) -> str:
+    """Format a message for the dashboard, where options are named by their fields' labels."""
     text = _spelled(text, _label, lambda hint: hint.page)
     return text[:1].upper() + text[1:]
 
@@ -77,6 +79,7 @@ def on_a_page(text: str) -> str:
 def _spelled(
     part: str | Option | Hint, option: Callable[[Option], str], hint: Callable[[Hint], str | None]
 ) -> str:
+    """Join a message's parts into text, formatting options and hints with the given functions."""
     if isinstance(part, Option):
         return option(part)
     if isinstance(part, Hint):
@@ -88,6 +91,7 @@ def _spelled(
 
 
 def _flag(option: Option) -> str:
+    """Format an option as a command-line flag, with its value if it has one."""
     flag = f"--{option.name.replace('_', '-')}"
     value = option.value
     if value is None:
@@ -97,6 +101,7 @@ def _flag(option: Option) -> str:
 
 
 def _label(option: Option) -> str:
+    """Format an option as the dashboard names its field, with its value if it has one."""
     label = _LABELS.get(option.name) or f"the {option.name.replace('_', ' ')}"
     if option.value is None:
         return label
@@ -104,11 +109,15 @@ def _label(option: Option) -> str:
 
 
 def advised(code: str, finding: str) -> Notice:
+    """Build a warning from a finding and the standard remedy for its code."""
     return Notice(code=code, detail=f"{finding} {_REMEDIES[code]}")
 
 
 def worded(notice: Notice, spell: Callable[[str], str]) -> str:
-    """A stored warning names options as the API does. This rewrites its remedy with ``spell``."""
+    """Return a warning's text, with the options in its remedy renamed by ``spell``.
+
+    A stored warning names options as the API does.
+    """
     remedy = _REMEDIES.get(notice.code)
     if remedy is None or not notice.detail.endswith(remedy):
         return notice.detail

@@ -60,12 +60,12 @@ RUNNING = "Run the service"
 def command(
     job: str, name: str | None = None
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """`--help` groups the commands by their ``job``."""
+    """Return a decorator that registers a command, listed in `--help` under the heading ``job``."""
     return app.command(name, cls=OneValueCommand, rich_help_panel=job)
 
 
 def given_options(arguments: dict[str, Any], but: tuple[str, ...]) -> dict[str, Any]:
-    """A command's arguments that are options of its route."""
+    """Pick the command's arguments that are options of its API route, leaving out ``but``."""
     return {name: value for name, value in arguments.items() if name not in (*but, "json", "flags")}
 
 
@@ -78,13 +78,17 @@ def root(version: Annotated[bool, Option("--version", help="Print the release.")
 
 
 def model_and_file(arguments: list[str]) -> tuple[str | None, Path]:
+    """Split the arguments `[MODEL] FILE` into the model ID, if given, and the path."""
     if len(arguments) > 2:
         raise typer.BadParameter("give FILE, or MODEL and FILE")
     return arguments[0] if len(arguments) == 2 else None, Path(arguments[-1])
 
 
 def fail_if_held_back(version: "Version", activate: bool | None) -> None:
-    """A refit that merely did not win is no failure, and nor is what was not to be activated."""
+    """Exit with 1 if the activation check held the version back.
+
+    A refit that merely did not win is no failure, and nor is a version sent with --no-activate.
+    """
     held = version.held_back
     if held and held.reason != "no_win" and not version.active and activate is not False:
         raise typer.Exit(FAILED)

@@ -27,9 +27,9 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THR
 
 
 class Jobs:
-    """Each slot has a process of its own: in a shared pool, one death fails every job.
+    """Runs jobs in processes, one for each slot: in a shared pool, one death fails every job.
 
-    pebble's pool would do that too, but it keeps all its processes from the first job on. These
+    pebble's pool isolates jobs too, but it keeps all its processes from the first job on. These
     start on demand, and give their memory back after five idle minutes.
     """
 
@@ -48,7 +48,8 @@ class Jobs:
     def submit(
         self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments
     ) -> Future[Outcome]:
-        # What would wait longer than a job may run is refused now.
+        """Queue a job for another process, or refuse it if too many are waiting."""
+        # Refuse a job whose expected wait is longer than the time limit for running one.
         wait = self._unfinished // self._running * self._usual_seconds
         if self._unfinished >= self._places or wait > self._timeout:
             raise OverloadedError("fits and reports", self._usual_seconds)
@@ -71,6 +72,7 @@ class Jobs:
             self._unfinished += change
 
     def _run(self, work: Callable[..., Outcome], arguments: tuple[object, ...]) -> Outcome:
+        """Run a job in a free slot's process. A process that times out or dies is discarded."""
         process = self._slots.get()
         started = time.monotonic()
         try:
@@ -98,10 +100,10 @@ class Jobs:
 
 async def finished(job: Future[Outcome]) -> Outcome:
     """Wait for a job. It is dropped if its caller leaves before it has begun."""
-    left = has_hung_up.get()
+    caller_left = has_hung_up.get()
     waiting = asyncio.wrap_future(job)
     while not waiting.done():
-        if left() and job.cancel():
+        if caller_left() and job.cancel():
             raise HungUpError
         await asyncio.wait([waiting], timeout=0.05)
     ignore_hang_up()
@@ -109,12 +111,14 @@ async def finished(job: Future[Outcome]) -> Outcome:
 
 
 def _start() -> Any:
+    """Create a pool of one job process, which exits when it has been idle for a while."""
     return ProcessPoolExecutor(
         1, timeout=_IDLE_SECONDS, initializer=_settle, initargs=(os.getpid(),), env=_ONE_THREAD
     )
 
 
 def _settle(server: int) -> None:
+    """Set up a job process to ignore stop signals, run at low priority and exit with the server."""
     # A signal to the whole group means "drain": the server still wants this job's result.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -25,13 +25,16 @@ from calibrant.text import snippets
 def fit(
     upload: Upload[FitOptions], known: Space | None, mature_until: int | None
 ) -> tuple[Export, FitOptions]:
-    """Rows from ``mature_until`` on are younger than the model's label delay."""
+    """Fit a calibrator on an upload's rows, and return it with the upload's options.
+
+    Rows from ``mature_until`` on are younger than the model's label delay, and are left out.
+    """
     options, rows = _rows_to_fit(upload, known)
     return fit_rows(_mature(rows, mature_until), options, drawn=True), options
 
 
 def _mature(rows: Rows, until: int | None) -> Rows:
-    """A young row's label is not final: its positive may still come."""
+    """Keep the rows from before ``until``, since a younger row's label may still turn positive."""
     if until is None or rows.timestamps is None or (rows.timestamps < until).all():
         return rows
     kept = rows[rows.timestamps < until]
@@ -52,6 +55,7 @@ def what_callers_notice(upload: Upload[FitOptions], known: Space, active: Export
 
 
 def _rows_to_fit(upload: Upload[FitOptions], known: Space | None) -> tuple[FitOptions, Rows]:
+    """Parse an upload, and check its labeled rows against the model, if the model exists."""
     options, payload = upload.read()
     space = Space.resolve(options, known)
     try:
@@ -74,6 +78,7 @@ def report(
 def drawn_report(
     options: ReportOptions, payload: Payload, export: Export | None, known: Space | None
 ) -> tuple[Report, Diagrams]:
+    """Check labeled rows, and return their report with its reliability diagrams."""
     rows = payload.labeled(Space.resolve(options, known), options)
     return report_with_diagrams(rows, options, export)
 
@@ -92,6 +97,7 @@ def thresholds(
 def read_observed(
     upload: Upload[ObserveOptions], known: Space
 ) -> tuple[Rows | Parts, ObserveOptions]:
+    """Parse and check posted observations, and split them into parts if they are many."""
     options, payload = upload.read()
     rows = payload.validate(read_observations, Space.resolve(options, known))
     return in_parts(rows), options

@@ -13,7 +13,8 @@ from calibrant.errors import UnavailableError
 from calibrant.server.store.database import CONNECTIONS, DatabaseAwayError, abandoned
 
 has_hung_up: ContextVar[Callable[[], bool]] = ContextVar("has_hung_up", default=lambda: False)
-"""The first call starts watching the connection, so make one before a wait."""
+"""Holds a function that says whether the request's caller has disconnected. Its first call starts
+watching the connection, so call it once before a wait."""
 Arguments = TypeVarTuple("Arguments")
 Outcome = TypeVar("Outcome")
 _MOST_CALLS = 2_000
@@ -46,22 +47,22 @@ class DatabaseThreads:
         self._threads = ThreadPoolExecutor(CONNECTIONS, "database")
 
     async def run(self, work: Callable[[*Arguments], Outcome], *arguments: *Arguments) -> Outcome:
-        """Run what needs the database on a thread, and give up once the database is away."""
+        """Run database work on a thread, and give up if the database becomes unreachable."""
         if self._is_away():
             raise DatabaseAwayError
         if self._calls >= _MOST_CALLS:
             raise OverloadedError("requests for the database")
         given_up = threading.Event()
-        left = has_hung_up.get()
+        caller_left = has_hung_up.get()
         queued = self._calls >= CONNECTIONS
 
         def in_thread() -> Outcome:
-            if queued and left():
+            if queued and caller_left():
                 raise HungUpError
             abandoned.set(given_up)
             return work(*arguments)
 
-        if queued and left():
+        if queued and caller_left():
             raise HungUpError
         future = asyncio.wrap_future(self._threads.submit(in_thread))
         self._calls += 1
@@ -80,7 +81,7 @@ class DatabaseThreads:
 
 
 class Turns:
-    """A model has one turn at a time, and ``at_once`` models may have theirs together.
+    """Limits concurrent work to one request for each model, and ``at_once`` models in all.
 
     anyio's limiter would refuse a model's second request, where this makes it wait.
     """
@@ -91,10 +92,11 @@ class Turns:
 
     @asynccontextmanager
     async def of(self, model_id: str) -> AsyncIterator[None]:
+        """Wait for the model's turn and hold it. Raise if the caller hung up while waiting."""
         line = self._lines.setdefault(model_id, asyncio.Lock())
-        left = has_hung_up.get()
-        left()
+        caller_left = has_hung_up.get()
+        caller_left()
         async with line, self._places:
-            if left():
+            if caller_left():
                 raise HungUpError
             yield

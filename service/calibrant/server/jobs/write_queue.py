@@ -41,12 +41,17 @@ class _Queue(Generic[Item, Outcome]):
     rows: int = 0
     seconds_a_row: float = 0.0
     longest_wait: float = _LONGEST_WAIT
-    """Shorter once callers have hung up: then more would only be read and dropped."""
+    """The backlog, in seconds, beyond which writes are refused. It shrinks once callers have hung
+    up, because more writes would only be read and dropped."""
     emptied_at: float = 0.0
 
     @property
     def behind(self) -> float:
-        """Once the callers' patience is known, the queue is short enough for all to be in time."""
+        """The seconds that the oldest write may wait before the newest writes go first.
+
+        It is longer once hang-ups have shown how long callers wait, because the queue is then kept
+        short enough for all writes to be in time.
+        """
         return _BEHIND if self.longest_wait == _LONGEST_WAIT else 1.5 * self.longest_wait
 
 
@@ -60,20 +65,23 @@ class WriteQueue(Generic[Item, Outcome]):
         self._write = write
         self._queues: dict[str, _Queue[Item, Outcome]] = {}
         self._impatient: dict[str, _Queue[Item, Outcome]] = {}
-        """Empty queues whose callers hung up. One empties often in a burst, and must not forget."""
+        """Empty queues whose callers hung up, kept so that ``longest_wait`` survives a lull."""
         self._ready: deque[str] = deque()
         self._writing: set[asyncio.Task[None]] = set()
         self._waiting = 0
 
     def require_room(self, model_id: str) -> None:
-        """Call it early: in a burst, the work spent on refused calls is taken from the others."""
+        """Refuse a write if the model's queue, or all the queues together, are too long.
+
+        Call it early: in a burst, the work spent on refused calls is taken from the others.
+        """
         queue = self._queues.get(model_id)
         backlog = queue.rows * queue.seconds_a_row if queue else 0
         if self._waiting >= _MOST_WAITING or (queue and backlog > queue.longest_wait):
             raise OverloadedError("writes", backlog)
 
     async def submit(self, model_id: str, item: Item, rows: int) -> Outcome:
-        """Returns once the write is durable."""
+        """Queue a write for a model, and return its outcome once it is durable."""
         self.require_room(model_id)
         left = has_hung_up.get()
         queue = self._queues.get(model_id)
@@ -96,12 +104,13 @@ class WriteQueue(Generic[Item, Outcome]):
         return outcome
 
     def _start_writers(self) -> None:
+        """Start a writing task for each model with waiting writes, up to the limit of writers."""
         while self._ready and len(self._writing) < _WRITERS:
             waited = monotonic() - self._queues[self._ready[0]].waiting[0].since
             model_id = (
                 self._ready.pop() if _BEHIND < waited < _LONGEST_WAIT else self._ready.popleft()
             )
-            # In a context of its own: it works for all the callers, not for the first.
+            # The task gets a fresh context, because it works for all callers, not just the first.
             task = asyncio.create_task(self._write_group(model_id), context=Context())
             self._writing.add(task)
             task.add_done_callback(self._finished)
@@ -111,6 +120,7 @@ class WriteQueue(Generic[Item, Outcome]):
         self._start_writers()
 
     async def _write_group(self, model_id: str) -> None:
+        """Store a model's next group of writes in one transaction, and give each its outcome."""
         queue = self._queues[model_id]
         started = monotonic()
         group = self._next_group(queue)
@@ -133,6 +143,7 @@ class WriteQueue(Generic[Item, Outcome]):
                 queue.emptied_at = monotonic()
 
     def _next_group(self, queue: _Queue[Item, Outcome]) -> list[_Write[Item, Outcome]]:
+        """Take the next writes off a queue, failing any that are too old or lost their caller."""
         group: list[_Write[Item, Outcome]] = []
         waiting = queue.waiting
         now = monotonic()
@@ -155,6 +166,7 @@ class WriteQueue(Generic[Item, Outcome]):
 
 
 def _settle(write: _Write[Item, Outcome], outcome: Outcome | Exception) -> None:
+    """Hand a write's result or error to its caller, unless the wait was canceled."""
     if write.done.cancelled():
         return
     if isinstance(outcome, Exception):

@@ -23,6 +23,8 @@ _RELOAD_ALL = 5_000  # revisions behind; also keeps the list of IDs within SQL's
 
 @dataclass(frozen=True, slots=True)
 class Served:
+    """A version as the cache holds it. ``size`` estimates its memory, in bytes."""
+
     model_key: int
     model_id: str
     version: int
@@ -48,7 +50,7 @@ class Cache:
         self._unanswered_since: float | None = None
 
     def peek(self, model_id: str, version: int | None, tag: str | None = None) -> Served | None:
-        """From memory alone: it never waits."""
+        """Return a version, by default the active one, if it is in memory. This never waits."""
         try:
             model = self._models[model_id]
             slot = model.key, version or (model.classifiers[tag] if tag else model.active_version)
@@ -58,7 +60,10 @@ class Cache:
             return None
 
     def space(self, served: Served) -> Space:
-        """A version without a score range of its own inherits the model's current one."""
+        """Describe the scores that a version accepts, from its own settings and the model's.
+
+        A version without a score range inherits the model's current range.
+        """
         model = self._models.get(served.model_id)
         if model is None or model.key != served.model_key:
             return served.export.space
@@ -78,7 +83,7 @@ class Cache:
             return models.get(connection, model_id)
 
     def fetch(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
-        """Read through on a miss."""
+        """Return a version after a cache miss, reading it from the database."""
         self.sync()
         if model_id not in self._models:
             raise models.no_such_model(model_id)
@@ -91,7 +96,10 @@ class Cache:
     def load(
         self, connection: Connection, model: StoredModel, version: int | None = None
     ) -> Served:
-        """A version, by default the active one, of a model just read on ``connection``."""
+        """Return a version, by default the active one, reading and caching it if need be.
+
+        ``model`` must just have been read on ``connection``.
+        """
         version = version or model.active_version
         if version is None:
             remedy = Hint(
@@ -126,7 +134,10 @@ class Cache:
         return served
 
     def sync(self) -> None:
-        """Follow all that was committed before this call. Polled: LISTEN fails on PgBouncer."""
+        """Bring the cache up to date with all that was committed before this call.
+
+        Workers poll with this, because LISTEN fails on PgBouncer.
+        """
         with self._syncing:
             self._unanswered_since = self._unanswered_since or time.monotonic()
             with self._database.read() as connection:
@@ -148,7 +159,10 @@ class Cache:
         return True
 
     def sync_after_write(self) -> None:
-        """The write stands even if the database leaves now. The next poll will catch up."""
+        """Update the cache after a committed write, ignoring a database outage.
+
+        The write stands either way, and the next poll will catch up.
+        """
         with suppress(UnavailableError):
             self.sync()
 
@@ -159,6 +173,7 @@ class Cache:
         return since is not None and time.monotonic() - since > _PATIENCE_SECONDS
 
     def _follow(self, connection: Connection, revision: int) -> None:
+        """Reload the models that have changed up to ``revision``, and drop the deleted ones."""
         changed = None
         if self._revision is not None and 0 < revision - self._revision < _RELOAD_ALL:
             changed = history.changed_since(connection, self._revision)
@@ -180,12 +195,14 @@ class Cache:
         self._revision = revision
 
     def _load_ahead(self, connection: Connection, wanted: Iterable[StoredModel]) -> None:
+        """Cache these models' active versions before any request needs them."""
         for model in wanted:
-            # Deleted this instant, or in a newer release's format. Neither may hold up the others.
+            # Skip a model that was just deleted, or whose version is in a newer release's format.
             with suppress(NotFoundError, ValidationError):
                 self.load(connection, model)
 
     def _forget(self, model_keys: set[int]) -> None:
+        """Evict all cached versions of these models."""
         with self._admitting:
             for slot in list(self._versions):  # a copy, because ``peek`` reorders without the lock
                 if slot[0] in model_keys:

@@ -27,44 +27,52 @@ class Classifiers:
         return self._by_number[export.version or 0].lineage
 
     def fit_of(self, version: int) -> int:
-        """The version itself, unless tracking published it."""
+        """Return the fit that a tracked version was derived from, or else the version itself."""
         return self._by_number[version].parent or version
 
     def first_update_of(self, fit: int) -> int | None:
+        """Return the first version that tracking derived from this fit, if there is one."""
         return next((version.version for version in self._versions if version.parent == fit), None)
 
     def has_served(self, version: int) -> bool:
         return self._by_number[version].last_activation is not None
 
     def activated_after(self, event: int) -> list[Lineage]:
-        """In the order of their activations."""
+        """List the versions last activated after a history event, in order of activation."""
         later = [version for version in self._versions if (version.last_activation or 0) > event]
         return sorted(later, key=lambda version: version.last_activation or 0)
 
     def scope(self, lineages: list[int], skipped_days: list[int]) -> Scope:
+        """Return a filter for the rows that these lineages served, without the skipped days."""
         versions = [version.version for version in self._versions if version.lineage in lineages]
         return Scope(0, versions, skipped_days)
 
     def lineages(self, versions: Integers) -> Integers:
+        """Map an array of version numbers to their lineages."""
         numbers, lineages = np.array([(v.version, v.lineage) for v in self._versions]).T
         by_version: Integers = lineages[numbers.searchsorted(versions)]
         return by_version
 
     def known(self, versions: Integers) -> Integers:
-        """Format 2 could store a row under a deleted model's version. It counts as the first."""
+        """Replace version numbers from before this model's first version with that first one.
+
+        Database format 2 could store a row under a deleted model's version.
+        """
         return np.maximum(versions, self._versions[0].version)
 
     def versions_tagged(self, tag: str | None) -> list[int]:
         return [version.version for version in self._versions if version.classifier == tag]
 
     def untagged(self) -> list[int]:
+        """List the lineage of each version that has no classifier tag."""
         return [version.lineage for version in self._versions if version.classifier is None]
 
     def of_tag(self, tag: str | None) -> int | None:
+        """Return the lineage of the classifier with this tag, if any version has the tag."""
         return next((v.lineage for v in self._versions if tag and v.classifier == tag), None)
 
     def version_for(self, tag: str | None) -> int:
-        """The tag's version that was last active or, if none has been, its newest."""
+        """Return the tag's version that was last active or, if none has been, its newest."""
         tagged = [version for version in self._versions if version.classifier == tag]
         if not tagged:
             raise NotFoundError(
@@ -76,6 +84,7 @@ class Classifiers:
 
 
 def last_active(connection: Connection, model: StoredModel, tag: str) -> int:
+    """Return the version that was last active for a classifier tag, or raise if none has been."""
     if tag in model.classifiers:
         return model.classifiers[tag]
     version = Classifiers(connection, model).version_for(tag)

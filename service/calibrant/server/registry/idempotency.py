@@ -19,9 +19,10 @@ class Caller:
     """A fingerprint of the request that came with the key."""
     model_id: str | None = None
     saw_activation: int | None = None
-    """The last activation when their page was made, or 0 for none. Only the dashboard says."""
+    """The last activation when the caller's page was made, or 0 for none. Dashboard only."""
 
     def require_unchanged(self, model: StoredModel) -> None:
+        """Refuse the write if a version was activated after the caller's page was opened."""
         if self.saw_activation not in (None, model.activation or 0):
             now = f"version {model.active_version}" if model.active_version else "no version"
             raise ConflictError(
@@ -31,6 +32,7 @@ class Caller:
             )
 
     def first_reply(self, connection: Connection, kind: type[Reply]) -> Reply | None:
+        """Return the stored reply if this request is a repeat, going by its idempotency key."""
         stored = None
         if self.idempotency_key:
             stored = replies.find(connection, self.idempotency_key, self.model_id)
@@ -45,7 +47,10 @@ class Caller:
         return kind.model_validate_json(reply)
 
     def remember(self, connection: Connection, reply: Reply) -> Reply:
-        """Call this in the transaction of the write, so that both are kept or neither."""
+        """Store the reply under the request's idempotency key, if it has one, and return it.
+
+        Call this in the transaction of the write, so that both are kept or neither.
+        """
         if self.idempotency_key:
             replies.save(
                 connection,

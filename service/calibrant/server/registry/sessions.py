@@ -6,7 +6,7 @@ from calibrant.server.store import Database, replies
 
 
 class Sessions:
-    """They are kept among the replies, which outlast any session."""
+    """Records signed-out sessions in the table of idempotent replies, whose rows outlast them."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -21,4 +21,5 @@ class Sessions:
 
 
 def _name(token: str) -> str:
+    """Return the key under which a signed-out session is stored, from a hash of its token."""
     return f"/signed-out/{hashlib.sha256(token.encode()).hexdigest()}"

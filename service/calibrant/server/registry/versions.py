@@ -29,7 +29,7 @@ _PAUSE = 14 * clock.DAY
 
 
 class Gate(Protocol):
-    """The check before activation. The monitor has it, because it reads production rows."""
+    """The check before activation. The monitor implements it, because it reads production rows."""
 
     def check(
         self, connection: Connection, model_id: str, candidate: Export, *, default: bool = True
@@ -99,7 +99,10 @@ class Registry:
     def _stored_already(
         self, connection: Connection, model: StoredModel, export: Export
     ) -> Version | None:
-        """Format 2 stored each import anew, so there may be several: the active one wins."""
+        """Find a stored version that is the same fit as this export, preferring the active one.
+
+        Database format 2 stored each import anew, so there may be several.
+        """
         numbers = models.versions_fitted_on(connection, model, export.data_sha256)
         for number in sorted(numbers, key=lambda number: number != model.active_version):
             stored = Export.model_validate_json(models.get_export(connection, model, number))
@@ -121,7 +124,7 @@ class Registry:
         return activated
 
     def check(self, model_id: str, version: int) -> HeldBack | None:
-        """What the check says today of a fit that was stored without it, and has never served."""
+        """Run the activation check on a stored version that skipped it, and has never served."""
         with self._database.snapshot() as connection:
             model = models.get(connection, model_id)
             export = self._cache.load(connection, model, version).export
@@ -157,6 +160,7 @@ class Registry:
         return bool(keys)
 
     def _sweep(self, key: int) -> None:
+        """Remove a batch of a deleted model's observations and, after the last, the model's row."""
         with self._database.write(f"/retired/{key}") as connection:
             removed = sum(
                 observations.remove_some(connection, key, stage, limit=_SWEEP_ROWS)
@@ -167,7 +171,10 @@ class Registry:
 
 
 def _is_default(connection: Connection, model: StoredModel, tag: str | None, asked: bool) -> bool:
-    """A version that is not the default needs callers of its own."""
+    """Return whether a version is to be the default, and refuse one that no caller could reach.
+
+    A version that is not the default needs a classifier tag other than the default version's.
+    """
     if asked:
         return True
     if tag is None:
@@ -192,6 +199,7 @@ def _is_default(connection: Connection, model: StoredModel, tag: str | None, ask
 
 
 def _not_activated(held: HeldBack, model_id: str, number: int, default: bool) -> Notice:
+    """Build the warning that says why a version was held back, and how to activate it anyway."""
     body = f'"version": {number}' + ', "default": false' * (not default)
     detail = (
         f"{held.detail} Version {held.active_version} stays active. To serve this one all the "
@@ -225,7 +233,7 @@ def append(
             _not_activated(held_back, model.model_id, number, default),
         ]
     if tracked_from:
-        summary["evaluation"] = None  # the fit's says nothing about the corrected map
+        summary["evaluation"] = None  # the fit's evaluation does not apply to the corrected map
     version = Version(
         **summary,
         active=activate and default,
@@ -243,7 +251,7 @@ def append(
     if held_back and held_back.reason != "no_win":
         note = f"It was held back. {held_back.detail} {note or ''}".strip()
     event = record(connection, model, kind, number, caller, note, only_for)
-    if kind == "track":  # there may be one a day, so one event stands for both
+    if kind == "track":  # may happen daily, so one event covers adding and activating
         models.activate(connection, model, version, event, default=default)
     elif activate:
         _activate(
@@ -277,6 +285,7 @@ def _activate(
     reason: str | None,
     default: bool,
 ) -> None:
+    """Activate a version, record that in the history, and clear the model's held-back version."""
     only_for = None if default else version.classifier
     event = record(connection, model, "activate", version.version, caller, reason, only_for)
     models.activate(connection, model, version, event, default=default)
@@ -292,6 +301,10 @@ def record(
     reason: str | None,
     only_for: str | None = None,
 ) -> int:
+    """Add an event to the model's history, and return its ID.
+
+    ``only_for`` is the classifier tag of a change that leaves the default version alone.
+    """
     event = Event(
         kind=kind,
         model_id=model.model_id,

@@ -27,6 +27,7 @@ def add(connection: Connection, key: int, alert: Alert) -> None:
 def resolve(
     connection: Connection, key: int, kind: AlertKind, at: int, resolution: str
 ) -> list[Alert]:
+    """Mark a model's open alerts of this kind as resolved, and return them."""
     is_open = (alerts.c.model_key == key) & (alerts.c.kind == kind) & alerts.c.resolved_at.is_(None)
     change = update(alerts).where(is_open).values(resolved_at=at, resolution=resolution)
     return list(map(_alert, connection.execute(change.returning(alerts)).all()))
@@ -53,11 +54,13 @@ def enqueue(
     message_id: str,
     follows: str | None = None,
 ) -> None:
+    """Add a webhook message to the outbox, to be sent after the message that it ``follows``."""
     row = {"id": message_id, "model_key": key, "target": target, "payload": payload, "attempts": 0}
     connection.execute(insert(outbox), row | {"due_at": clock.now(), "follows": follows})
 
 
 def next_message(connection: Connection, target: str) -> OutboxMessage | None:
+    """Return the webhook's message that is longest overdue and waits for no earlier message."""
     earlier = outbox.alias()
     query = select(outbox.c.id, outbox.c.payload, outbox.c.attempts).where(
         outbox.c.due_at <= clock.now(),
@@ -69,17 +72,21 @@ def next_message(connection: Connection, target: str) -> OutboxMessage | None:
 
 
 def address_unnamed(connection: Connection, target: str) -> None:
-    """Formats 1 and 2 stored the messages for CALIBRANT_WEBHOOK_URL without a target."""
+    """Assign the outbox messages that have no target to this webhook.
+
+    Database formats 1 and 2 stored the messages for CALIBRANT_WEBHOOK_URL without a target.
+    """
     connection.execute(update(outbox).where(outbox.c.target.is_(None)), {"target": target})
 
 
 def drop_abandoned(connection: Connection, targets: list[str]) -> None:
-    """Messages for webhooks that no replica has had in its settings for days."""
+    """Delete the messages for webhooks that no replica has had in its settings for days."""
     unknown = func.coalesce(outbox.c.target, "").not_in(targets)
     connection.execute(delete(outbox).where(unknown, outbox.c.due_at < clock.now() - 3 * clock.DAY))
 
 
 def postpone(connection: Connection, message: OutboxMessage, delay: int) -> None:
+    """Count a delivery attempt, and schedule the next one ``delay`` microseconds from now."""
     changes = {"attempts": message.attempts + 1, "due_at": clock.now() + delay}
     connection.execute(update(outbox).where(outbox.c.id == message.id), changes)
 

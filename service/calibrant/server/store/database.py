@@ -42,6 +42,7 @@ abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=
 
 
 def parse_url(url: str) -> URL:
+    """Parse the database URL, and refuse all but a SQLite file or PostgreSQL."""
     try:
         if several := _HOST_LIST.fullmatch(url):  # libpq's spelling, which SQLAlchemy lacks
             parsed = make_url(several[1] + several[3])
@@ -125,7 +126,7 @@ class NewerSchemaError(UnavailableError):
 
 
 def clock_offset(connection: Connection) -> int:
-    """How many microseconds to add to this machine's clock, to compare it with other replicas'."""
+    """Return the microseconds to add to this machine's clock to compare it with other replicas'."""
     offset: int = connection.info.get("clock_offset", 0)
     return offset
 
@@ -141,7 +142,7 @@ class Database:
             self._engine = postgres_engine(parsed)
         self._driver = self._engine.dialect.loaded_dbapi
         self.refuses_writes = False
-        """Whether it is full or read-only, as far as the last write or probe could tell."""
+        """Whether the database is full or read-only, going by the last write or probe."""
 
         self.has_newer_schema = False
 
@@ -158,7 +159,7 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """A read whose queries all see one moment."""
+        """Open a read connection whose queries all see the database at one moment."""
         with self.read() as connection:
             repeatable = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
             connection.exec_driver_sql("BEGIN" if self._writer else repeatable)
@@ -166,7 +167,7 @@ class Database:
 
     @contextmanager
     def write(self, lock: str) -> Iterator[Connection]:
-        """One transaction, during which no other writer in any process holds ``lock``."""
+        """Open a transaction, during which no other writer in any process holds ``lock``."""
         with self._locked(lock, schema.VERSION_QUERY) as (connection, version):
             self.has_newer_schema = version != schema.NEWEST
             if self.has_newer_schema:
@@ -176,7 +177,7 @@ class Database:
                 raise DatabaseAwayError
 
     def migrate(self) -> None:
-        """A running replica's reads can deadlock with a migration, which then starts again."""
+        """Create or upgrade the schema, retrying after a deadlock with a replica's reads."""
         for attempts_left in reversed(range(_MIGRATION_ATTEMPTS)):
             try:
                 with self._locked("/schema", "SELECT NULL") as (connection, _):
@@ -187,6 +188,7 @@ class Database:
                     raise
 
     def watch_schema(self) -> None:
+        """Check whether a newer release has upgraded the schema, and set ``has_newer_schema``."""
         with self.read() as connection:
             self.has_newer_schema = connection.scalar(text(schema.VERSION_QUERY)) != schema.NEWEST
 
@@ -208,7 +210,7 @@ class Database:
 
     @contextmanager
     def _locked(self, lock: str, query: str) -> Iterator[tuple[Connection, str]]:
-        """A transaction that holds ``lock``, and the value of ``query`` in it."""
+        """Open a transaction that holds ``lock``, and yield it with the value of ``query``."""
         with self._outages(), ExitStack() as stack:
             if self._writer:
                 stack.enter_context(self._writer.turn())
@@ -222,7 +224,11 @@ class Database:
     def _lock_on_the_primary(
         self, stack: ExitStack, lock: str, query: str
     ) -> tuple[Connection, str]:
-        """After a failover, the pool's sessions may be on a server that has become read-only."""
+        """Begin a PostgreSQL transaction with the advisory lock, and read the value of ``query``.
+
+        After a failover, the pool's sessions may be on a server that has become read-only, so this
+        reconnects once.
+        """
         statement = _POSTGRES_LOCK.format(query)
         number = zlib.crc32(lock.encode()) >> 1
         for _ in range(2):
@@ -230,7 +236,7 @@ class Database:
             asked_at = clock.exact()
             read_only, its_time, value, *_ = connection.exec_driver_sql(statement, (number,)).one()
             if read_only == "off":
-                # The least correction that puts the server's time between question and answer.
+                # The least correction that puts the server's time between request and response.
                 offset = min(max(0, its_time - clock.exact()), its_time - asked_at)
                 connection.info["clock_offset"] = offset
                 return connection, value
@@ -241,7 +247,10 @@ class Database:
 
     @contextmanager
     def _outages(self) -> Iterator[None]:
-        """Bulk reads and writes use the driver directly, so its own errors come here too."""
+        """Turn database errors into ``DatabaseAwayError``, and note when writes are being refused.
+
+        Bulk reads and writes use the driver directly, so the driver's errors are caught too.
+        """
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError, OSError, self._driver.Error) as error:
@@ -266,6 +275,7 @@ class _SqliteWriter:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
+        """Hold SQLite's one write lock, against other threads and other processes."""
         if not self._threads.acquire(timeout=LOCK_SECONDS):
             raise TimeoutError("another write held the database too long")
         try:

@@ -13,6 +13,7 @@ _REVISION = select(revision.c.number)
 
 
 def record(connection: Connection, event: Event) -> int:
+    """Store an event under the next revision number, and return that number."""
     raised = update(revision).values(number=revision.c.number + 1).returning(revision.c.number)
     number: int = connection.execute(raised).scalar_one()
     row = dict(event) | {"id": number, "created_at": clock.from_datetime(event.created_at)}
@@ -31,11 +32,12 @@ def current_revision(connection: Connection) -> int:
 
 
 def changed_since(connection: Connection, number: int) -> set[str]:
+    """Return the IDs of the models that have changed since this revision number."""
     return set(connection.scalars(select(history.c.model_id).where(history.c.id > number)))
 
 
 def last_version(connection: Connection, model_id: str) -> int:
-    """The highest number ever used under this ID."""
+    """Return the highest version number ever used under this model ID, or 0."""
     query = select(func.max(history.c.version)).where(history.c.model_id == model_id)
     return connection.scalar(query) or 0
 
@@ -47,7 +49,7 @@ def has_automatic_change(
     after_event: int,
     only_for: str | None,
 ) -> bool:
-    """Whether auto_refit has activated a later version since that event."""
+    """Say whether auto_refit has activated a later version than this one since that event."""
     query = select(history.c.id).where(
         history.c.model_id == model_id,
         history.c.id > after_event,

@@ -9,7 +9,7 @@ SECONDS = 6
 
 
 def holder_of(connection: Connection, name: str) -> str | None:
-    """The last one, whether or not its lease has run out."""
+    """Return the last holder of a lease, whether or not the lease has run out."""
     holder: str | None = connection.scalar(select(leases.c.holder).where(leases.c.name == name))
     return holder
 
@@ -29,6 +29,7 @@ def release(connection: Connection, name: str, holder: str) -> None:
 
 
 def is_held(name: str | ColumnElement[str], *also: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Build the SQL condition that this lease exists and has not run out."""
     return exists().where(leases.c.name == name, leases.c.held_until > clock.now(), *also)
 
 

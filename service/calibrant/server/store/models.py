@@ -60,6 +60,7 @@ class StoredModel:
         return self.paused_until is not None and self.paused_until > now
 
     def public(self) -> Model:
+        """Convert the stored row to the model as the API shows it."""
         pause = self.paused_until if self.is_paused(clock.now()) else None
         times = {
             "created_at": clock.to_datetime(self.created_at),
@@ -76,7 +77,7 @@ class Lineage(NamedTuple):
     lineage: int
     last_activation: int | None
     parent: int | None
-    """Of a tracked version, its fit."""
+    """For a version that tracking published, the fit that it was derived from."""
 
 
 _TRACKED_SHOWN = 3
@@ -97,7 +98,7 @@ def find(connection: Connection, model_id: str) -> StoredModel | None:
 
 
 def find_space(connection: Connection, model_id: str) -> Space | None:
-    """What the model's scores are. None before its first fit."""
+    """Return the model's score type, classes and score range, or None before its first fit."""
     model = find(connection, model_id)
     return model.space if model else None
 
@@ -109,7 +110,7 @@ def get(connection: Connection, model_id: str) -> StoredModel:
 
 
 def find_all(connection: Connection, model_ids: Collection[str] | None) -> list[StoredModel]:
-    """Those of ``model_ids`` that exist, or all, the last activated first."""
+    """List the models with these IDs, or all models, the last activated first."""
     names = models.c.model_id
     wanted = names.is_not(None) if model_ids is None else names.in_(model_ids)
     query = select(models).where(wanted).order_by(models.c.activation.desc())
@@ -137,6 +138,7 @@ def create(connection: Connection, model_id: str, space: Space) -> StoredModel:
 def add_version(
     connection: Connection, model: StoredModel, version: Version, export: Export, lineage: int
 ) -> None:
+    """Store a model's newest version. A tracked version stores only what differs from its fit."""
     document = export.to_json()
     if version.tracked_from:
         inherited = orjson.loads(get_export(connection, model, version.tracked_from))
@@ -144,7 +146,7 @@ def add_version(
         changed = {name: value for name, value in fields if inherited.get(name) != value}
         changed["correction"] = orjson.loads(document)["correction"]  # it is also read alone
         document = orjson.dumps(changed).decode()
-    # These follow from the fit and the correction, and can be a thousand.
+    # Segment effects follow from the fit and the correction, and there can be a thousand.
     derived = {"segment_effects"} if version.tracked_from else set()
     row = {
         "model_key": model.key,
@@ -165,7 +167,7 @@ def add_version(
 def activate(
     connection: Connection, model: StoredModel, version: Version, event: int, *, default: bool
 ) -> None:
-    """Unless it is the ``default``, it serves only the callers that name its tag."""
+    """Activate a version. Unless it is the ``default``, it serves only callers naming its tag."""
     tagged = {version.classifier: version.version} if version.classifier else {}
     changes: dict[str, object] = {
         "activation": event,
@@ -196,6 +198,7 @@ def get_version(connection: Connection, model: StoredModel, version: int) -> Ver
 
 
 def get_export(connection: Connection, model: StoredModel, version: int) -> str:
+    """Return a version's export as JSON, completing a tracked version's from that of its fit."""
     row = _row(connection, model, version, versions.c.export, versions.c.parent)
     if row.parent is None:
         return str(row.export)
@@ -204,14 +207,17 @@ def get_export(connection: Connection, model: StoredModel, version: int) -> str:
 
 
 def get_portable_export(connection: Connection, model: StoredModel, version: int) -> str:
-    """The service matches score columns by the first fit's names, so the export needs them too."""
+    """Return a version's export as JSON for use outside the service, with its score columns' names.
+
+    The service matches score columns by the first fit's names, so the export needs them too.
+    """
     export = Export.model_validate_json(get_export(connection, model, version))
     names = export.score_columns or model.score_columns
     return export.model_copy(update={"score_columns": names}).to_json()
 
 
 def versions_fitted_on(connection: Connection, model: StoredModel, data_sha256: str) -> list[int]:
-    """Newest first."""
+    """List the versions that were fitted on the data with this hash, newest first."""
     query = select(versions.c.version).where(
         versions.c.model_key == model.key, versions.c.summary.contains(data_sha256, autoescape=True)
     )
@@ -224,7 +230,7 @@ def get_diagrams(connection: Connection, model: StoredModel, version: int) -> Di
 
 
 def lineages_of(connection: Connection, model: StoredModel, *only: int) -> list[Lineage]:
-    """Those of ``only`` these versions, or of all, oldest first."""
+    """List the lineage of each version in ``only``, or of all versions, oldest first."""
     query = select(*(versions.c[name] for name in Lineage._fields)).order_by(versions.c.version)
     wanted = versions.c.version.in_(only) if only else true()
     rows = connection.execute(query.where(versions.c.model_key == model.key, wanted))
@@ -232,7 +238,7 @@ def lineages_of(connection: Connection, model: StoredModel, *only: int) -> list[
 
 
 def corrections(connection: Connection, model: StoredModel) -> dict[int, Correction]:
-    """Of the versions that tracking has published."""
+    """Return the correction of each version that tracking has published, by version number."""
     query = select(versions.c.version, versions.c.export).where(
         versions.c.model_key == model.key, versions.c.parent.is_not(None)
     )
@@ -243,7 +249,7 @@ def corrections(connection: Connection, model: StoredModel) -> dict[int, Correct
 
 
 def page_versions(connection: Connection, model: StoredModel, options: PageOptions) -> VersionPage:
-    """Of those that tracking has published, only the active one and the newest few."""
+    """Return a page of versions, with only the active and the newest few of the tracked ones."""
     tracked = versions.c.parent.is_not(None) & (versions.c.model_key == model.key)
     newest = select(versions.c.version).where(tracked).order_by(versions.c.version.desc())
     shown = [model.active_version or 0, *connection.scalars(newest.limit(_TRACKED_SHOWN))]
@@ -257,17 +263,22 @@ def page_versions(connection: Connection, model: StoredModel, options: PageOptio
 
 
 def retire(connection: Connection, model: StoredModel) -> None:
-    """Free the ID, and drop all but the observations, which may be too many for one transaction."""
+    """Free a deleted model's ID, and drop all its data but the observations.
+
+    Observations may be too many for one transaction.
+    """
     for table in (versions, monitors, alerts, outbox, posts):
         connection.execute(delete(table).where(table.c.model_key == model.key))
     connection.execute(update(models).where(models.c.key == model.key), {"model_id": None})
 
 
 def retired_keys(connection: Connection) -> list[int]:
+    """List the keys of deleted models whose observations have yet to be swept away."""
     return list(connection.scalars(select(models.c.key).where(models.c.model_id.is_(None))))
 
 
 def forget(connection: Connection, key: int) -> None:
+    """Remove a deleted model's row for good."""
     connection.execute(delete(models).where(models.c.key == key))
 
 
@@ -278,6 +289,7 @@ def _is(model: StoredModel, version: int) -> ColumnElement[bool]:
 def _row(
     connection: Connection, model: StoredModel, version: int, *columns: ColumnElement[Any]
 ) -> Row[Any]:
+    """Read these columns of a version, or raise if the model has no such version."""
     row = connection.execute(select(*columns).where(_is(model, version))).first()
     if row is None:
         detail = f'Model "{model.model_id}" has no version {version}.'
@@ -286,6 +298,7 @@ def _row(
 
 
 def _version(connection: Connection, model: StoredModel, summary: str) -> Version:
+    """Parse a stored summary as a ``Version``, restoring a tracked version's segment effects."""
     fields = orjson.loads(summary)
     number = fields["version"]
     if fields.get("tracked_from") and fields.get("segment_columns"):

@@ -41,24 +41,28 @@ def get(connection: Connection, model_id: str) -> tuple[StoredModel, StoredMonit
 
 
 def memory_of(connection: Connection, key: int) -> str | None:
+    """Return the monitor's last review, as stored JSON."""
     memory: str | None = connection.scalar(_MEMORY, {"key": key})
     return memory
 
 
 def save(connection: Connection, key: int, monitor: StoredMonitor, memory: str | None) -> None:
-    """Without a ``memory``, the stored one stays."""
+    """Update a model's monitor. Without a ``memory``, its stored last review is kept."""
     connection.execute(_SAVE, vars(monitor) | {"key": key} | ({"memory": memory} if memory else {}))
 
 
 def due(connection: Connection, now: int, limit: int) -> list[str]:
+    """List the IDs of the models whose monitors have scheduled work by ``now``, earliest first."""
     return _model_ids(connection, monitors.c.due_at <= now, limit)
 
 
 def due_for_refit(connection: Connection, limit: int) -> list[str]:
+    """List the IDs of the models that are marked for an automatic refit."""
     return _model_ids(connection, monitors.c.refit_due.is_(True), limit)
 
 
 def healths(connection: Connection, allowed: AllowedModels) -> list[ModelHealth]:
+    """List the stored health and the active version of each model that the key may see."""
     query = select(models.c.model_id, models.c.active_version, monitors.c.summary).join(monitors)
     rows = connection.execute(query.where(models.c.model_id.regexp_match(allowed.regex)))
     return [

@@ -52,7 +52,7 @@ _MARK_SUMMED = (
     " FROM unnest(%s::{}[], %s::bigint[], %s::integer[], %s::bigint[])"
     " AS new (served, episode, version, seq) WHERE observations.seq = new.seq"
 )
-# `stage + 0` keeps the planners off the index by stage, which would scan all that wait.
+# `stage + 0` keeps the planners off the index by stage, which would scan every unlabeled row.
 _IF_WAITING = (
     "stage + 0 = 1 AND count IS NULL AND outcome_at IS NULL AND episode IS NOT NULL RETURNING id,"
     ' label, score, probability, predicted_at, version, episode, weight, "group", segment,'
@@ -77,7 +77,7 @@ class Stage(IntEnum):
     UNLABELED = 1
     LABELED = 3
     CENSORED = 5
-    """Its outcome will never be known."""
+    """A row whose outcome will never be known."""
 
 
 SCORED = (Stage.UNLABELED, Stage.LABELED, Stage.CENSORED)
@@ -86,7 +86,7 @@ _STAGES = {stage.value: stage for stage in Stage}
 
 @dataclass(slots=True)
 class Known:
-    """What is known under one ID. Without ``seq``, it is not stored yet."""
+    """One observation: all that is known under its ID. Without ``seq``, it is not stored yet."""
 
     seq: int | None = None
     stage: Stage = Stage.UNMATCHED
@@ -103,13 +103,14 @@ class Known:
     weight: float | None = None
     group: str | None = None
     labeled_at: int | None = None
-    """When its outcome became known, where that says how long labels take."""
+    """When its outcome became known. None if that time would not show the true label delay."""
     features: dict[str, float] | None = None
     served: float | list[float] | None = None
     time: int = 0
     version: int | None = None
     episode: int | None = None
-    """None for a row of format 1 or 2 that is not in the sums yet."""
+    """The last activation when its score arrived. None for a row of database format 1 or 2 that
+    is not in the sums yet."""
     backfilled: bool | None = None
     """Whether its score was stored long after it was predicted."""
 
@@ -118,7 +119,7 @@ class Known:
         return 1 if self.count is None else self.count
 
     def outcome(self) -> tuple[object, ...]:
-        """The values of the columns that a later request may change."""
+        """Return the values of the columns that a later request may change."""
         label = None if self.label == NO_LABEL else self.label
         flat, named = _segment_columns(self.segments)
         positives, share = _positives_and_share(self.positives)
@@ -127,6 +128,7 @@ class Known:
 
 
 def _positives_and_share(amount: float | None) -> tuple[int | None, float | None]:
+    """Split a value into the two columns that store it: whole `positives`, or a soft `share`."""
     if amount is None or amount < 0:
         return None, None
     return (None, amount) if amount % 1 else (int(amount), None)
@@ -141,6 +143,7 @@ def features_from(texts: Iterable[str | None]) -> Features | None:
 
 
 def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str | None]:
+    """Encode a row's segments as two columns: the unnamed segment, and the named ones as JSON."""
     if not segments:
         return None, None
     named = {name: value for name, value in segments.items() if name != FLAT}
@@ -148,12 +151,14 @@ def _segment_columns(segments: dict[str, str] | None) -> tuple[str | None, str |
 
 
 def segments_from(flat: str | None, named: str | None) -> dict[str, str] | None:
+    """Decode a row's segments from its two stored columns: the unnamed one, and the JSON one."""
     if flat is None and named is None:
         return None
     return ({FLAT: flat} if flat else {}) | (orjson.loads(named) if named else {})
 
 
 def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
+    """Return the model's stored observations that have these IDs, by ID."""
     with closing(_cursor(connection)) as cursor:
         rows = cursor.execute(
             _FIND[connection.dialect.name], (orjson.dumps(ids).decode(), key)
@@ -164,7 +169,7 @@ def find(connection: Connection, key: int, ids: list[str]) -> dict[str, Known]:
 def label_waiting(
     connection: Connection, model: StoredModel, labels: dict[str, int], outcome_at: int
 ) -> Observed:
-    """Give binary labels to the single predictions that wait for their first, and return those.
+    """Give unlabeled single predictions their first binary label, and return the updated rows.
 
     It is the common case of a late label, in one statement for each class.
     """
@@ -204,6 +209,7 @@ def label_waiting(
 def oldest(
     connection: Connection, key: int, stage: Stage, *, before: int, limit: int
 ) -> list[Known]:
+    """List the oldest observations in a stage that were predicted before a time."""
     where = in_stage(key, stage) & (_C.predicted_at < before)
     return _first(connection, where, _C.predicted_at.asc(), limit)
 
@@ -215,7 +221,7 @@ def newest_id(connection: Connection, key: int, stage: Stage) -> str | None:
 
 
 def newest_unsummed(connection: Connection, key: int, *, through: int, limit: int) -> list[Known]:
-    """Newest first."""
+    """List the scored observations up to a time that are not in the sums yet, newest first."""
     where = _C.episode.is_(None) & (_C.predicted_at <= through)
     by_stage = (
         _first(connection, in_stage(key, s) & where, _C.predicted_at.desc(), limit) for s in SCORED
@@ -226,12 +232,14 @@ def newest_unsummed(connection: Connection, key: int, *, through: int, limit: in
 def _first(
     connection: Connection, where: ColumnElement[bool], order: Any, limit: int
 ) -> list[Known]:
+    """Read the first ``limit`` observations that match ``where``, in this order."""
     columns = [_C[name.strip('"')] for name in _FOUND.replace("o.", "").split(", ")[1:]]
     rows = connection.execute(select(*columns).where(where).order_by(order).limit(limit))
     return [_known(*row) for row in rows]
 
 
 def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any) -> Known:
+    """Decode the columns of a stored observation."""
     labels, count, positives, outcome_at, flat, named, weight, group, labeled_at, *rest_of_row = (
         rest
     )
@@ -256,6 +264,7 @@ def _known(seq: int, stage: int, score: Any, scores: Any, label: Any, *rest: Any
 
 
 def mark_summed(connection: Connection, seqs: list[int | None], rows: Observed) -> None:
+    """Mark observations as being in the sums, by storing their probability, episode and version."""
     column, served = _packed("probability", "probabilities", rows.served)
     columns = served, rows.episodes.tolist(), rows.versions.tolist(), seqs
     if connection.dialect.name == "sqlite":
@@ -279,12 +288,16 @@ class Insertion(NamedTuple):
 
 
 def times_or_nulls(times: Integers) -> list[int | None]:
+    """Convert times to a list, with None for each missing time."""
     values: list[int | None] = np.where(times == NO_TIME, np.array(None), times).tolist()
     return values
 
 
 def insert(connection: Connection, key: int, new: Observed, insertion: Insertion) -> None:
-    """Straight through the driver: building a statement's parameters would cost more than it."""
+    """Insert new observations straight through the database driver.
+
+    Building a SQLAlchemy statement's parameters would cost more than running it.
+    """
     if not len(new):
         return
     scored = len(new.scores)
@@ -327,6 +340,7 @@ def insert(connection: Connection, key: int, new: Observed, insertion: Insertion
 
 
 def _values(new: Observed) -> dict[str, Any]:
+    """Convert new rows' scores, labels and other fields to lists of values, by database column."""
     columns: dict[str, Any] = {
         "label": _or_nulls(new.row_labels),
         "labels": packed_cells(new.labels),
@@ -349,23 +363,25 @@ def _values(new: Observed) -> dict[str, Any]:
 
 
 def _packed(one: str, several: str, numbers: Floats) -> tuple[str, list[Any]]:
-    """The column that takes them, and its values."""
+    """Return the column name and values for numbers: ``one`` as floats, or ``several`` as bytes."""
     if numbers.ndim == 1:
         return one, numbers.tolist()
     return several, list(map(np.ndarray.tobytes, numbers.astype("<f8", copy=False)))
 
 
 def _or_nulls(numbers: NDArray[Any]) -> list[Any] | None:
+    """Convert numbers to a list with None for each blank, or return None if all are blank."""
     blank = numbers == NO_LABEL
     return None if blank.all() else np.where(blank, np.array(None), numbers).tolist()
 
 
 def packed_cells(labels: Integers) -> list[bytes] | None:
-    """Where a row has several labels, a signed byte for each."""
+    """Pack each multi-label row's labels, a signed byte for each. None for other kinds of rows."""
     return list(map(np.ndarray.tobytes, labels.astype(np.int8))) if labels.ndim > 1 else None
 
 
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
+    """Write changed observations' stages and outcomes back to their stored rows."""
     rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
         statement = (
@@ -380,7 +396,10 @@ def revise(connection: Connection, changed: Iterable[Known]) -> None:
 
 
 def _array(column: Sequence[object]) -> object:
-    """The driver would spell out numbers one by one, in Python."""
+    """Format a column as a PostgreSQL array parameter.
+
+    Numbers become one array literal, because the driver would format them one by one, in Python.
+    """
     if not set(map(type, column)) <= {int, float, type(None)}:
         return list(column)
     return f"{{{orjson.dumps(column).decode()[1:-1]}}}"
@@ -397,9 +416,11 @@ def remove(connection: Connection, seqs: Sequence[int | None]) -> None:
 
 
 def remove_some(connection: Connection, key: int, stage: Stage, *, limit: int) -> int:
+    """Delete up to ``limit`` of a model's oldest observations in a stage, and return how many."""
     doomed = select(_C.seq).where(in_stage(key, stage)).order_by(_C.predicted_at).limit(limit)
     return connection.execute(delete(observations).where(_C.seq.in_(doomed))).rowcount
 
 
 def in_stage(key: int, stage: Stage) -> ColumnElement[bool]:
+    """Build the SQL condition for one model's observations in one stage."""
     return (_C.stage == int(stage)) & (_C.model_key == key)

@@ -13,7 +13,10 @@ from calibrant.schemas.options import PageOptions
 def read_page(
     connection: Connection, query: Select[*tuple[Any, ...]], key: Column[Any], page: PageOptions
 ) -> tuple[Sequence[Row[*tuple[Any, ...]]], str | None]:
-    """Names run in order; numbers run from the newest."""
+    """Return one page of a query's rows, and the cursor of the next page.
+
+    A text key is sorted in ascending order, and a numeric key from the newest.
+    """
     by_name = key.type.python_type is str
     if page.cursor is not None and by_name:
         query = query.where(key > page.cursor)

@@ -7,14 +7,18 @@ _ESTIMATED_ROWS = "SELECT reltuples FROM pg_class WHERE oid = 'observations'::re
 
 
 def join_by_index(connection: Connection) -> None:
-    """Otherwise each part of a large request would scan all of a table that has just grown."""
+    """Make PostgreSQL join by index for the rest of this transaction.
+
+    Otherwise each part of a large request would scan all of a table that has just grown.
+    """
     connection.exec_driver_sql("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off")
 
 
 def note_inserted(connection: Connection, rows: int) -> None:
-    """Analyze a table that is believed to be almost empty, as after a deleted model.
+    """Count inserted rows, and analyze the table if PostgreSQL believes it to be almost empty.
 
-    All indexes then cost the same, and until autovacuum comes round, each ID may scan a whole one.
+    That happens after a model is deleted. All indexes then seem to cost the same, and until
+    autovacuum runs, the lookup of each ID may scan a whole index.
     """
     inserted = connection.info.get("inserted", 0) + rows
     connection.info["inserted"] = inserted % _FEW_ROWS

@@ -23,14 +23,17 @@ class StoredPost:
     stored: int
     progress: str
     erased_until: int | None = None
-    """Set once any row of the model has been erased since. By age, they went up to this time."""
+    """Set if any of the model's rows were erased after storing began. An erasure by age reached
+    up to this time."""
 
     @property
     def accepted(self) -> bool:
+        """Whether all parts are staged, so that the post is sure to be stored."""
         return self.staged == self.parts
 
     @property
     def finished(self) -> bool:
+        """Whether all parts have moved on to the observations."""
         return self.stored == self.parts
 
 
@@ -39,25 +42,29 @@ def find(connection: Connection, post_id: str) -> StoredPost | None:
 
 
 def unfinished(connection: Connection, model_key: int) -> StoredPost | None:
-    """One that is accepted, and not yet stored whole."""
+    """Return one of the model's posts that is fully staged, but not yet fully stored."""
     return _first(connection, (posts.c.model_key == model_key) & _UNFINISHED)
 
 
 def abandoned(connection: Connection) -> str | None:
-    """The ID of a model with an unfinished post that no request is working on."""
+    """Return the ID of a model with an unfinished post that no request is working on."""
     query = select(models.c.model_id).join(posts).where(_UNFINISHED, ~leases.is_held(posts.c.id))
     model_id: str | None = connection.scalar(query.limit(1))
     return model_id
 
 
 def expired(connection: Connection, *, staging: int, finished: int) -> list[str]:
-    """Those that were last worked on before the time given for their state."""
+    """List the IDs of stale posts, by when they were last worked on.
+
+    The cutoff time is ``staging`` for a half-staged post, and ``finished`` for a stored one.
+    """
     never_accepted = (posts.c.staged < posts.c.parts) & (posts.c.updated_at < staging)
     never_collected = (posts.c.stored == posts.c.parts) & (posts.c.updated_at < finished)
     return list(connection.scalars(select(posts.c.id).where(never_accepted | never_collected)))
 
 
 def being_staged(connection: Connection, model_key: int) -> list[str]:
+    """List the IDs of the model's posts that do not have all their parts yet."""
     wanted = (posts.c.model_key == model_key) & (posts.c.staged < posts.c.parts)
     return list(connection.scalars(select(posts.c.id).where(wanted)))
 
@@ -67,7 +74,10 @@ def staged_texts(connection: Connection, post_id: str) -> Iterator[str]:
 
 
 def note_erasure(connection: Connection, model_key: int, until: int = _EVER) -> None:
-    """In every post that has begun to be stored. An erasure by ID has no ``until``."""
+    """Record an erasure in each of the model's posts that has begun to be stored.
+
+    An erasure by ID has no ``until``.
+    """
     is_later = posts.c.erased_until.is_(None) | (posts.c.erased_until < until)
     wanted = (posts.c.model_key == model_key) & (posts.c.stored > 0) & is_later
     connection.execute(update(posts).where(wanted), {"erased_until": until})

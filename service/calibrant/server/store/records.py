@@ -22,7 +22,10 @@ _PAGE_SCORES = 1_000_000
 
 
 def page(connection: Connection, model: StoredModel, options: RecordOptions) -> ObservationPage:
-    """Oldest first. The cursor is the last row's time and turn."""
+    """Return a page of a model's observations, oldest first.
+
+    The cursor is the last row's time and its `turn`, which orders the rows of one time.
+    """
     limit = min(options.limit, _PAGE_SCORES // len(model.classes))
     query = select(table).where(_C.model_key == model.key)
     if options.since:
@@ -43,6 +46,7 @@ def page(connection: Connection, model: StoredModel, options: RecordOptions) -> 
 
 
 def _position(cursor: str) -> tuple[int, ...]:
+    """Parse a page cursor into the time and the `turn` of the last row that was listed."""
     parts = re.fullmatch("(-?[0-9]{1,19})_(-?[0-9]{1,19})", cursor)
     position = tuple(map(int, parts.groups())) if parts else ()
     if not position or not all(-(2**63) <= number < 2**63 for number in position):
@@ -51,6 +55,7 @@ def _position(cursor: str) -> tuple[int, ...]:
 
 
 def _observation(row: Any, model: StoredModel) -> Observation:
+    """Convert a stored row to an observation as the API shows it."""
     stored = {field.column: row[field.column] for field in FIELDS.values() if field.stored}
     stored["positives"] = row["positives"] if row["share"] is None else row["share"]
     score = row["score"] if row["scores"] is None else np.frombuffer(row["scores"], "<f8")

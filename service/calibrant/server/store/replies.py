@@ -1,4 +1,4 @@
-"""First answers to requests that carried an Idempotency-Key, and the work that leads to them."""
+"""Replies to requests that carried an Idempotency-Key, and the work that leads to them."""
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
@@ -9,10 +9,11 @@ KEPT_FOR = clock.DAY
 
 
 def find(connection: Connection, key: str, model_id: str | None = None) -> tuple[str, str] | None:
-    """The fingerprint of the first request, and its answer."""
+    """Return the fingerprint of the first request with this idempotency key, and its reply."""
     query = select(replies.c.request, replies.c.reply).where(replies.c.key == key)
     if model_id:
-        # Format 1 did not record a reply's model, so only its age shows that it is a deleted one's.
+        # Database format 1 stored no model with a reply. One that is older than the model belongs
+        # to a deleted model.
         created = select(models.c.created_at).where(models.c.model_id == model_id)
         query = query.where(
             replies.c.model_id.is_not(None) | (replies.c.created_at >= created.scalar_subquery())

@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def upgrade(connection: Connection) -> None:
-    """The connection must hold a lock, because Alembic takes none."""
+    """Create the tables, or migrate them to the newest schema.
+
+    The connection must hold a lock, because Alembic takes none.
+    """
     config = Config(attributes={"connection": connection})
     location = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", location.replace("%", "%%"))
@@ -73,6 +76,7 @@ def _is_postgres(connection: Connection) -> bool:
 
 
 def _check_encoding(connection: Connection, *, is_new: bool) -> None:
+    """Refuse a new PostgreSQL database that is not UTF8, and warn about an existing one."""
     encoding = (
         connection.scalar(text("SHOW server_encoding")) if _is_postgres(connection) else "UTF8"
     )

@@ -41,7 +41,7 @@ class Span(IntEnum):
     DAY = 1
     SEGMENT_DAY = 2
     EXPIRED_DAY = 3
-    """Of rows that retention has erased. Only tracking reads these."""
+    """The daily sums of rows that retention has erased. Only tracking reads these."""
 
 
 class Key(NamedTuple):
@@ -60,14 +60,15 @@ class LastServed(NamedTuple):
 
 @dataclass(frozen=True)
 class Scope:
-    """The rows that some versions served, from an episode on."""
+    """A filter for the rows that some versions served, from one activation (``episode``) on."""
 
     episode: int
     versions: list[int] | None
-    """None is all."""
+    """None means all versions."""
     skipped_days: list[int]
 
     def holds(self, rows: Observed) -> Booleans:
+        """Return a mask of the rows that pass this filter."""
         held = (rows.episodes >= self.episode) & ~np.isin(
             rows.timestamps // clock.DAY, self.skipped_days
         )
@@ -76,7 +77,7 @@ class Scope:
     def clause(
         self, episode: Column[int], version: Column[int], time: Column[int], per_day: int
     ) -> ColumnElement[bool]:
-        """For a table with these columns, whose ``time`` has so many units a day."""
+        """Build this filter as SQL, for a table whose ``time`` has ``per_day`` units a day."""
         return and_(
             episode >= self.episode,
             true() if self.versions is None else version.in_(self.versions),
@@ -105,7 +106,10 @@ _FIND = select(*_KEY, _C.name, _C.cells).where(
 def add(
     connection: Connection, model_key: int, keys: list[Key], names: dict[str, str], change: Sums
 ) -> None:
-    """The places of ``change`` number the ``keys``. A key whose last row has gone is deleted."""
+    """Add ``change`` to a model's stored sums, and delete any key that has no rows left.
+
+    ``change.places`` are indexes into ``keys``.
+    """
     numbers = {key: number for number, key in enumerate(keys)}
     names = dict(names)
     stored: dict[int, bytes] = {}
@@ -143,7 +147,7 @@ def add(
 def read(
     connection: Connection, model_key: int, span: Span, periods: range, scope: Scope | None = None
 ) -> Sums:
-    """Their places are the periods."""
+    """Read a model's sums for these hours or days, grouped by period."""
     query = select(_C.period, _C.cells).where(_within(model_key, span, periods, scope))
     rows = connection.execute(query.order_by(_C.period)).all()
     sums = _unpacked([row[0] for row in rows], [row[1] for row in rows])
@@ -158,7 +162,7 @@ def sizes(
     limit: int,
     scope: Scope | None = None,
 ) -> dict[int, int]:
-    """The predictions in each of the newest periods that hold any, newest first."""
+    """Count the predictions in each of the newest periods that hold any, newest first."""
     query = select(_C.period, func.sum(_C.n)).where(_within(model_key, span, periods, scope))
     rows = connection.execute(query.group_by(_C.period).order_by(_C.period.desc()).limit(limit))
     return {period: int(n) for period, n in rows}
@@ -167,7 +171,7 @@ def sizes(
 def largest_segments(
     connection: Connection, model_key: int, days: range, scope: Scope, limit: int
 ) -> dict[str, str]:
-    """Their identities and names."""
+    """Return the segments with the most predictions, mapping each identity to its display name."""
     query = select(_C.segment, func.min(_C.name)).group_by(_C.segment)
     query = query.where(_within(model_key, Span.SEGMENT_DAY, days, scope))
     rows = connection.execute(query.order_by(func.sum(_C.n).desc(), _C.segment).limit(limit))
@@ -177,7 +181,7 @@ def largest_segments(
 def read_segments(
     connection: Connection, model_key: int, days: range, scope: Scope, segments: list[str]
 ) -> Sums:
-    """Their places are the day × the number of segments + the segment's number."""
+    """Read the sums of these segments, grouped by day × the number of segments + segment index."""
     query = select(_C.period, _C.segment, _C.cells).where(_C.segment.in_(segments))
     rows = connection.execute(query.where(_within(model_key, Span.SEGMENT_DAY, days, scope))).all()
     numbers = {segment: number for number, segment in enumerate(segments)}
@@ -193,7 +197,7 @@ def read_by_key(
     scope: Scope,
     segments: list[str],
 ) -> dict[Key, Sums]:
-    """By day, episode and version, in order. Their places number the ``segments``."""
+    """Read the sums of each day, episode and version, in order, by index in ``segments``."""
     query = select(_C.period, _C.episode, _C.version, _C.segment, _C.cells)
     within = or_(*(_within(model_key, span, days, scope) for span in spans))
     query = query.where(_C.segment.in_(segments), within).order_by(
@@ -210,7 +214,7 @@ def read_by_key(
 def last_served(
     connection: Connection, model_key: int, scope: Scope | None = None, through: int | None = None
 ) -> list[LastServed]:
-    """For each version with rows up to that time, its newest day and episode."""
+    """List each version that has rows up to ``through``, with its newest day and episode."""
     days = range(FIRST_PERIOD, LAST_PERIOD if through is None else through // clock.DAY + 1)
     query = select(_C.version, func.max(_C.period), func.max(_C.episode)).group_by(_C.version)
     rows = connection.execute(query.where(_within(model_key, Span.DAY, days, scope)))
@@ -218,11 +222,13 @@ def last_served(
 
 
 def forget_expired(connection: Connection, model_key: int, until: int) -> None:
+    """Delete the sums that were kept of expired rows, for days that begin before ``until``."""
     days = range(FIRST_PERIOD, -(-until // clock.DAY))
     connection.execute(delete(table).where(_within(model_key, Span.EXPIRED_DAY, days, None)))
 
 
 def _within(model_key: int, span: Span, periods: range, scope: Scope | None) -> ColumnElement[bool]:
+    """Build the SQL condition for a model's sums of one span, in these periods and this scope."""
     per_day = 24 if span is Span.HOUR else 1
     return and_(
         _C.model_key == model_key,
@@ -234,6 +240,7 @@ def _within(model_key: int, span: Span, periods: range, scope: Scope | None) -> 
 
 
 def _unpacked(places: Sequence[int], packed: Sequence[bytes]) -> Sums:
+    """Decode stored blobs into ``Sums``, giving each blob's entries its group from ``places``."""
     entries = np.frombuffer(b"".join(packed), _ENTRY)
     lengths = np.array([len(cells) // _ENTRY.itemsize for cells in packed], np.int64)
     return Sums(

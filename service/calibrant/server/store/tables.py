@@ -20,10 +20,11 @@ from sqlalchemy import (
 
 metadata = MetaData()
 _SEGMENTED = text("segment IS NOT NULL")
-_Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER counts by itself there
+_Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite autoincrements only INTEGER
 
 
 def _owner(*, primary_key: bool = False) -> Column[int]:
+    """Return the `model_key` column, whose rows are deleted with their model."""
     reference = ForeignKey("models.key", ondelete="CASCADE")
     return Column("model_key", Integer, reference, primary_key=primary_key, nullable=False)
 
@@ -44,7 +45,7 @@ models = Table(
     Column("activation", BigInteger),  # the event that made active_version active
     Column("activated_at", BigInteger),
     Column("created_at", BigInteger, nullable=False),
-    Column("classifiers", JSON, nullable=False, server_default="{}"),  # each tag's last active
+    Column("classifiers", JSON, nullable=False, server_default="{}"),  # by tag, the last active
     Column("score_columns", JSON),
     Column("multilabel", Boolean, nullable=False, server_default=false()),
     Column("upgraded_version", Integer),  # for the observations that format 1 stored without one
@@ -61,10 +62,10 @@ versions = Table(
     Column("summary", Text, nullable=False),
     Column("export", Text, nullable=False),
     Column("classifier", Text),
-    Column("diagrams", Text),  # of its held-out rows; null for an import, and in format 1
+    Column("diagrams", Text),  # of held-out rows; null for an import, and in database format 1
     Column("lineage", Integer, nullable=False, server_default="0"),  # equal for one classifier
     Column("last_activation", BigInteger),  # the event that last made it active
-    Column("parent", Integer),  # of a tracked version, whose export holds only what differs
+    Column("parent", Integer),  # a tracked version's fit; its export holds only what differs
 )
 
 history = Table(
@@ -86,7 +87,7 @@ monitors = Table(
     "monitors",
     metadata,
     _owner(primary_key=True),
-    Column("due_at", BigInteger, index=True),  # when time alone next gives it work
+    Column("due_at", BigInteger, index=True),  # when its next scheduled task should run
     Column("refit_due", Boolean, nullable=False, index=True),
     Column("summary", Text),  # its health, for lists and gauges
     Column("settings", Text),
@@ -108,7 +109,7 @@ observations = Table(
     Column("scores", LargeBinary),  # little-endian float64, for more than two classes
     Column("label", SmallInteger),
     Column("segment", Text),
-    Column("version", Integer),  # that served it, or was in force for it when its score arrived
+    Column("version", Integer),  # the one that served it, or was in force when its score came
     Column("segments", Text),  # a JSON object of the named columns; the flat one is `segment`
     Column("labels", LargeBinary),  # a signed byte for each label of a multi-label model
     Column("count", BigInteger),
@@ -116,7 +117,7 @@ observations = Table(
     Column("outcome_at", BigInteger),  # when the request that last gave its outcome arrived
     Column("weight", Double),
     Column("group", Text),
-    Column("probability", Double),  # that was served
+    Column("probability", Double),  # as it was served
     Column("probabilities", LargeBinary),
     Column("episode", BigInteger),  # the last activation when its score arrived; null until summed
     Column("share", Double),  # a soft label, in place of positives
@@ -159,11 +160,11 @@ sums = Table(
     Column("cells", LargeBinary, nullable=False),
 )
 
-# A post that is too large for one transaction, until its caller has been answered.
+# A post that is too large for one transaction, kept until its caller has had the reply.
 posts = Table(
     "posts",
     metadata,
-    Column("id", Text, primary_key=True),  # from the model and the rows, so a repeat finds it
+    Column("id", Text, primary_key=True),  # derived from the rows, so that a repeat finds it
     _owner(),
     Column("updated_at", BigInteger, nullable=False),
     Column("parts", Integer, nullable=False),

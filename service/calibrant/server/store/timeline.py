@@ -33,7 +33,7 @@ _EARLIEST = (
 
 
 class OptionalColumns(NamedTuple):
-    """The columns that are read only for a model that has any."""
+    """Which optional columns a model's observations use. The others are not read."""
 
     counts: bool
     segments: bool
@@ -57,7 +57,7 @@ def read(
     first_turn: int | None = None,
     one_in: int = 1,
 ) -> Observed:
-    """The newest rows in these stages and times, oldest first."""
+    """Read a model's newest observations that match the filters, and return them oldest first."""
     task = model.space.task
     cells = model.space.task.label_shape
     fields = {
@@ -134,7 +134,7 @@ def read(
         stream.label_timestamps = rows["labeled_at"].copy()
     if has.weights:
         stream.weights = rows["weights"].copy()
-    if has.groups:  # a row without a group is alone in one, whose name no caller can send
+    if has.groups:  # a row without a group gets a unique one, named as no caller can name it
         stream.groups = [
             g or f"\0{turn}" for g, turn in zip(rows["groups"], turns.tolist(), strict=True)
         ]
@@ -154,7 +154,10 @@ def read(
 
 
 def _commonest_columns(rows: list[dict[str, str] | None]) -> Segments:
-    """Formats 1 and 2 put no limit on a model's segment columns, and each takes memory."""
+    """Build the rows' segments, keeping only the most common columns if there are too many.
+
+    Database formats 1 and 2 put no limit on a model's segment columns, and each takes memory.
+    """
     names = Counter(name for row in rows for name in row or ())
     if len(names) > (most := limits.MODEL_SEGMENT_COLUMNS + limits.SEGMENT_COLUMNS):
         kept = dict(names.most_common(most))
@@ -178,6 +181,7 @@ def count(connection: Connection, key: int, stage: Stage) -> int:
 def earliest(
     connection: Connection, key: int, stages: Iterable[Stage], after: int = -(2**62)
 ) -> int | None:
+    """Return the earliest time of a model's observations in these stages, later than ``after``."""
     times = [
         connection.scalar(_EARLIEST, {"key": key, "stage": int(s), "after": after}) for s in stages
     ]

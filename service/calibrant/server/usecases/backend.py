@@ -37,12 +37,13 @@ class Backend:
     trouble: Callable[[], Literal["database_unavailable", "newer_schema"] | None]
     """Why this replica cannot write, if it cannot."""
     reads: Turns = field(default_factory=lambda: Turns(3))
-    """For reading and measuring thousands of stored rows."""
+    """Limits the requests that read and measure thousands of stored rows."""
     wide_reads: Turns = field(default_factory=lambda: Turns(1))
-    """For up to a million. One at a time, which bounds their memory."""
+    """Limits reads of up to a million rows to one at a time, which bounds their memory."""
     large_posts: Turns = field(default_factory=lambda: Turns(2))
 
     async def served(self, model_id: str, version: int | None, tag: str | None = None) -> Served:
+        """Return the version to apply, from the cache or the database, and check its tag."""
         served = self.cache.peek(model_id, version, tag) or await self.threads.run(
             self.cache.fetch, model_id, version, tag
         )
@@ -54,7 +55,10 @@ class Backend:
         return served
 
     async def first_reply(self, caller: Caller, kind: type[Reply]) -> Reply | None:
-        """Spares a retry the work. The write itself checks again, under its lock."""
+        """Return the stored reply to a repeated request, which spares a retry the work.
+
+        The write itself checks again, under its lock.
+        """
         if caller.idempotency_key is None:
             return None
         return await self.read(caller.first_reply, kind)
@@ -76,7 +80,7 @@ class Backend:
         query: Callable[[Connection, StoredModel, *Arguments], Outcome],
         *arguments: *Arguments,
     ) -> Outcome:
-        """The same, for a query about one model."""
+        """Look up a model, and run one of the store's queries about it on a database thread."""
         return await self.read(
             lambda connection: query(connection, models.get(connection, model_id), *arguments)
         )
@@ -87,6 +91,6 @@ class Backend:
     async def review(
         self, work: Callable[[str, *Arguments], Outcome], model_id: str, *arguments: *Arguments
     ) -> Outcome:
-        """Run what may review the model's newest rows, when it is that model's turn."""
+        """Wait for the model's turn to read, and then run work that may review its newest rows."""
         async with self.reads.of(model_id):
             return await self.threads.run(work, model_id, *arguments)

@@ -32,7 +32,10 @@ class Calibration(NamedTuple):
 async def calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, *, small: bool
 ) -> Calibration:
-    """Unless the payload is ``small``, it is computed on a thread, so that others need not wait."""
+    """Calibrate a request's scores, and store its rows as observations if they have IDs.
+
+    Unless the payload is ``small``, it is computed on a thread, so that others need not wait.
+    """
     if payload.rows.get("ids") is None:
         return await _calibrate(backend, options, payload, small)
     backend.writes.require_room(options.model_id)
@@ -43,6 +46,7 @@ async def calibrate(
 async def _calibrate(
     backend: Backend, options: CalibrateOptions, payload: Payload, small: bool, arrived_at: int = 0
 ) -> Calibration:
+    """Apply the requested version, then store rows with IDs, or else only count their scores."""
     served = await backend.served(options.model_id, options.version, options.classifier)
     space = Space.resolve(options, backend.cache.space(served))
     if small and len(space.classes) <= _INLINE_CLASSES:
@@ -71,6 +75,7 @@ async def _calibrate(
 
 
 def _apply(served: Served, space: Space, payload: Payload, skip_missing: bool) -> Calibration:
+    """Check a payload's rows, and compute their probabilities with this version."""
     export = served.export
     is_scored = None
     if skip_missing:

@@ -30,14 +30,17 @@ async def _once(
     kind: type[Reply],
     work: Callable[[], Coroutine[Any, Any, Reply]],
 ) -> Reply:
-    """A duplicate waits for the first request's answer, or takes over if that one fails."""
+    """Run long work only once for an idempotency key, by holding a lease on the key.
+
+    A duplicate request waits for the first one's reply, or takes over if that one fails.
+    """
     if (key := caller.idempotency_key) is None:
         return await work()
     holder = uuid.uuid4().hex
     hung_up = has_hung_up.get()
 
     def take_lease() -> Reply | bool:
-        """The first answer if there is one, and otherwise whether this request may do the work."""
+        """Return the stored reply if there is one, or else whether this request got the lease."""
         with backend.database.write(caller.model_id or "") as connection:
             return caller.first_reply(connection, kind) or leases.take(connection, key, holder)
 
@@ -62,6 +65,8 @@ async def _once(
 
 
 async def fit(backend: Backend, model_id: str, rows: Upload[FitOptions], caller: Caller) -> Version:
+    """Fit uploaded rows in a job process, and store the result as the model's next version."""
+
     async def work() -> Version:
         run = backend.threads.run
         known = await backend.read(models.find_space, model_id)
@@ -77,6 +82,8 @@ async def fit(backend: Backend, model_id: str, rows: Upload[FitOptions], caller:
 
 
 async def refit(backend: Backend, model_id: str, options: RefitOptions, caller: Caller) -> Version:
+    """Fit on the model's stored observations, and store the result as its next version."""
+
     async def work() -> Version:
         attempt = await attempt_refit(backend, model_id, options)
         return await backend.threads.run(backend.refits.finish, attempt, options.activate, caller)
@@ -85,7 +92,7 @@ async def refit(backend: Backend, model_id: str, options: RefitOptions, caller: 
 
 
 async def attempt_refit(backend: Backend, model_id: str, options: RefitOptions) -> Attempt:
-    """Its job has finished, and nothing is stored."""
+    """Run a refit on stored observations until its job has finished, but store nothing."""
     async with backend.wide_reads.of(model_id):
         attempt = await backend.threads.run(backend.refits.start, model_id, options)
     await finished(attempt.job)

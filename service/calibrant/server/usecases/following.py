@@ -11,6 +11,7 @@ from calibrant.server.usecases.backend import Backend
 
 
 async def active(backend: Backend, model_id: str, classifier: str | None) -> Active:
+    """Describe the active version to a polling client, with the checks that scores must pass."""
     served = await backend.served(model_id, None, classifier)
     space = backend.cache.space(served)
     return Active(
@@ -25,7 +26,7 @@ async def active(backend: Backend, model_id: str, classifier: str | None) -> Act
 
 
 async def count_scores(backend: Backend, model_id: str, sent: ScoreCounts) -> None:
-    """They reach the monitor if the active version has the same deciles."""
+    """Give a client's score counts to the monitor, if the active version has the same deciles."""
     counts = np.array(sent.tally)
     if counts[DECILES:].max() > (total := int(counts[:DECILES].sum())):
         raise InvalidInputError("tally has more scores in a tail than in all the deciles.")

@@ -34,6 +34,7 @@ class Compared:
 
 
 def compare_versions(backend: Backend, model_id: str, versions: list[Version]) -> Compared:
+    """Evaluate each of these versions on the model's recent labeled production rows."""
     with backend.monitors.current(model_id) as monitor:
         present = read_recent(monitor)
         exports = {v.version: monitor.export_of(v.version) for v in versions}
@@ -44,6 +45,7 @@ def compare_versions(backend: Backend, model_id: str, versions: list[Version]) -
 
 
 async def recent_report(backend: Backend, model_id: str) -> tuple[RecentRows, Report, Diagrams]:
+    """Report on the active version with the model's recent labeled production rows."""
     present = await _required(backend, model_id)
     recipe = ReportRecipe(tolerance=present.tolerance)
     return present, *await backend.jobs.run(
@@ -54,6 +56,7 @@ async def recent_report(backend: Backend, model_id: str) -> tuple[RecentRows, Re
 async def recent_thresholds(
     backend: Backend, model_id: str, goal: ThresholdOptions
 ) -> tuple[RecentRows, Thresholds]:
+    """Find the cutoff for a goal on recent production rows, unless their labels are in doubt."""
     present = await _required(backend, model_id)
     if present.doubts:
         detail = f"No promise can rest on these labels. {present.doubts[0].detail}"
@@ -67,7 +70,11 @@ async def recent_thresholds(
 async def preview_refit(
     backend: Backend, model_id: str, options: RefitOptions
 ) -> tuple[Refit, str, bool]:
-    """A refit that is no version yet; its token; and whether the active one saw its rows too."""
+    """Run a refit without making it a version.
+
+    The result is the refit, the token by which it can be stored later, and whether the active
+    version was also fitted on some of the recent rows.
+    """
     attempt = await attempt_refit(backend, model_id, options)
     token = await backend.threads.run(backend.refits.set_aside, attempt)
     present = await _present(backend, model_id)
@@ -83,10 +90,11 @@ class Stored:
     served: set[int]
     """The versions that have ever been active."""
     example_ids: list[str | None]
-    """Of a label without a score, and of a score without a label."""
+    """The IDs of a label without a score, and of a score without a label."""
 
 
 def stored(backend: Backend, model_id: str) -> Stored:
+    """Summarize a model's stored observations, for the dashboard's chart and its filters."""
     with backend.monitors.current(model_id) as monitor:
         first = timeline.earliest(monitor.connection, monitor.model.key, SCORED) or monitor.now
         last = reading.read(monitor, SCORED, 1).timestamps.max(initial=first)
@@ -111,7 +119,7 @@ class Tracked:
     first_fit: int
     served: list[Window]
     untracked: list[Window]
-    """The same windows, as the first fit would have answered."""
+    """The same windows, with the probabilities that the first fit would have given."""
 
 
 def tracking(backend: Backend, model_id: str) -> TrackingState:
@@ -120,7 +128,10 @@ def tracking(backend: Backend, model_id: str) -> TrackingState:
 
 
 def tracked(backend: Backend, model_id: str) -> Tracked | None:
-    """Over the days since tracking first moved the fit that is in force. None if it never has."""
+    """Return the time windows as served with tracking, and as the fit alone would have served them.
+
+    They start when tracking first corrected the fit that is in force. None if it never has.
+    """
     with backend.monitors.current(model_id) as monitor:
         if monitor.model.active_version is None:
             return None
@@ -131,10 +142,10 @@ def tracked(backend: Backend, model_id: str) -> Tracked | None:
         tag = monitor.classifiers.tag_of(fit)
         options = DriftOptions(since=since, classifier=tag, version=fit)
         shadow, truncated = series_of(monitor, options)
-        untracked = shadow.measured()[truncated:]  # the oldest may be a part
+        untracked = shadow.measured()[truncated:]  # the oldest window may be incomplete
         options = DriftOptions(since=since, classifier=tag, window=shadow.size)
         served = series_of(monitor, options)[0].measured()
-    # A window with another classifier's rows would not be the same rows.
+    # Keep the windows with the same rows in both: one may also hold another classifier's rows.
     same = {(w.start, w.n) for w in served} & {(w.start, w.n) for w in untracked}
     return Tracked(
         fit,
@@ -144,6 +155,8 @@ def tracked(backend: Backend, model_id: str) -> Tracked | None:
 
 
 async def _present(backend: Backend, model_id: str) -> RecentRows | None:
+    """Read the recent labeled rows of a classifier with an alarm, or else of the active one."""
+
     def read() -> RecentRows | None:
         with backend.monitors.current(model_id) as monitor:
             alarmed = (v.classifier for v in monitor.review.classifiers if v.assessment.alarm)
@@ -154,6 +167,7 @@ async def _present(backend: Backend, model_id: str) -> RecentRows | None:
 
 
 async def _required(backend: Backend, model_id: str) -> RecentRows:
+    """Read the model's recent labeled production rows, and raise if it has none."""
     if present := await _present(backend, model_id):
         return present
     await backend.served(model_id, None)  # refuses a model without an active version

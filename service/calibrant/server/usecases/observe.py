@@ -34,6 +34,7 @@ Outcome = TypeVar("Outcome")
 async def observe(
     backend: Backend, model_id: str, upload: Upload[ObserveOptions], caller: Caller
 ) -> Ingested:
+    """Check and store posted scores and labels, and count what became of the rows."""
     arrived_at = clock.exact()
     cache = backend.cache
 
@@ -42,7 +43,7 @@ async def observe(
         try:
             rows, options = await _read(backend, upload, model.space)
         except InvalidInputError:
-            # A retry gets its first answer, even if the model has since become stricter.
+            # A retry gets the first reply, even if the model has since become stricter.
             if first := await backend.first_reply(caller, Ingested):
                 return first
             raise
@@ -59,6 +60,7 @@ async def observe(
 async def _read(
     backend: Backend, upload: Upload[ObserveOptions], space: Space
 ) -> tuple[Rows | Parts, ObserveOptions]:
+    """Parse posted observations inline, on a thread or in a job process, according to size."""
     if upload.is_under(_INLINE_BYTES):
         return tasks.read_observed(upload, space)
     if upload.is_under(_THREAD_BYTES):
@@ -70,7 +72,7 @@ async def _read(
 async def for_the_current_model(
     backend: Backend, attempt: Callable[[], Awaitable[Outcome]]
 ) -> Outcome:
-    """Try again if this worker's cache was of a model that had already been replaced."""
+    """Run ``attempt``, and retry once if this worker's cache held an already replaced model."""
     try:
         return await attempt()
     except ModelReplacedError as error:
@@ -81,6 +83,7 @@ async def for_the_current_model(
 
 
 async def erase(backend: Backend, model_id: str, asked: Erasure, caller: Caller) -> Erased:
+    """Erase observations in several short transactions, so that other writers get their turn."""
     job = Erasing(model_id, asked, caller)
     while (done := await backend.threads.run(erase_some, backend.monitors, job)) is None:
         ignore_hang_up()
@@ -89,11 +92,12 @@ async def erase(backend: Backend, model_id: str, asked: Erasure, caller: Caller)
 
 
 def head_of(rows: Rows | Parts) -> Rows:
+    """Return the rows themselves or, for a post that is split into parts, only its first row."""
     return rows if isinstance(rows, Rows) else rows.head
 
 
 async def store(backend: Backend, model_id: str, rows: Rows | Parts, arrival: Arrival) -> Ingested:
-    """Returns once all the rows are durable."""
+    """Store observations, a large post part by part, and return once all the rows are durable."""
     if isinstance(rows, Rows):
         return await backend.writes.submit(model_id, arrival, len(rows))
     posting = Posting(model_id, arrival, rows)

@@ -28,6 +28,7 @@ async def report(backend: Backend, rows: Upload[ReportOptions], allowed: Allowed
 async def drawn_report(
     backend: Backend, rows: Upload[ReportOptions], allowed: AllowedModels
 ) -> tuple[Report, Diagrams]:
+    """Measure uploaded labeled scores, and return the report with its reliability diagrams."""
     result: tuple[Report, Diagrams] = await _measure(backend, rows, allowed, tasks.drawn_report)
     telemetry.rows("report").inc(result[0].n)
     return result
@@ -36,6 +37,8 @@ async def drawn_report(
 async def thresholds(
     backend: Backend, rows: Upload[ThresholdOptions], allowed: AllowedModels
 ) -> Thresholds:
+    """Find the cutoff for a goal on uploaded rows, given a named model's recorded scores too."""
+
     async def with_traffic(served: Served) -> Callable[..., Any]:
         async with backend.reads.of(served.model_id):
             read = backend.monitors.recorded_scores
@@ -53,7 +56,10 @@ async def _measure(
     task: Callable[..., Any],
     for_a_model: Callable[[Served], Awaitable[Callable[..., Any]]] | None = None,
 ) -> Any:
-    """A small task is done in this process, so that it never queues behind a fit."""
+    """Parse an upload, look up the version that it names, if any, and run ``task`` on its rows.
+
+    A small task is done in this process, so that it never queues behind a fit.
+    """
 
     def run(small: bool, step: Callable[..., Any], *arguments: object) -> Awaitable[Any]:
         if small:

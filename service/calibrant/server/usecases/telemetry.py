@@ -26,7 +26,7 @@ from calibrant.server.allowed import AllowedModels
 
 
 class _Files:
-    """Where workers share their counters. A cleaner of temporary files may remove them."""
+    """The files in which workers share their counters. A temp-file cleaner may remove them."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
@@ -35,6 +35,7 @@ class _Files:
         values.ValueClass = values.MultiProcessValue(lambda: self._name)  # type: ignore[no-untyped-call]
 
     def keep(self) -> None:
+        """Touch the counter files so that no cleaner removes them, or recreate them if gone."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             for kind in ("counter", "histogram"):  # mapped writes leave a file looking unused
@@ -84,35 +85,40 @@ def count_request(method: str, route: str, status: int, seconds: float) -> None:
 
 
 def expect_failures(routes: Iterable[str]) -> None:
-    """A counter must be scraped at 0, or `rate` misses its first step."""
+    """Start each route's counters of 500 and 503 at 0, or `rate` would miss their first step."""
     for route, status in product(routes, (500, 503)):
         _series("POST", route, status)[0].inc(0)
 
 
 @cache  # looking up labels costs more than counting
 def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
+    """Return the request counter and the latency histogram for these labels."""
     return _REQUESTS.labels(method, route, status), _LATENCY.labels(route)
 
 
 @cache
 def rows(operation: str) -> Counter:
+    """Return the counter of the rows that this operation has handled."""
     return _ROWS.labels(operation)
 
 
 def count_missing(model_id: str, column: str, n: int) -> None:
+    """Count rows that were calibrated without a column that their version uses."""
     _MISSING.labels(model_id, column).inc(n)
 
 
 def count_unseen(model_id: str, column: str, n: int) -> None:
+    """Count rows that were calibrated with a segment value that their version has not seen."""
     _UNSEEN.labels(model_id, column).inc(n)
 
 
 def _open_files() -> None:
-    """Now, so that no request has to."""
+    """Open the counter files ahead of time, so that no request has to."""
     _series("GET", "/healthz", 200)[0].inc(0)
 
 
 def keep_files() -> None:
+    """Keep the workers' shared counter files from being cleaned up, if there are any."""
     if _FILES:
         _FILES.keep()
 
@@ -120,7 +126,10 @@ def keep_files() -> None:
 def render(
     healths: Healths | None, undelivered: int | None, up: bool, allowed: AllowedModels
 ) -> bytes:
-    """``healths`` is None while the database is away."""
+    """Render the Prometheus metrics, leaving out the models that the key may not see.
+
+    ``healths`` is None while the database is unreachable.
+    """
     registry = CollectorRegistry()
     if _FILES:
         _FILES.keep()
@@ -132,6 +141,8 @@ def render(
 
 
 class _Within(Collector):
+    """A collector that leaves out the samples of models that the key may not see."""
+
     def __init__(self, every: Collector, allowed: AllowedModels) -> None:
         self._every = every
         self._reach = allowed
@@ -147,7 +158,10 @@ class _Within(Collector):
 
 
 class _Stored(Collector):
-    """Read at each scrape, because the multiprocess mode could never drop a deleted model."""
+    """The gauges that come from the database.
+
+    They are read at each scrape, because the multiprocess mode could never drop a deleted model.
+    """
 
     def __init__(self, healths: Healths | None, undelivered: int | None, up: bool) -> None:
         self._healths = healths

@@ -27,6 +27,7 @@ PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
 
 
 def environment(*more_templates: Path) -> Environment:
+    """Build the Jinja environment, with the helpers and filters that the templates use."""
     templates = Environment(
         loader=FileSystemLoader([*more_templates, Path(__file__).with_name("templates")]),
         autoescape=True,
@@ -60,7 +61,7 @@ def environment(*more_templates: Path) -> Environment:
 
 
 def standalone(content: str, title: str, **values: object) -> bytes:
-    """One page that holds its own styles and scripts."""
+    """Render the template ``content`` as one HTML page, with its styles and scripts inlined."""
     style, *scripts = (
         path.read_text(encoding="utf-8")
         for path in (STATIC / "style.css", PLOTLY, STATIC / "diagram.js", STATIC / "charts.js")

@@ -22,6 +22,7 @@ class Alerting:
     webhooks: Sequence[Webhook]
 
     def begin(self, kind: AlertKind, summary: str, **details: Any) -> None:
+        """Raise an alert and queue its webhooks, unless an alert of this kind is already open."""
         if kind in self.open:
             return
         self.open.add(kind)
@@ -46,6 +47,7 @@ class Alerting:
                 self._announce(alert)
 
     def _announce(self, alert: Alert) -> None:
+        """Queue a message about a raised or resolved alert for each of the model's webhooks."""
         for target in (w.target for w in self.webhooks if w.allowed.covers(alert.model_id)):
             first = f"{alert.id}-{target}"
             row = self.connection, self.model.key, target, payload_of(alert)

@@ -1,4 +1,4 @@
-"""Delivering alerts after Standard Webhooks: at least once, from the outbox."""
+"""Delivering alerts as Standard Webhooks specifies: at least once, from the outbox."""
 
 import base64
 import html
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def payload_of(alert: Alert) -> str:
+    """Build a webhook's JSON body for an alert, with a line of text for chat services."""
     data = alert.model_dump(mode="json")
     what = alert.kind.replace("_", " ")
     text = f"Calibrant alert for {alert.model_id}, {what}: {alert.summary}"
@@ -43,12 +44,16 @@ def payload_of(alert: Alert) -> str:
 
 
 def _for_chat(text: str) -> str:
-    """Slack reads <...> as a mention or a link, and finds bare ones unless something parts them."""
+    """Escape text so that a chat service finds no mentions or links in it.
+
+    Slack reads <...> as a mention or a link, and finds bare ones unless a zero-width space breaks
+    them up.
+    """
     return html.escape(_LINK_OR_MENTION.sub("\\g<0>\u200b", " ".join(text.split())), quote=False)
 
 
 class WebhookSender:
-    """One for each webhook, so that a slow receiver holds up no other."""
+    """Delivers one webhook's messages. Each has a sender, so a slow receiver holds up no other."""
 
     def __init__(self, database: Database, webhook: Webhook) -> None:
         self._database = database
@@ -61,7 +66,7 @@ class WebhookSender:
             log.warning("A webhook secret has %d bytes, but should have at least 24.", len(key))
 
     def deliver_next(self) -> bool:
-        """Try the message that has been due longest, and say whether there was one."""
+        """Try to deliver the message that is longest overdue, and say whether there was one."""
         with self._database.read() as connection:
             if not alerts.next_message(connection, self._target):
                 return False
@@ -84,7 +89,7 @@ class WebhookSender:
         return True
 
     def _send(self, message: alerts.OutboxMessage) -> tuple[str | None, int]:
-        """What went wrong, if anything, and how long the receiver asks us to wait."""
+        """Post a message, and return the failure, if any, and the receiver's Retry-After wait."""
         now = datetime.now(UTC)
         headers = {
             "content-type": "application/json",
@@ -104,12 +109,12 @@ class WebhookSender:
             ):
                 failure = None if response.is_success else f"status {response.status_code}"
                 return failure, _wait_in(response.headers.get("retry-after", ""))
-        except (httpx2.HTTPError, ImportError, ValueError) as error:  # the last two: a proxy's kind
+        except (httpx2.HTTPError, ImportError, ValueError) as error:  # last two: unusable proxy
             return type(error).__name__, 0  # the address may hold a secret, so it is not logged
 
 
 def _wait_in(retry_after: str) -> int:
-    """Seconds, or a date."""
+    """Convert a Retry-After header, in seconds or as a date, to the microseconds to wait."""
     with suppress(ValueError):
         if retry_after.isdecimal():
             return int(retry_after) * clock.SECOND

@@ -1,4 +1,4 @@
-"""Storing the observations of several requests in one transaction, each with its own answer."""
+"""Storing the observations of several requests in one transaction, with a reply for each."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -29,24 +29,30 @@ class ModelReplacedError(ConflictError):
     def __init__(self, *, before_arrival: bool = False) -> None:
         super().__init__("The model was deleted and fitted anew while this request waited.")
         self.before_arrival = before_arrival
-        """Whether the request is for the new model, of which only this worker had not heard."""
+        """Whether the model was replaced before the request came, so only the cache was stale."""
 
 
 @dataclass(slots=True)
 class Arrival:
+    """One request's observations, on their way to being stored."""
+
     rows: Rows
     model_key: int
-    """Of the model that the rows were checked against. A model that takes its ID has another."""
+    """The key of the model that the rows were checked against. A reused ID gets a new key."""
     at: int
     """When the request came, by this machine's clock."""
     caller: Caller | None = None
     """None where nobody reads the counts, as for /calibrate."""
     version: int | None = None
-    """The one that served the scores."""
+    """The version that served the scores."""
     classifier: str | None = None
 
 
 def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested | CalibrantError]:
+    """Store several requests' observations, and return each request's counts or its error.
+
+    Requests with the same version and columns are stored as one batch.
+    """
     answers: dict[int, Ingested | CalibrantError] = {}
     alike: dict[tuple[Any, ...], dict[int, Arrival]] = defaultdict(dict)
     keys: set[str] = set()
@@ -61,7 +67,7 @@ def store(monitor: ModelMonitor, arrivals: Sequence[Arrival]) -> list[Ingested |
         caller = arrival.caller
         if caller and caller.idempotency_key:
             if caller.idempotency_key in keys:
-                write()  # so that the duplicate finds the first one's answer
+                write()  # so that the duplicate finds the first request's reply
             keys.add(caller.idempotency_key)
         try:
             if first := caller and caller.first_reply(monitor.connection, Ingested):
@@ -81,7 +87,7 @@ def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
     if arrival.model_key != model.key:
         raise ModelReplacedError(before_arrival=model.created_at < arrival.at)
     version = arrival.version or model.active_version or model.latest_version
-    export = monitor.export_of(version)  # or there is no such version
+    export = monitor.export_of(version)  # raises if there is no such version
     if arrival.classifier and not arrival.version:
         version = monitor.classifiers.version_for(arrival.classifier)
     elif arrival.classifier and arrival.classifier != export.classifier:
@@ -95,9 +101,9 @@ def admit(monitor: ModelMonitor, arrival: Arrival) -> int:
 
 
 def name_segments(monitor: ModelMonitor, rows: Rows, version: int) -> None:
-    """Give each column the name that the model's observations have for it, or admit a new one.
+    """Rename the rows' segment columns as the model's observations name them, or admit new ones.
 
-    A version's own columns are always admitted, so that stray names cannot shut them out.
+    The columns of the version's fit are always admitted, so that stray names cannot shut them out.
     """
     assert rows.segments
     export = monitor.export_of(version)
@@ -105,7 +111,7 @@ def name_segments(monitor: ModelMonitor, rows: Rows, version: int) -> None:
     fitted = export.column_names(rows)
     stored = Vocabulary(known)
     earlier = {theirs: name for name, theirs in export.names_for(known[::-1]).items()}
-    # A version's only column is stored flat if it first came so, because its keys are then bare.
+    # A version's only column stays unnamed if it first came unnamed, since its keys lack a name.
     flat = FLAT if len(export.segment_columns) < 2 else fitted.get(FLAT, FLAT)
     names = {
         name: earlier.get(fitted.get(name, ""))
@@ -126,6 +132,7 @@ def name_segments(monitor: ModelMonitor, rows: Rows, version: int) -> None:
 
 
 def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) -> list[Ingested]:
+    """Store requests with the same version and columns as one batch, and return their replies."""
     merged = Rows.concatenate([member.rows for member in members])
     times = np.repeat([member.at for member in members], [len(member.rows) for member in members])
     times += clock_offset(monitor.connection)
@@ -144,12 +151,15 @@ def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) ->
 
 
 def first_answer(rows: Rows) -> Ingested:
-    """The answer before any row is counted."""
+    """Return the reply to a post before any of its rows has been counted."""
     return Ingested(columns=rows.source.columns or None)
 
 
 def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:
-    """The answer with these rows' outcomes added. It may be stored, so it never holds an ID."""
+    """Add these rows' results, such as stored or duplicate, to the counts in a reply.
+
+    The reply may be stored, so it never holds an ID.
+    """
     rows = Counter(outcomes)
     counts = {
         name: getattr(before, name) + sum(n for flags, n in rows.items() if flags & flag)

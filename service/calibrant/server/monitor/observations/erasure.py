@@ -15,7 +15,7 @@ from calibrant.server.store import history
 
 @dataclass
 class Erasing:
-    """An erasure takes several transactions, so that other writers get their turn."""
+    """The progress of an erasure, which takes several transactions so that others can write too."""
 
     model_id: str
     asked: Erasure
@@ -26,7 +26,10 @@ class Erasing:
 
 
 def erase_some(monitors: Monitors, job: Erasing) -> Erased | None:
-    """The answer, once nothing is left. The history has the count after every step."""
+    """Erase one transaction's worth of rows. Return the total once nothing is left, or else None.
+
+    The history has the count so far after every step.
+    """
     with monitors.change(job.model_id) as monitor:
         connection = monitor.connection
         until = job.asked.until
@@ -35,7 +38,7 @@ def erase_some(monitors: Monitors, job: Erasing) -> Erased | None:
         job.model_key = job.model_key or monitor.model.key
         if job.model_key != monitor.model.key:
             raise ModelReplacedError
-        if store_next_part(monitor):  # or its rows would appear after their erasure
+        if store_next_part(monitor):  # finish large posts first, or their rows would come later
             return None
         ids = list(map(str, job.asked.ids or ()))
         drop_staged(monitor, None if until else set(ids))

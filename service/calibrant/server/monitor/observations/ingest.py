@@ -24,7 +24,7 @@ _LIVE_COLUMNS = {"scores", "ids", "segments", "features", "groups"}
 def ingest(
     monitor: ModelMonitor, rows: Rows, version: int, requested_at: Integers, arrived_at: int
 ) -> list[int]:
-    """Store the rows, and return each one's outcomes.
+    """Store the rows, and return flags for what became of each, such as stored or duplicate.
 
     ``version`` served the scores, and ``requested_at`` is when each row's request came.
     """
@@ -41,7 +41,7 @@ def ingest(
 
 
 def _are_plain_labels(rows: Rows, requested_at: Integers) -> bool:
-    """Binary ones, each for another ID, from one request."""
+    """Say whether the rows are only binary labels with distinct IDs, all from one request."""
     if not rows.task.binary or rows.columns().keys() != {"ids", "labels"}:
         return False
     return bool(rows.labels.min() >= 0 and not np.ptp(requested_at)) and len(
@@ -50,7 +50,10 @@ def _are_plain_labels(rows: Rows, requested_at: Integers) -> bool:
 
 
 def _label_waiting(monitor: ModelMonitor, rows: Rows, requested_at: int) -> set[str]:
-    """The IDs that got their first label. What ``join`` would do, without a step for each row."""
+    """Give stored unlabeled rows their first label, update the sums, and return those rows' IDs.
+
+    It is a fast path for what ``join`` would do, without a step for each row.
+    """
     labels = dict(zip(rows.ids or (), rows.labels.tolist(), strict=True))
     now = observations.label_waiting(monitor.connection, monitor.model, labels, requested_at)
     if len(now):
@@ -66,6 +69,10 @@ def _label_waiting(monitor: ModelMonitor, rows: Rows, requested_at: int) -> set[
 def _ingest(
     monitor: ModelMonitor, rows: Rows, version: int, requested_at: Integers, arrived_at: int
 ) -> list[int]:
+    """Join the rows to those stored under their IDs, store the result, and update the sums.
+
+    It returns flags for what became of each row.
+    """
     connection = monitor.connection
     key = monitor.model.key
     state = monitor.state
@@ -117,7 +124,10 @@ def _ingest(
 
 
 def _may_be_deferred(monitor: ModelMonitor, rows: Rows) -> bool:
-    """Summing a few live scores costs more than storing them, so they are summed in batches."""
+    """Say whether these rows may be stored now, and added to the sums later in a batch.
+
+    Summing a few live scores costs more than storing them.
+    """
     deferred = monitor.state.deferred
     waiting = monitor.state.arrived - deferred.first_turn if deferred else 0
     is_few = len(rows) <= _FEW_ROWS and waiting < _MOST_DEFERRED
@@ -127,7 +137,7 @@ def _may_be_deferred(monitor: ModelMonitor, rows: Rows) -> bool:
 def _placed(
     monitor: ModelMonitor, joined: Join, served: Floats, version: int, arrived_at: int
 ) -> Observed:
-    """With the time, the version and the episode that each new row is stored under."""
+    """Return the new rows with the time, probability, version and episode to store for each."""
     new = joined.new
     has_times = len(new.scores) and new.timestamps is not None
     new = replace(

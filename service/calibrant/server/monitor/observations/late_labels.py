@@ -28,7 +28,7 @@ _PLACE = attrgetter("score", "served", "time", "version", "episode")
 
 
 class Before(NamedTuple):
-    """What a revision may change of a stored row."""
+    """The fields of a stored row that a revision may change, as they were before it."""
 
     stage: Stage
     label: int
@@ -47,34 +47,37 @@ _BEFORE = attrgetter(*Before._fields)
 
 @dataclass
 class Join:
-    """What a batch changes."""
+    """What a batch of posted rows changes in the stored observations."""
 
     new: Rows
-    """The rows to insert, after the later rows of this batch and the earlier requests."""
+    """The rows to insert, merged with what later rows and earlier requests say of the same IDs."""
     outcomes: list[int]
     """For each row of the batch, the flags of what it did."""
     places: Integers | slice = field(default_factory=lambda: slice(None))
-    """Where the new rows stood in the batch."""
+    """The indexes of the new rows in the batch."""
     replaced: list[int] = field(default_factory=list)
     """Stored labels that now have their score, and move to a new row."""
     revised: dict[int, Known] = field(default_factory=dict)
     before: dict[int, Before] = field(default_factory=dict)
     """The revised rows as they were, to take them out of the sums."""
     confirmed: dict[int, Known] = field(default_factory=dict)
-    """Stored rows whose outcome came again, which no earlier arrival may now replace."""
+    """Stored rows whose label came again. Their time moves on, so no older label can replace it."""
     outcome_times: list[int | None] | None = None
     """When the outcome of each new row arrived."""
     moves: Counter[Stage] = field(default_factory=Counter)
     """How many stored predictions each stage gains or loses."""
     unserved: Counter[str] = field(default_factory=Counter)
-    """By segment column, how many rows had their value apart from their score."""
+    """By segment column, how many rows got their value in another request than their score."""
     brought_labels: bool = False
     """Whether any label met its score."""
     has_label_times: bool = False
 
 
 def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int) -> Join:
-    """Requests may be stored in another order than they came in. The later label wins."""
+    """Match a batch to the observations stored under its IDs, and work out what must be written.
+
+    Requests may be stored in another order than they came in. The later label wins.
+    """
     scored = len(batch.scores) > 0
     labels = batch.labels_or_blanks
     arrival = STORED if scored else UNMATCHED
@@ -114,7 +117,7 @@ def join(batch: Rows, known: dict[str, Known], requested_at: Integers, now: int)
 
 
 def _update(entry: Known, given: Known, withdraws: bool, now: int, result: Join) -> int:
-    """Take a row's outcome and segments into what is known, and return the flags of the changes."""
+    """Merge a posted row into the observation with its ID, and return flags for what changed."""
     before = None if entry.seq is None else Before._make(_BEFORE(entry))
     if _is_overtaken(entry, given, now):
         changes = _take_overtaken_outcome(entry, given)
@@ -160,7 +163,11 @@ def _is_overtaken(entry: Known, given: Known, now: int) -> bool:
 
 
 def _take_time(entry: Known, given: Known, *, is_news: bool) -> int:
-    """A label's arrival shows its delay only if its score was stored as it was predicted."""
+    """Update the times when an observation's label arrived, and when it became known.
+
+    It returns STORED if the second time has changed. A label's arrival shows its delay only if the
+    score was stored at the time of its prediction.
+    """
     entry.outcome_at = given.outcome_at
     before = entry.labeled_at
     if given.labeled_at is not None:
@@ -172,7 +179,7 @@ def _take_time(entry: Known, given: Known, *, is_news: bool) -> int:
 
 
 def _outcome_times(rows: Rows, requested_at: Integers) -> list[int | None]:
-    """None for a row that says nothing of its outcome."""
+    """Return when each row's label arrived, or None for a row that says nothing of its outcome."""
     speaks = of_rows(rows.labels_or_blanks) != NO_LABEL
     if rows.censored is not None:
         speaks |= rows.censored == 0
@@ -181,6 +188,7 @@ def _outcome_times(rows: Rows, requested_at: Integers) -> list[int | None]:
 
 
 def _rows(rows: Rows, requested_at: Integers) -> Iterator[Known]:
+    """Convert a batch to one ``Known`` record for each row."""
     labels = rows.labels_or_blanks
     nothing = repeat(None)
     return map(
@@ -202,7 +210,11 @@ def _rows(rows: Rows, requested_at: Integers) -> Iterator[Known]:
 
 
 def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
-    """STORED for a first outcome, CORRECTED for another, CONFLICT if it is refused, or 0."""
+    """Apply a posted label to a stored observation, and return a flag for what came of it.
+
+    The flag is STORED for a first label, CORRECTED for a different one, CONFLICT if the label is
+    refused, or 0.
+    """
     if entry.label == CENSORED and not uncensored:
         return CONFLICT if given.label >= 0 else 0
     before = entry.label, entry.labels, entry.count, entry.positives
@@ -228,7 +240,11 @@ def _take_outcome(entry: Known, given: Known, uncensored: bool) -> int:
 
 
 def _take_overtaken_outcome(entry: Known, given: Known) -> int:
-    """An outcome that arrived no later than the stored one can only fill what that left blank."""
+    """Fill a stored observation's blank labels from an outcome that arrived no later than its own.
+
+    Nothing is overwritten. It returns flags: STORED if a blank was filled, and CONFLICT if the two
+    disagree.
+    """
     if entry.label == NO_LABEL and given.label >= 0:
         return _take_outcome(entry, given, uncensored=False)
     if entry.labels and given.labels and min(entry.label, given.label) >= 0:
@@ -256,7 +272,11 @@ def _take_segments(entry: Known, given: dict[str, str]) -> int:
 
 
 def _take_sampling(entry: Known, given: Known) -> int:
-    """A weight is often known only with the label, so a later one replaces it."""
+    """Apply a posted weight and group to a stored observation, and return flags for the changes.
+
+    A weight is often known only with the label, so a later weight replaces the stored one. A
+    different group is a conflict.
+    """
     before = entry.weight, entry.group
     entry.weight = entry.weight if given.weight is None else given.weight
     entry.group = entry.group or given.group
@@ -265,7 +285,7 @@ def _take_sampling(entry: Known, given: Known) -> int:
 
 
 def rows_of(space: Space, entries: Sequence[Known]) -> Observed:
-    """Those of the stored rows that are in the sums."""
+    """Convert stored observations to ``Observed`` rows, leaving out those not in the sums."""
     entries = [entry for entry in entries if entry.episode is not None]
     if not entries:
         return Observed.none(space)
@@ -279,7 +299,7 @@ def rows_of(space: Space, entries: Sequence[Known]) -> Observed:
 
 
 def revisions(space: Space, joined: Join) -> tuple[Observed | None, Observed | None]:
-    """The revised rows that are in the sums, as they were and as they are."""
+    """Return the revised rows that are in the sums, before and after their revision."""
     seqs = [seq for seq, entry in joined.revised.items() if entry.episode is not None]
     if not seqs:
         return None, None
@@ -289,6 +309,7 @@ def revisions(space: Space, joined: Join) -> tuple[Observed | None, Observed | N
 
 
 def as_known(new: AnyRows, entries: Sequence[Known | Before]) -> AnyRows:
+    """Overwrite the rows' labels, segments and other revisable columns from ``entries``."""
     new.labels = np.array([entry.label for entry in entries], np.int64)
     if shape := new.task.label_shape:
         blank = np.full(shape, NO_LABEL, np.int8).tobytes()
@@ -311,6 +332,7 @@ def as_known(new: AnyRows, entries: Sequence[Known | Before]) -> AnyRows:
 
 
 def _next_stage(entry: Known) -> Stage:
+    """Return the stage that an observation belongs in after its label has changed."""
     if entry.stage is Stage.UNMATCHED:
         return entry.stage
     if entry.label < 0:
@@ -319,7 +341,10 @@ def _next_stage(entry: Known) -> Stage:
 
 
 def _same(score: Any, other: Any) -> bool:
-    """A float32 score that came once as bytes and once as its shortest text is one score."""
+    """Say whether two scores are equal to float32 precision.
+
+    One float32 score may come once as bytes, and once as its shortest text.
+    """
     if isinstance(score, list):
         return score == other or all(map(_same, score, other))
     return math.isclose(score, other, rel_tol=2e-7)

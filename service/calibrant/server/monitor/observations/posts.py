@@ -2,8 +2,8 @@
 
 Its parts are first staged, where nothing reads them. Once the last is there the post is accepted:
 its parts move on to the observations one by one, and if the request's worker dies, another finishes
-the job. The post is kept until a caller has had its answer, so a repeat of a request that was cut
-off gets that answer, and stores nothing. If rows were erased meanwhile, it stores those again.
+the job. The post is kept until a caller has had its reply, so a repeat of a request that was cut
+off gets that reply, and stores nothing. If rows were erased meanwhile, it stores those again.
 """
 
 import uuid
@@ -48,11 +48,11 @@ class _Progress(BaseModel):
 
 @dataclass
 class Posting:
-    """One request's share of the work."""
+    """One request's progress in storing a large post."""
 
     model_id: str
     arrival: Arrival
-    """With the first row alone."""
+    """The request, holding only the first of its rows."""
     parts: Parts
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
     waiting: bool = False
@@ -71,7 +71,7 @@ class Posts:
         self._monitors = monitors
 
     def advance(self, posting: Posting) -> Ingested | None:
-        """One transaction's work. The last returns the answer."""
+        """Stage or store a post's next parts in one transaction. The last returns the reply."""
         with self._monitors.change(posting.model_id) as monitor:
             connection = monitor.connection
             caller = posting.arrival.caller
@@ -125,7 +125,7 @@ class Posts:
 
 
 def store_next_part(monitor: ModelMonitor) -> bool:
-    """Of any of the model's accepted posts. Says whether there was one."""
+    """Store the next part of any of the model's accepted posts, and say whether there was one."""
     if post := posts.unfinished(monitor.connection, monitor.model.key):
         _store_part(monitor, post)
         posts.save(monitor.connection, post)
@@ -145,7 +145,10 @@ def drop_staged(monitor: ModelMonitor, ids: set[str] | None) -> None:
 
 
 def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
-    """The request's post: a new one, or one of the same rows that nobody waits for any longer."""
+    """Take the lease on the request's post and return the post, or None if the request must wait.
+
+    The post is a new one, or an earlier post of the same rows that nobody waits for any longer.
+    """
     was_ours = leases.holder_of(monitor.connection, posting.post_id) == posting.holder
     if not leases.take(monitor.connection, posting.post_id, posting.holder):
         return None
@@ -179,7 +182,11 @@ def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
 
 
 def _kept_from(earlier: StoredPost, arrival: Arrival) -> int | None:
-    """Rows with IDs can always be stored again, because a repeat is recognized."""
+    """Return the time from which a repeated post's rows survived an erasure, and must be skipped.
+
+    None means that all are stored again. Rows with IDs always can be, because a repeat is
+    recognized.
+    """
     if arrival.rows.ids or earlier.erased_until is None:
         return None
     if arrival.rows.timestamps is not None:
@@ -189,6 +196,7 @@ def _kept_from(earlier: StoredPost, arrival: Arrival) -> int | None:
 
 
 def _stage(monitor: ModelMonitor, post: StoredPost, parts: Parts) -> None:
+    """Copy a post's next parts to the staging table, up to one transaction's worth of bytes."""
     size = 0
     while not post.accepted and size < _STAGED_BYTES:
         part = parts.packed[post.staged]
@@ -198,6 +206,7 @@ def _stage(monitor: ModelMonitor, post: StoredPost, parts: Parts) -> None:
 
 
 def _store_part(monitor: ModelMonitor, post: StoredPost) -> None:
+    """Move a post's next staged part to the observations, and add its counts to the reply."""
     progress = _Progress.model_validate_json(post.progress)
     packed = posts.pop_part(monitor.connection, post.id, post.stored)
     rows, places = unpack(packed, monitor.model.space)
