@@ -1,1 +1,1 @@
-"""Bodies and files, turned into options and unchecked columns. `validation` checks them."""
+"""Bodies and files, turned into options and unchecked columns. `rows` checks them."""

@@ -48,6 +48,7 @@ def read_npy(data: bytes, name: str = "The body") -> NDArray[Any]:
 
 
 def _as_text(array: NDArray[Any]) -> NDArray[Any]:
+    """Decode an array of bytes as UTF-8, or check that an array of text is valid Unicode."""
     if array.dtype.kind == "S":
         return np.strings.decode(array, "utf-8")
     if array.ravel("K").view(array.dtype.byteorder + "u4").max() > 0x10FFFF:
@@ -57,6 +58,7 @@ def _as_text(array: NDArray[Any]) -> NDArray[Any]:
 
 @lru_cache(maxsize=256)  # parsing one costs as much as calibrating 5,000 scores
 def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Parse a .npy header into the shape, whether it is in Fortran order, and the dtype."""
     stream = io.BytesIO(header)
     readers = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
     return readers[npy.read_magic(stream)](stream)
@@ -85,7 +87,7 @@ def unpacked_size(archive: zipfile.ZipFile) -> int:
 
 
 def read_npz(body: bytes, most_bytes: int) -> dict[str, Any]:
-    """The arrays by name. `segments.country` is a member of the object `segments`."""
+    """Read an archive's arrays by name. `segments.country` goes into the object `segments`."""
     archive = open_npz(body)
     limits.require(unpacked_size(archive), most_bytes, "bytes unpacked")
     fields: dict[str, Any] = {}

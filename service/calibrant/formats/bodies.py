@@ -52,7 +52,7 @@ class Body:
 
 @dataclass(frozen=True)
 class Form(Generic[Chosen]):
-    """What a call takes."""
+    """The options, row fields and media types that one API call accepts."""
 
     options: type[Chosen]
     fields: tuple[str, ...] = ()
@@ -62,11 +62,13 @@ class Form(Generic[Chosen]):
     """Fields whose default column this call does not read."""
 
     def table_options(self, given: dict[str, Any]) -> TableOptions:
+        """Read the table options, turning off the default columns of ``named_only``."""
         unread = (FIELDS[name] for name in self.named_only)
         none = {field.option: [""] if field.has_several_columns else "" for field in unread}
         return TableOptions.read(none | {name: v for name, v in given.items() if v is not None})
 
     def read(self, body: Body) -> tuple[Chosen, Payload]:
+        """Parse a request's body and query string into options and unchecked rows."""
         self.require_type(body)
         query = read_query(body.query, self.options, TableOptions) if body.query else {}
         if body.media_type in (CSV, JSON_LINES, XLSX, PARQUET):
@@ -119,6 +121,7 @@ class Upload(Generic[Chosen]):
         return self.form.read(self.body)
 
     def is_under(self, size: int) -> bool:
+        """Whether the body is surely smaller than ``size`` bytes, even when unpacked."""
         content = self.body.content
         packed = self.body.media_type == NPZ
         if self.body.media_type in (XLSX, PARQUET):  # a small file can hold many cells
@@ -127,7 +130,10 @@ class Upload(Generic[Chosen]):
 
 
 def _as_option(array: Any) -> object:
-    """What JSON would give. An array too large for any option stays one, and is refused."""
+    """Convert an option's array from a .npz body to the value that JSON would give.
+
+    An array too large for any option stays an array, and is refused later.
+    """
     return (
         array.tolist()
         if np.ndim(array) < 2 and getattr(array, "size", math.inf) <= limits.CLASSES

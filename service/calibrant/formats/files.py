@@ -53,6 +53,7 @@ def open_table(path: Path, options: TableOptions) -> Iterator[Table]:
 
 
 def _table(stream: IO[bytes], options: TableOptions) -> Table:
+    """Open a stream with the table reader for the format that its first bytes show."""
     kind = kind_of(stream)
     if kind == "JSON":
         return json_table(stream, options)
@@ -73,7 +74,10 @@ def _table(stream: IO[bytes], options: TableOptions) -> Table:
 
 @contextmanager
 def _open_folder(folder: Path, options: TableOptions) -> Iterator[Table]:
-    """Parts of text are joined into one temporary file, with the header once."""
+    """Open a folder of Parquet, CSV or JSON Lines parts as one table.
+
+    Parts of text are joined into one temporary file, with the header once.
+    """
     parts = parts_of(folder)
     with ExitStack() as stack:
         kinds = set()
@@ -101,7 +105,10 @@ def _open_folder(folder: Path, options: TableOptions) -> Iterator[Table]:
 
 
 def _require_a_part(part: Path, folder: Path) -> None:
-    """Any folder may hold CSV files, of any columns. Those of one table are named as parts."""
+    """Refuse a text file unless it is named part-* and lies directly in the folder.
+
+    Any folder may hold unrelated CSV files. Only those of one table are named as parts.
+    """
     if not part.name.startswith("part-") or part.parent != folder:
         raise InvalidInputError(
             f"{folder} is a folder, and {part.relative_to(folder)} in it is not Parquet, nor one "
@@ -120,7 +127,10 @@ def parts_of(folder: Path) -> list[Path]:
 
 
 def _refuse_a_table_with_a_log(folder: Path) -> None:
-    """Its folder keeps parts that the log has removed. A partition's log is in a folder above."""
+    """Refuse a folder whose valid parts are listed in a log, as in Delta Lake or Iceberg.
+
+    Such a folder keeps parts that the log has removed. A partition's log is in a folder above.
+    """
     root = folder.resolve()
     while "=" in root.name or (root.name == "data" and (root.parent / "metadata").is_dir()):
         root = root.parent

@@ -46,6 +46,7 @@ IMPORT = Form(ImportOptions)
 
 
 def read_import(body: Body) -> tuple[Export, ImportOptions]:
+    """Parse an import request into the export and the options that come with it."""
     IMPORT.require_type(body)
     require_few_values(body.content)
     document = parse_plainly(body.content)

@@ -32,7 +32,7 @@ def count(body: bytes, character: bytes) -> int:
 
 
 def require_few_values(json: bytes) -> None:
-    """Parsing takes 20 bytes of memory a value."""
+    """Refuse JSON with too many values, before parsing takes 20 bytes of memory for each."""
     if len(json) > limits.JSON_VALUES:
         values = count(json, b",") + count(json, b"[") + count(json, b"{")
         limits.require(values, limits.JSON_VALUES, "values in the JSON body (.npz takes more)")
@@ -44,6 +44,7 @@ def require_few_lines(table: bytes) -> None:
 
 
 def read_json(body: bytes) -> dict[str, Any]:
+    """Parse a JSON object, reading its numeric fields straight into arrays."""
     require_few_values(body)
     if not _HAS_SIMDJSON:
         return _plain_object(body)
@@ -79,7 +80,7 @@ def read_json(body: bytes) -> dict[str, Any]:
 
 
 def read_inference(body: bytes) -> Any:
-    """A request of the inference protocol. Long, flat scores go straight into an array."""
+    """Parse an inference request, reading long, flat scores straight into an array."""
     require_few_values(body)
     if _HAS_SIMDJSON and len(body) > _FEW_NUMBERS:
         with suppress(ValueError, RuntimeError, TypeError, LookupError, AttributeError):
@@ -95,13 +96,18 @@ def read_inference(body: bytes) -> Any:
 
 
 def _without(members: Any, left_out: str) -> dict[str, Any]:
+    """Convert a simdjson object to a dict, skipping the member ``left_out``."""
     limits.require(len(members), _MOST_FIELDS, "fields")  # each lookup walks them all
     values = ((name, members[name]) for name in members if name != left_out)
     return {name: orjson.loads(v.mini) if hasattr(v, "mini") else v for name, v in values}
 
 
 def parse_plainly(text: bytes, name: str = "The body") -> Any:
-    """Slower, but it reads NaN and huge integers, so that validation can name their row."""
+    """Parse JSON into Python objects.
+
+    This is slower than simdjson, but reads NaN and huge integers, so that validation can name their
+    row.
+    """
     try:
         return pydantic_core.from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
     except ValueError as error:

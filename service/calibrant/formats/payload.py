@@ -25,10 +25,11 @@ class Payload:
     origin: "Origin | None" = None
 
     def labeled(self, space: Space, options: LabeledOptions) -> Rows:
+        """Check the rows for a fit or a measurement, where each needs a score and a label."""
         return self.validate(read_labeled, space, options.skip_missing)
 
     def validate(self, read: Callable[..., Checked], *arguments: object) -> Checked:
-        """``read(rows, *arguments)``, with a bad row named as its file would name it."""
+        """Check the rows with ``read``. An error names the bad row as its file would."""
         try:
             rows = read(
                 self.rows | {"columns": self.origin.columns} if self.origin else self.rows,
@@ -55,6 +56,7 @@ class Origin:
     columns: dict[str, list[str]]
 
     def locate(self, error: InvalidRowError) -> InvalidInputError:
+        """Restate a row's error with the line number and the column name from its file."""
         names = self.columns[error.field]
         (row, *rest) = error.index
         names = [names[rest[0]]] if rest and len(names) > 1 else names
@@ -68,7 +70,10 @@ class Origin:
 
 
 def by_kind(payload: Payload) -> Iterator[tuple[Payload, Integers]]:
-    """The rows of each kind, without the columns that are blank in them, and their places."""
+    """Split a table's rows into payloads by which optional columns are blank in them.
+
+    Each payload omits its blank columns, and comes with its rows' positions.
+    """
     assert payload.origin
     columns = payload.rows
     numbers = np.asarray(payload.origin.numbers)
@@ -95,6 +100,7 @@ def _cells(column: object) -> list[Any]:
 
 
 def _blank(column: Any) -> Booleans:
+    """Mark the rows in which the column is entirely empty."""
     if isinstance(column, LabelColumns):
         return np.asarray((column.marks < 0).all(axis=1))
     if isinstance(column, np.ndarray) and column.dtype.kind == "f":
@@ -103,6 +109,7 @@ def _blank(column: Any) -> Booleans:
 
 
 def _take(column: Any, rows: Integers) -> Any:
+    """Select rows from a column of any kind, keeping its type."""
     if isinstance(column, dict):
         return {name: _take(cells, rows) for name, cells in column.items()}
     if isinstance(column, LabelColumns):

@@ -39,16 +39,16 @@ class Head:
     choices: list[str]
     """The roles that a column can have."""
     roles: dict[int, str]
-    """Those that the columns' names suggest."""
+    """The roles that the columns' names suggest, by position."""
     sheets: list[str]
-    """Those of a workbook that hold rows."""
+    """A workbook's sheets that hold rows."""
     sheet: str | None
 
 
 @dataclass(frozen=True)
 class Pairing:
     columns: list[str]
-    """Those of the scores."""
+    """The names of the score columns."""
     classes: list[str]
     """In the order of the columns; for one column, the negative and then the positive class."""
     decided_by: Literal["labels", "names", "order", "model", "nothing"]
@@ -60,6 +60,7 @@ class Pairing:
 
 
 def head(body: Body, options: TableOptions) -> Head:
+    """Preview an upload: its header, first rows, sheets, and each column's likely role."""
     sheets = (
         filled_sheets(io.BytesIO(body.content), body.most_unpacked)
         if body.media_type == XLSX
@@ -88,7 +89,7 @@ def head(body: Body, options: TableOptions) -> Head:
 
 
 def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing | None:
-    """Which column is which class, as a fit would read them. None where no labels name classes."""
+    """Match score columns to classes, as a fit would. None where no labels name classes."""
     table = _opened(body, options)
     chosen = select(table.header, options, forms.REPORT.fields, ["scores"])
     names = [_shown(table.header[i]) for i in chosen["scores"]]
@@ -125,10 +126,12 @@ def pairing(body: Body, options: TableOptions, known: Space | None) -> Pairing |
 
 
 def _shown(cell: str) -> str:
+    """Replace the bytes that failed to decode, so that a cell can be displayed."""
     return cell.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _opened(body: Body, options: TableOptions) -> DelimitedTable:
+    """Open an upload as a table, detect its layout, and limit its number of columns."""
     table = body.table(options)
     table.find_layout(forms.REPORT.fields)
     limits.require(len(table.header), 2 * limits.CLASSES, "columns")
@@ -136,6 +139,7 @@ def _opened(body: Body, options: TableOptions) -> DelimitedTable:
 
 
 def _are_among(values: list[str], classes: ClassNames) -> bool:
+    """Whether every value is a valid label for these classes."""
     with suppress(InvalidInputError):
         read_labels(TableText(values), classes, allow_blank=False)
         return True

@@ -14,6 +14,7 @@ from calibrant.schemas.base import Options
 
 
 def read_query(query: bytes, *kinds: type[Options]) -> dict[str, Any]:
+    """Parse a query string into values of the types that these option models declare."""
     try:
         given = parse_qs(
             query.decode(),
@@ -30,7 +31,10 @@ def read_query(query: bytes, *kinds: type[Options]) -> dict[str, Any]:
 
 
 def read_option(name: str, texts: list[str], types: Collection[str]) -> object:
-    """A list is the option repeated or, but for column names, one value with commas."""
+    """Parse one option's texts into a value of one of its JSON ``types``.
+
+    A list is the option repeated or, except for column names, one value with commas.
+    """
     if "array" not in types:
         if len(texts) > 1:
             raise InvalidInputError(
@@ -50,6 +54,7 @@ def read_option(name: str, texts: list[str], types: Collection[str]) -> object:
 
 
 def _literal(text: str) -> object:
+    """Parse text as a JSON value, also accepting True, False and .5, or else keep the text."""
     try:
         word = text.lower() if text in ("True", "False") else re.sub(r"^\.", "0.", text)
         value = pydantic_core.from_json(word)
@@ -60,6 +65,7 @@ def _literal(text: str) -> object:
 
 @cache
 def _json_types(kind: type[Options]) -> dict[str, set[str]]:
+    """Map each option of the model to the JSON types that it accepts."""
     return {
         name: {choice.get("type") for choice in schema.get("anyOf", [schema])}
         for name, schema in kind.model_json_schema()["properties"].items()

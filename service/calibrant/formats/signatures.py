@@ -24,6 +24,7 @@ _SIGNATURES = {
 
 
 def kind_of(stream: IO[bytes]) -> str:
+    """Name a file's format from its first bytes, such as "gzip", "JSON" or "text"."""
     stream.seek(0)
     head = stream.read(256)
     stream.seek(0)

@@ -23,7 +23,10 @@ _NUMBERS = {"FP32": "<f4", "FP64": "<f8", "INT32": "<i4", "INT64": "<i8", "BOOL"
 def read_request(
     content: bytes, json_length: bytes | None
 ) -> tuple[InferenceRequest, dict[str, object]]:
-    """The request, and its rows by field. An input that is no field is a segment column."""
+    """Parse an inference request into its header and its columns by field.
+
+    An input whose name is not a field's is a segment column.
+    """
     end = (
         len(content)
         if json_length is None
@@ -58,7 +61,7 @@ def read_request(
 
 
 def with_features_apart(rows: dict[str, Any], names: list[str]) -> dict[str, object]:
-    """The inputs that are a version's features, taken out from among the segments."""
+    """Move the inputs that ``names`` lists from the segments to the features."""
     known = Vocabulary(names)
     features = {name: cells for name, cells in rows["segments"].items() if known.spelled(name)}
     segments = {name: cells for name, cells in rows["segments"].items() if name not in features}
@@ -66,6 +69,7 @@ def with_features_apart(rows: dict[str, Any], names: list[str]) -> dict[str, obj
 
 
 def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
+    """Decode one input tensor, from JSON or bytes, and check its datatype and shape."""
     name = tensor.name
     kind = tensor.datatype
     shape = tensor.shape
@@ -98,7 +102,7 @@ def _values(tensor: InputTensor, binary: memoryview | None) -> Any:
 
 
 def _strings(name: str, binary: memoryview, count: int) -> list[str] | None:
-    """Each has four bytes of length before it."""
+    """Decode strings that each follow a four-byte length. None if the bytes do not add up."""
     strings: list[str] = []
     end = 0
     while end < len(binary) and len(strings) < count:
@@ -114,7 +118,7 @@ def _strings(name: str, binary: memoryview, count: int) -> list[str] | None:
 def write_response(
     request: InferenceRequest, head: dict[str, Any], probabilities: Floats
 ) -> tuple[bytes, int | None]:
-    """The body and, where bytes follow it, the length of its JSON."""
+    """Encode a response, and give the length of its JSON if binary tensors follow it."""
     by_default = (request.parameters or {}).get("binary_data_output", False)
     wanted = {output.name: output.parameters or {} for output in request.outputs or ()}
     outputs = head["outputs"] = []

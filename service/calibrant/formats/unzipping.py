@@ -14,7 +14,10 @@ _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
 
 def unzipped(packed: bytes) -> Iterator[bytes]:
-    """Each piece takes a few milliseconds. `gzip.GzipFile` can take seconds for one read."""
+    """Decompress a body in pieces that each take a few milliseconds.
+
+    `gzip.GzipFile` can take seconds for one read.
+    """
     pieces = []
     size = 0
     deadline = time.monotonic() + _STEP_SECONDS
@@ -33,6 +36,7 @@ def unzipped(packed: bytes) -> Iterator[bytes]:
 
 
 def _pieces(packed: bytes) -> Iterator[bytes]:
+    """Decompress concatenated gzip or deflate members, a few kilobytes of input at a time."""
     member = None
     for start in range(0, len(packed), _INPUT_BYTES):
         rest = packed[start : start + _INPUT_BYTES]

@@ -21,7 +21,7 @@ from calibrant.text import warnings
 
 
 def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Cells:
-    """The cells of positive weight.
+    """Convert rows to weighted cells in a canonical order, dropping any of zero weight.
 
     The order depends on the rows alone, so shuffled rows give the same folds and the same version.
     Binary cells come in the order of their scores, which spares every later sort.
@@ -40,7 +40,7 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Cells:
     if groups is None and (dispersion := dispersion_of(rows)):
         cells.inflation = dispersion.inflation[places]
         cells.folds = (dispersion.turns[places] % FOLDS).astype(np.int8)
-    elif groups is None and cells.has_soft_labels:  # its two cells must share a fold
+    elif groups is None and cells.has_soft_labels:  # a row's two cells must share a fold
         shares = rows.sizes if rows.positives is None else rows.positives
         cells.folds = (np.lexsort((shares, rows.scores)).argsort()[places] % FOLDS).astype(np.int8)
     weights = None if rows.weights is None else rows.weights[places]
@@ -56,7 +56,7 @@ def ordered_cells(rows: Rows, base_rate: float | list[float] | None) -> Cells:
 
 
 def with_dependence(cells: Cells) -> tuple[Cells, Notice | None]:
-    """Ordered cells with the groups that their task brings, or that they plainly show."""
+    """Group ordered cells by multi-label row or by detected repeats, with any warning."""
     cells = cells.grouped_by_row()
     if (grouped := with_repeats_grouped(cells)) is not None:
         return grouped, warnings.repeated_rows(grouped)
@@ -64,6 +64,7 @@ def with_dependence(cells: Cells) -> tuple[Cells, Notice | None]:
 
 
 def _canonical_order(cells: Cells, weights: Floats | None, rows: Rows) -> Integers:
+    """Return an order of the cells of positive weight that depends only on their content."""
     keys = cells.scores
     if not cells.task.binary:
         keys = np.vecdot(keys, np.sqrt(np.arange(2.0, keys.shape[1] + 2)))
@@ -80,6 +81,7 @@ def _canonical_order(cells: Cells, weights: Floats | None, rows: Rows) -> Intege
 def _break_ties(
     order: Integers, starts: Integers, cells: Cells, weights: Floats | None, rows: Rows
 ) -> Integers:
+    """Reorder cells with equal scores by label, and then by their other columns."""
     lengths = np.diff(starts, append=len(order))
     tied = np.flatnonzero((lengths > 1).repeat(lengths))
     places = order[tied]
@@ -101,7 +103,7 @@ def _break_ties(
 
 
 def _digest(table: NDArray[Any]) -> Floats:
-    """One number for each row, which other rows are very unlikely to share."""
+    """Hash each row to one number, which other rows are very unlikely to share."""
     return np.asarray(np.vecdot(table, np.random.default_rng(0).random(table.shape[1])))
 
 

@@ -48,7 +48,10 @@ def thresholds_of(
     fitted_on: bool = False,
     is_traffic: bool = True,
 ) -> Thresholds:
-    """``fitted_on`` says that the calibrator saw some of the rows, which no hash would show."""
+    """Find the cutoff that meets a goal, for all rows and for any parts that it asks for.
+
+    ``fitted_on`` says that the calibrator saw some of the rows, which no hash would show.
+    """
     if goal.min_npv:
         rows.task.require("min_npv")
     elif not goal.min_precision:
@@ -90,6 +93,7 @@ def thresholds_of(
 
 
 def _sign(cells: Cells, export: Export | None, auc: float | None) -> int:
+    """Return -1 if raw scores fall as the probability rises, and 1 otherwise."""
     if cells.score_type != "raw":
         return 1
     if export:
@@ -98,6 +102,7 @@ def _sign(cells: Cells, export: Export | None, auc: float | None) -> int:
 
 
 def _parts(whole: CutoffRows, goal: ThresholdOptions, batch: Rows) -> dict[str, CutoffRows]:
+    """Split the rows by segment or by class, so that each part gets its own cutoff."""
     cells = whole.cells
     members: dict[str, tuple[Integers, int | None]]
     if goal.per == "segment":
@@ -137,6 +142,7 @@ def _parts(whole: CutoffRows, goal: ThresholdOptions, batch: Rows) -> dict[str, 
 
 
 def _cutoff(rows: CutoffRows, goal: ThresholdOptions, batch: Rows, *, is_traffic: bool) -> Cutoff:
+    """Choose one cutoff for the goal, and report its figures, its curve and advice."""
     cells = rows.cells
     if not len(cells):
         return Cutoff(
@@ -193,12 +199,13 @@ def _cutoff(rows: CutoffRows, goal: ThresholdOptions, batch: Rows, *, is_traffic
 
 
 def _all_classes(rows: CutoffRows) -> Floats:
-    """The probabilities that a set's cutoff applies to."""
+    """Return every class's probability, which a prediction set's cutoff applies to."""
     values = rows.values
     return np.column_stack([1 - values, values]) if rows.cells.task.binary else values
 
 
 def _of_sets(rows: CutoffRows, threshold: float) -> dict[str, Any]:
+    """Return the rule and the mean size of the prediction sets at this threshold."""
     cutoff = shortest(threshold, probabilities := _all_classes(rows))
     size = mean((probabilities >= threshold).sum(axis=1), rows.cells.masses)
     return {
@@ -211,6 +218,7 @@ def _of_sets(rows: CutoffRows, threshold: float) -> dict[str, Any]:
 def _of_flags(
     rows: CutoffRows, table: Cutoffs, threshold: float, goal: ThresholdOptions
 ) -> dict[str, Any]:
+    """Return the rule, precision, recall, cost and counts of flagging at this threshold."""
     cells = rows.cells
     sign = rows.sign
     raw = rows.as_sent(rows.on_scores(threshold))
@@ -252,6 +260,7 @@ def _of_flags(
 
 
 def _by_promise(rows: CutoffRows, table: Cutoffs, goal: ThresholdOptions) -> ChosenCutoff:
+    """Choose a cutoff that guarantees the goal's coverage, recall or precision."""
     cells = rows.cells
     error = 1 - goal.confidence
     if goal.set_coverage:
@@ -273,6 +282,7 @@ def _by_promise(rows: CutoffRows, table: Cutoffs, goal: ThresholdOptions) -> Cho
 
 
 def _by_cost(rows: CutoffRows, goal: ThresholdOptions) -> tuple[ChosenCutoff, Basis]:
+    """Choose the cutoff of least expected cost, and say which probabilities it rests on."""
     alarm = goal.cost_false_positive or 0
     miss = goal.cost_false_negative or 0
     threshold = alarm / (alarm + miss)
@@ -287,7 +297,7 @@ def _by_cost(rows: CutoffRows, goal: ThresholdOptions) -> tuple[ChosenCutoff, Ba
 
 
 def _map_fitted_here(rows: CutoffRows) -> Map | None:
-    """A calibrator fitted on these rows, where the scores need one."""
+    """Fit a calibrator on these rows, if the scores are raw or calibration helps them."""
     cells = with_counts_split(
         replace(rows.cells, space=replace(rows.cells.space, rising=rows.sign > 0))
     )

@@ -43,7 +43,7 @@ class CutoffRows:
 
     @cached_property
     def has_one_cutoff(self) -> bool:
-        """Whether a cutoff on the probabilities is one on the scores."""
+        """Whether a cutoff on the probabilities is equivalent to one cutoff on the scores."""
         cells = self.cells
         export = self.export
         if not cells.task.binary or (cells.outputs and self.only_class is None):
@@ -63,6 +63,7 @@ class CutoffRows:
         )
 
     def claimed(self, scores: Floats) -> Floats:
+        """Convert scores to uncalibrated probabilities, or orient raw scores to rise."""
         if self.cells.score_type == "raw":
             return self.sign * scores
         return self.cells.task.claimed(scores, self.cells.score_type)
@@ -88,7 +89,7 @@ class CutoffRows:
         return None if cutoff is None or falls else sign * cutoff
 
     def as_sent(self, cutoff: float | None) -> float | None:
-        """A cutoff on the checked scores, as one on the scores that callers send."""
+        """Convert a cutoff to a log-probability, if callers send their scores that way."""
         if cutoff is None or not self.cells.space.as_logs:
             return cutoff
         return first_reaching(np.exp, cutoff, ABSENT, 0)

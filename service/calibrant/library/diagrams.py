@@ -28,7 +28,10 @@ def diagrams_of(
     space: Space,
     segments: Iterable[str] = (),
 ) -> Diagrams:
-    """Of many classes or labels, the most frequent are drawn."""
+    """Build reliability diagrams for all rows, and for each class, label and segment.
+
+    Of many classes or labels, the most frequent are drawn.
+    """
     cells = raw.cells
     sides = (raw, calibrated)
     views = [_diagram(title_of_the_whole(space), *sides, judged=True)]
@@ -53,21 +56,29 @@ def diagrams_of(
 
 
 def _most_frequent(events: Integers, k: int) -> list[int]:
+    """List the most frequent of ``k`` classes, up to MOST_VIEWS, in the classes' order."""
     sizes = np.bincount(events, minlength=k)
     return sorted(np.argsort(-sizes, kind="stable")[:MOST_VIEWS].tolist())
 
 
 def _of_rows(title: str, rows: Integers, raw: Measurement, other: Measurement | None) -> Diagram:
+    """Build the reliability diagram of a subset of the rows."""
     return _diagram(title, raw.take(rows), other and other.take(rows))
 
 
 def _of_class(side: Measurement, k: int) -> Side:
+    """Bin class ``k`` against the rest, for a reliability diagram."""
     return _side(Outcomes.sort(side.probabilities[:, k], side.cells.labels == k, side.cells))
 
 
 def _diagram(
     title: str, raw: Measurement, calibrated: Measurement | None, *, judged: bool = False
 ) -> Diagram:
+    """Build one reliability diagram, before and after calibration.
+
+    With ``judged``, it also has the status, the smooth curve and the decision curve.
+    """
+
     def side(measurement: Measurement) -> Side:
         binned = _side(measurement.outcomes, noise=True)
         return binned.model_copy(update=_of_the_whole(measurement)) if judged else binned
@@ -85,6 +96,7 @@ def _diagram(
 
 
 def _of_the_whole(measurement: Measurement) -> dict[str, object]:
+    """Return what only the diagram of all rows shows: status, smooth and decision curves."""
     binary = measurement.cells.task.binary
     return {
         "status": measurement.status(DEFAULT_TOLERANCE),
@@ -94,7 +106,7 @@ def _of_the_whole(measurement: Measurement) -> dict[str, object]:
 
 
 def _decision_curve(outcomes: Outcomes) -> DecisionCurve | None:
-    """Up to the probability that only one positive in twenty reaches."""
+    """Compute net benefit at thresholds up to the one that 1 positive in 20 reaches."""
     above, hits = (
         np.append(np.cumsum(part[::-1])[::-1], 0) / outcomes.total
         for part in (outcomes.masses, outcomes.positives)
@@ -111,6 +123,7 @@ def _decision_curve(outcomes: Outcomes) -> DecisionCurve | None:
 
 
 def _side(outcomes: Outcomes, *, noise: bool = False) -> Side:
+    """Bin outcomes by equal count and by equal width, for one series of a diagram."""
     even = default_bins(outcomes)
     return Side(
         by_count=_by_count(outcomes),
@@ -120,7 +133,7 @@ def _side(outcomes: Outcomes, *, noise: bool = False) -> Side:
 
 
 def _by_count(outcomes: Outcomes) -> list[ReliabilityBin]:
-    """As many bins as the rows, and the rarer outcome, can fill."""
+    """Bin outcomes by quantile, into as many bins as the rows and the rarer outcome fill."""
     rate = float(outcomes.positives.sum()) / outcomes.total
     filled = outcomes.n * min(1 / _ROWS_A_BIN, min(rate, 1 - rate) / _EVENTS_A_BIN)
     return Bins(outcomes, int(np.clip(filled, 4, _MOST_BINS)), "quantile").reliability(

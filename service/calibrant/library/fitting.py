@@ -67,7 +67,10 @@ class _Fitted:
 def fit_rows(
     rows: Rows, recipe: FitRecipe, *, drawn: bool = False, is_refit: bool = False
 ) -> Export:
-    """A version that is ``drawn`` comes with the diagrams for its page."""
+    """Fit and evaluate a calibrator on checked rows, and return it as an export.
+
+    With ``drawn``, it comes with the diagrams for its page.
+    """
     is_weighted = rows.weights is not None
     rows = at_horizon(_with_named_segments(rows), recipe.horizon)
     with one_blas_thread():
@@ -132,7 +135,7 @@ def fit_rows(
 
 
 def _with_named_segments(rows: Rows) -> Rows:
-    """A file's one segment column comes flat, and keeps its name in the version."""
+    """Unify the segments' spellings, and name a lone segment column as its file does."""
     if rows.segments is None:
         return rows
     name, *others = rows.source.columns.get("segments") or [FLAT]
@@ -162,6 +165,7 @@ def _require_fittable(rows: Rows, cells: Cells, *, is_refit: bool) -> None:
 
 
 def _fit_maps(cells: Cells, recipe: FitRecipe) -> _Fitted:
+    """Fit the overall map, then the effects of features, and then those of segments."""
     raw = Measurement(cells)
     figures = raw.summary(ReportRecipe(), intervals=True)
     falls = cells.score_type == "raw" and figures.auc is not None and figures.auc < 0.5
@@ -183,6 +187,7 @@ def _fit_maps(cells: Cells, recipe: FitRecipe) -> _Fitted:
 
 
 def _reference(rows: Rows, fitted: _Fitted) -> Reference:
+    """Build the baseline that the monitor compares this version's traffic with."""
     cells = fitted.cells
     answers = cells.answers(fitted.apply, rows)
     repeats = 1 if cells.is_independent else measure(answers, cells).outcomes.design_effect
@@ -192,6 +197,7 @@ def _reference(rows: Rows, fitted: _Fitted) -> Reference:
 
 
 def _label_figures(cells: Cells) -> list[LabelFigures]:
+    """List each label's rate, effective size and AUC, for a multi-label fit."""
     if cells.outputs is None:
         return []
     order = cells.outputs.codes.argsort(kind="stable")
@@ -230,6 +236,10 @@ def _warnings(rows: Rows, fitted: _Fitted, method: str) -> list[Notice | None]:
 def _evaluate(
     fitted: _Fitted, held_out: Floats, flaw: Notice | None
 ) -> tuple[Evaluation, Measurement]:
+    """Compare the fit's held-out probabilities with the raw scores.
+
+    The measurement that comes with the evaluation includes features and segments.
+    """
     raw = fitted.raw
     segmented = fitted.segmented
     served = overall = plain = measure(held_out, raw.cells)
@@ -254,6 +264,7 @@ def _evaluate(
 
 
 def _without_features(fitted: _Fitted, plain: Measurement, served: Measurement) -> Measurement:
+    """Measure the held-out probabilities that the fit would give without its features."""
     cells = fitted.cells
     if fitted.feature_map is None:
         return served

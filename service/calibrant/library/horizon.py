@@ -9,11 +9,14 @@ from calibrant.rows.container import Rows
 from calibrant.stats.censoring import censoring_weights
 
 _LEAST_FOLLOWED = 20
-"""So many rows must be followed to the horizon, since they stand for all the censored ones."""
+"""So many rows must be followed to the horizon, since they represent all the censored ones."""
 
 
 def at_horizon(rows: Rows, horizon: float | None) -> Rows:
-    """A row that was censored before the horizon weighs 0, and the others stand for it."""
+    """Label each row by whether its event came by the horizon, and weight for censoring.
+
+    A row that was censored before the horizon weighs 0, and the others make up for it.
+    """
     if (rows.durations is None) != (horizon is None):
         raise InvalidInputError(
             say("durations and ", Option("horizon"), " go together, and have the same unit."),

@@ -32,7 +32,7 @@ class Subset(NamedTuple):
     n: int
     rows: Integers
     is_a_group: bool = False
-    """Its column is the groups themselves, such as sites. Its own gap is then what is asked for."""
+    """Whether the segments are the groups, such as sites. Then each group's gap is tested."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Sides:
 
 
 def measure_sides(rows: Rows, recipe: ReportRecipe, export: Export | None) -> Sides:
+    """Prepare the rows, and measure them before and, given a version, after calibration."""
     gaps = export.gaps_in(rows).notices() if export else []
     fitted_horizon = export.horizon if export and rows.durations is not None else None
     rows = at_horizon(rows, recipe.horizon or fitted_horizon)
@@ -91,6 +92,7 @@ def diagrams_for(report: Report, sides: Sides, space: Space) -> Diagrams:
 
 
 def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | None) -> Report:
+    """Assemble a report from the measured rows: figures, verdict, parts and warnings."""
     raw = sides.raw
     calibrated = sides.calibrated
     cells = sides.raw.cells
@@ -143,7 +145,10 @@ def _report(sides: Sides, rows: Rows, recipe: ReportRecipe, export: Export | Non
 def _segments(
     batch: Rows, cells: Cells, recipe: ReportRecipe, export: Export | None
 ) -> tuple[list[Subset], Notice | None]:
-    """A version may need more segments than a report can list. Then it lists the largest."""
+    """List the segments to report on, with a warning if only the largest fit.
+
+    A version may need more segments than a report can list.
+    """
     given = batch.segments.compact().columns if batch.segments else {}
     parts: list[Subset] = []
     for name, column in (cells.segments.columns if cells.segments else {}).items():
@@ -170,6 +175,7 @@ def _segments(
 
 
 def _same_partition(codes: Integers, groups: Integers | None) -> bool:
+    """Whether the segment codes divide the rows exactly as the groups do."""
     if groups is None or codes.max() - codes.min() < groups.max():
         return False
     pairs = np.unique(codes * (groups.max() + 1) + groups)
@@ -177,6 +183,7 @@ def _same_partition(codes: Integers, groups: Integers | None) -> bool:
 
 
 def _measured(whole: Measurement, part: Subset) -> Measurement:
+    """Measure one segment or label. If it is itself a group, ignore the given groups."""
     cells = whole.cells[part.rows]
     if part.is_a_group and len(cells):
         cells = with_dependence(replace(cells, group_codes=None))[0]
@@ -186,7 +193,10 @@ def _measured(whole: Measurement, part: Subset) -> Measurement:
 def _parts(
     sides: Sides, parts: list[Subset], recipe: ReportRecipe
 ) -> tuple[dict[str, SegmentReport], list[str]]:
-    """Each part's figures, and those that are miscalibrated, the largest gap in logits first."""
+    """Report on each segment or label, and list the keys of the miscalibrated ones.
+
+    The largest gap in logits comes first.
+    """
     alpha = ALPHA / max(len(parts), 1)  # Bonferroni correction across parts
     reports = {}
     gaps = {}
@@ -209,6 +219,7 @@ def _parts(
 
 
 def _figures(measurement: Measurement, recipe: ReportRecipe, alpha: float) -> Summary:
+    """Compute the summary or the full metrics, as the recipe's `detail` asks."""
     full = recipe.detail == "full"
     if not measurement.cells.n:  # a segment whose weights are all 0
         return Figures(status=None) if full else Summary()

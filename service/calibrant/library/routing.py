@@ -24,6 +24,7 @@ from calibrant.text import decisions
 def with_lower_cutoff(
     upper: Cutoff, rows: CutoffRows, goal: ThresholdOptions, *, is_traffic: bool
 ) -> Cutoff:
+    """Add a cutoff for clearing rows to ``upper``, and the share left between the two."""
     lower = lower_cutoff(rows, goal, upper, is_traffic=is_traffic)
     escalated = max(1 - (upper.flagged or 0) - (lower.flagged or 0), 0)
     advice = f"{upper.advice} {lower.advice} {decisions.escalation(escalated)}"
@@ -33,12 +34,15 @@ def with_lower_cutoff(
 def lower_cutoff(
     rows: CutoffRows, goal: ThresholdOptions, upper: Cutoff | None, *, is_traffic: bool
 ) -> Cutoff:
-    """Precision for the negative class. It clears no row that the ``upper`` cutoff flags."""
+    """Find the cutoff at or below which rows are negative with a precision of `min_npv`.
+
+    It clears no row that the ``upper`` cutoff flags.
+    """
     cells = rows.cells
     if not len(cells):
         advice = "No labeled row is in this part."
         return Cutoff(reachable=False, curve=[], advice=advice, warnings=[])
-    # On the scores where that is the same, since the labels may have chosen a map's flat steps.
+    # Rank by score where that is equivalent, since these labels may have chosen a map's flat steps.
     by_score = rows.has_one_cutoff
     keys = rows.sign * cells.scores if by_score else rows.values
     table = Cutoffs.of(-keys, (cells.labels == 0).astype(np.float64), cells)
@@ -92,13 +96,14 @@ def lower_cutoff(
 
 
 def _flagged(rows: CutoffRows, upper: Cutoff | None) -> Booleans:
+    """Mark the rows that the upper cutoff flags."""
     if upper is None or upper.threshold is None:
         return np.zeros(len(rows.cells), bool)
     return rows.values >= upper.threshold * (1 if rows.has_probabilities else rows.sign)
 
 
 def _curve(rows: CutoffRows) -> list[OperatingPoint]:
-    """What each cutoff clears."""
+    """List the share cleared, and the negatives' precision and recall, at each cutoff."""
     sign = -1 if rows.has_probabilities else -rows.sign
     negatives = (rows.cells.labels == 0).astype(np.float64)
     points = Cutoffs.of(-rows.values, negatives, rows.cells).curve(benefits=False)

@@ -26,6 +26,7 @@ class Map(Parameters):
         """Whether the map takes scores for that many classes."""
 
     def takes(self, score_type: str) -> bool:
+        """Whether the map accepts scores of this type."""
         return True
 
     def corners(self) -> Floats:

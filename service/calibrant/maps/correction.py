@@ -1,4 +1,4 @@
-"""What tracking adds to a fitted version: a slope and shifts on the logit of its answer."""
+"""What tracking adds to a fitted version: a slope and shifts on the logit of its probability."""
 
 from functools import cached_property
 from typing import Annotated
@@ -41,10 +41,11 @@ class Correction(Parameters):
 
     @cached_property
     def offsets(self) -> Floats:
+        """The logit shift of each class or label, including the shift that all share."""
         return np.asarray(self.shift + np.array(self.output_shifts or [0.0]))
 
     def corrected_effects(self, fitted: list[SegmentEffect]) -> list[SegmentEffect]:
-        """The fit's segment effects as they are served now, the largest first."""
+        """Apply this correction to the fit's segment effects, and list the largest first."""
         added = {
             (column, identity(value)): (value, float(shift))
             for effect in self.effects

@@ -58,5 +58,5 @@ class Curve(Map):
 
 
 def neutral_curve(cells: Cells) -> Curve:
-    """The curve whose logits are the sample's own."""
+    """Return the curve that changes nothing, for taking the logits of these scores."""
     return Curve(clip=logit_bounds(cells.scores) if cells.score_type == "probability" else None)

@@ -76,7 +76,10 @@ class Export(Fit):
 
     @model_validator(mode="after")
     def _warn_of_a_biased_fit(self) -> Self:
-        """Format 3 weighed a counted prediction from one to five times, and so unevenly."""
+        """Add a warning to a format 3 export whose fit weighted its counts unevenly.
+
+        Such a fit gave a counted prediction from one to five times its weight.
+        """
         reference = self.drift_reference
         is_uneven = 1 + 1e-6 < reference.sizes[ALL] / self.n < 5 - 1e-6 and not self.multilabel
         if is_uneven and reference.class_shares and _BIASED_FIT not in self.warnings:
@@ -89,7 +92,7 @@ class Export(Fit):
 
     @cached_property
     def served_effects(self) -> list[SegmentEffect]:
-        """`segment_effects` are the fit's. These have tracking's correction too."""
+        """The fit's `segment_effects`, with tracking's correction added."""
         effects = self.segment_effects
         return self.correction.corrected_effects(effects) if self.correction else effects
 
@@ -103,20 +106,22 @@ class Export(Fit):
         return self.correction.apply(fitted, rows.segments, self.space.task)
 
     def apply_overall(self, scores: Floats) -> Floats:
-        """Before features and segments."""
+        """Calibrate scores without the effects of features and segments."""
         return self.apply(Scored(self.space, scores))
 
     @cached_property
     def fitted_columns(self) -> list[str]:
+        """The segment columns that the fit used, without those that tracking added."""
         added = self.correction.added_columns if self.correction else []
         return [name for name in self.segment_columns if name not in added]
 
     def column_names(self, rows: Scored) -> dict[str, str]:
+        """Map the rows' segment columns to this version's names for them."""
         given = [] if rows.segments is None else list(rows.segments.columns)
         return self.names_for(given, *rows.source.columns.get("segments", [])[:1])
 
     def names_for(self, given: list[str], in_file: str = FLAT) -> dict[str, str]:
-        """This version's name for each of these segment columns that it has.
+        """Map each ``given`` segment column that this version knows to its name here.
 
         A flat column is the version's only one, or the one that has its name ``in_file``.
         """
@@ -134,10 +139,11 @@ class Export(Fit):
         return Vocabulary(self.segment_columns)
 
     def renamed_segments(self, rows: Scored) -> Segments | None:
+        """Return the rows' segments under this version's column names."""
         return rows.segments and rows.segments.renamed(self.column_names(rows))
 
     def missing_segments(self, rows: Scored) -> list[str]:
-        """The columns that the rows lack. Refuses what looks like a misnamed one."""
+        """List the version's segment columns that the rows lack, or refuse a misnamed one."""
         if not self.segment_columns or rows.segments is None:
             return self.segment_columns
         names = self.column_names(rows)
@@ -154,7 +160,7 @@ class Export(Fit):
         return missing
 
     def missing_features(self, rows: Scored) -> list[str]:
-        """The columns that the rows lack. Refuses what looks like a misnamed one."""
+        """List the version's features that the rows lack, or refuse a misnamed one."""
         given = rows.features
         if not self.feature_columns or given is None:
             return self.feature_columns
@@ -169,6 +175,7 @@ class Export(Fit):
         return missing
 
     def gaps_in(self, rows: Scored) -> Gaps:
+        """Find the columns that the rows lack, and segment values that the fit never saw."""
         if not (self.segment_columns or self.feature_columns):
             return NO_GAPS
         return Gaps(
@@ -176,11 +183,12 @@ class Export(Fit):
         )
 
     def unseen_segments(self, rows: Scored) -> dict[str, int]:
+        """Count, by column, the rows whose segment value the fit never saw."""
         segments = self.segment_map and self.renamed_segments(rows)
         return self.segment_map.unseen(segments) if self.segment_map and segments else {}
 
     def with_fitted_spellings(self, rows: AnyRows) -> AnyRows:
-        """With one spelling for each segment: this version's, where it knows the value."""
+        """Give each segment value one spelling: this version's, where it knows the value."""
         if rows.segments is None:
             return rows
         vocabularies = self.segment_map.vocabularies if self.segment_map else {}
@@ -192,7 +200,7 @@ class Export(Fit):
         return replace(rows, segments=rows.segments.unified(known))
 
     def to_json(self) -> str:
-        """In format 3 where that can hold it, so that followers of the last release read it."""
+        """Serialize in format 3 if that can hold it, so the last release's clients read it."""
         needs_4 = self.feature_columns or self.horizon or self.space.as_logs
         return self.model_copy(update={"format_version": 4 if needs_4 else 3}).model_dump_json()
 

@@ -31,6 +31,7 @@ class Term(Parameters):
         return self
 
     def at(self, values: Floats) -> Floats:
+        """Return the effect on the logit at each of the feature's values."""
         effects = np.interp(values, self.knots, self.effects)
         return np.where(np.isnan(values), self.blank or 0, effects)
 
@@ -47,7 +48,7 @@ class FeatureMap(Parameters):
 
     @property
     def knows_blanks(self) -> bool:
-        """If not, a row whose features are all null gets the overall map's answer."""
+        """Whether the fit saw nulls. If not, an all-null row keeps its overall probability."""
         return any(term.blank is not None for term in self.terms.values())
 
     def apply(self, overall: Floats, features: Features) -> Floats:

@@ -10,10 +10,11 @@ from calibrant.schemas.base import Notice
 class Gaps(NamedTuple):
     missing_segments: list[str]
     unseen_segments: dict[str, int]
-    """By column, how many rows have a value that the fit had not."""
+    """By column, how many rows have a value that the fit never saw."""
     missing_features: list[str]
 
     def notices(self) -> list[Notice]:
+        """Describe the missing columns and the unseen segment values as warnings."""
         notices = []
         for kind, missing in (
             ("segment", self.missing_segments),

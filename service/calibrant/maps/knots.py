@@ -34,7 +34,10 @@ class KnotMap(Map):
 
     @classmethod
     def through(cls, scores: Floats, probabilities: Floats) -> Self:
-        """The map through points in any order, less repeats and the insides of flat runs."""
+        """Build the map through unordered points, dropping duplicate and redundant knots.
+
+        A knot is redundant if it lies inside a flat run.
+        """
         scores, first = np.unique(scores, return_index=True)
         probabilities = probabilities[first]
         moves = np.diff(probabilities) != 0
@@ -63,7 +66,10 @@ class KnotMap(Map):
         return self.scores
 
     def search_plan(self) -> tuple[Floats, list[int]]:
-        """Edges and strides that find a score's line: take each stride that reaches no higher."""
+        """Return padded edges and halving strides, for a binary search for a score's line.
+
+        From index 0, take each stride that lands on an edge at or below the score.
+        """
         strides = [1 << bit for bit in reversed(range(len(self.scores).bit_length()))]
         origins = self.lines[0]
         return np.pad(origins, (0, 2 * strides[0] - len(origins)), constant_values=1e300), strides
@@ -107,6 +113,7 @@ class Grid:
         self._knots_below = below.astype(np.min_scalar_type(self._occupied))
 
     def find(self, scores: Floats) -> Integers:
+        """Count the knots at or below each score."""
         below = self._knots_below.take(self._cells(scores))
         unsure = (below == self._occupied).nonzero()[0]
         segments: Integers = below.astype(np.int64)
@@ -114,6 +121,7 @@ class Grid:
         return segments
 
     def _cells(self, scores: Floats) -> NDArray[np.int32]:
+        """Return the index of the grid cell that each score falls in."""
         cells = scores - self._low
         cells *= self._scale
         # Floats turn into int32 four times as fast as into int64.

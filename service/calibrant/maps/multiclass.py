@@ -32,6 +32,7 @@ class SoftmaxMap(Map):
     bias: Vector | None = None
 
     def features(self, scores: Floats) -> Floats:
+        """Return the logits u that the linear layer takes: tempered, offset and smoothed."""
         logits = scores if self.floor is None else np.log(np.maximum(scores, self.floor))
         logits = logits / self.temperature
         if self.offset is not None:
@@ -74,7 +75,7 @@ class SoftmaxMap(Map):
 
 
 def neutral_softmax(cells: Cells) -> SoftmaxMap:
-    """The map whose features are the sample's own logits."""
+    """Return the softmax map that changes nothing, for taking the logits of these scores."""
     if cells.score_type == "logit":
         return SoftmaxMap()
     return SoftmaxMap(floor=min(zero_bound(cells.scores), 0.1 / cells.task.n_classes))
@@ -128,6 +129,7 @@ class Mixture(Map):
 
 
 def average(maps: Sequence[Map], weights: Sequence[float], scores: Floats) -> Floats:
+    """Apply each map to the scores, and return the weighted mean of the probabilities."""
     total = np.zeros(scores.shape)
     for part, weight in zip(maps, weights, strict=True):
         total += weight * part.apply(scores)

@@ -14,7 +14,7 @@ DECILES = 10
 TAIL_LEVELS = (0.01, 0.05, 0.95, 0.99)
 ALL, TILT, BOTTOM, TOP = range(4)
 DECILE_VIEWS = 4
-"""With more than two classes, these look at the top label, and one view a class follows."""
+"""With more than two classes, these views look at the top label, and each class adds a view."""
 
 
 class LabelFigures(Parameters):
@@ -95,18 +95,19 @@ class Reference(Parameters):
         return view_weights(self.tilt, self.shares)
 
     def ranks(self, scores: Floats) -> Floats:
+        """Reduce each row's scores to the one number by which the fit's rows were ranked."""
         return rank_scores(scores, self.ranked_by)
 
     def deciles(self, scores: Floats) -> Integers:
         return self.edges.searchsorted(self.ranks(scores), "right")
 
     def bins(self, scores: Floats) -> Integers:
-        """The decile, plus ten for each tail edge that the score has reached."""
+        """Return each score's bin: its decile, plus ten for each tail edge that it reaches."""
         reached = self.tail_edges.searchsorted(self.ranks(scores), "right")
         return self.deciles(scores) + DECILES * (reached if len(self.tail_edges) else 2)
 
     def count(self, ranks: Floats) -> Integers:
-        """Predictions in each decile, and then in each tail. Comparing is faster than searching."""
+        """Count the ranks in each decile, then in each tail. Comparing beats searching."""
         at_least = [int(np.count_nonzero(ranks >= edge)) for edge in self.edges]
         beyond = [int(np.count_nonzero(ranks < edge)) for edge in self.tail_edges[:2]]
         beyond += [int(np.count_nonzero(ranks >= edge)) for edge in self.tail_edges[2:]]
@@ -115,7 +116,7 @@ class Reference(Parameters):
 
 
 def counts_in(bins: Integers, sizes: Floats | Integers) -> Integers:
-    """As `Reference.count` gives them, from what `Reference.bins` gave."""
+    """Turn the bins of `Reference.bins` into the counts that `Reference.count` gives."""
     table = np.bincount(bins, sizes, DECILES * (len(TAIL_LEVELS) + 1)).reshape(-1, DECILES)
     reached = table.sum(axis=1)
     tails = reached[0], reached[:2].sum(), reached[3:].sum(), reached[4]

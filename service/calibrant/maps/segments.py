@@ -53,7 +53,7 @@ class Effect(Parameters):
         return {name: Vocabulary(values) for name, values in self.values.items()}
 
     def rows(self, segments: Segments) -> Integers:
-        """Each row's place in the table. An unseen, null or missing value has no effect."""
+        """Return each row's index in ``table``: -1, no effect, if unseen, null or missing."""
         combined = None
         for name, known in self.vocabularies.items():
             if (column := segments.columns.get(name)) is None:
@@ -84,7 +84,7 @@ class SegmentMap(Parameters):
         return {name: known for e in self.effects for name, known in e.vocabularies.items()}
 
     def unseen(self, segments: Segments) -> dict[str, int]:
-        """For each column that has an effect, how many rows have a value that the fit had not."""
+        """Count, for each column with an effect, the rows whose value the fit never saw."""
         by_column = {}
         for name, known in self.vocabularies.items():
             column = segments.columns.get(name)
@@ -104,13 +104,17 @@ class SegmentMap(Parameters):
         if isinstance(task, Multiclass):
             # By rows, so that the order of the sum does not depend on the batch.
             adjusted = inside_unit_interval(adjusted / adjusted.T.copy().sum(axis=1))
-        # A row without any effect gets the overall map's answer to the last bit.
+        # A row without any effect gets the overall map's probability to the last bit.
         return np.where(totals.any(axis=0), adjusted, outputs).T.copy().reshape(overall.shape)
 
 
 def adjust(
     overall: Floats, center: float, shift: Floats | float, low: Floats | float, high: Floats | float
 ) -> Floats:
+    """Shift probabilities in logits, and change their slope on each side of ``center``.
+
+    ``low`` and ``high`` are added to a slope of 1, below and above the center.
+    """
     distance = logit(overall) - center
     slope = np.maximum(1 + np.where(distance < 0, low, high), LEAST_SLOPE)
     return inside_unit_interval(expit(center + shift + slope * distance))

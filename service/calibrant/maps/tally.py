@@ -10,6 +10,8 @@ _LOOSE_BYTES = 32_768
 
 
 class Tally:
+    """Running counts of served scores in each decile and tail of a version's fit."""
+
     __slots__ = ("_counts", "_loose", "_reference", "_row_shape", "rows")
 
     def __init__(self, reference: Reference) -> None:
@@ -17,8 +19,8 @@ class Tally:
         self._counts = np.zeros(COUNTS, np.int64)
         self.rows = 0
         self._row_shape: tuple[int, ...] = ()
-        # Small batches are counted together later: alone, each would cost as much as its answer.
-        # Kept as arrays for thousands of models, they made the garbage collector pause for 100 ms.
+        # Small batches are counted together later: counting one costs as much as calibrating it.
+        # Kept as arrays for thousands of models, they make the garbage collector pause for 100 ms.
         self._loose = bytearray()
 
     def add(self, scores: Floats) -> None:
@@ -36,6 +38,7 @@ class Tally:
         self._counts += counts
 
     def total(self) -> Integers:
+        """Count any buffered scores, and return the counts by decile and tail."""
         if self._loose:
             self._count(np.frombuffer(self._loose).reshape(-1, *self._row_shape))
             self._loose = bytearray()

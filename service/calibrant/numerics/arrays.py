@@ -15,6 +15,7 @@ CHUNK = 16_384
 
 
 def _stored(dimensions: int, dtype: type, item: core_schema.CoreSchema) -> GetPydanticSchema:
+    """Build the pydantic schema of an array that is stored as nested JSON lists."""
     for _ in range(dimensions):
         item = core_schema.list_schema(item, fail_fast=True)
 
@@ -68,7 +69,7 @@ def is_sorted(values: Floats) -> bool:
 def sort_rows(
     scores: Floats, positive: NDArray[Any], weights: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Binary rows in the order of their scores, with the labels as 1.0 and 0.0."""
+    """Sort binary scores, labels and weights by score. Labels become 1.0 and 0.0."""
     if is_sorted(scores):
         return scores, positive.astype(np.float64, copy=False), weights
     if weights.min() < weights.max():

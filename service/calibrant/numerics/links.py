@@ -52,7 +52,7 @@ def zero_bound(probabilities: Floats) -> float:
 
 
 def logit_bounds(probabilities: Floats) -> tuple[float, float]:
-    """``zero_bound`` for both ends of binary probabilities."""
+    """Return where to clip binary probabilities before a logit: ``zero_bound`` at each end."""
     return zero_bound(probabilities), 1 - max(zero_bound(1 - probabilities), 2.0**-53)
 
 

@@ -45,6 +45,7 @@ class Cells(Scored):
 
     @property
     def sizes(self) -> Integers:
+        """The number of predictions in each cell."""
         return np.ones(len(self), np.int64) if self.counts is None else self.counts
 
     @property
@@ -70,14 +71,17 @@ class Cells(Scored):
         return float(self.masses.sum())
 
     def grouped_by_row(self) -> Self:
-        """The labels of one multi-label row may depend on each other, so they form a group."""
+        """Group the cells of each multi-label row, since its labels may be dependent."""
         if self.origins is None or self.group_codes is not None or self.counts is not None:
             return self
         _, firsts, rows = np.unique(self.origins, return_index=True, return_inverse=True)
         return replace(self, group_codes=firsts.argsort().argsort()[rows])
 
     def answers(self, apply: Callable[[Scored], Floats], rows: Scored) -> Floats:
-        """Each cell's probability under a map that needs the whole ``rows`` that they came from."""
+        """Return each cell's probability under the map ``apply``.
+
+        For multi-label cells, the map is applied to the whole ``rows`` that they came from.
+        """
         if self.origins is None or self.outputs is None:
             return apply(self)
         return apply(rows)[self.origins, self.outputs.codes]

@@ -66,7 +66,10 @@ def read_rows(columns: Unchecked, space: Space, *required: str) -> Rows:
 
 
 def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required: str) -> Rows:
-    """For a fit or a measurement, where every row needs its score and its label."""
+    """Check the rows of a fit or a measurement, where each needs a score and a label.
+
+    With ``skip_missing``, incomplete rows are left out instead of refused.
+    """
     given = _given(columns, ("scores", "labels", *required))
     scores, unscored = _fill_in_blank_scores(given)
     unrated = _fill_in_blank_shares(given)
@@ -86,7 +89,7 @@ def read_labeled(columns: Unchecked, space: Space, skip_missing: bool, *required
 
 
 def read_with_blanks(columns: Unchecked, space: Space) -> tuple[Rows, Booleans]:
-    """For `skip_missing` on scores alone: the rows that have a score, and which those are."""
+    """Check rows for `skip_missing`, and return those that have a score, and their mask."""
     given = _given(columns, ("scores",))
     scores, unscored = _fill_in_blank_scores(given)
     if unscored.all():
@@ -97,14 +100,17 @@ def read_with_blanks(columns: Unchecked, space: Space) -> tuple[Rows, Booleans]:
 
 
 def with_blanks(probabilities: Floats, is_scored: Booleans) -> Floats:
-    """With NaN for the rows that `read_with_blanks` left out."""
+    """Expand probabilities to all rows, with NaN where `read_with_blanks` left one out."""
     every = np.full((len(is_scored), *probabilities.shape[1:]), np.nan)
     every[is_scored] = probabilities
     return every
 
 
 def _fill_in_blank_scores(given: dict[str, Any]) -> tuple[Floats, Booleans]:
-    """A complete row stands in while the rest is checked. Returns the scores and the blanks."""
+    """Replace blank scores in ``given`` with a complete row, so the rest can be checked.
+
+    The result is the original scores, and a mask of the blank rows.
+    """
     scores = read_numbers("scores", given["scores"], nested=True, allow_null=True)
     unscored = np.asarray(np.isnan(scores).any(axis=tuple(range(1, scores.ndim))))
     given["scores"] = scores
@@ -114,6 +120,7 @@ def _fill_in_blank_scores(given: dict[str, Any]) -> tuple[Floats, Booleans]:
 
 
 def _fill_in_blank_shares(given: dict[str, Any]) -> Booleans | bool:
+    """Replace blank soft labels in ``given`` with 0, and return a mask of those rows."""
     if "positives" not in given or "counts" in given:
         return False
     shares = read_numbers("positives", given["positives"], allow_null=True)
@@ -126,6 +133,7 @@ def _numbers(scores: object) -> Floats:
 
 
 def _given(columns: Unchecked, required: Sequence[str]) -> dict[str, Any]:
+    """Pick out the fields that were sent, and refuse a call that lacks a required one."""
     given = {name: columns[name] for name in FIELDS if columns.get(name) is not None}
     for name in required:
         if name not in given and not (name == "labels" and "positives" in given):
@@ -134,6 +142,7 @@ def _given(columns: Unchecked, required: Sequence[str]) -> dict[str, Any]:
 
 
 def _read(given: dict[str, Any], names: Names, space: Space, may_wait: bool) -> Rows:
+    """Check each given column, and assemble the rows. ``may_wait`` allows blank labels."""
     rows = Rows(space, source=Source(columns=names))
     if "scores" in given:
         space = _with_named_classes(space, names.get("scores", []), given.get("labels"))
@@ -154,7 +163,10 @@ def _read(given: dict[str, Any], names: Names, space: Space, may_wait: bool) -> 
 
 
 def _with_named_classes(space: Space, names: list[str], labels: object) -> Space:
-    """Where the labels are no class numbers but the columns' names, those are the classes."""
+    """Take the classes from the score columns' names, if the labels use those names.
+
+    Labels that are valid class numbers leave the space as it is.
+    """
     if space.classes or len(names) < 2 or labels is None or isinstance(labels, LabelColumns):
         return space
     with suppress(InvalidInputError):
@@ -165,6 +177,7 @@ def _with_named_classes(space: Space, names: list[str], labels: object) -> Space
 
 
 def _blank_rows(blank: Booleans, unscored: Booleans, columns: Unchecked) -> InvalidRowError:
+    """Build the error for rows that lack a score or a label, naming the first."""
     row = int(blank.argmax())
     count = int(blank.sum())
     rule = say(
@@ -184,7 +197,7 @@ def _blank_rows(blank: Booleans, unscored: Booleans, columns: Unchecked) -> Inva
 
 
 def _swapped(scores: Floats, labels: object) -> InvalidInputError | None:
-    """scikit-learn's metrics take the labels first."""
+    """Return an error if scores and labels seem swapped, as in scikit-learn's metrics."""
     with suppress(InvalidInputError):
         shares = read_numbers("labels", labels, nested=True)
         fractions = ((shares > 0) & (shares < 1)).mean() > 0.5
@@ -198,6 +211,7 @@ def _swapped(scores: Floats, labels: object) -> InvalidInputError | None:
 
 
 def read_observations(columns: Unchecked, space: Space) -> Rows:
+    """Check a batch of observations, and give censored rows the label CENSORED."""
     given = {name for name, values in columns.items() if values is not None}
     has_outcomes = bool(given & {"labels", "positives", "censored"})
     if len(given & {"ids", "scores"}) + has_outcomes < 2:
@@ -218,7 +232,10 @@ def read_observations(columns: Unchecked, space: Space) -> Rows:
 
 
 def _by_class(labels: object, rows: Rows) -> object:
-    """Named label columns in the order of the classes, and their names too: rows may be resent."""
+    """Put named label columns in the order of the classes.
+
+    Their names in ``rows.source`` are reordered too, because the rows may be sent again.
+    """
     classes = rows.space.classes
     source = rows.source
     labels = rows.task.label_columns(labels, classes, source.columns.get("labels", []))
@@ -241,6 +258,7 @@ def _require_one_length(lengths: dict[str, int]) -> None:
 
 
 def _check_positives(rows: Rows) -> None:
+    """Check ``positives`` against the counts, and set the rows' labels from it."""
     if (positives := rows.positives) is None:
         return
     rows.task.require("positives")
@@ -272,7 +290,10 @@ def _check_features(rows: Rows) -> None:
 
 
 def _refuse_the_negative_column(rows: Rows) -> None:
-    """Where there are labels, they must bear out what a lone column's name suggests."""
+    """Refuse a lone score column that is named for the negative class.
+
+    Where there are labels, they must bear out what the name suggests.
+    """
     names = rows.source.columns.get("scores", ())
     space = rows.space
     if len(names) != 1 or not space.task.binary or space.score_type == "raw":

@@ -39,9 +39,11 @@ class Rows(Scored):
     censored: Integers | None = None
     """1, 0, or NO_LABEL where the row does not say."""
     counts: Integers | None = None
-    """How many predictions each row stands for."""
+    """How many predictions each row represents."""
     positives: Integers | None = None
-    """With it, ``labels`` only shows that a row's outcome is known. Negative where it is not.
+    """How many of each row's predictions came true, or negative where that is not known.
+
+    When this is set, ``labels`` only shows whether a row's outcome is known.
     A soft label is a fraction, and then so are the counts of the rows that it is split into."""
 
     label_timestamps: Integers | None = None
@@ -51,12 +53,15 @@ class Rows(Scored):
     classifiers: list[str] | None = None
 
     def __len__(self) -> int:
-        """The length of the columns. For the amount of evidence, ask ``n``."""
+        """Count the rows. ``n`` counts the predictions that they represent."""
         return len(self.scores) or len(self.labels) or len(self.ids or ())
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """They must have the same columns, but for counts, segments and features."""
+        """Join batches of rows end to end.
+
+        They must have the same columns, except for counts, segments and features.
+        """
         parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
@@ -77,11 +82,12 @@ class Rows(Scored):
 
     @property
     def n(self) -> int:
-        """How many predictions the rows stand for."""
+        """The number of predictions that the rows represent."""
         return len(self) if self.counts is None else round(self.counts.sum().item())
 
     @property
     def sizes(self) -> Integers:
+        """The number of predictions in each row: its count, or 1."""
         return np.ones(len(self), np.int64) if self.counts is None else self.counts
 
     @property
@@ -92,23 +98,26 @@ class Rows(Scored):
 
     @property
     def row_labels(self) -> Integers:
+        """One label for each row. For a multi-label row, it shows whether any is known."""
         return of_rows(self.labels_or_blanks)
 
     def has_outcome(self, guess: int | None) -> Booleans:
+        """Mark the nonempty rows that have a label, or that can take ``guess`` as theirs."""
         return (self.row_labels >= (0 if guess is None else NO_LABEL)) & (self.sizes > 0)
 
     def with_outcomes(self, guess: int | None) -> Self:
-        """The rows that have a label, or for which ``guess`` stands in."""
+        """Keep the labeled rows, after filling in missing labels with ``guess``, if any."""
         rows = self[self.has_outcome(guess)]
         if guess is None:
             return rows
         return replace(rows, labels=np.where(rows.labels == NO_LABEL, guess, rows.labels))
 
     def with_positives_split(self) -> Self:
-        """Each row whose positives are known, as one row for each outcome."""
+        """Split each row with known ``positives`` into a negative row and a positive row."""
         return self._split_positives()[0]
 
     def _split_positives(self) -> tuple[Self, Index]:
+        """Split rows with ``positives`` by outcome, and give each new row's source index."""
         if (positives := self.positives) is None:
             return self, slice(None)
         is_split = (positives >= 0) & (self.labels >= 0)
@@ -125,7 +134,10 @@ class Rows(Scored):
         return replace(both, counts=counts, positives=None), places
 
     def unweighted_cells(self, group_codes: Integers | None) -> tuple[Cells, Index]:
-        """The cells with a weight of 1 for each prediction, and the row that each came from."""
+        """Convert the rows to cells, with a weight of 1 for each prediction.
+
+        The index gives the row that each cell came from.
+        """
         rows, places = self._split_positives()
         space = rows.space
         scores = rows.scores
@@ -159,7 +171,10 @@ class Rows(Scored):
     def as_cells(
         self, probabilities: Floats | None = None, group_codes: Integers | None = None
     ) -> Cells:
-        """For metrics of the scores, or of their ``probabilities``, in the rows' own order."""
+        """Convert the rows to weighted cells for metrics, keeping their order.
+
+        ``probabilities``, if given, replace the scores.
+        """
         rows = self if probabilities is None else self.with_probabilities(probabilities)
         if group_codes is None and rows.groups is not None:
             group_codes = Categories.of(rows.groups).codes
@@ -172,7 +187,7 @@ class Rows(Scored):
 
 @dataclass(slots=True)
 class Observed(Rows):
-    """Rows that a version has answered."""
+    """Rows that a version has calibrated, with the probabilities that it served."""
 
     _: KW_ONLY
     timestamps: Integers
@@ -184,7 +199,7 @@ class Observed(Rows):
 
     @classmethod
     def of(cls, rows: Rows, served: Floats, version: int = 1, episode: int = 0) -> Self:
-        """Rows without timestamps all get the time 0."""
+        """Attach the served probabilities to rows. Missing timestamps become 0."""
         n = len(rows)
         columns: dict[str, Any] = rows.columns() | {
             "scores": rows.scores,
@@ -198,5 +213,6 @@ class Observed(Rows):
 
     @classmethod
     def none(cls, space: Space) -> Self:
+        """Return an empty set of rows, in the shape of this space."""
         scores = np.empty(0 if space.task.binary else (0, space.task.n_classes))
         return cls.of(Rows(space, scores), scores)

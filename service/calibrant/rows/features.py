@@ -43,21 +43,23 @@ class Features:
         return type(self)(columns, len(np.empty(self.n, bool)[rows]))
 
     def get(self, name: str) -> Floats | None:
-        """Letter case and padding do not matter."""
+        """Find a column by name, ignoring letter case and padding."""
         if name in self.columns:
             return self.columns[name]
         return next((c for n, c in self.columns.items() if identity(n) == identity(name)), None)
 
     def only(self, names: Sequence[str]) -> Self | None:
+        """Keep the named columns. None if there are none of them."""
         columns = {name: column for name in names if (column := self.get(name)) is not None}
         return type(self)(columns, self.n) if columns else None
 
     def rows(self) -> Iterator[dict[str, float] | None]:
+        """Yield each row's non-null features by name, or None if it has none."""
         for row in zip(*(column.tolist() for column in self.columns.values()), strict=True):
             yield {name: x for name, x in zip(self.columns, row, strict=True) if x == x} or None
 
     def ranges(self, edges: Mapping[str, Sequence[float]]) -> dict[str, Categories]:
-        """Each feature that has ``edges``, as a segment column of the ranges between them."""
+        """Bin each feature at its ``edges``, into a segment column of named ranges."""
         columns = {}
         for name, cuts in edges.items():
             if cuts and (values := self.get(name)) is not None:
@@ -69,11 +71,12 @@ class Features:
         return columns
 
     def quartiles(self, counts: Floats | Integers) -> dict[str, list[float]]:
-        """Rounded, so that the ranges between them read well, and outlast a retrain."""
+        """Return each feature's quartiles, rounded to read well and to outlast a retrain."""
         return {name: _quartiles(column, counts) for name, column in self.columns.items()}
 
 
 def _quartiles(values: Floats, counts: Floats | Integers) -> list[float]:
+    """Return the distinct weighted quartiles, with the fewest digits that keep them apart."""
     known = ~np.isnan(values) & (counts > 0)
     if not known.any():
         return []

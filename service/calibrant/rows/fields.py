@@ -28,9 +28,9 @@ class Field:
     meaning: str
     column_meaning: str
     by_default: bool = False
-    """Whether a file's column of this name is read unasked."""
+    """Whether a file's column of this name is read without an option that names it."""
     alias: str | None = None
-    """The name that is read unasked, where ``column`` often means something else."""
+    """The name that is read by default, where ``column`` often means something else."""
     stored: bool = False
     """Whether an observation keeps it as it is, in the database column named ``column``."""
 

@@ -18,7 +18,7 @@ PADDING = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
 def tidy(text: str) -> str:
-    """The spelling to show. Only the letter case is left to differ."""
+    """Normalize text for display, so that spellings of one value differ only in case."""
     text = normalize("NFC", text).replace("\u00a0", " ").strip()
     if _ZONED_TIME.fullmatch(text):
         with suppress(ValueError, OverflowError):
@@ -31,7 +31,7 @@ def tidy(text: str) -> str:
 
 
 def as_number(text: str) -> str | None:
-    """How a column of numbers spells this one: 2.50 as 2.5, and 0E-9 as 0. None for other text."""
+    """Return a numeral's standard spelling: 2.50 as 2.5, 0E-9 as 0. None for other text."""
     if not _NUMBER.fullmatch(text):
         return None
     exact = Decimal(text)
@@ -42,11 +42,12 @@ def as_number(text: str) -> str | None:
 
 @lru_cache(maxsize=65_536)
 def identity(text: str) -> str:
+    """Return the comparison key that all spellings of one value share."""
     return tidy(text).casefold()
 
 
 def spellings(value: str) -> list[str]:
-    """The usual ways to write a value, for engines that cannot work out an identity."""
+    """List the usual ways to write a value, for engines that cannot normalize text."""
     text = tidy(value)
     if re.fullmatch("-?[0-9]+", text):
         return [text, f"{text}.0", f"{text}.00"]
@@ -77,10 +78,11 @@ class Vocabulary:
             self._alike.setdefault(as_number(text) or text, place)
 
     def place(self, text: str) -> int:
-        """-1 if it is none of them."""
+        """Return the index of the known value that the text matches, or -1."""
         place = self._exact.get(text)
         return self._alike.get(identity(text), -1) if place is None else place
 
     def spelled(self, text: str) -> str | None:
+        """Return the known spelling of the text, or None if it matches no value."""
         place = self.place(text)
         return None if place < 0 else self.values[place]

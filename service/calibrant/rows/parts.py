@@ -30,7 +30,7 @@ class Part(NamedTuple):
 class Parts:
     length: int
     digest: str
-    """Of all the rows, so that a repeat of an interrupted request is recognized."""
+    """A hash of all the rows, so that a repeat of an interrupted request is recognized."""
     head: Rows
     """The first row, which shows the fields and where they were read from."""
     packed: list[Part]
@@ -41,7 +41,10 @@ class Parts:
 
 
 def in_parts(batch: Rows) -> Rows | Parts:
-    """The batch itself, where one transaction will do. Parts are in the order of their times."""
+    """Split a batch that is too large for one transaction into parts, in time order.
+
+    A smaller batch is returned as it is.
+    """
     limits.require(len(batch), limits.STORED_ROWS, "rows to store in one request")
     if len(batch) <= limits.ATOMIC_ROWS:
         return batch
@@ -59,6 +62,7 @@ def in_parts(batch: Rows) -> Rows | Parts:
 
 
 def _pack(part: Rows, places: Integers) -> Part:
+    """Serialize rows, with their positions in the request, as JSON text and .npy arrays."""
     columns = part.columns()
     texts = {name: columns.pop(name) for name in list(columns) if isinstance(columns[name], list)}
     segments = columns.pop("segments", None)
@@ -73,7 +77,7 @@ def _pack(part: Rows, places: Integers) -> Part:
 
 
 def unpack(part: Part, space: Space) -> tuple[Rows, Integers]:
-    """A part's rows, and where each stood in the request."""
+    """Deserialize a part into its rows and their positions in the request."""
     stream = io.BytesIO(part.arrays)
     head = orjson.loads(part.text)
     places = np.load(stream)
@@ -88,5 +92,5 @@ def unpack(part: Part, space: Space) -> tuple[Rows, Integers]:
 
 
 def ids_in(text: str) -> list[str]:
-    """Those in a part's text."""
+    """List the row IDs in a packed part's JSON text."""
     return list(orjson.loads(text)["texts"].get("ids", ()))

@@ -36,7 +36,7 @@ class Scored:
         return replace(self, **columns)
 
     def columns(self) -> dict[str, Any]:
-        """Those that the rows have."""
+        """Return the columns that are present and not empty, by field name."""
         every = (
             (name, getattr(self, name))
             for name in self.__dataclass_fields__
@@ -60,7 +60,7 @@ class Scored:
         return replace(self, segments=Segments(columns | ranges, len(self)))
 
     def with_probabilities(self, probabilities: Floats) -> Self:
-        """The same rows, with these in place of their scores."""
+        """Return the same rows, with these probabilities in place of their scores."""
         space = replace(self.space, score_type="probability", as_logs=False)
         return replace(self, space=space, scores=probabilities)
 

@@ -24,8 +24,9 @@ class Categories:
 
     @classmethod
     def of(cls, cells: Sequence[Any]) -> Self:
+        """Encode values as integer codes, in order of first appearance. None becomes -1."""
         places: dict[Any, int] = defaultdict(count().__next__, {None: -1})
-        # Faster than map. The two nulls make it give a tuple however few the cells are.
+        # Faster than map. The two extra Nones make itemgetter return a tuple for any length.
         codes = np.fromiter(itemgetter(*cells, None, None)(places), np.int64, len(cells))
         return cls(list(places)[1:], codes)
 
@@ -36,12 +37,12 @@ class Categories:
         return type(self)(self.values, self.codes[rows])
 
     def renamed(self, names: Sequence[str | None]) -> Self:
-        """With a new name, or null, for each value. Values that get one name merge."""
+        """Give each value a new name, or null. Values that get the same name merge."""
         new = type(self).of(names)
         return type(self)(new.values, np.append(new.codes, -1)[self.codes])
 
     def unified(self, known: Vocabulary | None = None) -> Self:
-        """One spelling for each value: the ``known`` one, or else the commonest."""
+        """Merge each value's spellings into the ``known`` one, or else the commonest."""
         sizes = Counter[str]()
         chosen = dict[str, str]()
         for value, size in zip(self.values, self.sizes().tolist(), strict=True):
@@ -52,23 +53,25 @@ class Categories:
         return self if names == self.values else self.renamed(names)
 
     def compact(self) -> Self:
-        """Only the values that occur, sorted, so that the order of rows leaves no trace."""
+        """Drop unused values and sort the rest, so that the order of rows leaves no trace."""
         used = sorted(np.flatnonzero(self.sizes()).tolist(), key=self.values.__getitem__)
         places = np.full(len(self.values) + 1, -1)
         places[used] = np.arange(len(used))
         return type(self)([self.values[code] for code in used], places[self.codes])
 
     def sizes(self, counts: Integers | None = None) -> Integers:
+        """Count the rows of each value or, given ``counts``, its predictions."""
         return (
             np.bincount(self.codes + 1, counts, len(self.values) + 1)[1:].round().astype(np.int64)
         )
 
     def members(self) -> list[Integers]:
-        """The rows of each value, in their order."""
+        """List the row indices of each value, in ascending order."""
         ends = np.cumsum(np.bincount(self.codes + 1, minlength=len(self.values) + 1))
         return np.split(np.argsort(self.codes, kind="stable"), ends[:-1])[1:]
 
     def cells(self) -> list[str | None]:
+        """Decode the column into each row's value, with None for null."""
         cells: list[str | None] = np.array([*self.values, None], object)[self.codes].tolist()
         return cells
 
@@ -113,12 +116,13 @@ class Segments:
         return type(self)({name: c.compact() for name, c in self.columns.items()}, self.n)
 
     def unified(self, known: Mapping[str, Vocabulary] | None = None) -> Self:
+        """Merge the spellings of each value, preferring those ``known`` for its column."""
         known = known or {}
         columns = {name: column.unified(known.get(name)) for name, column in self.columns.items()}
         return type(self)(columns, self.n)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        """With new names for some columns. Where two get one name, the first that is set counts."""
+        """Rename columns. Where two get one name, each row keeps its first non-null value."""
         if all(names.get(name, name) == name for name in self.columns):
             return self
         columns: dict[str, Categories] = {}
@@ -135,6 +139,7 @@ class Segments:
         return type(self)({n: self.columns[n] for n in names if n in self.columns}, self.n)
 
     def rows(self) -> Iterator[dict[str, str] | None]:
+        """Yield each row's non-null segments by column, or None if it has none."""
         cells = [column.cells() for column in self.columns.values()]
         for row in zip(*cells, strict=True) if cells else [()] * self.n:
             yield {
@@ -142,6 +147,7 @@ class Segments:
             } or None
 
     def having(self, key: str) -> Booleans:
+        """Mark the rows in the segment that ``key`` names, such as `country=BR`."""
         is_member = np.zeros(self.n, bool)
         for name, column in self.columns.items():
             codes = [
@@ -154,16 +160,16 @@ class Segments:
 
 
 def key_of(column: str, value: str) -> str:
-    """`BR` for the flat form, and `country=BR` for a named column."""
+    """Return a segment's key: `BR` for an unnamed column, `country=BR` for a named one."""
     return value if column == FLAT else f"{column}={value}"
 
 
 def identity_of(column: str, value: str) -> str:
-    """A key that is the same for every spelling."""
+    """Return a segment's key in a form that is the same for every spelling."""
     return key_of(identity(column), identity(value))
 
 
 def identities_in(key: str) -> set[str]:
-    """What a key can mean: a flat value may hold an equals sign too."""
+    """Return the normalized keys that ``key`` may mean, since a value may contain "="."""
     column, _, value = key.partition("=")
     return {identity(key), identity_of(column, value)} if value else {identity(key)}

@@ -66,7 +66,9 @@ class Space:
 
     @classmethod
     def resolve(cls, options: Declared, known: Self | None) -> Self:
-        """The space of a call: the model's, which options may repeat, or the options' own.
+        """Return a call's space: the ``known`` model's, or else the one its options declare.
+
+        Options may repeat what the model has fixed, but not contradict it.
 
         A fit may also set a score range. Otherwise it keeps the model's.
         """
@@ -77,6 +79,7 @@ class Space:
         return replace(known, score_range=tuple(bounds)) if bounds else known
 
     def confirm(self, declared: Declared) -> None:
+        """Raise a ConflictError if ``declared`` contradicts this space."""
         if declared.multilabel not in (None, self.multilabel):
             raise _mismatch("multilabel", declared.multilabel, self.multilabel)
         if declared.score_type not in (None, self.declared_type):

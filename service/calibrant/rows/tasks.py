@@ -1,4 +1,4 @@
-"""The three tasks. Whatever differs between them is answered here."""
+"""The three tasks. Whatever differs between them is defined here."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -37,7 +37,7 @@ _ONLY_BINARY: Mapping[Capability, str] = {
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """As it stands here, each row has one label, out of classes that exclude each other."""
+    """A kind of classification. By default, each row has one of several exclusive classes."""
 
     n_classes: int
     name: ClassVar[Literal["binary", "multiclass", "multilabel"]]
@@ -46,6 +46,7 @@ class Task(ABC):
     _refusals: ClassVar[Mapping[Capability, str]] = {}
 
     def require(self, capability: Capability) -> None:
+        """Refuse an option or a field that this task does not support."""
         if capability in self._refusals:
             raise InvalidInputError(self._refusals[capability])
 
@@ -75,11 +76,11 @@ class Task(ABC):
         return read_labels(values, classes, allow_blank=allow_blank)
 
     def label_columns(self, values: object, classes: ClassNames, names: Sequence[str]) -> object:
-        """Labels that came as a table with these column names, as ``LabelColumns`` if they are."""
+        """Wrap a table of multi-label outcomes as ``LabelColumns``. Leave other labels alone."""
         return values
 
     def claimed(self, scores: Floats, score_type: str) -> Floats:
-        """The probabilities that the scores claim, before any calibration."""
+        """Convert scores to the probabilities that they imply, before any calibration."""
         return scores if score_type == "probability" else expit(scores)
 
     @property
@@ -88,7 +89,7 @@ class Task(ABC):
         return self
 
     def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
-        """What a map answers for output ``k`` as its claim runs through ``scores``, for a chart."""
+        """Evaluate a map for class or label ``k`` alone, at each of ``scores``, for a chart."""
         return apply(scores)
 
     def labels_of(self, labels: Integers, k: int) -> Integers:
@@ -139,7 +140,7 @@ class Multiclass(Task):
         return scores if score_type == "probability" else softmax(scores)
 
     def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
-        """The other classes share the rest equally."""
+        """Evaluate a map for class ``k``, with the other classes sharing the rest equally."""
         rows = np.repeat((1 - scores[:, None]) / (self.n_classes - 1), self.n_classes, axis=1)
         rows[:, k] = scores
         return apply(rows)[:, k]
@@ -148,6 +149,7 @@ class Multiclass(Task):
         return probabilities[np.arange(len(labels)), labels]
 
     def event(self, probabilities: Floats, labels: Integers) -> tuple[Floats, Floats]:
+        """Return each row's top probability, and 1 or 0 for whether that class was right."""
         right = probabilities.argmax(axis=1) == labels
         return probabilities.max(axis=1), right.astype(np.float64)
 
@@ -198,6 +200,7 @@ class Multilabel(Task):
         return BINARY
 
     def answers_alone(self, apply: Callable[[Floats], Floats], scores: Floats, k: int) -> Floats:
+        """Evaluate a map for label ``k`` alone, at each of ``scores``."""
         return apply(scores[:, None].repeat(self.n_classes, axis=1))[:, k]
 
     def labels_of(self, labels: Integers, k: int) -> Integers:

@@ -20,7 +20,7 @@ def censoring_weights(
 ) -> Floats:
     """Inverse probability of censoring weights (Graf et al. 1999).
 
-    A row with a known outcome also stands for those like it that were censored first, so it
+    A row with a known outcome also represents similar rows that were censored first, so it
     weighs 1 / P(not yet censored). A censored row weighs 0, and a row that is neither was
     followed to the end.
 

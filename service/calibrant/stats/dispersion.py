@@ -27,7 +27,7 @@ class Dispersion:
 
 
 def dispersion_of(rows: Rows) -> Dispersion | None:
-    """None unless the counts vary beyond chance. It is for rows without groups."""
+    """Estimate the overdispersion of ungrouped counts. None unless it is beyond chance."""
     if rows.counts is None or rows.space.multilabel or not rows.n:
         return None
     x = _predictor(rows)
@@ -68,7 +68,10 @@ def dispersion_of(rows: Rows) -> Dispersion | None:
 def _excess(
     rates: Floats, sizes: Floats, trend: Floats, strata: Integers
 ) -> tuple[float, float] | None:
-    """The variance of the true rates: as a correlation within an item, and in squared logits."""
+    """Estimate how much the true rates vary around the trend. None if within chance.
+
+    The variance is given twice: as a correlation within an item, and in squared logits.
+    """
 
     def pairs(values: Floats) -> Floats:
         return values[1:] + values[:-1]
@@ -85,6 +88,7 @@ def _excess(
 
 
 def _predictor(rows: Rows) -> Floats:
+    """Return the number that each row's trend is fitted on: its logit, or its raw score."""
     if rows.task.binary and rows.score_type != "probability":
         return rows.scores
     claimed = rows.task.claimed(rows.scores, rows.score_type)
@@ -93,12 +97,14 @@ def _predictor(rows: Rows) -> Floats:
 
 
 def _events(rows: Rows) -> Floats:
+    """Count each row's positives or, with more classes, its correct top labels."""
     if rows.positives is not None:
         return rows.positives.astype(np.float64)
     return rows.task.event(rows.scores, rows.labels)[1] * rows.sizes
 
 
 def _strata(rows: Rows) -> Integers:
+    """Give each row a code for its combination of segment values."""
     if not rows.segments:
         return np.zeros(len(rows), np.int64)
     codes = np.column_stack([column.codes for column in rows.segments.compact().columns.values()])

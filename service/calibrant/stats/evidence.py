@@ -17,7 +17,7 @@ def effective_rows(cells: Cells) -> float:
 
 
 def class_counts(cells: Cells) -> Integers:
-    """The predictions, or the groups, in which each class occurs."""
+    """Count the predictions of each class or, with groups, the groups that contain it."""
     labels = cells.labels
     counts = cells.counts
     k = cells.task.n_classes
@@ -64,7 +64,7 @@ def residual_variances(
 
 
 def class_weights(cells: Cells, probabilities: Floats) -> Floats:
-    """The part of the cells' weights that goes by their label, for each class."""
+    """Estimate each class's sampling weight: the part of a weight that depends on the label."""
     units = cells.unit_weights
     sizes = cells.sizes.astype(np.float64)
     k = cells.task.n_classes
@@ -82,7 +82,10 @@ def class_weights(cells: Cells, probabilities: Floats) -> Floats:
 def _weight_of_a_positive(
     predicted: Floats, happened: Floats, units: Floats, sizes: Floats
 ) -> float:
-    """Over that of a negative with a like probability: an audit's weights go by the score alone."""
+    """Estimate the weight of a positive relative to a negative of similar probability.
+
+    Like is compared with like, because an audit's weights depend on the score alone.
+    """
     strata = (2 * logit(predicted.clip(1e-6, 1 - 1e-6)) + 28).astype(np.int64)
     classes = sizes * happened, sizes * (1 - happened)
     rows, masses = (

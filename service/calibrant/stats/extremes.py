@@ -14,7 +14,9 @@ from calibrant.rows.cells import Cells
 
 
 def is_extreme(cells: Cells) -> Booleans:
-    """For two classes this goes by the score alone, so leaving the rows out biases nothing.
+    """Mark the cells whose scores are such outliers that they would decide a fitted curve.
+
+    For two classes this goes by the score alone, so leaving the rows out biases nothing.
 
     With more classes it marks the rows whose label was all but ruled out. The likelihood of the
     others is then that of a softmax over the classes that were not.
@@ -29,7 +31,10 @@ def is_extreme(cells: Cells) -> Booleans:
 
 
 def _deviations(scores: Floats) -> Floats:
-    """From the median of the distinct scores, in median absolute deviations."""
+    """Return each score's distance from the median, in median absolute deviations.
+
+    Both medians are of the distinct scores.
+    """
     distinct = np.unique(scores)
     center = np.quantile(distinct, 0.5, method="lower")
     unit = np.quantile(
@@ -39,7 +44,10 @@ def _deviations(scores: Floats) -> Floats:
 
 
 def _label_is_ruled_out(cells: Cells) -> Booleans:
-    """The usual margins are those from the top class to the label, and to the runner-up."""
+    """Mark the multiclass rows whose label's logit is extremely far below the top one.
+
+    The margins from the top class to the label, and to the runner-up, show what is usual.
+    """
     logits = neutral_softmax(cells).features(cells.scores)
     of_label = cells.task.of_label(logits, cells.labels)
     logits.partition(-2, axis=1)

@@ -35,7 +35,10 @@ def standardize(values: Floats, weights: Floats) -> tuple[float, float]:
 def fit_logistic(
     features: list[Floats], targets: Floats, weights: Floats, *, ridge: float = 0.0
 ) -> Floats:
-    """The coefficients, intercept last, of least total log loss + ridge |slopes|² / 2."""
+    """Fit a weighted logistic regression, and return its coefficients, intercept last.
+
+    Newton's method minimizes the total log loss + ridge |slopes|² / 2.
+    """
     penalty = np.append(np.full(len(features), ridge), 0.0)
 
     def evaluate(coefficients: Floats) -> tuple[float, Floats, Floats]:
@@ -78,12 +81,12 @@ def fit_logistic(
 
 
 def fit_shift(logits: Floats, weights: Floats, rate: float) -> float:
-    """What to add to the logits for their mean probability to be ``rate``, inside (0, 1)."""
+    """Find the logit shift that makes the mean probability ``rate``, inside (0, 1)."""
     target = math.log(rate / (1 - rate))
-    due = rate * float(weights.sum())
+    expected = rate * float(weights.sum())
 
     def excess(shift: float) -> float:
-        return dot(weights, expit(logits + shift)) - due
+        return dot(weights, expit(logits + shift)) - expected
 
     # At these shifts, every probability is below the rate, or above it.
     low, high = target - float(logits.max()) - 1, target - float(logits.min()) + 1
@@ -96,6 +99,8 @@ def fit_shift(logits: Floats, weights: Floats, rate: float) -> float:
 
 @dataclass(frozen=True)
 class SmoothRate:
+    """An event rate as a smooth function of x: a logistic restricted cubic spline."""
+
     center: float
     scale: float
     knots: Floats
@@ -104,7 +109,7 @@ class SmoothRate:
 
     @classmethod
     def fit(cls, x: Floats, rates: Floats, sizes: Floats) -> Self:
-        """``x`` rises, and each has the rate of that many predictions."""
+        """Fit the curve to ``rates`` at ascending ``x``, each from ``sizes`` predictions."""
         center, scale = standardize(x, sizes)
         events = sizes * rates if sizes @ rates < sizes.sum() / 2 else sizes * (1 - rates)
         levels = next(
@@ -118,7 +123,10 @@ class SmoothRate:
         return cls(center, scale, knots, fit_logistic(list(features), rates, sizes, ridge=_RIDGE))
 
     def design(self, x: Floats) -> Floats:
-        """One row a coefficient, the intercept's last. The spline is straight beyond its knots."""
+        """Return the spline basis at ``x``: a row for each coefficient, the intercept last.
+
+        The spline is straight beyond its knots.
+        """
         x = (x - self.center) / self.scale
         rows = [x]
         if len(knots := self.knots):

@@ -8,7 +8,7 @@ _LEAST_ROWS = 40
 
 
 def period_starts(days: Integers, rows: Floats) -> Integers:
-    """The first step of each period: a day, or as many days as it takes to gather a few rows."""
+    """Return the index at which each period starts: a day, or enough days for a few rows."""
     firsts = run_starts(days)
     gathered = np.append(0, np.add.reduceat(rows, firsts).cumsum())
     # For each day, the day on which the next period would begin.
@@ -22,7 +22,10 @@ def period_starts(days: Integers, rows: Floats) -> Integers:
 def differences(
     residuals: Floats, information: Floats, dispersion: Floats | float
 ) -> tuple[Floats, Floats]:
-    """Of successive periods' gaps, with their sampling variances. NaN beside too small a period."""
+    """Return the change in calibration gap between successive periods, and its variance.
+
+    Both are NaN next to a period that is too small.
+    """
     information = np.where(information >= dispersion, information, np.nan)
     variances = dispersion / information
     return np.diff(residuals / information, axis=0), variances[1:] + variances[:-1]

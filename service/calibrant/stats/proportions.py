@@ -20,7 +20,9 @@ class Shares:
     def differing_class(
         self, other: "Shares", odds_ratio: float, alpha: float = ALPHA
     ) -> int | None:
-        """A class whose odds differ by more than ``odds_ratio``, and beyond chance.
+        """Find a class whose odds differ between the samples by more than ``odds_ratio``.
+
+        None unless the difference is also beyond chance.
 
         Given a class's total, its count in one sample is binomial, which is exact for rare classes.
         Of two classes, it is the positive one.

@@ -26,11 +26,13 @@ class Shift:
 
 
 def counts_of(rows: Rows, reference: Reference) -> Integers:
+    """Count the rows' predictions in each decile and tail of the fit's scores."""
     bins = reference.bins(rows.scores).ravel()
     return counts_in(bins, rows.sizes.repeat(len(bins) // max(len(rows), 1)))
 
 
 def shift_in(reference: Reference, counts: Integers) -> Shift:
+    """Measure how far counts of recent scores have drifted from the fit, by PSI and tails."""
     n = int(counts[:DECILES].sum())
     if not n:
         return Shift(0, 0, 0, None)
@@ -54,5 +56,5 @@ def shift_in(reference: Reference, counts: Integers) -> Shift:
 
 
 def psi_threshold(reference: Reference, n: int) -> float:
-    """The customary line, on top of what two samples of these sizes show by chance."""
+    """Return the PSI at which to alert: the customary 0.1, plus what chance would give."""
     return CUSTOMARY_PSI + (DECILES - 1) * (1 / reference.rows + 1 / n)

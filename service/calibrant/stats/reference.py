@@ -15,6 +15,7 @@ _NEVER = 1e200  # the edge of a decile that ties left empty at the top
 
 
 def build_reference(cells: Cells, probabilities: Floats, design_effect: float = 1) -> Reference:
+    """Summarize a fit's score distribution and residuals, as the monitor's baseline."""
     if cells.task.binary:
         ranked_by = "score" if cells.space.rising else "falling_score"
     else:
@@ -51,7 +52,7 @@ def build_reference(cells: Cells, probabilities: Floats, design_effect: float = 
     unweighted = np.bincount(cells.labels, cells.sizes, cells.task.n_classes)
     return Reference(
         tail_edges=tails,
-        tail_shares=np.array([weights[own].sum() / weights.sum() for own in beyond]).clip(0, 1),
+        tail_shares=np.array([weights[tail].sum() / weights.sum() for tail in beyond]).clip(0, 1),
         period_changes=changes,
         period_variances=change_variances,
         unweighted_shares=(unweighted / unweighted.sum()).tolist(),
@@ -68,6 +69,7 @@ def build_reference(cells: Cells, probabilities: Floats, design_effect: float = 
 
 
 def _terms(predicted: Floats, happened: Floats, cells: Cells) -> list[Floats]:
+    """Return each cell's weight, residual, Fisher information and residual variance."""
     weights = cells.masses
     return [
         weights,
@@ -80,6 +82,7 @@ def _terms(predicted: Floats, happened: Floats, cells: Cells) -> list[Floats]:
 def _period_changes(
     predicted: Floats, happened: Floats, cells: Cells, design_effect: float
 ) -> tuple[Floats, Floats]:
+    """Return how the calibration gap moved between periods, in logits, with variances."""
     if cells.timestamps is None:
         return np.empty(0), np.empty(0)
     days, places = np.unique(cells.timestamps // clock.DAY, return_inverse=True)
@@ -95,7 +98,7 @@ def _period_changes(
 
 
 def _edges(ranks: Floats, weights: Floats, levels: Floats) -> Floats:
-    """A tie goes whole to the side that holds its middle."""
+    """Return weighted quantiles. A tie goes whole to the side that holds its middle."""
     order = slice(None) if is_sorted(ranks) else np.argsort(ranks)
     ranks = ranks[order]
     ties = run_starts(ranks)
@@ -107,7 +110,7 @@ def _edges(ranks: Floats, weights: Floats, levels: Floats) -> Floats:
 
 
 def label_bands(cells: Cells, probabilities: Floats) -> dict[str, float]:
-    """Three standard errors of each label's level, beyond what the fit itself left."""
+    """Return each label's allowed gap in logits: the fit's gap plus three standard errors."""
     if cells.outputs is None:
         return {}
     names = cells.outputs.values

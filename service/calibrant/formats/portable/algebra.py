@@ -58,7 +58,7 @@ class Value:
         return self.at_least(low).at_most(high)
 
     def kept(self) -> "Value":
-        """Marks a value that is used many times."""
+        """Mark a value that is used many times, so that the target can compute it once."""
         return self.algebra.keep(self)
 
 
@@ -72,7 +72,7 @@ class Algebra(ABC):
 
     @abstractmethod
     def if_below(self, value: Value, limit: float, then: float, otherwise: Value) -> Value:
-        """For values of one column."""
+        """Give ``then`` where a one-column ``value`` is below ``limit``, else ``otherwise``."""
 
     @abstractmethod
     def matvec(self, matrix: Floats, value: Value) -> Value: ...
@@ -95,4 +95,5 @@ class Algebra(ABC):
         """The input of that name with 0 for a null, and 1 or 0 for whether it is known."""
 
     def keep(self, value: Value) -> Value:
+        """Name a value for reuse, in targets that would otherwise compute it again."""
         return value

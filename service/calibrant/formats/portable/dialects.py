@@ -33,6 +33,7 @@ class Spelling:
         self.greatest, self.least = ("MAX", "MIN") if dialect == "sqlite" else ("GREATEST", "LEAST")
 
     def name(self, name: str) -> str:
+        """Quote an identifier for this dialect, and refuse one that cannot be quoted safely."""
         # Spark substitutes variables before it parses, and BigQuery reads escapes in names.
         unsafe = ["\0", *{"spark": ["${"], "bigquery": ["\\", "`"]}.get(self.dialect, [])]
         if not isinstance(name, str) or not name or any(part in name for part in unsafe):
@@ -54,6 +55,7 @@ class Spelling:
         return self._without_percent(exp.to_identifier(name, quoted=True).sql(quoting))
 
     def string(self, value: str) -> str:
+        """Quote text as a string literal of this dialect."""
         literal = exp.Literal.string(value).sql(self.dialect)
         return (
             literal.replace("$", r"\u0024")
@@ -62,7 +64,10 @@ class Spelling:
         )
 
     def _without_percent(self, quoted: str) -> str:
-        """PostgreSQL's drivers take a percent sign for a parameter, even inside quotes."""
+        """Escape the percent signs in a quoted name or string, for PostgreSQL.
+
+        PostgreSQL's drivers take a percent sign for a parameter, even inside quotes.
+        """
         if self.dialect != "postgres" or "%" not in quoted:
             return quoted
         return "U&" + quoted.replace("\\", "\\\\").replace("%", "\\0025")
@@ -71,7 +76,7 @@ class Spelling:
         return f"CAST({expression} AS {self.double})"
 
     def as_score(self, column: str) -> str:
-        """A double, or null for text that is no number."""
+        """Write SQL that casts a column to a double, or to null if it holds no number."""
         score = self.as_double(column)
         if function := _TRY_CAST.get(self.dialect):
             return f"{function}({column} AS {self.double})"
@@ -84,12 +89,16 @@ class Spelling:
         return f"CASE WHEN {is_number} THEN {score} END"
 
     def as_checked_score(self, column: str) -> str:
-        """The same, where ``within`` has passed."""
+        """Write SQL that casts a column to a double, for rows that have passed ``within``."""
         is_plain = self.dialect in ("sqlite", "snowflake")
         return self.as_double(column) if is_plain else self.as_score(column)
 
     def _in_postgres(self, column: str) -> str:
-        """It raises an error where a cast overflows or a product underflows, so tiny is 0."""
+        """Write a cast to double that cannot fail in PostgreSQL.
+
+        It raises an error where a cast overflows or a product underflows, so a huge value becomes
+        null and a tiny one 0.
+        """
 
         def bounded(value: str) -> str:
             return (
@@ -106,7 +115,7 @@ class Spelling:
         )
 
     def array(self, numbers: Floats) -> str:
-        """A constant, which engines parse once and never compile."""
+        """Write numbers as an array constant, which engines parse once and never compile."""
         texts = ",".join(repr(float(value)) for value in numbers)
         if self.dialect == "postgres":
             return f"(CAST('{{{texts}}}' AS FLOAT8[]))"
@@ -119,11 +128,11 @@ class Spelling:
         return f"CAST({expression} AS {self.text})"
 
     def within(self, column: str, low: float, high: float) -> str:
-        """Not true for null, NaN and text that is no number."""
+        """Write a SQL range check, which is not true for null, NaN or non-numeric text."""
         return f"{self.as_score(column)} BETWEEN {number(low)} AND {number(high)}"
 
 
 def number(value: float) -> str:
-    """With an exponent, or Spark, Trino and DuckDB would read a decimal."""
+    """Write a float with an exponent, or Spark, Trino and DuckDB would read a decimal."""
     text = repr(float(value))
     return text if "e" in text else f"{text}e0"

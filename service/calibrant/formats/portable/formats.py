@@ -7,6 +7,7 @@ MEDIA_TYPES = {"json": "application/json", "sql": "text/plain", "onnx": "applica
 
 
 def converted(export: Export, options: ExportOptions) -> bytes:
+    """Render a version as ONNX or SQL, as the options ask."""
     if options.format == "onnx":
         from calibrant.formats.portable.onnx import model_bytes
 

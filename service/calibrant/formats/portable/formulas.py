@@ -25,7 +25,7 @@ _EXPONENT = 600.0  # some engines raise an error where exp overflows or underflo
 
 
 def valid_range(export: Export) -> tuple[float, float]:
-    """The scores that the library accepts. A target answers null or NaN to the others."""
+    """Return the range of scores that the library accepts. Others give null or NaN."""
     low, high = export.score_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
     if export.space.as_logs:
         return low, min(high, ROUNDING)
@@ -39,7 +39,7 @@ def sums_to_one(export: Export) -> bool:
 
 
 def of_two_columns(export: Export, scores: Value) -> Value:
-    """The one score that the library makes of a binary model's two."""
+    """Reduce a binary model's two score columns to one score, as the library does."""
     column = scores.algebra.column
     if export.space.as_logs:
         return column(_softmax(scores.at_least(ABSENT)), 1).at_least(1e-260).log()
@@ -49,13 +49,18 @@ def of_two_columns(export: Export, scores: Value) -> Value:
 
 
 def _rescaled(scores: Value) -> Value:
-    """As in ``renormalized``. Dividing by 1 ± 1e-16 could carry a score across a jump."""
+    """Rescale each row of probabilities to sum to 1, as ``renormalized`` does.
+
+    A sum that is off only by rounding is left alone: dividing by 1 ± 1e-16 could carry a score
+    across a jump.
+    """
     scores = scores.clip(0, 1).kept()
     total = scores.algebra.across("Add", scores).kept()
     return scores / scores.algebra.if_below(abs(total - 1), EXACT_SUM, 1, total)
 
 
 def probabilities(export: Export, scores: Value) -> Value:
+    """Express a whole version in SQL or ONNX: its map, features, segments and correction."""
     if export.space.as_logs:
         is_one_row = isinstance(export.space.task, Multiclass)
         scores = scores.at_least(ABSENT)
@@ -75,6 +80,7 @@ def probabilities(export: Export, scores: Value) -> Value:
 
 
 def _with_features(features: FeatureMap, overall: Value) -> Value:
+    """Express ``FeatureMap.apply``: add each feature's effect to the overall logit."""
     overall = overall.kept()
     logits = _logit(overall) * features.slope + features.shift
     known = []
@@ -94,12 +100,14 @@ def _with_features(features: FeatureMap, overall: Value) -> Value:
 
 
 def _corrected(correction: Correction, fitted: Value) -> Value:
+    """Express tracking's correction: a slope and shifts on the fitted logit."""
     logits = _logit(fitted.kept()) * correction.slope + np.resize(correction.offsets, fitted.width)
     shifts = (fitted.algebra.look_up(e, e.shifts).kept() for e in correction.effects)
     return _inside(_expit(reduce(add, shifts, logits)))
 
 
 def _mapped(part: Map, x: Value) -> Value:
+    """Express any kind of map, applied to the scores ``x``, in the target's operations."""
     match part:
         case Unchanged():
             return _inside(_claimed(x, part.score_type))
@@ -122,10 +130,12 @@ def _mapped(part: Map, x: Value) -> Value:
 
 
 def _by_column(part: OneVsRest | PerLabel, x: Value) -> Value:
+    """Apply each class's or label's map to its column of ``x``."""
     return x.algebra.join([_mapped(m, x.algebra.column(x, k)) for k, m in enumerate(part.maps)])
 
 
 def _bent(bend: Bend, z: Value) -> Value:
+    """Express ``Bend.apply``, the beta calibration transform of the logit ``z``."""
     if s := bend.smoothing:
         log_q, log_rest = ((_expit(side) * (1 - s) + s / 2).log() for side in (z, 0 - z))
     else:
@@ -135,6 +145,7 @@ def _bent(bend: Bend, z: Value) -> Value:
 
 
 def _linear(part: SoftmaxMap, x: Value) -> Value:
+    """Express the logits of a softmax map, just before its final softmax."""
     z = (x if part.floor is None else x.at_least(part.floor).log()) / part.temperature
     if part.offset is not None:
         z += part.offset
@@ -148,6 +159,7 @@ def _linear(part: SoftmaxMap, x: Value) -> Value:
 
 
 def _adjusted(segments: SegmentMap, overall: Value) -> Value:
+    """Express the segments' shifts and slopes, applied to the overall probabilities."""
     algebra = overall.algebra
     effects = segments.effects
     shift = reduce(add, (algebra.look_up(e, e.shifts).kept() for e in effects))
@@ -165,6 +177,7 @@ def _adjusted(segments: SegmentMap, overall: Value) -> Value:
 
 
 def _claimed(x: Value, score_type: str) -> Value:
+    """Convert logits to uncalibrated probabilities, and leave probabilities as they are."""
     if score_type == "probability":
         return x
     return _expit(x) if x.width == 1 else _softmax(x)
@@ -189,4 +202,5 @@ def _normalized(value: Value) -> Value:
 
 
 def _inside(p: Value) -> Value:
+    """Clip probabilities to lie strictly between 0 and 1."""
     return p.clip(FLOOR, 1 - FLOOR)

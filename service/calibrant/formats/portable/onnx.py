@@ -33,6 +33,7 @@ _OUTPUT = "probabilities"
 
 
 def model_bytes(export: Export) -> bytes:
+    """Serialize a version as an ONNX model, which gives NaN for an invalid score."""
     if clash := {_INPUT, _OUTPUT} & {*export.segment_columns, *export.feature_columns}:
         raise InvalidInputError(f"A column named {quote(clash.pop())} cannot go into ONNX.")
     task = export.space.task
@@ -87,7 +88,7 @@ class _Graph(Algebra):
         self.constants: list[Any] = []
 
     def node(self, operator: str, *inputs: ArrayLike, **attributes: Any) -> str:
-        """An input is a name or a constant."""
+        """Add an operator, and return its output's name. Each input is a name or a constant."""
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         output = f"calibrant/node/{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
@@ -123,6 +124,7 @@ class _Graph(Algebra):
         return Value(self, self.node("Concat", *(c.held for c in columns), axis=1), len(columns))
 
     def interpolate(self, knots: KnotMap, value: Value) -> Value:
+        """Add the nodes that evaluate a knot map, by an unrolled binary search."""
         edges, strides = knots.search_plan()
         table = self._constant(edges)
         place = self._constant(0)
@@ -134,6 +136,7 @@ class _Graph(Algebra):
         return (value - origin) * slope + base
 
     def look_up(self, effect: Effect, table: Floats) -> Value:
+        """Add the nodes that pick each prediction's row of ``table`` by its segment."""
         # Each column's last place is for the values that it has not seen.
         sizes = [len(values) for values in effect.values.values()]
         place = self._constant(0)
@@ -149,12 +152,14 @@ class _Graph(Algebra):
         return Value(self, self.node("Gather", rows, place), table.shape[1])
 
     def feature(self, name: str) -> tuple[Value, Value]:
+        """Return a feature input with 0 for a null, and 1 or 0 for whether it is known."""
         column = self.node("Unsqueeze", name, [1])
         is_null = self.node("IsNaN", column)
         parts = self.node("Where", is_null, 0.0, column), self.node("Where", is_null, 0.0, 1.0)
         return Value(self, parts[0], 1), Value(self, parts[1], 1)
 
     def _encoded(self, texts: str, places: dict[str, int], default: int) -> str:
+        """Add a node that maps each text to its index in ``places``, or to ``default``."""
         return self.node(
             "LabelEncoder",
             texts,
@@ -165,7 +170,10 @@ class _Graph(Algebra):
         )
 
     def _trim(self, column: str) -> str:
-        """ONNX has no trim. Text is split at each kind of padding, and its only word is kept."""
+        """Add the nodes that strip whitespace from a text input.
+
+        ONNX has no trim. Text is split at each kind of padding, and its only word is kept.
+        """
         if column in self._trimmed:
             return self._trimmed[column]
         # The leading space leaves a piece to pick even where every text is empty.
@@ -195,7 +203,7 @@ class _Graph(Algebra):
 
 
 def _spelled_out(known: Vocabulary) -> dict[str, int]:
-    """ONNX cannot fold text, so each usual spelling is a key."""
+    """Map each usual spelling of a value to its index, since ONNX cannot normalize text."""
     forms = [form for value in known.values for form in spellings(value)]
     forms += [form.replace(" ", "\u00a0") for form in forms]
     return {form: known.place(form) for form in forms}

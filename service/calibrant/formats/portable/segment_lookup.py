@@ -19,7 +19,10 @@ _TYPE_OF = {"postgres": "CAST(pg_typeof({}) AS TEXT)", "snowflake": "TYPEOF(TO_V
 def by_segment(
     spelling: Spelling, column: str, known: Vocabulary, answers: list[str] | Floats
 ) -> str:
-    """The answer for the column's value, or 0. ``answers`` are SQL or numbers."""
+    """Write SQL that picks the entry of ``answers`` for a segment column's value, or 0.
+
+    ``answers`` holds SQL or numbers, in the order of the ``known`` values.
+    """
     name = spelling.name(column)
     pairs = dict.fromkeys(
         (lowered, known.place(identity(value)))
@@ -37,7 +40,10 @@ def by_segment(
 
 
 def _folded(spelling: Spelling, name: str, known: Vocabulary) -> str:
-    """The column as lowered text. A decimal loses its scale, and a time goes to UTC."""
+    """Write SQL that turns a column into trimmed, lowercase text.
+
+    A decimal loses its scale, and a time goes to UTC.
+    """
     dialect = spelling.dialect
     text = spelling.as_text(name)
     kind = f"LOWER({_TYPE_OF.get(dialect, 'TYPEOF({})').format(name)})"
@@ -59,7 +65,10 @@ def _folded(spelling: Spelling, name: str, known: Vocabulary) -> str:
 
 
 def _padding(spelling: Spelling) -> str:
-    """Control characters go by their codes, because editors and shells rewrite them."""
+    """Write a SQL string of all the whitespace characters to trim.
+
+    Control characters go by their codes, because editors and shells rewrite them.
+    """
     function = "CHAR" if spelling.dialect == "sqlite" else "CHR"
     controls = [f"{function}({ord(letter)})" for letter in PADDING if letter < " "]
     spaces = "".join(letter for letter in PADDING if letter >= " ")
@@ -67,7 +76,7 @@ def _padding(spelling: Spelling) -> str:
 
 
 def _as_typed(known: Vocabulary, dialect: str) -> dict[str, int]:
-    """The values' places, by the text that this engine makes of a typed column."""
+    """Map the engine's text for each number, date or boolean value to the value's index."""
     places = {}
     for value in known.values:
         text = identity(value)
@@ -83,7 +92,7 @@ def _as_typed(known: Vocabulary, dialect: str) -> dict[str, int]:
 
 
 def _as_double(plain: str, dialect: str) -> str | None:
-    """The engine's text for that double, lowered. None where Python's is the same."""
+    """Return a number as the engine prints a double, in lowercase. None if as in Python."""
     exact = Decimal(plain)
     exponent = exact.adjusted() if exact else 0
     digits = "".join(map(str, exact.as_tuple().digits)).rstrip("0") or "0"
@@ -106,7 +115,10 @@ def _case(
     answers: list[str] | Floats,
     otherwise: str,
 ) -> str:
-    """An engine that compiles expressions gets numbers as one constant."""
+    """Write SQL that looks up ``subject`` in ``places``, and gives that entry of ``answers``.
+
+    An engine that compiles expressions gets numbers as one JSON constant, and not as a CASE.
+    """
     if not isinstance(answers, list) and spelling.dialect in ("postgres", "trino"):
         by_key = {key: answers[place] for key, place in places.items()}
         table = spelling.string(json.dumps(by_key, ensure_ascii=False))
@@ -120,6 +132,6 @@ def _case(
 
 
 def _lowered(text: str) -> tuple[str, ...]:
-    """By Unicode's full rules, letter by letter, and in ASCII alone."""
+    """List how engines may lowercase text: by full Unicode rules, by letter, or ASCII only."""
     by_letter = "".join(letter.lower()[0] for letter in text)
     return text.lower(), by_letter, text.encode().lower().decode()

@@ -31,7 +31,7 @@ class _Term:
 
 
 def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[str]:
-    """One for each score column."""
+    """Write a version as SQL: one expression for each score column's probability."""
     spelling = Spelling(dialect)
     task = export.space.task
     if isinstance(task, Multiclass):
@@ -74,7 +74,7 @@ def expressions(export: Export, columns: Sequence[str], dialect: str) -> list[st
 
 
 def select_list(export: Export, columns: Sequence[str], dialect: str) -> str:
-    """One expression as it is; several with names, to follow a SELECT."""
+    """Write a version as SQL to follow a SELECT: one bare expression, or several named ones."""
     by_class = expressions(export, columns, dialect)
     name = Spelling(dialect).name
     if len(by_class) == 1:
@@ -136,6 +136,7 @@ class _Sql(Algebra):
         return self._value([_filled(interpolation(knots, self._spelling), value.held)])
 
     def look_up(self, effect: Effect, table: Floats) -> Value:
+        """Write SQL that picks each prediction's row of ``table`` by its segment."""
         spelling = self._spelling
 
         def cases(names: list[str], numbers: Floats) -> str:
@@ -150,6 +151,7 @@ class _Sql(Algebra):
         return self._value(_Term(cases(list(effect.values), numbers)) for numbers in table.T)
 
     def feature(self, name: str) -> tuple[Value, Value]:
+        """Return a feature column with 0 for a null, and 1 or 0 for whether it is known."""
         column = self._spelling.name(name)
         is_known = self._spelling.within(column, -limits.MAGNITUDE, limits.MAGNITUDE)
         value, mark = (
@@ -162,13 +164,14 @@ class _Sql(Algebra):
         return self._value(map(self._named, value.held)) if self._names_values else value
 
     def whole(self, term: _Term) -> str:
-        """The term with the steps that it builds on."""
+        """Return a term's complete SQL, with the intermediate values that it uses."""
         steps = [
             [(name.text, text) for text, name in step.items()] for step in self._steps[: term.step]
         ]
         return with_steps(self._spelling.dialect, steps, term.uses, term.text)
 
     def _named(self, term: _Term) -> _Term:
+        """Register a term as an intermediate value, and return a term that refers to it."""
         if term.step == len(self._steps):
             self._steps.append({})
         values = self._steps[term.step]
@@ -182,6 +185,7 @@ class _Sql(Algebra):
 
 
 def _filled(form: str, terms: Sequence[_Term]) -> _Term:
+    """Fill a SQL template with terms, and record the intermediate values that they use."""
     text = form.format(*(term.text for term in terms))
     step = max(term.step for term in terms)
     return _Term(text, step, frozenset().union(*(term.uses for term in terms)))

@@ -18,7 +18,7 @@ _LAMBDAS = {
 
 
 def name_of(dialect: str, step: int, place: int) -> str:
-    """Steps count from 1, and places from 0."""
+    """Return the SQL that refers to an intermediate value. Steps count from 1, places from 0."""
     if dialect == "snowflake":
         return f"CAST(earlier[{step - 1}][{place}] AS DOUBLE)"
     if dialect in _LAMBDAS:
@@ -27,6 +27,7 @@ def name_of(dialect: str, step: int, place: int) -> str:
 
 
 def with_steps(dialect: str, steps: Sequence[Step], used: frozenset[str], body: str) -> str:
+    """Wrap the expression ``body`` in SQL that defines the intermediate values it uses."""
     if not steps:
         return body
     lists = [", ".join(text if name in used else "0e0" for name, text in step) for step in steps]
@@ -56,6 +57,8 @@ def with_steps(dialect: str, steps: Sequence[Step], used: frozenset[str], body: 
 
 
 def interpolation(knots: KnotMap, spelling: Spelling) -> str:
+    """Write a knot map as a SQL template, in which {0} is the score."""
+
     def array(numbers: Floats) -> str:
         return spelling.array(numbers).replace("{", "{{").replace("}", "}}")
 
@@ -84,7 +87,7 @@ def interpolation(knots: KnotMap, spelling: Spelling) -> str:
 
 
 def _tree(knots: KnotMap) -> str:
-    """A balanced tree of CASE, with a line in each leaf."""
+    """Write a knot map as a balanced tree of CASE expressions, with a line in each leaf."""
     origins, slopes, bases = (list(map(number, part)) for part in knots.lines)
 
     def among(first: int, last: int) -> str:

@@ -22,6 +22,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def pyarrow(module: str = "") -> Any:
+    """Import pyarrow or one of its modules, or say which extra to install."""
     try:
         return import_module(f"pyarrow.{module}" if module else "pyarrow")
     except ImportError:
@@ -36,6 +37,7 @@ class ArrowBlock:
     batch: Any
 
     def column(self, index: int) -> Column:
+        """Convert one Arrow column to a NumPy array, or to a list where that would lose data."""
         array = self.batch.column(index)
         types = pyarrow().types
         if types.is_dictionary(array.type):
@@ -57,6 +59,7 @@ class ArrowBlock:
 
 
 def _values(array: Any) -> Any:
+    """Convert an Arrow array to a list of Python values."""
     if getattr(array.type, "unit", None) == "ns":  # Python's own types end at microseconds
         array = array.cast(pyarrow().string() if "time" in str(array.type) else pyarrow().int64())
     return array.to_pylist()
@@ -79,7 +82,7 @@ class ArrowTable(Table):
 
 
 def parquet_table(parts: Sequence[Path | IO[bytes]], options: TableOptions) -> ArrowTable:
-    """The parts, one after another. A folder named `country=BR` gives its parts that column."""
+    """Open Parquet files as one table. A folder named `country=BR` adds that column."""
 
     def opened(part: Path | IO[bytes]) -> tuple[Any, dict[str, str | None]]:
         folders = part.parent.parts if isinstance(part, Path) else ()
@@ -106,7 +109,10 @@ def parquet_table(parts: Sequence[Path | IO[bytes]], options: TableOptions) -> A
 
 
 def parquet_body(content: bytes, options: TableOptions, most_bytes: int) -> ArrowTable:
-    """A few kilobytes can hold millions of equal cells, so the sizes are checked first."""
+    """Open a Parquet request body as a table.
+
+    A few kilobytes can hold millions of equal cells, so the sizes are checked first.
+    """
     with _damage():
         facts = pyarrow("parquet").read_metadata(io.BytesIO(content))
     limits.require(facts.num_rows, limits.ROWS, "rows")
@@ -118,7 +124,7 @@ def parquet_body(content: bytes, options: TableOptions, most_bytes: int) -> Arro
 
 
 def arrow_table(stream: IO[bytes], options: TableOptions) -> ArrowTable:
-    """Feather, or the stream that Hugging Face's datasets keep. It is read whole."""
+    """Open a Feather file, or a Hugging Face dataset's Arrow stream, reading it whole."""
     ipc = pyarrow("ipc")
     content = stream.read()
     with _damage():
@@ -130,6 +136,7 @@ def arrow_table(stream: IO[bytes], options: TableOptions) -> ArrowTable:
 
 @contextmanager
 def _damage() -> Iterator[None]:
+    """Report Arrow and I/O errors as a damaged file."""
     try:
         yield
     except (pyarrow().ArrowException, OSError) as error:

@@ -92,7 +92,7 @@ class Table(ABC):
         return {name: DateReader(name, self.options.date_order) for name in times}
 
     def chunks(self, fields: Sequence[str], required: Sequence[str]) -> Iterator[Chunk]:
-        """The rows, a bounded number at a time."""
+        """Read the fields' columns, a bounded number of rows at a time."""
         return self._chunks(self._select(fields, required))
 
     def read_all(self, fields: Sequence[str], required: Sequence[str]) -> Payload:
@@ -120,7 +120,7 @@ class Table(ABC):
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]: ...
 
     def _convert(self, field: str, columns: list[Column]) -> object:
-        """One field's columns, as ``read_rows`` takes them."""
+        """Convert one field's columns to the form that ``read_rows`` takes."""
         if field in self._dates and _is_text(dates := columns[0]):
             return self._dates[field].read([cell or "" for cell in dates])
         columns = [_from_text(field, column) for column in columns]
@@ -131,6 +131,7 @@ class Table(ABC):
         return list(zip(*columns, strict=True))
 
     def _chunks(self, selection: Selection) -> Iterator[Chunk]:
+        """Read the selected columns block by block. An error names its line and column."""
         size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.header)))
         names = {field: [self.header[i] for i in indices] for field, indices in selection.items()}
         if any(map(is_undecodable, [*names.get("segments", ()), *names.get("features", ())])):
@@ -151,6 +152,7 @@ class Table(ABC):
             yield Chunk(Payload(rows, origin), block)
 
     def _field(self, field: str, columns: list[Column], headings: list[str]) -> object:
+        """Convert one field's columns, keeping the names of labels, segments and features."""
         if field == "labels" and len(columns) > 1:
             marks = read_marks([self._convert(field, [column]) for column in columns])
             return LabelColumns(marks, headings)
@@ -169,7 +171,7 @@ class Table(ABC):
         return cells
 
     def _refuse_misreads(self, block: Block, selection: Selection, rows: dict[str, Any]) -> None:
-        """Columns that were not chosen can show that those which were mean something else."""
+        """Refuse a block whose other columns show that the chosen ones would be misread."""
         if CENSORED_MARKS in rows and _marks_any(rows.pop(CENSORED_MARKS)):
             raise censored_rows(self.header[selection[CENSORED_MARKS][0]])
         if len(selection.get("scores", ())) != 1:
@@ -184,7 +186,7 @@ class Table(ABC):
                 refuse_changing_orders(self.header[index], block.column(index))
 
     def _segment_names(self, headings: list[str]) -> list[str] | None:
-        """None for one column that comes flat."""
+        """Return the segment columns' names, or None for a lone column, which is unnamed."""
         if is_export(self.header):
             return list(map(segment_column, headings))
         return headings if len(headings) > 1 else None
@@ -196,7 +198,10 @@ def _worked_out(
     classes: RowClasses,
     positive: top_labels.PositiveClass | None,
 ) -> Origin:
-    """Turn the columns that only a file has into scores and labels, and name what is left."""
+    """Turn file-only columns, such as the predicted class, into scores and labels in place.
+
+    The returned origin has the column names that are left.
+    """
     columns = {field: names for field, names in origin.columns.items() if field != CENSORED_MARKS}
     if "row_classes" in rows:
         rows["scores"] = classes.in_order(rows.pop("row_classes"), rows["scores"])
@@ -212,6 +217,7 @@ def _worked_out(
 
 
 def _marks_any(cells: Any) -> bool:
+    """Whether a column of censoring flags marks any row as censored."""
     with suppress(InvalidInputError):  # then the column means something else
         return bool((read_flags("censored", TableText(cells)) == 1).any())
     return False
@@ -222,7 +228,7 @@ def _is_text(column: Column) -> bool:
 
 
 def _from_text(field: str, column: Column) -> Column:
-    """In a typed file, a number or a label that was saved as text is read as in a CSV file."""
+    """Parse numbers and labels that a typed file holds as text, as in a CSV file."""
     if field not in FIELDS or not isinstance(column, list) or str not in map(type, column):
         return column
     if FIELDS[field].kind in ("label", "mark"):
@@ -239,6 +245,7 @@ def _from_text(field: str, column: Column) -> Column:
 
 
 def _join(parts: list[Any]) -> object:
+    """Concatenate one field's values from several chunks."""
     if isinstance(parts[0], dict):
         return {name: _join([part[name] for part in parts]) for name in parts[0]}
     if isinstance(parts[0], LabelColumns):

@@ -18,7 +18,7 @@ _MARK_IT = "Mark the column above."
 
 
 def fold(name: str) -> str:
-    """A header without its case, padding and choice of separator. numpy puts a # before it."""
+    """Normalize a heading's case, padding and separators, and drop NumPy's leading #."""
     return re.sub(r"[\s_-]+", "_", name.strip().removeprefix("#").strip().casefold())
 
 
@@ -41,6 +41,7 @@ def chosen_columns(options: TableOptions, field: str) -> list[str] | None:
 def select(
     header: Sequence[str], options: TableOptions, fields: Sequence[str], required: Sequence[str]
 ) -> Selection:
+    """Map each field to its columns' positions, by the options or else by default names."""
     fields = [*fields, "predictions", "row_classes"]
     takes_durations = "durations" in fields
     _refuse_other_fields(options, [*fields, "censored"] if takes_durations else fields)
@@ -93,7 +94,10 @@ def _unasked(
     folded: list[str],
     claimed: set[int],
 ) -> list[int]:
-    """The columns that are read by their names. One without a use is never read, nor an error."""
+    """Find a field's columns by their default names, where no option names them.
+
+    A column that the call has no use for is never read, and is never an error.
+    """
     spec = FILE_FIELDS[field]
     if field in ("weights", "groups") and "censored" in so_far and is_export(header):
         return _by_default(field, header, folded)
@@ -120,7 +124,10 @@ def _unasked(
 
 
 def _needs_a_decision(field: Field, name: str) -> InvalidInputError:
-    """A patient's weight is no sample weight, and a count of words is no count of predictions."""
+    """Build the error that asks whether a column holds weights or counts.
+
+    A patient's weight is no sample weight, and a count of words is no count of predictions.
+    """
     meaning = "weigh the rows" if field.kind == "weight" else "count each row that many times"
     flag = f"--{field.column}-column"
     choice = Hint(
@@ -132,6 +139,7 @@ def _needs_a_decision(field: Field, name: str) -> InvalidInputError:
 
 
 def censored_rows(name: str) -> InvalidInputError:
+    """Build the error for censored rows in a call that has no durations."""
     how = Hint(
         "Give duration_column and horizon to allow for them, or an empty censored_column= to "
         "ignore the marks.",
@@ -146,6 +154,7 @@ def censored_rows(name: str) -> InvalidInputError:
 
 
 def _check(selection: Selection, header: Sequence[str], options: TableOptions) -> None:
+    """Refuse a selection of columns that is incomplete or contradicts itself."""
     if options.positive_class and not selection["predictions"]:
         raise InvalidInputError(
             say(Option("positive_class"), " goes with ", column_option("predictions"), ".")
@@ -169,6 +178,7 @@ def _check(selection: Selection, header: Sequence[str], options: TableOptions) -
 
 
 def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
+    """Build the error for a missing column, which lists the columns that the file has."""
     available = f"The columns are {listed(map(quote, header), 40)}."
     if list(header) == [str(n + 1) for n in range(len(header))]:
         available = f"The file has no header, and {len(header)} columns."
@@ -182,6 +192,7 @@ def missing(name: str, field: str, header: Sequence[str]) -> InvalidInputError:
 
 
 def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) -> int:
+    """Return the index of the column that an option names, by heading or by position."""
     if is_position(reference) and (reference.startswith("#") or reference not in header):
         position = int(reference.removeprefix("#"))
         if not 1 <= position <= len(header):
@@ -201,6 +212,7 @@ def _find(reference: str, field: str, header: Sequence[str], folded: list[str]) 
 
 
 def _by_default(field: str, header: Sequence[str], folded: list[str]) -> list[int]:
+    """Find the column with a field's default name, or a series: score_0, score_1, ..."""
     column = FILE_FIELDS[field].column
     places = [index for index, name in enumerate(folded) if name in (field, column)]
     numbered = sorted(
@@ -225,6 +237,7 @@ def _by_default(field: str, header: Sequence[str], folded: list[str]) -> list[in
 
 
 def _only(places: list[int], field: str, header: Sequence[str]) -> list[int]:
+    """Return the matching positions, and refuse a name that matches more than one column."""
     if len(places) > 1:
         how = say("Choose one by its position, with ", column_option(field), ".")
         raise InvalidInputError(

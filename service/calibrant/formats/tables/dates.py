@@ -27,7 +27,7 @@ class DateReader:
         self._orders = [order] if order else list(_ORDERS)
 
     def settle(self, cells: list[str]) -> bool:
-        """Take in the evidence of these cells, and say whether later ones no longer matter."""
+        """Infer the date order from these cells. Return True if no more cells are needed."""
         if len(self._orders) == 1 or _are_plain([cell.strip() for cell in cells[:1]]):
             return True
         self._readings(cells)
@@ -36,6 +36,10 @@ class DateReader:
     def _readings(
         self, cells: list[str]
     ) -> tuple[list[re.Match[str] | None], list[dict[str, date]]]:
+        """Split cells into day and time, and list each one's possible dates by order.
+
+        Orders that a cell contradicts are ruled out for the column.
+        """
         parts = [_SPLIT.fullmatch(" ".join(cell[:80].split())) for cell in cells]
         readings = [_days(part["day"]) if part else {} for part in parts]
         tomorrow = clock.to_datetime(clock.now() + clock.DAY).date()
@@ -49,6 +53,7 @@ class DateReader:
         return parts, readings
 
     def read(self, cells: list[str]) -> list[datetime | None] | list[str]:
+        """Parse cells into datetimes. Unix and ISO 8601 times are left as text."""
         if _are_plain([cell for cell in cells if cell not in BLANKS]):
             return cells
         parts, readings = self._readings(cells)
@@ -68,6 +73,7 @@ class DateReader:
         return moments
 
     def _doubt(self, orders: list[str]) -> str:
+        """Explain why a date is refused: it fits none of the column's orders, or several."""
         if not orders:
             return f"the column's dates are {self._orders[0]}."
         parts = " or ".join(_ORDERS[order] for order in orders)
@@ -113,6 +119,7 @@ def _days(text: str) -> dict[str, date]:
 
 @lru_cache(maxsize=100_000)
 def _clock(text: str) -> time | None:
+    """Parse a time of day, with an optional UTC offset. None if it is not one."""
     with suppress(ValueError):
         return time.fromisoformat(text)
     with suppress(ValueError, OverflowError):

@@ -55,6 +55,7 @@ class DelimitedTable(Table):
             ) from None
 
     def find_layout(self, fields: Sequence[str]) -> None:
+        """Detect the delimiter and the header, and set up a reader for each field."""
         head = list(islice(filter(str.strip, self._lines()), _HEAD_LINES))
         table = layout.find_layout(head, self.options, fields)
         self.header = table.header
@@ -100,7 +101,11 @@ class DelimitedTable(Table):
             raise undecodable(f"The file, read as {self._text.encoding},") from None
 
     def _blocks(self, size: int, selection: Selection) -> Iterator[Block]:
-        """How a column is spelled is one decision for the file, however late its evidence comes."""
+        """Yield blocks of rows, after scanning ahead to settle each column's format.
+
+        A format, such as the decimal mark, holds for the whole file, however late its evidence
+        comes.
+        """
         blocks = self._split(size)
         if (first := next(blocks, None)) is None:
             return
@@ -126,6 +131,7 @@ class DelimitedTable(Table):
         yield from self._split(size)
 
     def _split(self, size: int) -> Iterator[Block]:
+        """Parse the data rows from the start of the file, and yield them in blocks."""
         reader = layout.reader(self._lines(), self.delimiter)
         full = len(self.header)
         least = layout.width(self.header) if self._named else full
@@ -158,7 +164,7 @@ class DelimitedTable(Table):
             yield RecordBlock(numbers, records)
 
     def _plain_blocks(self, line: int) -> Iterator[PlainLines]:
-        """For as long as the lines are plain. The parser goes on from there."""
+        """Yield blocks of lines that need no CSV parser, and stop where one is needed."""
         while True:
             place = self._text.tell()
             block = None
@@ -172,6 +178,7 @@ class DelimitedTable(Table):
             yield block
 
     def _ragged(self, line: int, cells: int) -> InvalidInputError:
+        """Build the error for a line with the wrong number of cells."""
         mark = quote(self.delimiter)
         return InvalidInputError(
             f"Line {line} has {cells} cell{'s' * (cells > 1)}, but the table has {len(self.header)}"
@@ -180,6 +187,7 @@ class DelimitedTable(Table):
         )
 
     def _convert(self, field: str, columns: list[Column]) -> object:
+        """Parse one field's text cells as numbers, dates, IDs or labels."""
         cells = _cells(columns)
         reader = self._readers.get(field)
         if is_undecodable(text := "".join(cells)):
@@ -197,7 +205,7 @@ class DelimitedTable(Table):
 
 
 def _cells(columns: list[Any]) -> list[str]:
-    """Row after row."""
+    """Flatten columns into one list of cells, row after row."""
     return (
         columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
     )

@@ -13,7 +13,7 @@ _DIGITS = "0123456789"
 
 @dataclass
 class Extent:
-    """Of all the sheets together, each from its cell A1."""
+    """The cells that all sheets span, each from its cell A1, and how many are filled."""
 
     cells: int = 0
     filled: int = 0
@@ -33,7 +33,7 @@ def is_sheet(member: str) -> bool:
 
 
 def extent_of(archive: zipfile.ZipFile) -> Extent:
-    """Of an .xlsx or .ods workbook."""
+    """Count the cells that an .xlsx or .ods workbook spans and fills, without loading it."""
     if "xl/workbook.bin" in archive.namelist():
         raise UnsupportedTypeError("The file is a binary workbook. Save it as .xlsx or CSV.")
     extent = Extent()
@@ -59,6 +59,7 @@ class _Walk:
     width: int = 0
 
     def xlsx(self, tag: str, attributes: dict[str, str]) -> None:
+        """Track the current cell, given an opening tag of an .xlsx sheet."""
         name = _local(tag)
         self.extent.has_errors |= attributes.get("t") == "e"
         if name == "c" and (place := attributes.get("r")):
@@ -74,6 +75,7 @@ class _Walk:
             self.column = 0
 
     def ods(self, tag: str, attributes: dict[str, str]) -> None:
+        """Track the current cell, given an opening tag of an .ods document."""
         name = _local(tag)
         given = {_local(key): value for key, value in attributes.items()}
         if name == "table":
@@ -88,6 +90,7 @@ class _Walk:
                 self._fill()
 
     def _fill(self) -> None:
+        """Count the current cell as filled, and grow the sheet's bounds to include it."""
         self.extent.filled += 1
         self.height = max(self.height, self.row)
         self.width = max(self.width, self.column)
@@ -99,6 +102,7 @@ class _Walk:
 
 @lru_cache(maxsize=256)
 def _local(name: str) -> str:
+    """Strip the namespace from an XML name."""
     return name.rpartition(" ")[2]
 
 

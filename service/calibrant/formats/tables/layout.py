@@ -28,7 +28,7 @@ class Layout:
 
 
 def find_layout(head: list[str], options: TableOptions, fields: Sequence[str]) -> Layout:
-    """``head`` holds the file's first lines."""
+    """Detect the delimiter, the header and the first data row from a file's first lines."""
     commas_are_decimal = options.decimal == "comma" and not any('"' in line for line in head)
     delimiters = _DELIMITERS.replace(",", "") if commas_are_decimal else _DELIMITERS
     splits = {delimiter: rows for delimiter in delimiters if (rows := _split(head, delimiter))}
@@ -53,7 +53,7 @@ def reader(lines: Iterable[str], delimiter: str) -> Any:
 
 
 def is_filled(record: list[str]) -> bool:
-    """A lone "" is no empty row: it is how a one-column file spells a missing value."""
+    """Whether a record has content. A lone "" does: it is a one-column file's blank."""
     return bool("".join(record).strip()) or record == [""]
 
 
@@ -63,6 +63,7 @@ def width(record: Sequence[str]) -> int:
 
 
 def _split(lines: list[str], delimiter: str) -> list[list[str]]:
+    """Parse sample lines with this delimiter, as far as they are valid, skipping empty ones."""
     records = []
     with suppress(csv.Error):  # the wrong delimiter, or a quoted cell that the sample cuts short
         for record in reader(lines, delimiter):
@@ -71,7 +72,7 @@ def _split(lines: list[str], delimiter: str) -> list[list[str]]:
 
 
 def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> Layout | None:
-    """The header is the first record that holds the most wanted columns."""
+    """Find the header as the first record that holds the most wanted column names."""
     wanted = [
         {fold(name) for name in chosen_columns(options, field.name) or () if not is_position(name)}
         or {field.name, field.column, f"{field.column}_0"}
@@ -92,7 +93,10 @@ def _by_names(splits: Splits, options: TableOptions, fields: Sequence[str]) -> L
 
 
 def _heads(record: list[str], below: list[list[str]], delimiter: str) -> bool:
-    """A title such as "Scores by label" holds wanted words too, but heads no numbers."""
+    """Whether a record is the header of the rows below it, and not a title.
+
+    A title such as "Scores by label" holds wanted words too, but heads no numbers.
+    """
     if width(record) > 1 and delimiter != " ":
         return True
     rows = [row for row in below if width(row)]
@@ -103,9 +107,10 @@ def _heads(record: list[str], below: list[list[str]], delimiter: str) -> bool:
 
 
 def _by_shape(splits: Splits, header: bool | None) -> Layout:
-    """Without known names, the table begins where rows take their usual width."""
+    """Find a table without known column names: it begins where rows take their usual width."""
 
     def usual(delimiter: str) -> tuple[float, int]:
+        """Return the share of the later rows that have the commonest width, and that width."""
         lower = splits[delimiter][len(splits[delimiter]) // 2 :]
         cells, count = Counter(map(len, lower)).most_common(1)[0]
         return round(count / len(lower), 1) if cells > 1 else 0, cells
@@ -127,6 +132,7 @@ def _by_shape(splits: Splits, header: bool | None) -> Layout:
 
 
 def _is_header(first: list[str], below: list[list[str]]) -> bool:
+    """Guess whether the first record is a header, and raise an error if it is ambiguous."""
     if not any(first) or any(cell.casefold() in _VALUE_WORDS for cell in first):
         return False
     numbers = list(filter(is_number, first))
@@ -149,6 +155,6 @@ def _is_header(first: list[str], below: list[list[str]]) -> bool:
 
 
 def _count_up(numbers: list[str]) -> bool:
-    """As pandas names columns, and as classes often are: 0, 1, 2, ... or 1, 2, ..."""
+    """Whether the cells are 0, 1, 2, ... or 1, 2, ..., like pandas' columns or classes."""
     counting = list(map(str, range(len(numbers) + 1)))
     return numbers not in ([], ["1"]) and numbers in (counting[:-1], counting[1:])

@@ -32,18 +32,19 @@ class NumberReader:
         self._doubtful_marks = ",." if semicolons else ","
 
     def settle(self, cells: list[str]) -> bool:
-        """Take in the evidence of these cells, and say whether later ones no longer matter."""
+        """Infer the decimal mark from these cells. Return True if no more cells are needed."""
         self.mark = self.mark or _mark_shown(cells)
         return self.mark is not None or _are_vectors(cells)
 
     def read(self, cells: list[str], width: int) -> Floats:
-        """``cells`` holds the rows one after another, ``width`` to a row."""
+        """Parse cells into floats. They come row after row, ``width`` to a row."""
         if width == 1 and self._field == "scores" and _are_vectors(cells):
             return _vectors(cells)
         numbers = self._read(cells, width)
         return numbers if width == 1 else numbers.reshape(-1, width)
 
     def _read(self, cells: list[str], width: int) -> Floats:
+        """Parse cells into a flat array, with a fast path where `float` can read them all."""
         self.settle(cells)
         text = "\n".join(cells)
         plain = "." not in text if self.mark == "," else "," not in text
@@ -54,6 +55,7 @@ class NumberReader:
         return np.array([self._read_one(cell, divmod(i, width)) for i, cell in enumerate(cells)])
 
     def _read_one(self, cell: str, index: tuple[int, int]) -> float:
+        """Parse one number, which may have grouped thousands or a percent sign."""
         text = cell.translate(_TIDY).strip()
         if text in BLANKS:
             return np.nan
@@ -82,12 +84,16 @@ class NumberReader:
 
 
 def _are_vectors(cells: list[str]) -> bool:
+    """Whether the first non-blank cell holds a bracketed list, such as [0.1, 0.9]."""
     first = next((cell.strip() for cell in cells if cell.strip() not in BLANKS), "")
     return _VECTOR.fullmatch(first) is not None
 
 
 def _vectors(cells: list[str]) -> Floats:
-    """A row of scores in each cell, in brackets, as programs write them: never in a locale."""
+    """Parse cells that each hold a bracketed row of scores into a matrix.
+
+    Programs write these, so they never follow a locale.
+    """
     rows: dict[int, list[float]] = {}
     for index, cell in enumerate(cells):
         if cell.strip() in BLANKS:
@@ -106,6 +112,7 @@ def _vectors(cells: list[str]) -> Floats:
 
 
 def _mark_shown(cells: list[str]) -> str | None:
+    """Return the decimal mark of the first cell that can be read only one way, or None."""
     for cell in cells:
         if "." in cell or "," in cell:
             text = cell.translate(_TIDY).strip()

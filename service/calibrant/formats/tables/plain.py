@@ -18,7 +18,10 @@ class PlainLines:
 
     @classmethod
     def split(cls, text: str, delimiter: str, width: int, first_line: int) -> Self | None:
-        """None unless the `csv` module would read the same cells, and every row is whole."""
+        """Split lines into cells without a CSV parser, where that is safe.
+
+        None unless the `csv` module would read the same cells, and every row is whole.
+        """
         text = text.replace("\r\n", "\n") if "\r" in text else text
         padded = " " in text and (text[0] == " " or "\n " in text or f"{delimiter} " in text)
         if padded or delimiter == " " or not text.endswith("\n") or any(c in text for c in '"\r\0'):

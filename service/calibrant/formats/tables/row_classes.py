@@ -18,6 +18,7 @@ class RowClasses:
         self.names: list[str] = []
 
     def in_order(self, classes: Sequence[object], scores: Any) -> list[Any]:
+        """Reorder each row's scores from the order of its ``classes`` to that of ``names``."""
         rows: list[Any] = []
         for row, (cell, numbers) in enumerate(zip(classes, scores, strict=True)):
             names = _names(cell)
@@ -36,7 +37,10 @@ class RowClasses:
 
 
 def refuse_changing_orders(name: str, cells: Sequence[object] | NDArray[Any]) -> None:
-    """Where the rows list the same classes in several orders, a position names no class."""
+    """Refuse a column whose rows list the same classes in different orders.
+
+    A score's position would then not identify its class.
+    """
     if not len(cells) or not isinstance((_list(cells[0]) or [None])[0], str):
         return
     orders = {tuple(names) for cell in cells if (names := _names(cell))}
@@ -53,7 +57,7 @@ def _names(cell: object) -> list[str] | None:
 
 
 def _list(cell: object) -> list[object] | None:
-    """pandas writes a list into a CSV file as Python spells it."""
+    """Return a cell as a list, parsing the Python syntax that pandas writes, or None."""
     if isinstance(cell, str) and cell.startswith("[") and len(cell) < 100_000:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             cell = ast.literal_eval(cell)

@@ -13,7 +13,10 @@ _ROUNDED = re.compile(r"-?\d([.,]\d+)?[eE]\+\d+")
 
 
 def is_undecodable(text: str) -> bool:
-    """Files are decoded with `surrogateescape`, so that columns which are not read do no harm."""
+    """Whether the text holds bytes that failed to decode.
+
+    Files are decoded with `surrogateescape`, so that columns which are not read do no harm.
+    """
     return not text.isascii() and _UNDECODED.search(text) is not None
 
 
@@ -29,17 +32,17 @@ def undecodable(where: str) -> UnreadableError:
 
 
 def inert(cell: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula. An apostrophe keeps it text."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell
 
 
 def escaped(cell: object) -> object:
-    """As ``inert``, and also for whatever would otherwise be read back as another text."""
+    """Put an apostrophe before a formula, or text that would be read back differently."""
     return f"'{cell}" if isinstance(cell, str) and _needs_apostrophe(cell) else cell
 
 
 def unescaped(cell: str) -> str | None:
-    """None if the cell has no such apostrophe."""
+    """Remove the apostrophe that ``escaped`` added. None if the cell has none."""
     return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell[1:]) else None
 
 
@@ -53,17 +56,18 @@ def _needs_apostrophe(text: str) -> bool:
 
 
 class IdReader:
-    """1.0 is 1 where all IDs end so. As text it would never join the 1 that was sent before."""
+    """Reads IDs, dropping a final ".0" if all have one, so that 1.0 joins the ID 1."""
 
     def __init__(self) -> None:
         self._all_floats = True
 
     def settle(self, cells: list[str]) -> bool:
-        """Take in the evidence of these cells, and say whether later ones no longer matter."""
+        """Note whether all IDs so far end in ".0". Return True once one does not."""
         self._all_floats &= all(_WHOLE.fullmatch(cell.strip()) for cell in cells)
         return not self._all_floats
 
     def read(self, cells: list[str]) -> list[str]:
+        """Strip ".0" if all IDs have it, and refuse IDs rounded to scientific notation."""
         if self._all_floats:
             return [cell[:-2] for cell in cells]
         for row, cell in enumerate(cells):

@@ -43,6 +43,7 @@ class PositiveClass:
         return self._are_positive([_class(label, set(BLANKS)) for label in labels])
 
     def _are_positive(self, classes: list[object]) -> list[Any]:
+        """Mark which classes are the positive one, and refuse a file with a third class."""
         self._others |= set(classes) - {None, self._positive}
         if len(self._others) > 1:
             others = listed(sorted(map(quote, self._others)))
@@ -52,11 +53,15 @@ class PositiveClass:
 
 
 def likely_predictions(header: Sequence[str]) -> list[int]:
+    """List the positions of the columns whose names suggest a predicted class."""
     return [index for index, name in enumerate(header) if _PREDICTION.fullmatch(fold(name))]
 
 
 def refuse_confidences(name: str, predictions: Any, scores: Any) -> None:
-    """The probability of one class would be low wherever the other is predicted."""
+    """Refuse scores that look like the confidence in whichever class was predicted.
+
+    The probability of one class would be low wherever the other is predicted.
+    """
     if not isinstance(scores, np.ndarray):
         scores = np.array([x if type(x) in (int, float) else np.nan for x in scores])
     if scores.ndim != 1 or scores.dtype.kind != "f" or not (is_known := ~np.isnan(scores)).any():
@@ -92,7 +97,10 @@ def refuse_confidences(name: str, predictions: Any, scores: Any) -> None:
 
 
 def _predicted(predictions: Any) -> tuple[list[object], set[str]]:
-    """The classes, and what counts as blank. A classifier that answers None has such a class."""
+    """Normalize the predicted classes, and return the spellings that count as blank.
+
+    If the classifier predicts "None", that is a class and not a blank.
+    """
     blanks = set(BLANKS) - ({"None"} & {cell for cell in predictions if isinstance(cell, str)})
     classes = [_class(cell, blanks) for cell in predictions]
     if None in classes:
@@ -103,7 +111,10 @@ def _predicted(predictions: Any) -> tuple[list[object], set[str]]:
 
 
 def _class(cell: object, blanks: set[str]) -> object:
-    """1, 1.0 and "1" are one class, and so are two spellings that differ only in case."""
+    """Normalize a class name for comparison, or return None for a blank.
+
+    1, 1.0 and "1" are one class, and so are two spellings that differ only in case.
+    """
     if cell is None or (text := str(cell).strip()) in blanks:
         return None
     with suppress(ValueError):

@@ -23,7 +23,7 @@ _LIST_OPTIONS = ("classes", "base_rate", "score_range")
 
 
 def json_table(stream: IO[bytes], options: TableOptions, *, as_lines: bool = False) -> Table:
-    """JSON Lines, a list of records, or an object of columns."""
+    """Open JSON as a table: JSON Lines, a list of records, or an object of columns."""
 
     def lines() -> Iterator[tuple[int, object]]:
         stream.seek(0)
@@ -55,14 +55,14 @@ def json_table(stream: IO[bytes], options: TableOptions, *, as_lines: bool = Fal
 
 
 def _lists_of_records(document: dict[str, Any]) -> list[str]:
-    """Empty if the document has any other list, and so is an object of columns."""
+    """List the keys that hold lists of records. Empty if any key holds another list."""
     lists = {name: value for name, value in document.items() if isinstance(value, list)}
     are_records = all(rows and isinstance(dense(rows[0]), dict) for rows in lists.values())
     return list(lists) if are_records else []
 
 
 def _at(value: Any, path: list[str]) -> Any:
-    """Follow a path through objects and lists. A name, where a list stands, goes over its items."""
+    """Follow a path through JSON objects and lists. A name is looked up in each list item."""
     if not path:
         return value
     step, *rest = path
@@ -78,12 +78,12 @@ def _at(value: Any, path: list[str]) -> Any:
 
 
 def dense(cell: object) -> object:
-    """Spark writes a vector as a struct, whose type is 1 where all its values are there."""
+    """Unwrap a dense Spark vector, a struct whose type is 1. Leave other cells alone."""
     return cell.get("values") if isinstance(cell, dict) and cell.get("type") == 1 else cell
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A nested field is a column such as `pred.score`."""
+    """Flatten nested objects into columns with dotted names, such as `pred.score`."""
     cells: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(cell := dense(value), dict):
@@ -98,7 +98,10 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_siblings(record: dict[str, Any], path: list[str]) -> dict[str, list[str]]:
-    """The other fields of a list's items may say which class each is."""
+    """Return a path into a list's items, and those to their other fields, by column name.
+
+    The other fields may say which class each item is.
+    """
     items = _at(record, path[:-1])
     keys = items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else ()
     return {".".join(p): p for p in (path, *([*path[:-1], key] for key in keys))}
@@ -128,6 +131,7 @@ class RecordTable(Table):
             raise InvalidInputError("The file has no rows.", "empty_file")
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield each row's number and object. A list of objects becomes an object of lists."""
         for number, record in self._numbered():
             if isinstance(record, list) and record and all(isinstance(i, dict) for i in record):
                 record = {key: [item.get(key) for item in record] for key in record[0]}
@@ -138,12 +142,16 @@ class RecordTable(Table):
             yield number, record
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield each row's number and its cells, by flattened column name."""
         for number, record in self._records():
             inside = {name: _at(record, path) for name, path in self._paths.items()}
             yield number, inside | _flat(record)
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
-        """`labels` that change their order are named as such, before they are taken for a label."""
+        """Choose the columns, first refusing `labels` that list classes in varying orders.
+
+        Otherwise that column would be taken for the label.
+        """
         if chosen_columns(self.options, "row_classes") is None and "labels" in self.header:
             head = [record.get("labels") for _, record in islice(self._records(), 1_000)]
             refuse_changing_orders("labels", head)
@@ -183,7 +191,7 @@ class ColumnTable(Table):
             raise InvalidInputError(f"The columns need one length, but {sizes}.", "length_mismatch")
 
     def _select(self, fields: Sequence[str], required: Sequence[str]) -> Selection:
-        """A column with a field's own name means what it means in a request's body."""
+        """Choose the columns. One named after a field is that field, as in a request's body."""
         named_like_fields = {
             FIELDS[name].option: name
             for name in fields
@@ -219,6 +227,7 @@ class _Columns:
 
 
 def _values(column: Any) -> Any:
+    """Convert an array column to a list of Python values."""
     if not isinstance(column, np.ndarray):
         return column
     return (column.astype("M8[us]") if column.dtype.kind == "M" else column).tolist()

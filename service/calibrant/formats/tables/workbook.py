@@ -40,6 +40,7 @@ def _holds_numbers(sheet: CalamineSheet) -> bool:
 
 
 def _sheets(stream: IO[bytes], most_bytes: int) -> dict[str, CalamineSheet]:
+    """Open a workbook's sheets by name, after checking its unpacked size and its extent."""
     try:
         if zipfile.is_zipfile(stream):
             archive = zipfile.ZipFile(stream)
@@ -62,6 +63,7 @@ def _sheets(stream: IO[bytes], most_bytes: int) -> dict[str, CalamineSheet]:
 def read_workbook(
     stream: IO[bytes], options: TableOptions, most_bytes: int = sys.maxsize
 ) -> DelimitedTable:
+    """Open the chosen sheet, or the only one with data, as a CSV table."""
     filled = _filled(sheets := _sheets(stream, most_bytes))
     if options.sheet not in sheets and (options.sheet or len(filled) > 1):
         raise InvalidInputError(
@@ -87,7 +89,10 @@ def read_workbook(
 
 
 def _with_errors_as_text(archive: zipfile.ZipFile) -> IO[bytes]:
-    """The reader would give #N/A and #DIV/0! as blanks. A CSV of the sheet holds their text."""
+    """Copy a workbook with its error cells turned into text.
+
+    The reader would give #N/A and #DIV/0! as blanks. A CSV of the sheet holds their text.
+    """
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
         for name in archive.namelist():
             content = archive.read(name)
@@ -98,5 +103,5 @@ def _with_errors_as_text(archive: zipfile.ZipFile) -> IO[bytes]:
 
 
 def _as_text(cell: object) -> object:
-    """A workbook holds every number as a float, IDs and labels included."""
+    """Turn a whole float into an integer: a workbook holds even IDs and labels as floats."""
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell

@@ -24,13 +24,13 @@ Check = Callable[[Replacement], str | None]
 
 
 def check_fit(change: Replacement) -> HeldBack | None:
-    """For a fit or an import."""
+    """Return why a fitted or imported version must not replace the active one, or None."""
     rules: dict[HoldReason, Check] = {
         "useless_scores": useless_scores,
         "hurts": hurts,
         "leaking_feature": leaking_feature,
     }
-    if was_evaluated(change.active) and not flaw(change.active):  # or it is no yardstick
+    if was_evaluated(change.active) and not flaw(change.active):  # a sound baseline
         rules |= {
             "too_few_rows": too_few_rows,
             "scale_changed": scale_changed,
@@ -44,7 +44,10 @@ def check_fit(change: Replacement) -> HeldBack | None:
 
 
 def check_refit(change: Replacement, contest: Contest, *, drops_segments: bool) -> HeldBack | None:
-    """A refit is there to follow a change, so it is its rows that must be beyond doubt."""
+    """Return why an automatic refit must not replace the active version, or None.
+
+    A refit is meant to follow a change, so the rules question its rows, and not the change.
+    """
     rules: dict[HoldReason, Check] = {
         "no_win": lambda _: None if contest.verdict == "helps" else contest.advice,
         "doubtful_rows": doubtful_rows,

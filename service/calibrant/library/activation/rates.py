@@ -19,7 +19,7 @@ from calibrant.stats.proportions import ALPHA, Shares
 from calibrant.text.rates import percents
 
 COLLAPSED = 1 / 20
-"""Outcomes do not fall to this share of those due overnight. A broken feed of labels does."""
+"""Outcomes do not fall to this share of the expected ones overnight, unless their feed breaks."""
 _SIMILAR_ODDS = 2.0
 _RESAMPLED_ODDS = 3.0
 _BROKEN_ODDS = 8.0
@@ -32,6 +32,7 @@ def _observed_shares(rows: Rows, export: Export) -> Shares:
 
 
 def rate_changed(change: Replacement) -> str | None:
+    """Give a reason to hold back a version whose outcome rate has moved without cause."""
     new = change.candidate
     old = change.active
     labeled = change.production.labeled
@@ -63,7 +64,10 @@ def rate_changed(change: Replacement) -> str | None:
 
 
 def _label_rate_changed(new: Export, old: Export, labeled: Rows | None) -> str | None:
-    """One label's join can fail, and hardly move the rate of all labels together."""
+    """Give a reason to hold back a multi-label version if one label's rate has moved.
+
+    One label's join can fail, and hardly move the rate of all labels together.
+    """
     pairs = zip(new.drift_reference.labels, old.drift_reference.labels, strict=False)
     for k, pair in enumerate(pairs):
         now, before = (binary_shares(label.rate, label.rows) for label in pair)
@@ -82,7 +86,10 @@ def _label_rate_changed(new: Export, old: Export, labeled: Rows | None) -> str |
 
 
 def _states_its_rate(new: Export, old: Export, before: Shares) -> bool:
-    """First weights do so only if they are what makes the difference."""
+    """Whether the new fit explains its rate, by a new base rate, target rate or weights.
+
+    Weights count only if the active version had none, and they are what makes the difference.
+    """
     if new.base_rate not in (None, old.base_rate) or new.target_rate not in (None, old.target_rate):
         return True
     shares = new.drift_reference.unweighted_shares
@@ -92,8 +99,9 @@ def _states_its_rate(new: Export, old: Export, before: Shares) -> bool:
 
 
 def rate_collapsed(change: Replacement) -> str | None:
-    """Outcomes do not move this far while the scores stay put. A broken feed of labels does.
+    """Give a reason to hold back a refit whose outcome rate is far from the predicted one.
 
+    Outcomes do not move this far while the scores stay put. A broken feed of labels does.
     Nor do they often land on an even split, as resampled rows do.
     """
     old = change.active
@@ -103,13 +111,13 @@ def rate_collapsed(change: Replacement) -> str | None:
     now = _observed_shares(rows, old)
     served = rows.as_cells(old.apply(rows))
     claimed = np.average(served.scores, axis=0, weights=served.masses)
-    due = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
+    expected = Shares(np.append(1 - claimed, claimed) if served.task.binary else claimed, before.n)
     balanced = np.allclose(now.of_classes, 1 / len(now.of_classes), rtol=0.02)
     odds = _RESAMPLED_ODDS if balanced else _BROKEN_ODDS
-    k = now.differing_class(due, odds)
+    k = now.differing_class(expected, odds)
     if k is None or now.differing_class(before, odds) is None:
         return None
-    rates = percents(now.of_classes[k], due.of_classes[k])
+    rates = percents(now.of_classes[k], expected.of_classes[k])
     question = (
         "Were the rows balanced, and sent without their weights?"
         if balanced
@@ -122,7 +130,10 @@ def rate_collapsed(change: Replacement) -> str | None:
 
 
 def part_collapsed(change: Replacement) -> str | None:
-    """One segment's or label's feed can break, and leave the rate of all rows plausible."""
+    """Give a reason to hold back a refit if a segment or label has lost one outcome.
+
+    One segment's or label's feed can break, and leave the rate of all rows plausible.
+    """
     old = change.active
     rows = change.production.labeled
     if rows is None or not rows.task.cell_task.binary:
@@ -133,16 +144,18 @@ def part_collapsed(change: Replacement) -> str | None:
     worth = cells.masses * effective_rows(cells) / cells.total_weight
     for (name, column), outcome in product(columns.items(), (1, 0)):
         chances = cells.scores if outcome else 1 - cells.scores
-        due, seen = (
+        expected, seen = (
             np.bincount(column.codes + 1, worth * terms, len(column.values) + 1)[1:]
             for terms in (chances, cells.labels == outcome)
         )
-        if len(broken := np.flatnonzero((due >= _SURELY_DUE) & (seen <= COLLAPSED * due))):
+        broken = np.flatnonzero((expected >= _SURELY_DUE) & (seen <= COLLAPSED * expected))
+        if len(broken):
             key = key_of(name, str(column.values[broken[0]]))
             k = broken[0]
             return (
                 f"{quote(key)} has {seen[k]:,.0f} {'positive' if outcome else 'negative'} labels, "
-                f"where the active version expected {due[k]:,.0f}. Has its feed of labels broken?"
+                f"where the active version expected {expected[k]:,.0f}. "
+                "Has its feed of labels broken?"
             )
     return None
 

@@ -48,6 +48,7 @@ class Replacement:
 
 
 def fitted_shares(export: Export) -> Shares | None:
+    """Return the class shares of a version's fit, or None if the export lacks them."""
     reference = export.drift_reference
     if reference.class_shares:
         return Shares(np.array(reference.class_shares), reference.rows)
@@ -67,11 +68,12 @@ def was_evaluated(export: Export) -> bool:
 
 
 def flaw(export: Export) -> str | None:
+    """Describe why a version's scores are useless, if its fit warned of that."""
     return next((_FLAWS[n.code] for n in export.warnings if n.code in _FLAWS), None)
 
 
 def _auc(export: Export) -> float:
-    """Of the scores as the fit read them: raw ones may fall."""
+    """Return the AUC of a version's scores, flipped if raw ones fall, or 0.5 if unknown."""
     auc = export.evaluation.raw.auc if export.evaluation else None
     if auc is None:
         return 0.5
@@ -79,7 +81,10 @@ def _auc(export: Export) -> float:
 
 
 def useless_scores(change: Replacement) -> str | None:
-    """A weak classifier can fail to show its signal on few rows, and be no worse than before."""
+    """Give a reason to hold back a version whose scores are reversed or have no signal.
+
+    A weak classifier can fail to show its signal on few rows, and be no worse than before.
+    """
     new = change.candidate
     old = change.active
     if flaw(old):
@@ -96,7 +101,7 @@ def useless_scores(change: Replacement) -> str | None:
 
 
 def _useless_label(new: Export, old: Export) -> str | None:
-    """One label whose scores have lost most of their signal, beyond chance."""
+    """Give a reason if one label's scores have lost most of their signal, beyond chance."""
     pairs = zip(new.classes, new.drift_reference.labels, old.drift_reference.labels, strict=False)
     z = -ndtri(ALPHA / len(new.classes))
     for name, now, before in pairs:
@@ -118,13 +123,16 @@ def _events(export: Export) -> float:
 
 
 def _auc_variance(export: Export) -> float:
-    """Of the Mann-Whitney statistic, for an AUC near 0.5."""
+    """Return the variance of the fit's AUC, as a Mann-Whitney statistic near 0.5."""
     events = _events(export)
     return (1 / events + 1 / max(export.drift_reference.rows - events, 1)) / 12
 
 
 def training_rows(change: Replacement) -> str | None:
-    """A retrain does not get rid of three quarters of the misranked pairs."""
+    """Give a reason to hold back a version that seems fitted on the training rows.
+
+    A retrain does not get rid of three quarters of the misranked pairs.
+    """
     new = change.candidate
     old = change.active
     if old.evaluation is None:
@@ -142,7 +150,7 @@ def training_rows(change: Replacement) -> str | None:
 
 
 def _middle(export: Export) -> Interval:
-    """Where the middle 80% of the fit's rows rank."""
+    """Return the range of the middle 80% of the fit's scores."""
     reference = export.drift_reference
     edges = reference.edges[[0, -1]]
     edges = -edges[::-1] if reference.ranked_by == "falling_score" else edges
@@ -151,7 +159,7 @@ def _middle(export: Export) -> Interval:
 
 
 def _range(export: Export) -> Interval:
-    """Of the fit's scores, without far outliers such as a 999 for "missing"."""
+    """Return the range of the fit's scores, without outliers such as a 999 for "missing"."""
     (least, most) = export.fitted_range
     (low, high) = _middle(export)
     if (
@@ -164,13 +172,14 @@ def _range(export: Export) -> Interval:
 
 
 def _overlap(one: Interval, other: Interval) -> float:
-    """As a share of the wider interval."""
+    """Return the overlap of two intervals, as a share of the wider one."""
     wider = max(one[1] - one[0], other[1] - other[0])
     shared = min(one[1], other[1]) - max(one[0], other[0])
     return shared / wider if wider else float(shared == 0)
 
 
 def scale_changed(change: Replacement) -> str | None:
+    """Give a reason to hold back a version whose scores barely overlap the active one's."""
     new = change.candidate
     old = change.active
     counts = change.production.score_counts
@@ -188,6 +197,7 @@ def scale_changed(change: Replacement) -> str | None:
 
 
 def _traffic_moved_to(new: Export, old: Export, counts: Integers) -> bool:
+    """Whether most recent scores lie in the new fit's range, unlike the old fit's scores."""
     reference = old.drift_reference
     if counts.sum() < MIN_SCORES or not reference.task.binary:
         return False
@@ -207,13 +217,18 @@ def _values_that_matter(export: Export) -> dict[str, set[str]]:
 
 
 def _lacks_values(export: Export, column: str, values: set[str]) -> bool:
-    """A column may also have no effect because a retrained classifier allows for it."""
+    """Whether the fit's rows held almost none of these values of a segment column.
+
+    This tells lost values from a column that has no effect because a retrained classifier allows
+    for it.
+    """
     seen = set().union(*map(identities_in, bands := export.drift_reference.segment_bands))
     shared = {identity_of(column, value) for value in values} & seen
     return len(shared) < min(len(values), 2) and len(bands) < BANDED_VALUES
 
 
 def segments_lost(change: Replacement) -> str | None:
+    """Give a reason to hold back a version that renames or loses segments now in use."""
     new = change.candidate
     old = change.active
     names = new.names_for(old.segment_columns)
@@ -244,6 +259,7 @@ def segments_lost(change: Replacement) -> str | None:
 
 
 def features_lost(change: Replacement) -> str | None:
+    """Give a reason to hold back a version that lacks a feature now in use."""
     known = set(map(identity, change.candidate.feature_columns))
     used = change.active.feature_map.terms if change.active.feature_map else ()
     if not (lost := [name for name in used if identity(name) not in known]):
@@ -252,7 +268,10 @@ def features_lost(change: Replacement) -> str | None:
 
 
 def leaking_feature(change: Replacement) -> str | None:
-    """Unless the active version has the same warning, which someone has then accepted."""
+    """Give a reason to hold back a version with a feature that seems to leak the label.
+
+    It passes if the active version has the same warning, which someone has then accepted.
+    """
     new, old = (
         next(
             (notice.detail for notice in export.warnings if notice.code == "leaking_feature"), None
@@ -263,6 +282,7 @@ def leaking_feature(change: Replacement) -> str | None:
 
 
 def hurts(change: Replacement) -> str | None:
+    """Give a reason to hold back a version whose held-out loss is worse than the scores'."""
     evaluation = change.candidate.evaluation
     if not (change.has_rival and evaluation and evaluation.verdict == "hurts"):
         return None
@@ -274,6 +294,7 @@ def hurts(change: Replacement) -> str | None:
 
 
 def too_few_rows(change: Replacement) -> str | None:
+    """Give a reason to hold back a version fitted on too little evidence."""
     new = change.candidate
     old = change.active
     if was_evaluated(new) and (new.n >= ENOUGH_ROWS or 2 * new.n > old.n):
@@ -285,11 +306,13 @@ def too_few_rows(change: Replacement) -> str | None:
 
 
 def doubtful_rows(change: Replacement) -> str | None:
+    """Give a reason to hold back a refit whose rows may be a biased sample of production."""
     doubt = doubt_in(change.candidate.warnings)
     return doubt.detail if doubt else None
 
 
 def worse_in_production(change: Replacement) -> str | None:
+    """Give a reason to hold back a version that does clearly worse on recent labeled rows."""
     new = change.candidate
     old = change.active
     rows = change.production.labeled

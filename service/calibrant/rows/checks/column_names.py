@@ -30,7 +30,7 @@ _BINARY_WORDS = {
 
 
 def read_column_names(rows: Mapping[str, object]) -> Names:
-    """From the field `columns`, or else from data frames of scores and labels."""
+    """Return each field's column names, from `columns` or else from data frame headers."""
     if (given := rows.get("columns")) is None:
         frames = {field: frame_columns(rows.get(field)) for field in ("scores", "labels")}
         return {
@@ -56,10 +56,10 @@ def _printable(name: str) -> str:
 def class_order(
     names: Sequence[str], classes: ClassNames, *fitted: Sequence[str] | None
 ) -> list[int] | None:
-    """The class that each column holds, where the names show an order other than the classes'.
+    """Infer each column's class from its name. None unless that gives a different order.
 
-    A name is a class's own, perhaps inside a prefix and a suffix that all the names share, as in
-    `.pred_yes` and `.pred_no`; or it is that of a column of one of the ``fitted`` files.
+    A column may be named after a class, perhaps inside a prefix and a suffix that all the names
+    share, as in `.pred_yes` and `.pred_no`; or after a column of one of the ``fitted`` files.
     """
     names = list(map(_fold, names))
     k = len(classes)
@@ -107,7 +107,7 @@ def classes_named_by(names: Sequence[str], labels: Counter[str]) -> ClassNames |
 
 
 def label_order(names: Sequence[str], classes: ClassNames, scored: Sequence[str]) -> list[int]:
-    """The class of each label column: by its name, by that of its score column, or by position.
+    """Match each label column to a class: by name, by its score column, or by position.
 
     ``scored`` names the score columns in the order of the classes: `y_cat` goes with `p_cat`.
     """
@@ -119,7 +119,7 @@ def label_order(names: Sequence[str], classes: ClassNames, scored: Sequence[str]
 
 
 def _stems(names: Sequence[str]) -> list[str]:
-    """Without the prefix and the suffix that they all share."""
+    """Strip the prefix and the suffix that all the names share."""
     before = _shared_length(folded := list(map(_fold, names)))
     names = [name[before:] for name in folded]
     after = _shared_length([name[::-1] for name in names])
@@ -153,10 +153,12 @@ def negative_column_error(name: str, classes: ClassNames) -> InvalidInputError:
 
 
 def _shared_length(names: list[str]) -> int:
+    """Return the length of the names' common prefix."""
     return len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))))
 
 
 def _spellings(classes: ClassNames) -> dict[str, int]:
+    """Map each accepted spelling of a class, such as "yes" for 1, to the class's index."""
     words = (
         {w: classes.index(c) for w, c in _BINARY_WORDS.items()} if set(classes) == {0, 1} else {}
     )
@@ -164,5 +166,8 @@ def _spellings(classes: ClassNames) -> dict[str, int]:
 
 
 def _fold(name: str) -> str:
-    """Tools change the letter case of a class's name, and its spaces into dots or underscores."""
+    """Normalize a class or column name for comparison.
+
+    Tools change the letter case of a class's name, and its spaces into dots or underscores.
+    """
     return re.sub(r"[\s._]+", "_", identity(name))

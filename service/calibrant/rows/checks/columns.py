@@ -28,7 +28,7 @@ def frame_columns(values: object) -> list[Any] | None:
 
 
 def _from_tensor(values: Any) -> Any:
-    """A torch tensor may have a gradient, or be bfloat16."""
+    """Convert a torch tensor to an array, even if it has a gradient or is bfloat16."""
     tensor = values.detach().cpu()
     return np.asarray(
         tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
@@ -36,12 +36,15 @@ def _from_tensor(values: Any) -> Any:
 
 
 def _from_dictionary(values: Any) -> Any:
-    """NumPy would read a null in Arrow's categories as one of the values."""
+    """Decode an Arrow dictionary array. NumPy would read a null as one of its values."""
     return values.cast(values.type.value_type)
 
 
 def as_column(field: str, values: object, *, nested: bool = False) -> Column:
-    """Unless ``nested``, a column of shape (n, 1) is the same as a flat one."""
+    """Convert a caller's column to a list or an array, and check its length.
+
+    Unless ``nested``, a column of shape (n, 1) is flattened.
+    """
     column: Column
     if hasattr(values, "detach"):
         values = _from_tensor(values)
@@ -69,14 +72,14 @@ def as_column(field: str, values: object, *, nested: bool = False) -> Column:
 def as_list(column: Column) -> list[Any]:
     if isinstance(column, list):
         return column
-    # Only scores have rows. For the other fields, the first one is enough to say so.
+    # Only scores may be a matrix. For other fields, its first row is enough for the error.
     return (column[:1] if column.ndim > 1 and column.dtype != object else column).tolist()  # type: ignore[no-any-return]
 
 
 def read_numbers(
     field: str, values: object, *, nested: bool = False, allow_null: bool = False
 ) -> Floats:
-    """A float64 array, with NaN for null. Where ``nested``, it may have rows of equal length."""
+    """Read a column as float64, with NaN for null. If ``nested``, it may be a matrix."""
     column = as_column(field, values, nested=nested)
     if isinstance(column, list) or column.dtype.kind not in "fiu":
         given = as_list(column)
@@ -95,12 +98,14 @@ def read_numbers(
 
 
 def refuse_first(field: str, values: NDArray[Any], bad: Booleans, rule: str) -> None:
+    """Raise an InvalidRowError for the first value that ``bad`` marks, if there is one."""
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)
         raise InvalidRowError(field, tuple(map(int, index)), values[index], rule)
 
 
 def _from_list(field: str, values: list[Any], nested: bool) -> Floats:
+    """Convert a list of numbers, or of rows of them, to floats, or name the first bad value."""
     first = next((value for value in values if not is_null(value)), None)
     if has_rows := nested and isinstance(first, _ROW):
         blank = [math.nan] * len(_unwrapped(first))
@@ -130,7 +135,7 @@ def is_null(value: object) -> bool:
 
 
 def _unwrapped(row: Any) -> Any:
-    """`predict_proba` of one row gives [[0.1, 0.9]]."""
+    """Remove a row's extra nesting: `predict_proba` of one row gives [[0.1, 0.9]]."""
     return row[0] if isinstance(row, _ROW) and len(row) == 1 and isinstance(row[0], _ROW) else row
 
 

@@ -41,6 +41,7 @@ def read_features(values: Any) -> Features:
 
 
 def _read_column(cells: object, position: int) -> Floats:
+    """Read one feature as floats. An error names the row and the column's ``position``."""
     if getattr(cells, "dtype", None) == np.bool_:
         cells = np.asarray(cells, np.float64)
     try:

@@ -47,6 +47,7 @@ class LabelColumns:
     names: list[str]
 
     def by_class(self, classes: ClassNames, scored: Sequence[str]) -> "LabelColumns":
+        """Reorder the columns to match the classes. ``scored`` names the score columns."""
         if len(self.names) != len(classes):
             raise InvalidInputError(
                 f"There are {len(self.names)} label columns, but {len(classes)} classes."
@@ -58,6 +59,7 @@ class LabelColumns:
 def read_labels(
     values: object, classes: ClassNames, *, allow_blank: bool, field: str = "labels"
 ) -> Integers:
+    """Convert labels to class indices, with NO_LABEL for a blank if ``allow_blank``."""
     if isinstance(values, LabelColumns):
         marks = values.marks
         blank = (marks.max(axis=1) < 0) & allow_blank
@@ -101,7 +103,7 @@ def read_labels(
 
 
 def read_label_cells(values: object, classes: ClassNames) -> Integers:
-    """Multi-label outcomes: a row of 1, 0 or null for each prediction."""
+    """Read multi-label outcomes: a row of 1, 0 or null for each prediction."""
     if isinstance(values, LabelColumns):
         return values.marks
     rows = as_column("labels", values, nested=True)
@@ -117,7 +119,7 @@ def read_label_cells(values: object, classes: ClassNames) -> Integers:
 
 
 def read_marks(columns: Sequence[object]) -> Integers:
-    """Columns of 0, 1 or blank, side by side."""
+    """Read columns of 0, 1 or blank into one matrix, with NO_LABEL for a blank."""
     marks = []
     for position, column in enumerate(columns):
         try:
@@ -129,12 +131,12 @@ def read_marks(columns: Sequence[object]) -> Integers:
 
 
 def of_rows(labels: Integers) -> Integers:
-    """One label for each row. Of multi-label outcomes, it shows whether any is known."""
+    """Reduce labels to one for each row. For multi-label rows, it shows if any is known."""
     return labels if labels.ndim == 1 else labels.max(axis=1)
 
 
 def read_flags(field: str, values: object) -> Integers:
-    """1, 0, or NO_LABEL where a row does not say."""
+    """Read a column of true or false as 1 or 0, with NO_LABEL for a blank."""
     try:
         return read_labels(values, (0, 1), allow_blank=True, field=field)
     except InvalidRowError as error:
@@ -143,7 +145,10 @@ def read_flags(field: str, values: object) -> Integers:
 
 
 def _refuse_booleans(column: Column, classes: ClassNames) -> None:
-    """Python takes true for 1, which among the classes 1 and 2 is the negative one."""
+    """Refuse true and false as labels of classes other than 0 and 1.
+
+    Python takes true for 1, which among the classes 1 and 2 is the negative one.
+    """
     if isinstance(column, np.ndarray) and column.dtype.kind not in "bO":
         return
     if _BOOLEANS & set(map(type, column)):
@@ -151,6 +156,10 @@ def _refuse_booleans(column: Column, classes: ClassNames) -> None:
 
 
 def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callable[[Any], int]:
+    """Build a function from a label to its class index, or to a negative code.
+
+    With ``spelled``, labels are text from a table, where "1.0" and "yes" may mean 1.
+    """
     table: dict[Hashable, int] = {name: index for index, name in enumerate(classes)}
     if classes == (0, 1):
         table[-1] = _MINUS_ONE
@@ -175,6 +184,7 @@ def _indexer(classes: ClassNames, *, spelled: bool, allow_blank: bool) -> Callab
 
 
 def _spelled_value(cell: str, *, binary: bool) -> object:
+    """Parse a text label as a blank, a yes-or-no word or an integer, or else keep the text."""
     if cell in BLANKS:
         return None
     if binary and cell.casefold() in _WORDS:
@@ -192,6 +202,7 @@ def text_counts(values: object) -> Counter[str]:
 
 
 def _refusal(classes: ClassNames, column: Column, bad: Booleans) -> InvalidRowError:
+    """Build the error for labels that match no class."""
     row = int(bad.argmax())
     value = column[row]
     if is_null(value) or (isinstance(value, str) and value in BLANKS):
@@ -204,7 +215,7 @@ def _refusal(classes: ClassNames, column: Column, bad: Booleans) -> InvalidRowEr
 
 
 def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
-    """The row to blame and the rule, where the classes are 0 to K-1."""
+    """Return the row to blame and the rule it breaks, for labels that are not 0 to K-1."""
     row = int(bad.argmax())
     rule = f"labels for {k} classes are 0 to {k - 1}."
     if k == 2:
@@ -221,11 +232,15 @@ def _why_no_number(k: int, column: Column, bad: Booleans) -> tuple[int, str]:
 
 
 def _is_literal(text: str) -> bool:
-    """Whether it would be a number or a boolean without its quotes."""
+    """Whether the text would be a number or a boolean without its quotes."""
     return not text.isalpha() or text.casefold() in ("true", "false")
 
 
 def _among_other_names(k: int, column: Column, row: int, rule: str) -> tuple[int, str]:
+    """Return the row to blame and advice, for labels that look like undeclared class names.
+
+    A rare name is reported as a likely typo. Otherwise the advice is to give `classes`.
+    """
     head = [tidy(str(label)) for label in as_list(column[:_LOOKED_AT])]
     sizes = Counter(identity(label) for label in head if label not in BLANKS)
     spelling = Vocabulary([label for label, _ in Counter(head).most_common()])
@@ -247,4 +262,5 @@ def _among_other_names(k: int, column: Column, row: int, rule: str) -> tuple[int
 
 
 def naturally(name: str) -> tuple[int, str]:
+    """Return a sort key that puts numbers in numeric order: "2" before "10"."""
     return len(name) if name.isdigit() else 0, name

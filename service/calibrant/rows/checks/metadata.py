@@ -23,7 +23,7 @@ _EARLIEST = clock.read("1000-01-01")
 
 
 def read_names(field: str, values: object) -> list[str]:
-    """IDs or segments, as text: 7 is "7"."""
+    """Check a column of names, such as IDs or segments, and return it as text: 7 is "7"."""
     column = as_list(as_column(field, values))
     kinds = set(map(type, column))
     if kinds <= {str, int}:
@@ -56,6 +56,7 @@ def _fits(length: int) -> bool:
 
 
 def _storable(text: str) -> bool:
+    """Whether a database can store the text: it is valid Unicode, without NUL."""
     try:
         return b"\0" not in text.encode()
     except UnicodeEncodeError:
@@ -63,7 +64,10 @@ def _storable(text: str) -> bool:
 
 
 def read_timestamps(field: str, values: object) -> Integers:
-    """In microseconds. A label's time may be blank, and a prediction's may not."""
+    """Check a column of times, and return them as microseconds since the Unix epoch.
+
+    A label's time may be blank, and a prediction's may not.
+    """
     column = as_column(field, values)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "M":
         blank = np.isnat(column)
@@ -91,7 +95,10 @@ def as_datetimes(times: Integers) -> NDArray[np.datetime64]:
 
 
 def unix_time(value: object) -> int | None:
-    """In microseconds. The size shows the unit, for any time since 1980."""
+    """Convert a Unix time in s, ms, µs or ns to microseconds. None for any other value.
+
+    The magnitude shows the unit, for any time since 1980.
+    """
     if isinstance(value, str) and _UNIX_TEXT.fullmatch(value):
         value = Decimal(value.replace(",", "."))
     if isinstance(value, int | float | Decimal | np.integer | np.floating):
@@ -102,6 +109,7 @@ def unix_time(value: object) -> int | None:
 
 
 def _moment(value: object) -> int:
+    """Parse a Unix time or an ISO 8601 time into microseconds."""
     return unix_time(value) or clock.read(value)
 
 
@@ -109,6 +117,7 @@ _moment_of_text = lru_cache(maxsize=1024)(_moment)  # many rows share a date
 
 
 def _read(field: str, row: int, value: Any) -> int:
+    """Parse one cell of a time column into microseconds, or NO_TIME for an allowed blank."""
     if field != "timestamps" and (value is None or str(value) in (*BLANKS, "NaT")):
         return NO_TIME
     with suppress(ValueError):

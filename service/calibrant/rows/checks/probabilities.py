@@ -12,6 +12,7 @@ ROUNDING = 1e-4
 
 
 def renormalized(scores: Floats) -> Floats:
+    """Rescale each row of probabilities to sum to 1, and refuse a row that is far off."""
     totals = scores.sum(axis=1)
     gaps = np.abs(totals - 1)
     if gaps.max() > SUM_TOLERANCE:

@@ -19,7 +19,11 @@ ABSENT = -9999.0
 
 
 def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Space, Source]:
-    """The scores in the order of the classes, flat where there are two."""
+    """Check scores against the space, and put their columns in the order of the classes.
+
+    Binary scores come back flat. The space gains its classes if it had none, and the source records
+    how the scores were sent.
+    """
     source = Source(scores, None, names)
     if scores.shape[1:] == (1,):
         scores = scores[:, 0]
@@ -50,7 +54,7 @@ def read_scores(scores: Floats, space: Space, names: Names) -> tuple[Floats, Spa
 
 
 def within(scores: Floats, space: Space) -> Booleans:
-    """Which stored rows can have come inside the space's range."""
+    """Mark the stored rows whose scores, as sent, may have been inside the score range."""
     low, high = space.score_range or (-np.inf, np.inf)
     if space.as_logs:
         return np.ones(len(scores), bool)  # rescaled rows no longer show how they came
@@ -62,6 +66,7 @@ def within(scores: Floats, space: Space) -> Booleans:
 
 
 def _check_width(scores: Floats, width: int, space: Space) -> Space:
+    """Require one score for each class. A space without classes gets 0 to ``width`` - 1."""
     limits.require(width, limits.CLASSES, "classes")
     if width < 2:
         rule = "a row needs one score for each of at least 2 classes. Binary scores can be flat."
@@ -77,7 +82,10 @@ def _check_width(scores: Floats, width: int, space: Space) -> Space:
 
 
 def _from_logs(scores: Floats, space: Space) -> Floats:
-    """Probabilities. A row need not sum to 1, since a language model has other tokens too."""
+    """Check log-probabilities, and convert them to probabilities.
+
+    A row need not sum to 1, since a language model has other tokens too.
+    """
     low, high = space.score_range or (-np.inf, np.inf)
     rule = "a log-probability is a number of at most 0."
     refuse_first("scores", scores, ~(scores <= ROUNDING), rule)
@@ -93,13 +101,14 @@ def _from_logs(scores: Floats, space: Space) -> Floats:
 
 
 def as_sent(scores: Floats, space: Space) -> Floats:
-    """Checked scores, in the form in which callers send them."""
+    """Convert checked scores back to log-probabilities, if callers send them that way."""
     if not space.as_logs:
         return scores
     return np.log(scores, out=np.full(scores.shape, ABSENT), where=scores > 0)
 
 
 def _within_bounds(scores: Floats, space: Space) -> Floats:
+    """Refuse scores outside the allowed range, and clip probabilities off only by rounding."""
     probability = space.score_type == "probability"
     low, high = (0.0, 1.0) if probability else (-limits.MAGNITUDE, limits.MAGNITUDE)
     floor = low

@@ -42,7 +42,10 @@ def read_segments(values: Any) -> Segments:
 
 
 def _read_column(values: object, position: int | None) -> Categories:
-    """Only the distinct values are checked, which is most of the speed of a segmented call."""
+    """Read one segment column as categories with text values.
+
+    Only the distinct values are checked, which is most of the speed of a segmented call.
+    """
     column = as_column("segments", values)
     rest = () if position is None else (position,)
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufM":
@@ -74,7 +77,10 @@ def _read_column(values: object, position: int | None) -> Categories:
 
 
 def _name(value: Any) -> Any:
-    """A value as a CSV file would spell it. Integers with gaps come from pandas as floats."""
+    """Normalize a segment value to how a CSV file would spell it, or to None for a blank.
+
+    Whole floats become integers, because pandas turns integers with gaps into floats.
+    """
     if isinstance(value, str):
         return value if value.strip() else None
     if value is None or str(value) in ("nan", "NaN", "<NA>", "NaT"):
@@ -94,7 +100,10 @@ def _name(value: Any) -> Any:
 
 
 def refuse_measurements(segments: Segments) -> None:
-    """For a new fit. A price or a score is no category, though a few half stars are."""
+    """Refuse a new fit's segment column if it holds measurements, such as prices or scores.
+
+    A few fractions, such as half stars, still count as categories.
+    """
     for name, column in segments.columns.items():
         fractions = sum(bool(_FRACTION.fullmatch(value)) for value in column.values)
         if fractions >= _MANY_FRACTIONS and fractions > len(column.values) / 2:
@@ -110,7 +119,10 @@ def refuse_measurements(segments: Segments) -> None:
 
 
 def require_categories(segments: Segments) -> None:
-    """For a fit. ``segments`` must be compact."""
+    """Refuse a fit's segment columns if they look like IDs or have too many values.
+
+    ``segments`` must be compact.
+    """
     for name, column in segments.columns.items():
         if len(column.values) >= 200 and len(column.values) > 0.98 * (column.codes >= 0).sum():
             raise InvalidInputError(

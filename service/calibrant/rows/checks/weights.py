@@ -1,4 +1,4 @@
-"""Row weights, and the class weights that a base rate stands for."""
+"""Row weights, and the class weights that a base rate implies."""
 
 import numpy as np
 
@@ -22,7 +22,10 @@ def read_weights(field: str, values: object) -> Floats:
 
 
 def require_sampling_weights(weights: Floats | None) -> None:
-    """Sums over many requests cannot rescale them, as a fit does."""
+    """Refuse observation weights that are neither 0 nor between 0.001 and 1e9.
+
+    A fit rescales its weights, but sums over many requests cannot.
+    """
     if weights is not None:
         rule = "a weight says how many predictions a row stands for: 0, or from 0.001 to 1e9."
         refuse_first("weights", weights, (weights > 1e9) | ((weights > 0) & (weights < 1e-3)), rule)
@@ -60,10 +63,12 @@ def masses_of(
 
 
 def _bounded(weights: Floats) -> Floats:
+    """Scale the weights so that the largest is 1, and raise the tiniest to a floor."""
     return np.maximum(weights / float(weights.max()), _LIGHTEST)
 
 
 def _shares(base_rate: float | list[float], n_classes: int) -> Floats:
+    """Check a base rate, and return it as one share for each class."""
     shares = np.array(base_rate if isinstance(base_rate, list) else [1 - base_rate, base_rate])
     if len(shares) != n_classes:
         raise InvalidInputError(

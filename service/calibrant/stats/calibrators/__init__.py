@@ -35,15 +35,16 @@ class Method:
     """Whether a row counts no more for its score being far out."""
 
     in_binary_auto: Callable[[Cells], Map] | None = None
-    """For one that is not ``in_auto``: what joins for two classes. Its map need not be storable."""
+    """What `auto` fits to binary scores if ``in_auto`` is false. Its map need not be storable."""
 
     def candidate(self, cells: Cells) -> Callable[[Cells], Map] | None:
-        """The fit that `auto` tries on this sample."""
+        """Return the fitting function that `auto` tries on these cells, or None to skip it."""
         if self.in_auto:
             return self.fit if self.suits(cells.space) else None
         return self.in_binary_auto if cells.task.binary else None
 
     def suits(self, space: Space) -> bool:
+        """Whether the method supports this number of classes and this type of score."""
         return self.classes in ("any", "two" if space.task.cell_task.binary else "many") and (
             self.takes_raw or space.score_type != "raw"
         )

@@ -40,6 +40,7 @@ class _Basis:
 
     @classmethod
     def of(cls, values: Floats, weights: Floats) -> "_Basis | None":
+        """Build a feature's basis, with knots at its quantiles. None if it is always null."""
         known = ~np.isnan(values) & (weights > 0)
         if not known.any():
             return None
@@ -60,12 +61,13 @@ class _Basis:
         return cls(knots, at_knots, len(lines), bool(np.isnan(values).any()))
 
     def columns(self, values: Floats) -> list[Floats]:
-        """The last marks the nulls, if there are any."""
+        """Evaluate the basis at ``values``, plus a null indicator if the fit has nulls."""
         blank = np.isnan(values)
         functions = [np.where(blank, 0, np.interp(values, self.knots, f)) for f in self.at_knots.T]
         return functions + [blank * 1.0] * self.has_blanks
 
     def ridges(self, shape: int) -> list[float]:
+        """List each column's ridge penalty for a term of this shape."""
         bends = self.at_knots.shape[1] - self.lines
         if shape == _LEFT_OUT:
             return [np.inf] * (self.lines + bends + self.has_blanks)
@@ -73,6 +75,7 @@ class _Basis:
         return ridges + [_LINE_RIDGE] * self.has_blanks
 
     def term(self, coefficients: Floats) -> Term:
+        """Combine the basis functions, with these coefficients, into one stored term."""
         width = self.at_knots.shape[1]
         return Term(
             knots=self.knots,
@@ -84,7 +87,10 @@ class _Basis:
 def fit_additive(
     data: PoolingData, features: Features, folds: NDArray[np.int8]
 ) -> tuple[FeatureMap, Floats] | None:
-    """The map and each row's held-out logit. None where no feature earns its place."""
+    """Fit the features' effects, and return their map and each row's held-out logit.
+
+    None if no feature improves the held-out loss enough.
+    """
     bases = {
         name: basis
         for name, values in sorted(features.columns.items())
@@ -125,7 +131,11 @@ class _Model:
     bases: list[_Basis]
 
     def ridges(self, shapes: list[int]) -> Floats:
-        """An infinite one holds its coefficient at 0. Without any term, so is the overall map."""
+        """Return every coefficient's ridge penalty, given each feature's shape.
+
+        An infinite penalty holds its coefficient at 0. If every feature is left out, the shift and
+        the change of slope are held at 0 too.
+        """
         of_terms = (r for basis, s in zip(self.bases, shapes, strict=True) for r in basis.ridges(s))
         of_score = [np.inf] * 2 if set(shapes) <= {_LEFT_OUT} else [_LINE_RIDGE, _SLOPE_RIDGE]
         return np.array([*of_score, *of_terms])
@@ -144,7 +154,10 @@ class _Model:
         return (weights * (self.data.labels - p)) @ self.design, information
 
     def fit(self, ridges: Floats, weights: Floats, start: Floats) -> Floats:
-        """Newton's method with halved steps. The score's slope stops at its lower limit."""
+        """Fit the penalized coefficients by Newton's method with step halving.
+
+        The score's slope stops at its lower limit.
+        """
         free = np.isfinite(ridges)
         penalties = np.where(free, ridges, 0)
 
@@ -171,7 +184,10 @@ class _Model:
         return coefficients
 
     def choose_shapes(self) -> list[int]:
-        """From no features, change the one shape that gains most, until none does."""
+        """Choose each feature's shape by greedy search on the held-out loss.
+
+        Starting from no features, change the one shape that gains most, until none does.
+        """
         weights = self.data.weights
         ridges = self.ridges([1] * len(self.bases))
         pilot = self.fit(ridges, weights, np.zeros(len(ridges)))
@@ -206,6 +222,7 @@ class _Model:
 def _solve(
     information: Floats, penalties: Floats, target: Floats, free: NDArray[np.bool_]
 ) -> Floats:
+    """Solve the ridge-penalized system for the ``free`` coefficients, leaving the rest 0."""
     solution = np.zeros(len(target))
     system = (information + np.diag(penalties + 1e-12 * information.diagonal()))[np.ix_(free, free)]
     solution[free] = np.linalg.solve(system, target[free])

@@ -22,7 +22,10 @@ _LOWEST, _HIGHEST = -33.0, 18.0  # logits: near 1, doubles are too coarse to sho
 
 
 def blend(maps: Sequence[Map], weights: Sequence[float], cells: Cells) -> Map:
-    """A binary blend is strictly monotone, so it keeps the ranking of the scores."""
+    """Combine maps into one map that gives their weighted mean.
+
+    A binary blend is strictly monotone, so it keeps the ranking of the scores.
+    """
     if not cells.task.binary:
         return maps[0] if len(maps) == 1 else Mixture(maps=list(maps), weights=list(weights))
     center, scale = standardize(_unbounded(cells.scores, cells), cells.masses)
@@ -37,19 +40,21 @@ def blend(maps: Sequence[Map], weights: Sequence[float], cells: Cells) -> Map:
 
 
 def as_knots(binary_map: Map, cells: Cells) -> KnotMap:
+    """Approximate a binary map by a piecewise linear one."""
     if isinstance(binary_map, KnotMap):
         return binary_map
     return _compile(binary_map.apply, [binary_map], cells)
 
 
 def _unbounded(scores: Floats, cells: Cells) -> Floats:
+    """Convert probabilities to finite logits, and leave other scores as they are."""
     if cells.score_type != "probability":
         return scores
     return np.log((scores + 1e-305) / (1 - scores + 1e-17))
 
 
 def _compile(function: Callable[[Floats], Floats], maps: Sequence[Map], cells: Cells) -> KnotMap:
-    """Knots whose lines stay within a small part of the function's own sampling error."""
+    """Approximate a function by knots, to within a small part of its sampling error."""
     allowed = partial(_allowed_error, rows=min(cells.total_weight, _MOST_ROWS))
     rungs = _ladder(cells)
     seeds = np.unique(np.concatenate([rungs, *(part.corners() for part in maps)]))
@@ -61,14 +66,21 @@ def _compile(function: Callable[[Floats], Floats], maps: Sequence[Map], cells: C
 
 
 def _allowed_error(probabilities: Floats, rows: float) -> Floats:
-    """Far in a tail no row is near, and the limit is a share of the probability itself."""
+    """Return how far an approximation may stray from each probability.
+
+    The limit is a share of the sampling error. Far in a tail no row is near, and it is a share of
+    the probability itself.
+    """
     variance = probabilities * (1 - probabilities)
     share = np.where(variance > 1e-7, 0.02, 0.3)
     return np.minimum(_OF_SAMPLING_ERROR * np.sqrt(variance / max(rows, 1)), share * variance)
 
 
 def _ladder(cells: Cells) -> Floats:
-    """Scores that span all that a caller may send, close enough for doubles to keep each slope."""
+    """Return starting knots that span every score that a caller may send.
+
+    They are close enough together for doubles to keep each slope.
+    """
     low, high = cells.scores.min(), cells.scores.max()
     if cells.score_type == "probability":
         tails = [*10.0 ** -np.arange(300, 20, -10), *10.0 ** -np.arange(20, 0, -4)]
@@ -100,7 +112,10 @@ def _refine(
 
 
 def _thin(scores: Floats, answers: Floats, allowed: Floats, kept: Booleans) -> Booleans:
-    """Douglas and Peucker (1973): each span gains its worst point, until none is too far off."""
+    """Mark the knots needed to keep the line within ``allowed`` of every point.
+
+    As in Douglas and Peucker (1973), each span gains its worst point, until none is too far off.
+    """
     kept[[0, -1]] = True
     while True:
         excess = np.abs(np.interp(scores, scores[kept], answers[kept]) - answers) / allowed

@@ -36,11 +36,13 @@ class _Steps:
 
     @property
     def lasts(self) -> Integers:
+        """The index of each step's last score."""
         lasts: Integers = np.append(self.starts[1:], len(self.scores)) - 1
         return lasts
 
 
 def _pool(cells: Cells) -> _Steps:
+    """Run isotonic regression on the distinct scores, and return its steps."""
     scores, weights, positives = in_score_order(cells)
     ties = _tie_starts(scores) if cells.score_type == "probability" else run_starts(scores)
     weights = run_sums(weights, ties)
@@ -54,7 +56,10 @@ def _pool(cells: Cells) -> _Steps:
 
 
 def _tie_starts(probabilities: Floats) -> Integers:
-    """As in scikit-learn, a tie takes in all within 1e-15 of its first member."""
+    """Return where each run of tied probabilities starts.
+
+    As in scikit-learn, a tie includes everything within 1e-15 of its first member.
+    """
     begins = np.append(True, np.diff(probabilities) >= _RESOLUTION)
     starts = np.flatnonzero(begins)
     if len(starts) == len(probabilities):
@@ -71,10 +76,11 @@ def _tie_starts(probabilities: Floats) -> Integers:
 
 
 def _stepped(cells: Cells) -> KnotMap:
+    """Fit binary isotonic regression with flat steps, kept away from 0 and 1."""
     steps = _pool(cells)
     scores = steps.scores[np.column_stack([steps.starts, steps.lasts]).ravel()]
     rates = steps.rates.repeat(2)
-    # Knots where the line meets the margins make this equal to clipping each answer.
+    # Knots where the line meets the margins make this equal to clipping each probability.
     bounds = np.array([margin(cells), 1 - margin(cells)])
     crossed = bounds[(rates.min() < bounds) & (bounds < rates.max())]
     way = 1 if cells.space.rising else -1
@@ -83,6 +89,7 @@ def _stepped(cells: Cells) -> KnotMap:
 
 
 def _centered(cells: Cells) -> KnotMap:
+    """Fit binary isotonic regression, and join the centers of its steps with lines."""
     steps = _pool(cells)
     masses = np.add.reduceat(steps.weights, steps.starts)
     centers = np.add.reduceat(steps.weights * steps.scores, steps.starts) / masses
@@ -91,7 +98,8 @@ def _centered(cells: Cells) -> KnotMap:
         return KnotMap.through(centers, steps.rates.clip(margin(cells), 1 - margin(cells)))
 
     # A step without a positive, or without a negative, says that the rate is tiny up to its inner
-    # edge. It stands there, with half a row of the missing class, and short of its neighbor.
+    # edge. Its knot moves there, with half a row of the missing class added, but its rate stays
+    # short of the next step's.
     way = 1 if cells.space.rising else -1
     centers = centers[::way]
     rates = steps.rates[::way].copy()

@@ -98,7 +98,7 @@ def at_rate(
     cells: Cells,
     rate: float,
 ) -> Maps:
-    """A binary version's maps, shifted until their mean on the sample is ``rate``."""
+    """Shift a binary version's maps until their mean probability on the cells is ``rate``."""
 
     def moved(shift: float) -> Maps:
         features = by_feature and by_feature.model_copy(
@@ -120,6 +120,7 @@ def at_rate(
 
 
 def _shifted(fitted: Map, shift: float, cells: Cells) -> Map:
+    """Return the binary map with ``shift`` added to the logit of every probability."""
     if isinstance(fitted, KnotMap):
         moved = inside_unit_interval(expit(logit(fitted.probabilities) + shift))
         return KnotMap.through(fitted.scores, moved)
@@ -131,5 +132,5 @@ def _shifted(fitted: Map, shift: float, cells: Cells) -> Map:
 
 
 def fit_identity(cells: Cells) -> Unchanged:
-    """No correction: the right answer for a model that is already calibrated."""
+    """Return the map that changes nothing, for a model that is already calibrated."""
     return Unchanged(score_type=cells.score_type)

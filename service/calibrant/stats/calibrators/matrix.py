@@ -31,7 +31,7 @@ def fit_matrix(cells: Cells) -> Curve | SoftmaxMap:
 
 
 def fit_biased_matrix(cells: Cells) -> SoftmaxMap:
-    """Regularized towards softmax(z / T + b) instead.
+    """Fit matrix scaling, regularized towards softmax(z / T + b) instead of a lone T.
 
     Under a strong bias the best lone T flattens everything, and the penalty keeps it flat.
     """
@@ -40,14 +40,15 @@ def fit_biased_matrix(cells: Cells) -> SoftmaxMap:
 
 
 def _smoothing(cells: Cells) -> float:
-    return 1 / (
-        max(cells.total_weight, 1) + 1
-    )  # a fold without the heaviest rows can weigh next to nothing
+    """Return the share 1 / (n + 1) of the uniform distribution to mix into probabilities."""
+    # A fold without the heaviest rows can weigh next to nothing.
+    return 1 / (max(cells.total_weight, 1) + 1)
 
 
 def _correct(
     features: Callable[[Floats], Floats], cells: Cells, form: Form
 ) -> tuple[Floats, Floats]:
+    """Fit the change D and the bias b of softmax((I + D) u + b), with penalties set by K."""
     k = float(cells.task.n_classes)
     return correct(
         in_blocks(features, cells),
@@ -65,6 +66,7 @@ def _fit(cells: Cells, form: Form) -> Curve | SoftmaxMap:
 
 
 def _refine(start: SoftmaxMap, cells: Cells, form: Form) -> SoftmaxMap:
+    """Fit a vector or matrix layer, with a bias, on top of the map ``start``."""
     smoothed = start.model_copy(update={"smoothing": _smoothing(cells)})
     change, bias = _correct(smoothed.features, cells, form)
     linear = {"matrix": np.eye(len(bias)) + change} if form == "full" else {"scale": 1 + change}
@@ -72,7 +74,10 @@ def _refine(start: SoftmaxMap, cells: Cells, form: Form) -> SoftmaxMap:
 
 
 def _fit_binary(cells: Cells, form: Form) -> Curve:
-    """With two classes only differences of logits matter, which leaves a bent curve."""
+    """Fit vector or matrix scaling to binary scores.
+
+    With two classes only differences of logits matter, which leaves a bent curve.
+    """
     tempered = tempered_curve(cells)
     smoothing = _smoothing(cells)
     features = SoftmaxMap(smoothing=smoothing).features

@@ -62,7 +62,7 @@ class Pooled:
 
 
 def pool(observed: PoolingData, folds: NDArray[np.int8], factors: list[Factor]) -> Pooled:
-    """A logistic mixed model: logit p = z + Σ effects, each with a normal prior.
+    """Fit a logistic mixed model: logit p = z + Σ effects, each with a normal prior.
 
     The priors' variances are fitted by empirical Bayes (MacKay 1992).
     """
@@ -138,6 +138,7 @@ class _Model:
         self.cuts = np.cumsum([design.shape[1] for design in self.designs.values()])[:-1]
 
     def predict(self, theta: Floats, rows: slice | Booleans = slice(None)) -> Floats:
+        """Return the logits of these rows under the effects ``theta``."""
         logits = self.logits[rows].copy()
         cells = self.cells[rows]
         for (feature, design), part in zip(
@@ -183,7 +184,10 @@ class _Model:
         *,
         prune: bool = True,
     ) -> tuple[Floats, Floats]:
-        """The effects and each term's prior precision, under the quadratic approximation."""
+        """Estimate the effects and each term's prior precision, on the quadratic model.
+
+        With ``prune``, a term with too little evidence gets infinite precision, which drops it.
+        """
         target = gradient + curvature @ around
         diagonal = curvature.diagonal().clip(0)
         theta = around
@@ -230,6 +234,7 @@ class _Model:
         return theta
 
     def by_factor(self, theta: Floats, errors: Floats) -> tuple[list[Floats], list[Floats]]:
+        """Unpack ``theta`` into each factor's shifts and slopes, and the shifts' errors."""
         tables = [np.zeros((2, 3, factor.size)) for factor in self.factors]
         for term, (index, feature) in enumerate(self.terms):
             tables[index][:, feature] = theta[self.term_of == term], errors[self.term_of == term]
@@ -244,15 +249,17 @@ class _Model:
         ]
 
     def _sum(self, values: Floats, feature: int) -> Floats:
+        """Sum ``values`` times one feature over the rows of each cell."""
         terms = values if feature == SHIFT else values * self.features[feature]
         return np.asarray(np.bincount(self.cells, terms), np.float64)
 
 
 def _cells(folds: NDArray[np.int8], factors: Sequence[Factor]) -> tuple[Integers, Integers]:
-    """Each row's cell, and one row of each cell."""
+    """Group rows by fold and factor values. Return each row's cell, and a row of each cell."""
     keys = folds.astype(np.int64)
     size = int(folds.max()) + 1
-    for factor in (factor for factor in factors if not factor.optional):  # they follow from these
+    # An optional factor's values follow from those of the other factors.
+    for factor in (factor for factor in factors if not factor.optional):
         if size * (factor.size + 1) > 2**62:
             keys, size = np.unique(keys, return_inverse=True)[1], len(keys)
         keys = keys * (factor.size + 1) + factor.codes + 1
@@ -267,13 +274,17 @@ def _cells(folds: NDArray[np.int8], factors: Sequence[Factor]) -> tuple[Integers
 
 
 def _indicators(codes: Integers, size: int) -> Sparse:
+    """One-hot encode the codes as a sparse matrix. A code of -1 gives a row of zeros."""
     known = codes >= 0
     starts = np.append(0, np.cumsum(known))
     return sparse.csr_array((np.ones(starts[-1]), codes[known], starts), (len(codes), size))
 
 
 def _solve(curvature: Sparse, penalties: Floats, target: Floats, start: Floats) -> Floats:
-    """Conjugate gradients, scaled to a unit diagonal. An infinite penalty holds an effect at 0."""
+    """Solve the penalized system by conjugate gradients, scaled to a unit diagonal.
+
+    An infinite penalty holds an effect at 0.
+    """
     free = np.isfinite(penalties)
     finite = np.where(free, penalties, 0)
     units = free / np.sqrt(curvature.diagonal().clip(0) + finite + ~free)

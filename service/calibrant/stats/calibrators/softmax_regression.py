@@ -23,7 +23,10 @@ class LogitBlock(NamedTuple):
 
 
 def in_blocks(features: Callable[[Floats], Floats], cells: Cells) -> list[LogitBlock]:
-    """``features`` turns some rows of scores into values, with one column a class."""
+    """Split the cells into cache-sized blocks of transformed scores, labels and weights.
+
+    ``features`` turns some rows of scores into values, with one column a class.
+    """
     return [
         LogitBlock(
             features(cells.scores[rows]).T.copy(),
@@ -35,6 +38,7 @@ def in_blocks(features: Callable[[Floats], Floats], cells: Cells) -> list[LogitB
 
 
 def of_two_classes(logits: Floats) -> Floats:
+    """Expand binary logits z into two columns, (0, z), for a softmax."""
     return np.column_stack([np.zeros_like(logits), logits])
 
 
@@ -46,7 +50,7 @@ def correct(
     scale_penalty: float,
     mixing_penalty: float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """The D and b for which softmax((I + D) u + b) has the least total log loss plus penalties.
+    """Find the D and b that minimize the penalized log loss of softmax((I + D) u + b).
 
     Each penalty multiplies a sum of squares: of b, of D's diagonal, and of the rest of D.
     D comes back as one number, its diagonal or the whole matrix, after ``form``.

@@ -43,7 +43,7 @@ def fit_spline(cells: Cells) -> KnotMap | OneVsRest:
 
 
 def fit_smooth_spline(cells: Cells) -> Map:
-    """For binary rows, before it is turned into knots."""
+    """Fit the monotone spline to binary rows, without converting it to knots."""
     line = fit_platt(cells)
     scores, weights, positives = in_score_order(cells)
     starts = np.arange(0, len(scores), len(scores) // _POINTS + 1)
@@ -69,7 +69,7 @@ def fit_smooth_spline(cells: Cells) -> Map:
     unit = max(float(information.sum()), 1)
 
     def objective(parameters: Floats) -> tuple[float, Floats]:
-        """The first is the level, and the others are slopes."""
+        """Return the penalized loss and its gradient, for a level followed by slopes."""
         fitted = design @ parameters
         changes = np.diff(parameters[1:])
         loss = -dot(positives, log_expit(fitted)) - dot(weights - positives, log_expit(-fitted))

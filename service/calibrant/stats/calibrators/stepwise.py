@@ -1,4 +1,4 @@
-"""Calibrators that answer observed rates: histogram binning and Venn-Abers, and shared parts."""
+"""Calibrators that predict observed rates: histogram binning and Venn-Abers, and shared parts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,12 +19,15 @@ _POINTS = 500
 
 
 def just_below(scores: Floats) -> Floats:
-    """Where a jump goes. At a fitted score itself, another engine's rounding could cross it."""
+    """Return values a hair below the scores, as places for a step function's jumps.
+
+    With a jump at a fitted score itself, another engine's rounding could cross it.
+    """
     return np.nextafter(scores - np.abs(scores) * _ROUNDING, -np.inf)
 
 
 def staircase(jumps: Floats, levels: Floats, cells: Cells) -> KnotMap:
-    """The map that answers ``levels[i + 1]`` from ``jumps[i]`` on. The jumps must rise."""
+    """Build a step function that is ``levels[i + 1]`` from ``jumps[i]`` on. Jumps must rise."""
     if cells.score_type == "probability":  # it must be constant beyond 0 and 1
         first, last = jumps.searchsorted([0, 1], "right")
         jumps = jumps[first:last]
@@ -48,7 +51,7 @@ def in_score_order(cells: Cells) -> tuple[Floats, Floats, Floats]:
 
 
 def per_class(fit: Callable[[Cells], KnotMap], cells: Cells) -> KnotMap | OneVsRest:
-    """Fit a binary sample as it is, and any other one class against the rest."""
+    """Fit a binary method directly or, with more classes, to each class against the rest."""
     if cells.task.binary:
         return fit(cells)
     blocks = in_blocks(lambda scores: cells.task.claimed(scores, cells.score_type), cells)
@@ -65,7 +68,7 @@ def per_class(fit: Callable[[Cells], KnotMap], cells: Cells) -> KnotMap | OneVsR
 
 
 def fit_histogram(cells: Cells, bins: int = DEFAULT_BINS) -> KnotMap | OneVsRest:
-    """Histogram binning: each bin of equal mass answers its rate (Zadrozny and Elkan 2001)."""
+    """Histogram binning: each bin of equal mass predicts its rate (Zadrozny and Elkan 2001)."""
     return per_class(partial(_binned, bins=bins), cells)
 
 
@@ -85,9 +88,9 @@ def fit_venn_abers(cells: Cells) -> KnotMap | OneVsRest:
 def _venn_abers(cells: Cells) -> KnotMap:
     """Fit isotonic regression with one more row at the score: negative for p0, positive for p1.
 
-    The answer is p1 / (1 - p0 + p1). Between two fitted scores, p0 is that of the less likely
+    The result is p1 / (1 - p0 + p1). Between two fitted scores, p0 is that of the less likely
     one, and p1 that of the likelier. This is exact up to 500 distinct scores. More are pooled
-    into that many bins, with straight lines between their answers.
+    into that many bins, with straight lines between their probabilities.
     """
     scores, weights, positives = in_score_order(cells)
     lower = just_below(scores)
@@ -105,7 +108,7 @@ def _venn_abers(cells: Cells) -> KnotMap:
 
 
 def _bounds(weights: Floats, positives: Floats) -> Floats:
-    """p0 and p1 at each score, from the least likely up."""
+    """Compute the Venn-Abers pair p0 and p1 at each score, from the least likely up."""
     bounds = np.empty((2, len(weights)))
     for place, added in enumerate(np.eye(len(weights))):
         for label in (0, 1):
@@ -115,4 +118,5 @@ def _bounds(weights: Floats, positives: Floats) -> Floats:
 
 
 def _merged(p0: Floats, p1: Floats) -> Floats:
+    """Merge Venn-Abers pairs into probabilities that never fall: p1 / (1 - p0 + p1)."""
     return np.maximum.accumulate(inside_unit_interval(p1 / (1 - p0 + p1)))  # despite rounding

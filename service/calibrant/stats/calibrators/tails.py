@@ -1,4 +1,4 @@
-"""What a binary map answers beyond the scores that its curve was fitted on."""
+"""The probabilities that a binary map gives beyond the scores that its curve was fitted on."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _FLAT = 0.2  # logits
 
 
 def extend(fitted: Map, guide: Map, cells: Cells) -> KnotMap:
-    """``fitted`` over the sample's scores, and beyond them ``guide``, shifted to meet it.
+    """Extrapolate ``fitted`` beyond the sample's scores, along ``guide`` shifted to meet it.
 
     The sample must be in the order of its scores.
     """
@@ -43,6 +43,7 @@ def extend(fitted: Map, guide: Map, cells: Cells) -> KnotMap:
 
 
 def _beyond(shape: Map, cells: Cells, edge: float, outward: int) -> Floats:
+    """Return the map's knots beyond ``edge``: above it if ``outward`` is 1, below if -1."""
     knots = as_knots(shape, cells).scores
     return knots[outward * knots > outward * edge]
 
@@ -87,7 +88,7 @@ class _Bounded(Map):
 
 
 def bounded_by(curve: Map, bulk: Cells, extremes: Cells) -> Map:
-    """``curve``, but no surer beyond the ``bulk`` than the labels of the ``extremes`` bear out.
+    """Cap ``curve`` beyond the ``bulk``, at the rates that the ``extremes``' labels show.
 
     If one in ten scores of -9999 is positive, the map levels off near 0.1. It stays monotone, and
     is unchanged over the bulk. Where no label contradicts it, ``curve`` itself is returned.
@@ -96,7 +97,7 @@ def bounded_by(curve: Map, bulk: Cells, extremes: Cells) -> Map:
     is_unlikely = (extremes.scores < bulk.scores[0]) == bulk.space.rising
 
     def surprises(side: Booleans, label: int) -> float:
-        """The share of that label on that side, with one more row of the other."""
+        """Return the label's share on this side, counting one extra row of the other label."""
         masses = extremes.masses[side]
         return dot(masses, (extremes.labels[side] == label) * 1.0) / (float(masses.sum()) + 1)
 

@@ -26,19 +26,21 @@ def fit_temperature(cells: Cells) -> Curve | SoftmaxMap:
 
 
 def tempered_curve(cells: Cells) -> Curve:
+    """Fit temperature scaling to binary scores."""
     neutral = neutral_curve(cells)
     blocks = in_blocks(lambda scores: of_two_classes(neutral.logits(scores)), cells)
     return Curve(clip=neutral.clip, slope=1 / _best_temperature(blocks))
 
 
 def tempered_softmax(cells: Cells) -> SoftmaxMap:
+    """Fit temperature scaling to multiclass scores."""
     neutral = neutral_softmax(cells)
     temperature = _best_temperature(in_blocks(neutral.features, cells))
     return SoftmaxMap(floor=neutral.floor, temperature=temperature)
 
 
 def fit_biased_temperature(cells: Cells) -> SoftmaxMap:
-    """softmax(z / T + b): K + 1 parameters that mend a bias towards some classes."""
+    """Fit softmax(z / T + b): K + 1 parameters that correct a bias towards some classes."""
     # Under a strong bias the best lone T flattens everything, which is too far off to start from.
     start = min(tempered_softmax(cells), _centered(cells), key=partial(_loss, cells))
     blocks = _from_the_top(in_blocks(start.features, cells))
@@ -54,7 +56,7 @@ def fit_biased_temperature(cells: Cells) -> SoftmaxMap:
 
 
 def _centered(cells: Cells) -> SoftmaxMap:
-    """Temperature scaling, once every class's typical logit has been made the same."""
+    """Fit temperature scaling after subtracting each class's median logit."""
     neutral = neutral_softmax(cells)
     blocks = _from_the_top(in_blocks(neutral.features, cells))
     centers = np.concatenate(
@@ -71,18 +73,20 @@ def _centered(cells: Cells) -> SoftmaxMap:
 
 
 def _loss(cells: Cells, candidate: SoftmaxMap) -> float:
+    """Return the candidate map's total weighted log loss on the cells."""
     blocks = in_blocks(candidate.apply, cells)
     return -sum(dot(weights, np.log(answers[labels])) for answers, labels, weights in blocks)
 
 
 def _from_the_top(blocks: list[LogitBlock]) -> list[LogitBlock]:
+    """Subtract each prediction's largest logit from its logits, in place."""
     for logits, *_ in blocks:
         logits -= logits.max(axis=0)
     return blocks
 
 
 def _best_temperature(blocks: list[LogitBlock]) -> float:
-    """The T of least log loss.
+    """Find the temperature T that minimizes the log loss.
 
     The loss is convex in 1 / T, so its derivative has one root. Where every prediction is right,
     the loss falls for ever as T shrinks; T then stops where half an error is expected.

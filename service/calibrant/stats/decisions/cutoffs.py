@@ -39,18 +39,21 @@ class Cutoffs:
 
     @cached_property
     def flagged(self) -> Floats:
+        """For each cutoff, the weight of the cells at or above it."""
         return self.running(self.cells.masses)
 
     @cached_property
     def hits(self) -> Floats:
+        """For each cutoff, the weight of the positives at or above it."""
         return self.running(self.cells.masses * self.happened)
 
     def at(self, threshold: float, sums: Floats) -> float:
-        """One of the running sums, at any threshold."""
+        """Look up a running sum, such as ``flagged`` or ``hits``, at any threshold."""
         reached = int((self.values >= threshold).sum())
         return float(sums[reached - 1]) if reached else 0.0
 
     def curve(self, *, benefits: bool) -> list[OperatingPoint]:
+        """List precision, recall and optional net benefit at up to 50 cutoffs, ascending."""
         total = self.flagged[-1]
         positives = self.hits[-1]
         shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:] ** 2  # finer at the top
@@ -72,15 +75,16 @@ class Cutoffs:
 
 
 def net_benefit(flagged: Floats, hits: Floats, thresholds: Floats) -> Floats:
-    """Vickers and Elkin (2006), from shares of rows. A false flag costs the threshold's odds.
+    """Return the net benefit of flagging at each threshold (Vickers and Elkin 2006).
 
-    At a threshold of 1 those are infinite, and the result is NaN.
+    ``flagged`` and ``hits`` are shares of all rows. A false flag costs the threshold's odds.
+    At a threshold of 1 the odds are infinite, and the result is NaN.
     """
     return hits - (flagged - hits) * thresholds / np.where(thresholds < 1, 1 - thresholds, np.nan)
 
 
 def shortest(threshold: float, values: Floats) -> float:
-    """The number with the fewest digits that the same ``values`` are at or above."""
+    """Round a threshold to the fewest digits that keep the same ``values`` at or above it."""
     highest = values.min(where=values >= threshold, initial=np.inf)
     below = values.max(where=values < threshold, initial=-np.inf)
     exact = Decimal(repr(float(threshold)))
@@ -94,7 +98,7 @@ def shortest(threshold: float, values: Floats) -> float:
 def first_reaching(
     rising: Callable[[Floats], Floats], threshold: float, low: float, high: float
 ) -> float | None:
-    """The lowest float from ``low`` to ``high`` that a rising function takes to the threshold."""
+    """Find the lowest float from ``low`` to ``high`` where ``rising`` reaches the threshold."""
 
     def as_float(rank: int) -> float:
         return float(np.copysign(np.int64(abs(rank)).view(np.float64), rank))

@@ -46,6 +46,7 @@ class Evidence:
 
     @classmethod
     def of_precision(cls, table: Cutoffs) -> Self:
+        """Sum the true positives (hits) and the false positives (misses) at each cutoff."""
         cells = table.cells
         units = unit_weights(table.cells)
         hits = cells.masses * table.happened
@@ -62,6 +63,7 @@ class Evidence:
 
     @classmethod
     def of_recall(cls, table: Cutoffs) -> Self:
+        """Sum the true positives (hits) and the false negatives (misses) at each cutoff."""
         cells = table.cells
         units = unit_weights(table.cells)
         positives = cells.masses * table.happened
@@ -82,7 +84,7 @@ class Evidence:
         return cls(hits, hits[-1] - hits, squares, squares[-1] - squares, unseen, by_group)
 
     def chances(self, goal: float, error: float, at: Integers) -> Floats:
-        """The p-value of "the share is under the goal", at these cutoffs."""
+        """Return p-values for "the share of hits is under ``goal``", at these cutoffs."""
         effect = self._design_effect(error, at)
         unseen = self.unseen[at]
         hits = np.maximum(self.hits[at], 1e-150)
@@ -96,7 +98,10 @@ class Evidence:
         return np.where(self.hits[at] > 0, p_values, 1)
 
     def _design_effect(self, error: float, at: Integers) -> Floats:
-        """Of the groups, with Student's t for their number (Korn and Graubard 1998)."""
+        """Return the factor by which groups inflate the variance at these cutoffs.
+
+        It includes Student's t for the number of groups (Korn and Graubard 1998).
+        """
         if self.by_group is None:
             return np.ones(len(at))
         hit_hit, hit_miss, miss_miss = (sums[at].clip(0) for sums in self.by_group)
@@ -117,6 +122,7 @@ class Evidence:
 
 
 def _go_by_label(units: Floats, happened: Floats) -> bool:
+    """Whether weights follow the label: every row of one class outweighs all of the other."""
     yes = units[happened == 1]
     no = units[happened == 0]
     return bool(len(yes) and len(no) and (yes.max() < no.min() or no.max() < yes.min()))

@@ -20,17 +20,19 @@ class ChosenCutoff:
     threshold: float | None = None
     bound: float | None = None
     rows_needed: float | None = None
-    """As a multiple of those given."""
+    """How many rows it would take to reach the goal, as a multiple of the rows given."""
     is_approximate: bool = False
-    """Then the bound is the goal itself."""
+    """If so, the bound is the goal itself."""
 
 
 def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) -> ChosenCutoff:
-    """Learn then Test (Angelopoulos et al.), with exact binomial tests from the top down.
+    """Find the lowest cutoff whose precision meets ``goal`` with confidence 1 - ``error``.
+
+    This is Learn then Test (Angelopoulos et al.), with exact binomial tests from the top down.
 
     Precision is not monotone, so the error is split among starts at doubling sizes, and a test
     that passes hands its share to the next (Wiens' fallback). The labels choose none of this.
-    Only the ``allowed`` cutoffs may be answered.
+    Only the ``allowed`` cutoffs may be returned.
     """
     rows = cutoffs.running(cutoffs.cells.sizes)
     total = float(rows[-1])
@@ -73,7 +75,10 @@ def for_precision(cutoffs: Cutoffs, goal: float, error: float, allowed: Floats) 
 
 
 def for_recall(cutoffs: Cutoffs, goal: float, error: float) -> ChosenCutoff:
-    """An order statistic of the positives. Recall is monotone, so one test is enough."""
+    """Find the highest cutoff whose recall meets ``goal`` with confidence 1 - ``error``.
+
+    It is an order statistic of the positives. Recall is monotone, so one test is enough.
+    """
     if not cutoffs.hits[-1]:
         return ChosenCutoff()
     evidence = Evidence.of_recall(cutoffs)
@@ -93,7 +98,9 @@ def for_recall(cutoffs: Cutoffs, goal: float, error: float) -> ChosenCutoff:
 
 
 def for_sets(of_truth: Cutoffs, coverage: float) -> ChosenCutoff:
-    """Split conformal prediction, on the probability that each row gave to its label.
+    """Find the cutoff at which prediction sets hold the true class with this ``coverage``.
+
+    This is split conformal prediction, on the probability that each row gave to its label.
 
     The new row counts as much as the heaviest one or, with groups, as a typical group.
     """
@@ -117,5 +124,5 @@ def _least_rows(goal: float, error: float) -> int:
 
 
 def _lower_bound(hits: float, n: float, error: float) -> float:
-    """Clopper and Pearson's."""
+    """Return the one-sided Clopper-Pearson lower bound on the rate ``hits`` / ``n``."""
     return float(betaincinv(hits, max(n - hits, 0) + 1, error)) if hits else 0.0

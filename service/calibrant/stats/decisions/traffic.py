@@ -21,7 +21,10 @@ class Recorded:
     """As `Reference.count` gives them."""
 
     def mismatch(self, cells: Cells) -> tuple[float, Floats] | None:
-        """Where the cells are plainly not the traffic: their PSI, and masses that match it."""
+        """Return the PSI and corrective weights if the cells are unlike the recorded scores.
+
+        The weights give the cells the recorded distribution. None where the two are similar.
+        """
         if (n := int(self.counts[:DECILES].sum())) < _LEAST_SCORES:
             return None
         reference = self.reference
@@ -44,6 +47,6 @@ class Recorded:
         joined = np.minimum(
             (sizes.cumsum() - sizes) // _LEAST_ROWS, len(cells) // _LEAST_ROWS - 1
         ).clip(0)
-        due, present = (np.bincount(joined, shares) for shares in (theirs, given))
-        masses = cells.masses * (due / np.maximum(present, 1e-300))[joined[strata]]
+        wanted, present = (np.bincount(joined, shares) for shares in (theirs, given))
+        masses = cells.masses * (wanted / np.maximum(present, 1e-300))[joined[strata]]
         return psi, masses * (cells.total_weight / masses.sum())

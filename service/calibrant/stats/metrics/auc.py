@@ -25,7 +25,7 @@ class Ranking:
             self.auc = min(dot(self._positives, self._outranked) / self._n_positive, 1.0)
 
     def influence(self) -> Floats:
-        """Each row's pull on the AUC. The squares sum to its variance."""
+        """Return each row's influence on the AUC. The squares sum to its variance."""
         rows = self._outcomes
         auc = self.auc or 0.0
         outranking = 1 - (np.cumsum(self._positives) - self._positives / 2) / self._n_positive
@@ -70,7 +70,10 @@ def macro_auc(
 
 
 def _from_ranks(scores: Floats, positive: Booleans) -> float:
-    """For equal weights. Sorting values takes a tenth of the time of sorting rows."""
+    """Compute the AUC of equally weighted rows from the positives' ranks.
+
+    Sorting values takes a tenth of the time of sorting rows.
+    """
     ordered = np.sort(scores)
     hits = np.sort(scores[positive])
     ranks = ordered.searchsorted(hits).sum() + ordered.searchsorted(hits, "right").sum()
@@ -78,6 +81,7 @@ def _from_ranks(scores: Floats, positive: Booleans) -> float:
 
 
 def _interval(auc: float, influence: Floats, dependence: Dependence) -> Interval | None:
+    """Return the AUC's 95% interval, or None if there are too few groups to estimate it."""
     if not dependence.is_measurable:
         return None
     if not 1e-12 < auc < 1 - 1e-12:

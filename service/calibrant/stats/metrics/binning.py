@@ -67,6 +67,7 @@ class Bins:
         ]
 
     def noise_floor(self) -> NoiseFloor:
+        """Simulate the ECE that calibrated probabilities would show by chance in these bins."""
         outcomes = self._outcomes
         variances = outcomes.dependence.expected(outcomes.variances, self.starts).clip(1e-300)
         masses = self.sum(outcomes.masses)
@@ -104,7 +105,7 @@ def chance_eces(
 
 
 def default_bins(outcomes: Outcomes) -> Bins:
-    """Those of a report without options, so that a noise floor is that of its ECE."""
+    """Bin the outcomes as a report does by default, so a noise floor matches its ECE."""
     recipe = ReportRecipe()
     return Bins(outcomes, recipe.bins, recipe.strategy)
 

@@ -11,7 +11,7 @@ _LEAST_ROWS = 5  # of a class that is to change its column
 
 
 def likely_order(cells: Cells) -> list[int] | None:
-    """The class of each column, where another order fits the labels beyond doubt."""
+    """Infer each score column's class, if another order fits the labels beyond doubt."""
     k = cells.task.n_classes
     counts = np.bincount(cells.labels, minlength=cells.task.n_classes)
     if k > limits.MATRIX_CLASSES or cells.counts is not None:

@@ -29,21 +29,23 @@ class Dependence:
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
-        """Enough for the sandwich estimate."""
+        """Describe the cells' groups and counts, which is enough for the sandwich estimate."""
         return cls.among(cells.group_codes, cells.independent_counts, cells.masses)
 
     @classmethod
     def among(
         cls, groups: Integers | None, counts: Floats | Integers | None, sizes: Floats
     ) -> Self:
-        """``sizes`` says how much each row adds to its group."""
+        """Describe grouped rows, counting the effective groups by the rows' ``sizes``."""
         if groups is None:
             return cls(None, counts)
         effective = effective_size(group_sums(sizes + 1e-100, groups))
         return cls(groups, counts, few_groups=effective if effective < MANY_GROUPS else None)
 
     def with_correlation(self, residuals: Floats, information: Floats, variances: Floats) -> Self:
-        """Compare the residuals' products within groups with those of exact repeats.
+        """Estimate the correlation of residuals within groups.
+
+        Their products within groups are compared with those of exact repeats.
 
         The gap that all groups share is taken out first, or it would pass for their noise.
         """
@@ -61,11 +63,11 @@ class Dependence:
 
     @property
     def is_measurable(self) -> bool:
-        """One group cannot show how much groups differ."""
+        """Whether there are enough groups to estimate a variance. One group is too few."""
         return self.few_groups is None or self.few_groups >= 1.5
 
     def observed(self, values: Floats, starts: Integers = ALL_ROWS) -> Floats:
-        """The sandwich estimate: each group's sum, squared."""
+        """Return the sandwich variance of each run's sum: Σ over groups of (group sum)²."""
         if self.groups is None:
             squared = values * values
             return np.add.reduceat(
@@ -75,8 +77,9 @@ class Dependence:
         return np.asarray(np.bincount(runs, np.bincount(members, values) ** 2, len(starts)), float)
 
     def centered(self, values: Floats, leverage: Floats, starts: Integers = ALL_ROWS) -> Floats:
-        """The same about each run's own total, which the groups share by their ``leverage``.
+        """Return the sandwich variance of each run's sum, centered on that sum.
 
+        Each group's share of the sum, by its ``leverage``, is subtracted before squaring.
         Without this, a test statistic on G groups cannot pass √G. Dividing by 1 - share makes it
         unbiased (Bell and McCaffrey 2002).
         """
@@ -91,7 +94,7 @@ class Dependence:
         return np.asarray(np.bincount(runs, squares, len(starts)), float)
 
     def _cells(self, starts: Integers) -> tuple[Integers, Integers]:
-        """For each part of a group that lies in one run: its run, and for each row: its part."""
+        """Split the groups by run, and return each part's run and each row's part."""
         assert self.groups is not None
         width = int(self.groups.max()) + 1
         if len(starts) == 1 and width <= len(self.groups):
@@ -115,14 +118,14 @@ class Dependence:
         return (1 - self.correlation) * alone + self.correlation * together
 
     def covariance(self, scores: Floats) -> Floats:
-        """The sandwich's middle, for one row of ``scores`` for each estimate."""
+        """Return the sandwich estimator's middle matrix. ``scores`` has a row an estimate."""
         if self.groups is None:
             return (scores if self.counts is None else scores / self.counts) @ scores.T
         sums = np.array([group_sums(row, self.groups) for row in scores])
         return sums @ sums.T
 
     def critical_value(self, alpha: float) -> float:
-        """For a two-sided test."""
+        """Return a two-sided test's critical value: normal, or Student's t for few groups."""
         if self.few_groups is None:
             return -float(ndtri(alpha / 2))
         return -float(stdtrit(max(self.few_groups - 1, 1), alpha / 2))

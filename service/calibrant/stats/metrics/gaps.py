@@ -17,7 +17,7 @@ from calibrant.stats.metrics.dependence import ALL_ROWS
 from calibrant.stats.metrics.outcomes import Outcomes
 from calibrant.stats.proportions import at_least
 
-# Shares of the error rate. They add up, however the views depend on each other.
+# Each test's share of alpha. By Bonferroni's bound, it holds however the views are correlated.
 _LEVEL = 0.5
 _TILT = 0.25
 _TENTHS = 0.15
@@ -28,7 +28,10 @@ _POWER = 0.95
 
 
 def has_gap(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) -> bool:
-    """Score tests of Σ w (y - p) = 0 overall, along the logit, and by tenths (Cox 1958)."""
+    """Test whether the probabilities are miscalibrated beyond both chance and tolerance.
+
+    These are score tests of Σ w (y - p) = 0 overall, along the logit, and by tenths (Cox 1958).
+    """
     dependence = outcomes.dependence
     if not dependence.is_measurable:
         return False
@@ -46,7 +49,10 @@ def has_gap(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) 
 
 
 def _grades_or_tenths(outcomes: Outcomes) -> Integers:
-    """A tenth of a rating scale's rows can hold most of its events, in grades whose gaps cancel."""
+    """Return where each bin starts: one for each distinct score if few, or else deciles.
+
+    A tenth of a rating scale's rows can hold most of its events, in grades whose gaps cancel.
+    """
     p = outcomes.predicted
     if np.count_nonzero(p[1:] != p[:-1]) < _MOST_GRADES:
         return run_starts(p)
@@ -68,6 +74,7 @@ def has_class_gap(probabilities: Floats, cells: Cells, tolerance: float, alpha: 
 
 
 def _has_tilt(outcomes: Outcomes, logits: Floats, tolerance: float, alpha: float) -> bool:
+    """Test whether the residuals trend with the logit, as over- or underconfidence does."""
     dependence = outcomes.dependence
     information = outcomes.information
     total = max(float(information.sum()), 1e-300)
@@ -101,9 +108,9 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
     normal: Floats = (np.abs(gaps) - tolerance * information) / error
 
     masses = total(outcomes.masses)
-    due = total(outcomes.expected)
+    expected_events = total(outcomes.expected)
     unit = (expected + 1e-300) / (information + 1e-300)  # the weight of an independent prediction
-    few = np.minimum(due, masses - due) < _FEW_EVENTS * unit
+    few = np.minimum(expected_events, masses - expected_events) < _FEW_EVENTS * unit
     if not few.any():
         return normal
     # The events that did come may weigh more than the usual row, or come in groups.
@@ -126,7 +133,7 @@ def _z_scores(outcomes: Outcomes, starts: Integers, tolerance: float) -> Floats:
 
 
 def rows_to_tell(outcomes: Outcomes, tolerance: float, alpha: float) -> float:
-    """How many times these rows it takes to find odds that are off by a factor of two.
+    """Return the multiple of these rows needed to detect odds off by a factor of two.
 
     It is 1 where they are enough, and infinite where no number of such rows would be.
     """

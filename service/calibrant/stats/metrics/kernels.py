@@ -13,7 +13,9 @@ _NARROWEST = 1 / _CELLS
 
 
 def mmce(outcomes: Outcomes) -> float:
-    """√ Σ rᵢ rⱼ exp(-|pᵢ - pⱼ| / 0.4), with r = w (y - p) / Σw (Kumar et al. 2018).
+    """Return the maximum mean calibration error (Kumar et al. 2018).
+
+    It is √ Σ rᵢ rⱼ exp(-|pᵢ - pⱼ| / 0.4), with r = w (y - p) / Σw.
 
     In sorted order the kernel is a product of one factor a row, so a running sum does it.
     """

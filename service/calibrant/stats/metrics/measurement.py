@@ -55,7 +55,10 @@ class Measurement:
         return Measurement(self.cells[rows])
 
     def status(self, tolerance: float, alpha: float = ALPHA) -> Status | None:
-        """``alpha`` bounds the chance that sound probabilities are called miscalibrated."""
+        """Judge the probabilities miscalibrated, consistent or inconclusive. None if raw.
+
+        ``alpha`` bounds the chance that sound probabilities are called miscalibrated.
+        """
         if self.cells.score_type == "raw":
             return None
         if (test := (tolerance, alpha)) not in self._gaps:
@@ -67,7 +70,7 @@ class Measurement:
         return "consistent" if rows_to_tell(self.outcomes, *test) == 1 else "inconclusive"
 
     def rows_needed(self, tolerance: float, alpha: float = ALPHA) -> int | None:
-        """For an inconclusive status to become another, to two digits."""
+        """Estimate, to two digits, how many rows would settle an inconclusive status."""
         if self.status(tolerance, alpha) != "inconclusive":
             return None
         if (needed := self.cells.n * rows_to_tell(self.outcomes, tolerance, alpha)) > 1e18:
@@ -89,6 +92,7 @@ class Measurement:
         )
 
     def full(self, options: ReportRecipe, alpha: float = ALPHA) -> Figures:
+        """Compute every metric of a full report, with intervals and the status."""
         auc, auc_interval = self._auc(interval=True)
         if self.cells.score_type == "raw":
             return Figures(auc=auc, status=None, intervals=Intervals(auc=auc_interval))
@@ -158,6 +162,7 @@ class Measurement:
         }
 
     def _events(self) -> dict[str, object]:
+        """Return the observed and expected event counts, and the p-values that compare them."""
         outcomes = self.outcomes
         events = float(outcomes.positives.sum())
         (binomial, jeffreys) = one_sided_tests(outcomes)

@@ -35,7 +35,7 @@ class Outcomes:
     def as_they_come(
         cls, predicted: Floats, happened: NDArray[Any], cells: Cells, rows: Index = slice(None)
     ) -> Self:
-        """For sums over all rows, which need no order."""
+        """Build outcomes without sorting them, for sums over all rows, which need no order."""
         groups = cells.group_codes
         counts = cells.counts
         inflation = cells.inflation
@@ -63,6 +63,7 @@ class Outcomes:
 
     @property
     def independent_counts(self) -> Floats | Integers | None:
+        """How many independent predictions each row is worth. None means 1 each."""
         if self.counts is None or self.inflation is None:
             return self.counts
         return self.counts / self.inflation
@@ -117,12 +118,14 @@ class Outcomes:
 
     @cached_property
     def ties(self) -> Integers:
+        """The index at which each run of equal predictions begins."""
         return run_starts(self.predicted)
 
     def by_tie(self, values: Floats) -> Floats:
+        """Sum the values over each run of equal predictions."""
         return run_sums(values, self.ties)
 
     def by_row(self, values: Floats) -> Floats:
-        """The reverse of ``by_tie``: each row gets its tie's value."""
+        """Expand one value for each run of equal predictions to one for each row."""
         n = len(self.predicted)
         return values if len(values) == n else values.repeat(np.diff(self.ties, append=n))

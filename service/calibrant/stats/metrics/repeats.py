@@ -13,7 +13,9 @@ _LEAST_SURPRISE = 10
 def plain_repeats(
     scores: Floats, labels: Integers, counts: Integers | None = None
 ) -> Integers | None:
-    """Where each case begins, if the rows plainly repeat. Equal scores must be adjacent.
+    """Detect rows that repeat one case, and return where each case begins, or None.
+
+    Equal scores must be adjacent.
 
     Independent rows with one score disagree on the label as often as rows with neighboring scores
     do. Repeats never disagree.
@@ -31,7 +33,8 @@ def plain_repeats(
     turns = np.flatnonzero((events[1:] != events[:-1]) & (sizes[:-1] > 1))
     if not len(turns) or mixed.sum() > len(turns) / 4:
         return None
-    # A turn between two large runs says more. Scores that separate the classes have one turn.
+    # A label change between two large runs is stronger evidence. The largest is left out,
+    # because scores that separate the classes have one such change too.
     surprises = np.maximum(np.minimum(sizes[turns], sizes[turns + 1]) - 1, 1)
     if surprises.sum() - surprises.max() < _LEAST_SURPRISE:
         return None
@@ -40,7 +43,10 @@ def plain_repeats(
 
 
 def with_repeats_grouped(cells: Cells) -> Cells | None:
-    """None unless the cells, in their canonical order and without groups, plainly repeat."""
+    """Group the cells that repeat one case. None if they have groups, or do not repeat.
+
+    The cells must be in their canonical order.
+    """
     if cells.group_codes is not None:
         return None
     if (firsts := plain_repeats(cells.scores, cells.labels, cells.counts)) is None:

@@ -42,7 +42,10 @@ def mean_interval(values: Floats, cells: Cells) -> tuple[float, float] | None:
 
 
 def decompose_brier(outcomes: Outcomes, brier: float) -> BrierDecomposition:
-    """CORP (Dimitriadis et al. 2021): the Brier score against its isotonic and constant rivals."""
+    """Split the Brier score into miscalibration, discrimination and uncertainty.
+
+    CORP (Dimitriadis et al. 2021) compares it with that of an isotonic and a constant fit.
+    """
     weights = outcomes.by_tie(outcomes.masses)
     steps = isotonic_regression(outcomes.by_tie(outcomes.positives) / weights, weights=weights)
     rates = steps.x[steps.blocks[:-1]]

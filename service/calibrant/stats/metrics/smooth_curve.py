@@ -26,7 +26,10 @@ class SmoothCurve:
 
 
 def smooth_curve(outcomes: Outcomes, logits: Floats) -> SmoothCurve:
-    """It is fitted on narrow bins, so its cost hardly grows with the rows."""
+    """Fit a spline calibration curve, with its band and the errors ICI, E90 and Emax.
+
+    It is fitted on narrow bins, so its cost hardly grows with the rows.
+    """
     if outcomes.happened.min() == outcomes.happened.max():
         return SmoothCurve()
     logits = logits.clip(-_FARTHEST, _FARTHEST)
@@ -94,6 +97,6 @@ def _limits_at_the_ends(outcomes: Outcomes, shown: Integers, rises: bool) -> tup
 
 
 def _edges(ordered: Floats, outcomes: Outcomes, count: int) -> Floats:
-    """That many by mass, and that many evenly spaced, for the tails."""
+    """Return ``count`` quantile edges, plus ``count`` evenly spaced ones for the tails."""
     even = np.linspace(ordered[0], ordered[-1], count).clip(max=ordered[-1])
     return np.append(quantile_edges(ordered, outcomes.cumulative_masses, count), even)

@@ -59,7 +59,7 @@ def calibration_line(outcomes: Outcomes, logits: Floats) -> tuple[Estimate, floa
 def _with_interval(
     value: float, outcomes: Outcomes, features: list[Floats], fitted: Floats, unit: float = 1
 ) -> Estimate:
-    """Of a logistic regression's first coefficient, times ``unit``."""
+    """Add a 95% interval to a logistic regression's first coefficient, times ``unit``."""
     design = np.array([*features, np.ones(len(fitted))])
     first = unit * np.eye(len(design))[:1]
     half_width = half_widths(outcomes, design, fitted, first)
@@ -75,7 +75,7 @@ def half_widths(
     contrasts: Floats,
     starts: Integers | None = None,
 ) -> Floats | None:
-    """Of the 95% intervals of ``contrasts`` of a logistic regression's coefficients.
+    """Return 95% interval half-widths for ``contrasts`` of logistic coefficients.
 
     They are Wald's, widened by what weights and groups do to the sandwich estimate. ``design`` has
     one row a feature. With ``starts``, it and ``fitted`` are for runs of rows.
@@ -110,7 +110,7 @@ def half_widths(
 
 
 def ratio_interval(outcomes: Outcomes) -> Interval | None:
-    """Of predicted over observed, by the delta method on its logarithm."""
+    """Return the 95% interval of predicted / observed, by the delta method on its log."""
     expected = float(outcomes.expected.sum())
     observed = float(outcomes.positives.sum())
     dependence = outcomes.dependence

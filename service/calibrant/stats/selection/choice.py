@@ -44,7 +44,10 @@ class Choice:
 
 
 def choose(cells: Cells, method: str, bins: int | None = None) -> Choice:
-    """Binary rows must come in the order of their scores."""
+    """Fit the named method, or `auto`'s blend, with held-out probabilities for the cells.
+
+    Binary rows must come in the order of their scores.
+    """
     _check_method(cells, method, bins)
     if method == "auto" or not METHODS[method].robust:
         extreme = is_extreme(cells)
@@ -54,7 +57,7 @@ def choose(cells: Cells, method: str, bins: int | None = None) -> Choice:
 
 
 def _without_extremes(cells: Cells, extreme: Booleans, method: str) -> Choice:
-    """Fit on the other rows. The extreme ones only say where a binary map levels off."""
+    """Fit on the cells that are not extreme. Extreme ones only cap a binary map's ends."""
     folds = assign_folds(cells)
     bulk = cells[~extreme]
     extremes = cells[extreme]
@@ -75,6 +78,7 @@ def _without_extremes(cells: Cells, extreme: Booleans, method: str) -> Choice:
 
 
 def _cross_validated(cells: Cells, method: str, bins: int | None = None) -> Choice:
+    """Fit the method on all cells and, given enough rows, predict each fold from the rest."""
     if method == "auto":
         return _auto(cells)
     fit: Fitter = METHODS[method].fit if bins is None else partial(fit_histogram, bins=bins)
@@ -152,9 +156,10 @@ class _Trial:
 
 
 def _race(fitters: list[Fitter], splitter: Splitter, cells: Cells, priors: Floats) -> list[_Trial]:
-    """Each fold's fits. In a large job, a candidate that is hopeless on the first tries no other.
+    """Cross-validate the candidates, and return each fold's maps and losses.
 
-    Its losses there are then taken to be as far behind the leader's as on the first.
+    In a large job, a candidate that is hopeless on the first fold skips the others. Its losses
+    there are then taken to be as far behind the leader's as on the first.
     """
     trials: list[_Trial] = []
     running = list(range(len(fitters)))
@@ -184,13 +189,19 @@ def _race(fitters: list[Fitter], splitter: Splitter, cells: Cells, priors: Float
 
 
 def _is_hopeless(extra_losses: Floats, test: Cells) -> bool:
-    """Whether it would have no weight even if chance had cost it four standard errors."""
+    """Whether a candidate's loss trails the leader's too far for it to get any weight.
+
+    It is allowed four standard errors of bad luck.
+    """
     low, high = mean_interval(extra_losses, test) or (0, 0)
     return (low - (high - low) / 2) * effective_rows(test) * FOLDS > -2 * math.log(_LEAST_WEIGHT)
 
 
 def _mix(fitted: Callable[[int], Map], losses: Floats, cells: Cells) -> tuple[list[Map], Floats]:
-    """Every candidate's weight, and the maps of those with any. The others are never fitted."""
+    """Weigh candidates by their losses. Return the maps that get weight, and all weights.
+
+    ``fitted`` is not called for a candidate whose weight would be negligible.
+    """
     weights = np.zeros(len(losses))
     maps = {}
     best = None
@@ -207,6 +218,7 @@ def _mix(fitted: Callable[[int], Map], losses: Floats, cells: Cells) -> tuple[li
 
 
 def _runs_the_right_way(candidate: Map, cells: Cells) -> bool:
+    """Whether a binary map rises, or falls, with the score as the sorted cells should."""
     if not cells.task.binary:
         return True
     low, high = candidate.apply(cells.scores[[0, -1]])
@@ -214,7 +226,7 @@ def _runs_the_right_way(candidate: Map, cells: Cells) -> bool:
 
 
 def _handicaps(names: list[str], cells: Cells) -> Floats:
-    """Priors for more than two classes, as log losses, which fade as rows add up.
+    """Return each multiclass method's prior penalty in log loss, which fades with more rows.
 
     With ten rows a class, a method with parameters for each often wins the folds by chance, and
     then loses much. So does doing nothing, where the rows hold no confident mistake yet.
@@ -230,7 +242,7 @@ def _handicaps(names: list[str], cells: Cells) -> Floats:
 
 
 def _design_effect(trials: list[_Trial], cells: Cells) -> float:
-    """From the held-out residuals of the best candidate."""
+    """Estimate the design effect from the held-out residuals of the best candidate."""
     if cells.is_independent:
         return 1.0
     best = min(trials[0].maps, key=lambda index: sum(trial.losses[index] for trial in trials))

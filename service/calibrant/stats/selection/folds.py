@@ -36,6 +36,7 @@ def can_hold_out(cells: Cells) -> bool:
 
 
 def _is_uncommon(cells: Cells) -> Booleans:
+    """Mark the cells whose label is not the commonest class."""
     uncommon: Booleans = cells.labels != class_counts(cells).argmax()
     return uncommon
 
@@ -85,6 +86,7 @@ class Splitter:
             self._masses = masses.reshape(-1, FOLDS)
 
     def whole(self) -> Cells:
+        """Return all the cells, condensed into bins if there are many."""
         return self._cells if self._centers is None else self._part(np.arange(FOLDS))
 
     def __iter__(self) -> Iterator[Fold]:
@@ -94,6 +96,7 @@ class Splitter:
             yield Fold(self._part(folds[folds != k]), self._part(folds[folds == k]), rows)
 
     def _part(self, folds: Integers) -> Cells:
+        """Return the cells of these folds, condensed into bins if there are many."""
         if self._centers is None:
             return self._cells[np.isin(self._fold, folds)]
         masses = self._masses[:, folds].sum(axis=1)
@@ -103,7 +106,7 @@ class Splitter:
 
 
 def _bins(cells: Cells) -> tuple[Integers, Floats]:
-    """Where each bin starts, and the score that stands for it.
+    """Bin sorted binary cells, and return where each bin starts and its mean score.
 
     Bins of equal mass alone would blur the few places where rare positives lie, and the long
     tails. So a quarter of the edges follow the rarer class, and a quarter are evenly spaced.

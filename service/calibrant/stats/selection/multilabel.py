@@ -39,13 +39,16 @@ class _Borrowed(Map):
 
 
 def choose_for_labels(cells: Cells, outputs: Categories, method: str, bins: int | None) -> Choice:
-    """``outputs`` says which label each cell belongs to."""
+    """Fit a map for each label of a multi-label model. Rare labels borrow from the rest.
+
+    ``outputs`` says which label each cell belongs to.
+    """
     label = outputs.codes
     k = len(outputs.values)
     shared = choose(cells, method, bins)
     if shared.held_out is None or method == "identity":
         return replace(shared, map=PerLabel(maps=[shared.map] * k))
-    # The other methods' answers may be too rough to build on.
+    # The other methods' probabilities may be too rough to build on.
     base = shared if method == "auto" else choose(cells, "platt")
     base_held_out = np.asarray(base.held_out)
     folds = assign_folds(cells)

@@ -38,7 +38,9 @@ class Segmented:
 
 
 def as_sampled(cells: Cells, held_out: Floats) -> PoolingData:
-    """The cells as evidence for pooling: one for each class, where there are more than two.
+    """Convert cells to data for pooling, with the class weights turned into logit offsets.
+
+    With more than two classes, each cell gives one yes-or-no outcome for each class.
 
     Where one class was thinned and then weighted up, its few heavy rows would make every small
     segment's estimate noisy, and biased. So each class's typical weight is taken out of the rows,
@@ -67,7 +69,10 @@ def as_sampled(cells: Cells, held_out: Floats) -> PoolingData:
 def fit_segments(
     cells: Cells, segments: Segments, held_out: Floats, folds: NDArray[np.int8]
 ) -> Segmented:
-    """``held_out`` has the overall map's probabilities for the sample."""
+    """Fit each segment's shift and slopes on top of the overall map.
+
+    ``held_out`` has the overall map's probabilities for the cells.
+    """
     columns = {name: column for name, column in segments.columns.items() if column.values}
     if not columns:
         return Segmented(None, held_out, [], {})
@@ -124,6 +129,7 @@ class _Outputs:
         return cls(rows, labels.codes, len(labels.values), are_exclusive=False)
 
     def probabilities(self, logits: Floats) -> Floats:
+        """Convert flat logits to probabilities, renormalizing each multiclass row."""
         probabilities = expit(logits)
         if self.are_exclusive:
             probabilities /= probabilities.reshape(-1, self.count).sum(axis=1).repeat(self.count)
@@ -183,7 +189,10 @@ def _described(
     errors: list[Floats],
     counts: Integers | None,
 ) -> tuple[list[SegmentEffect], dict[str, float]]:
-    """The largest effects, and the monitor's allowance for each large value's uncertainty."""
+    """List the largest segment effects, and the monitor's allowance for large segments.
+
+    An allowance covers the uncertainty of the segment's shift.
+    """
     listed = []
     for (name, column), table, deviations in zip(columns.items(), shifts, errors, strict=False):
         largest = np.arange(len(table)), np.abs(table).argmax(axis=1)
@@ -212,7 +221,7 @@ class _Value(NamedTuple):
 
 
 def _pairs(columns: dict[str, Categories], n: int) -> list[tuple[str, ...]]:
-    """The pairs of columns with the fewest combinations, where the rows can fill them."""
+    """Choose the pairs of columns that get an interaction: the smallest that rows can fill."""
     sizes: dict[tuple[str, ...], int] = {
         (a, b): len(columns[a].values) * len(columns[b].values) for a, b in combinations(columns, 2)
     }
@@ -223,6 +232,7 @@ def _pairs(columns: dict[str, Categories], n: int) -> list[tuple[str, ...]]:
 
 
 def _combined(columns: list[Categories]) -> tuple[Integers, int]:
+    """Return each row's code for its combination of values, and the number of combinations."""
     codes = columns[0].codes
     size = len(columns[0].values)
     for column in columns[1:]:

@@ -43,7 +43,9 @@ def material_gain(measurement: Measurement) -> float:
 
 
 def compare(before: Measurement, after: Measurement) -> Comparison:
-    """A paired t-test on each cell's log loss (Diebold and Mariano 1995).
+    """Test whether ``after`` has a lower log loss than ``before``.
+
+    This is a paired t-test on each cell's log loss (Diebold and Mariano 1995).
 
     The Brier score would not do: among rare events, even a large relative error hardly changes it.
     Raw scores have no loss to beat.
@@ -76,7 +78,10 @@ def compare(before: Measurement, after: Measurement) -> Comparison:
 
 
 def finding_of(result: Comparison, raw: Status | None, calibrated: Status | None) -> Finding:
-    """It follows the verdict and both statuses together. Raw scores have no verdict."""
+    """Combine the verdict with the raw and calibrated statuses into one finding.
+
+    Raw scores have no verdict.
+    """
     was_off = raw == "miscalibrated"
     is_off = calibrated == "miscalibrated"
     if result.verdict is None:
@@ -91,7 +96,7 @@ def finding_of(result: Comparison, raw: Status | None, calibrated: Status | None
 
 
 def flaw_in(warnings: Iterable[Notice]) -> Notice | None:
-    """What makes the scores useless as they stand. It comes before any other finding."""
+    """Find a warning that the scores are useless as they stand. It outranks other findings."""
     return next((n for n in warnings if n.code in ("scores_fall_with_label", "no_signal")), None)
 
 
@@ -113,7 +118,10 @@ def parts_off(report: Report) -> tuple[str, list[str]] | None:
 
 
 def parts_repaired(report: Report) -> tuple[str, list[str]] | None:
-    """The parts that give a reason to use a calibrator which does nothing for the whole."""
+    """List the miscalibrated labels or segments that justify a calibrator with no gain.
+
+    None unless the finding for all rows together is "no_gain".
+    """
     if not (_is_judged(report) and report.calibrated):
         return None
     if finding_of(report, status_of(report.raw), status_of(report.calibrated)) != "no_gain":
@@ -129,6 +137,7 @@ def _is_off(side: Summary) -> bool:
 
 
 def _is_judged(report: Report) -> bool:
+    """Whether the report supports a verdict: its rows are new, and its scores usable."""
     same_rows = any(notice.code == "same_rows_as_fit" for notice in report.warnings)
     return not (same_rows or flaw_in(report.warnings))
 
@@ -145,6 +154,6 @@ LABEL_DOUBTS = (
 
 
 def doubt_in(warnings: Iterable[Notice]) -> Notice | None:
-    """A warning that production rows are no fair sample of the active version's predictions."""
+    """Find a warning that production rows are a biased sample of the version's predictions."""
     doubts = (*LABEL_DOUBTS, "rows_from_before_fit", "labels_in_order")
     return next((notice for notice in warnings if notice.code in doubts), None)
