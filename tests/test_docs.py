@@ -58,7 +58,7 @@ def test_the_examples_run(page, own_server, tmp_path):
     outcomes = {
         "README": r'"probabilities":\[0\.6',
         "monitoring": r"underpredicts.*\nThe refit beats.*\nVersion 3 is consistent",
-        "judge": r'(?s)earned their place.*"second_judge".*Escalate the rest',
+        "judge": r'(?s)features help.*"second_judge".*Escalate the rest',
         "late-outcomes": r"underpredicts.*so far point to.*\nconsistent (0\.9|1\.0)",
         "pipelines": r"\n1\n\Z",
         "training": r"accuracy 9\d",

@@ -39,6 +39,7 @@ CHANGES_SINCE = {
         Change("The band of `smooth_curve`", [" report"], r"smooth_curve/\d+/observed_interval"),
         Change("a thresholds `curve`", [], "^/curve"),
         Change("Backtests change with both", [" backtest"]),
+        Change("The sentences in `advice` and `detail`", [], "/(advice|detail)$"),
     ],
     SECOND_RELEASE: [
         Change("A new binary `auto` map", ["auto|multilabel| costs", _FITS], _OF_THE_MAP),

@@ -249,3 +249,10 @@ def test_features_and_soft_labels_reach_every_door_and_come_back(run, model_id, 
     assert client.drift(model_id).windows[0].observed_rate == pytest.approx(0.8)
     run("observations", model_id, "-o", "all.csv")
     assert run("observe", model_id, "all.csv", "--json")["duplicates"] == 2
+
+
+def test_a_folders_part_that_was_cut_off_is_refused_by_its_cause(command, tmp_path):
+    spark_csv(tmp_path / "parts")
+    packed = tmp_path / "parts/part-00001-c000.csv"
+    packed.write_bytes(packed.read_bytes()[:-20])
+    assert "not a whole compressed file" in command("report", "parts", expect=2).stderr

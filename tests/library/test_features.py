@@ -32,7 +32,7 @@ def test_a_feature_that_matters_is_used_and_noise_is_left_out():
     assert list(FITTED.export()["feature_map"]["terms"]) == ["price"]
     evaluation = FITTED.evaluation
     assert evaluation.calibrated.log_loss < 0.95 * evaluation.without_features.log_loss
-    assert 'have no effect: "color"' in evaluation.advice
+    assert 'were left out: "color"' in evaluation.advice
 
 
 def test_a_second_opinion_gains_as_much_as_logistic_regression():

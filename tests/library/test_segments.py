@@ -37,7 +37,7 @@ def test_each_segment_gets_its_true_probability(score_type, form):
     fitted = calibrant.fit(form(SCORES), LABELS, segments=FRAME, score_type=score_type)
     answers = fitted.apply(form(np.full(3, 0.5)), segments=EACH)
     np.testing.assert_allclose(answers, expit(list(SHIFTS.values())), atol=0.025)
-    assert "segments earned their place" in fitted.evaluation.advice
+    assert "The segments help" in fitted.evaluation.advice
     assert fitted.evaluation.calibrated.log_loss < fitted.evaluation.without_segments.log_loss
     assert [effect.value for effect in fitted.segment_effects[:2]] == ["DE", "BR"]
 

@@ -16,7 +16,7 @@ Model = Annotated[str, Argument(metavar="MODEL", help="The model's ID.")]
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV, JSON, .npz, .xlsx, Parquet, or - for stdin.")
 ]
-Json = Annotated[bool, Option("--json", help="Print the route's answer.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Version = Annotated[int | None, Option(help="A version other than the active one.")]
 ScoreType = Annotated[
     Literal["probability", "logit", "logprob", "raw"] | None, Option(help="What the scores are.")
@@ -36,7 +36,9 @@ SkipMissing = Annotated[
 ]
 BaseRate = Annotated[
     list[str] | None,
-    Option(help="Production's positive share, or class shares.", rich_help_panel=RARE),
+    Option(
+        help="The positive rate in production, if the rows were resampled.", rich_help_panel=RARE
+    ),
 ]
 
 Horizon = Annotated[

@@ -27,7 +27,7 @@ def export(
     ending = output.suffix.lower() if output else ""
     if ending not in (("", ".json") if as_json else ("", ".csv")):
         raise InvalidInputError(
-            f"--output ends in {ending}, but the file is .csv, or --json's .json."
+            f"--output ends in {ending}, but it must end in .csv, or in .json with --json."
         )
     with connect(flags) as client, destination(output) as stream:
         rows = _every(client, model_id, wanted)

@@ -36,14 +36,13 @@ _LOGS = {
 
 @contextmanager
 def open_table(path: Path, options: TableOptions) -> Iterator[Table]:
-    if path.is_dir():
-        with _open_folder(path, options) as table:
-            yield table
-        return
-    if path.exists() and not path.is_file():
+    if path.exists() and not (path.is_file() or path.is_dir()):
         raise InvalidInputError(f"{path} is not a regular file, which is needed to read it twice.")
     try:
         with ExitStack() as stack:
+            if path.is_dir():
+                yield stack.enter_context(_open_folder(path, options))
+                return
             stream: IO[bytes] = stack.enter_context(path.open("rb"))
             if unpack := _UNPACKERS.get(kind_of(stream)):
                 stream = stack.enter_context(unpack(stream))

@@ -1,4 +1,4 @@
-"""Whole jobs without a server: fit, report, thresholds and backtest.
+"""Whole jobs without a server: fit, report and thresholds.
 
 Saved pickles name ``calibrant.library.load``, so it stays here. It needs no SciPy.
 """

@@ -70,14 +70,14 @@ def _advice(result: Comparison, raw: Measurement, calibrated: Measurement, toler
 def on_segments(overall: Measurement, segmented: Measurement) -> str:
     """Say in a sentence whether a fit's segments lower the log loss on held-out rows."""
     if segmented is overall:
-        return "The segments did not earn their place: none differs from the rest, beyond chance."
+        return "The segments do not help: none differs from the rest by more than chance."
     result = compare(overall, segmented)
     gain = result.log_loss_gain or 0
     interval = result.log_loss_gain_interval
     if interval is None or interval[0] <= 0:
-        return "The segments have not clearly earned their place: their gain is within chance."
+        return "The segments do not clearly help: their gain is within chance."
     (share,) = percents(gain / mean(overall.log_losses, overall.cells.masses))
-    return f"The segments earned their place: they lower the log loss by {share}."
+    return f"The segments help: they lower the log loss by {share}."
 
 
 def on_features(
@@ -86,12 +86,12 @@ def on_features(
     """Say which of a fit's features lower the log loss on held-out rows, and by how much."""
     unused = listed(quote(name) for name in names if name not in used)
     if not used:
-        return f"The features did not earn their place, so they have no effect: {unused}."
+        return f"The features do not help, so they were left out: {unused}."
     gain = max(compare(without, served).log_loss_gain or 0, 0)
     (share,) = percents(gain / mean(without.log_losses, without.cells.masses))
-    text = f"These features earned their place, and lower the log loss by {share}: "
+    text = f"These features help, and lower the log loss by {share}: "
     text += f"{listed(map(quote, used))}."
-    return f"{text} These did not, and have no effect: {unused}." if unused else text
+    return f"{text} These do not, and were left out: {unused}." if unused else text
 
 
 def on_parts(report: Report) -> str | None:

@@ -67,10 +67,13 @@ def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) 
     if goal.cost_false_positive:
         return "Flag nothing: at these costs, these rows show no score to be worth it."
     source = ", from more groups of this size," if grouped else ""
-    why = (
-        f"about {needed:,} labeled rows{source} might" if needed else "no cutoff reaches it on them"
-    )
-    return f"These rows cannot show that {_aim(goal, binary)}: {why}."
+    return f"These rows cannot show that {_aim(goal, binary)}. {_more_rows(needed, source)}"
+
+
+def _more_rows(needed: int | None, source: str = "") -> str:
+    if needed:
+        return f"About {needed:,} labeled rows{source} might be enough."
+    return "No cutoff reaches that on them, so set a lower goal."
 
 
 def clearing(rule: Rule, goal: Goal, doubt: Doubt | None) -> str:
@@ -86,9 +89,8 @@ def clearing(rule: Rule, goal: Goal, doubt: Doubt | None) -> str:
 
 def nothing_cleared(goal: Goal, needed: int | None) -> str:
     """Explain that no lower cutoff meets the NPV goal, and how many rows might be enough."""
-    why = f"about {needed:,} labeled rows might" if needed else "no cutoff reaches it on them"
     aim = f"{_percent(goal.min_npv or 0)} of the cleared rows are negative"
-    return f"Clear nothing, since these rows cannot show that {aim}: {why}."
+    return f"Clear nothing, since these rows cannot show that {aim}. {_more_rows(needed)}"
 
 
 def escalation(share: float) -> str:

@@ -145,8 +145,8 @@ def _span(interval: Interval | None) -> str:
 
 def inconclusive(rows_needed: int | None) -> str:
     """Explain that the rows are too few to judge calibration, and how many would be enough."""
-    remedy = f"About {rows_needed:,} such rows could tell." if rows_needed else "They cannot tell."
-    return f"These rows would miss odds that are off by a factor of two. {remedy}"
+    remedy = f"Label about {rows_needed:,}." if rows_needed else "Label more, and more varied ones."
+    return f"There are too few rows to tell whether they are calibrated. {remedy}"
 
 
 def bin_row(row: ReliabilityBin) -> list[str]:

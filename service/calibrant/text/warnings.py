@@ -35,7 +35,7 @@ def few_rows(cells: Cells) -> Notice | None:
         groups = len(np.unique(cells.group_codes))
         detail = (
             f"The {cells.n:,} rows come from only {groups:,} group{'' if groups == 1 else 's'}. "
-            "Tests and intervals allow for that, and are as wide as the groups differ."
+            "Tests and intervals allow for that, so the intervals may be wide."
         )
     elif effective < 0.9 * cells.n:
         cause = "weights" if cells.inflation is None else "counts"
@@ -116,7 +116,7 @@ def few_positives(cells: Cells, classes: ClassNames) -> Notice | None:
         return None
     names = listed(f"class {quote(classes[k])} has {counts[k]}" for k in scarce)
     unit = "rows" if cells.group_codes is None else "groups"
-    detail = f"A class needs about {enough} {unit} for its probabilities to be sure, but {names}."
+    detail = f"A class needs about {enough} {unit} for reliable probabilities, but {names}."
     return Notice(code="few_positives", detail=detail)
 
 
@@ -141,8 +141,8 @@ def _no_signal(cells: Cells, auc: float | None) -> Notice | None:
     if auc is None or abs(auc - 0.5) > reach or reach > _TOO_FEW_TO_TELL:
         return None
     detail = (
-        f"Check that each score stands beside its own label: the scores carry no signal beyond "
-        f"chance (AUC {auc:.3f}), so a calibrator can only answer the base rate."
+        f"Check that scores and labels are in the same order: the scores carry no signal beyond "
+        f"chance (AUC {auc:.3f}), so a calibrator can only give the base rate."
     )
     return Notice(code="no_signal", detail=detail)
 
@@ -213,7 +213,7 @@ def outside_range(cells: Cells, fitted_range: Interval) -> Notice | None:
         return None
     detail = (
         f"{share:.0%} of the rows lie far outside [{low:.4g}, {high:.4g}], the range that the "
-        "version was fitted on. Its answers there are guesses."
+        "version was fitted on. Its probabilities there are unreliable."
     )
     return Notice(code="outside_fitted_range", detail=detail)
 

@@ -228,9 +228,11 @@ def test_a_feed_that_loses_positives_moves_nothing(watched, lost):
 
     begin(watched)
     live(watched, 4, sound)
+    before = watched.drift().version
     live(watched, 10, broken)
     drift = watched.drift()
-    assert (drift.version, drift.calibration.status) == (1, "drift")
+    assert (drift.version, drift.calibration.status) == (before, "drift")
+    assert drift.tracking.status == "waiting"
 
 
 def test_a_swing_that_is_over_before_its_labels_come_is_not_refitted():

@@ -89,9 +89,7 @@ def test_inconclusive_says_how_many_rows_would_tell():
 
 def test_only_the_new_gate_fails_on_inconclusive_rows(command, tmp_path):
     (tmp_path / "few.csv").write_text("score,label\n" + "0.4,0\n0.6,1\n" * 4)
-    assert (
-        "such rows could tell" in command("report", "few.csv", "--fail-on", "miscalibrated").stdout
-    )
+    assert "Label about" in command("report", "few.csv", "--fail-on", "miscalibrated").stdout
     command("report", "few.csv", "--fail-on", "inconclusive", expect=1)
 
 

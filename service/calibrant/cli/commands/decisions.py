@@ -33,17 +33,26 @@ def thresholds(
     arguments: Annotated[
         list[str], Argument(metavar="[MODEL] FILE", help="Without a model, no service is needed.")
     ],
-    cost_false_positive: Annotated[float | None, Option(help="Of a wrong flag.")] = None,
-    cost_false_negative: Annotated[float | None, Option(help="Of a missed positive.")] = None,
+    cost_false_positive: Annotated[
+        float | None, Option(help="The cost of a false positive.")
+    ] = None,
+    cost_false_negative: Annotated[
+        float | None, Option(help="The cost of a false negative.")
+    ] = None,
     min_precision: Annotated[float | None, Option(help="The precision to promise.")] = None,
     min_npv: Annotated[
-        float | None, Option(help="The share of the cleared rows to promise negative.")
+        float | None, Option(help="Promise that this share of the cleared rows is negative.")
     ] = None,
     min_recall: Annotated[float | None, Option(help="The recall to promise.")] = None,
-    set_coverage: Annotated[float | None, Option(help="How often a set holds the truth.")] = None,
-    confidence: Annotated[float | None, Option(help="Of the promise; 0.9 by default.")] = None,
+    set_coverage: Annotated[
+        float | None, Option(help="How often the set of classes must hold the true one.")
+    ] = None,
+    confidence: Annotated[
+        float | None, Option(help="How sure the promise must be; 0.9 by default.")
+    ] = None,
     per: Annotated[
-        Literal["segment", "class"] | None, Option(help="Also find a cutoff for each.")
+        Literal["segment", "class"] | None,
+        Option(help="Also find a cutoff for each segment or class."),
     ] = None,
     version: Version = None,
     classifier: Classifier = None,
@@ -69,8 +78,12 @@ def thresholds(
 def backtest(
     file: File,
     fit_until: Annotated[str, Option(help="Fit on the rows before this date; replay the others.")],
-    label_delay_seconds: Annotated[float | None, Option(help="How late labels come.")] = None,
-    tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
+    label_delay_seconds: Annotated[
+        float | None, Option(help="How long a label can take to arrive.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(help="The calibration error to ignore, in logits.")
+    ] = None,
     method: Annotated[str | None, Option(help="auto, platt, isotonic, temperature, ...")] = None,
     score_type: ScoreType = None,
     classes: Classes = None,

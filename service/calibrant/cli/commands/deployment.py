@@ -27,7 +27,9 @@ from calibrant.cli.flags import (
 def import_version(
     model: Model,
     export: Annotated[Path, Argument(metavar="EXPORT", help="Its JSON file, or - for stdin.")],
-    activate: Annotated[bool | None, Option(help="By default, if it passes the check.")] = None,
+    activate: Annotated[
+        bool | None, Option(help="By default, it is activated if it passes the check.")
+    ] = None,
     classifier: Classifier = None,
     default: Default = None,
     json: Json = False,
@@ -50,14 +52,24 @@ def import_version(
 @with_flags()
 def monitor(
     model: Model,
-    tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
-    false_alarms_per_year: Annotated[float | None, Option(help="On a steady stream.")] = None,
-    label_delay_seconds: Annotated[float | None, Option(help="How late labels come.")] = None,
+    tolerance: Annotated[
+        float | None, Option(help="The calibration error to ignore, in logits.")
+    ] = None,
+    false_alarms_per_year: Annotated[
+        float | None, Option(help="How many alarms to allow a year while nothing drifts.")
+    ] = None,
+    label_delay_seconds: Annotated[
+        float | None, Option(help="How long a label can take to arrive.")
+    ] = None,
     missing_label: Annotated[
         str | None, Option(help="The class of a mature row without a label; '' for none.")
     ] = None,
-    stale_after_seconds: Annotated[float | None, Option(help="How long labels may stop.")] = None,
-    auto_refit: Annotated[bool | None, Option(help="Track the stream.")] = None,
+    stale_after_seconds: Annotated[
+        float | None, Option(help="Alert if no label arrives for this long.")
+    ] = None,
+    auto_refit: Annotated[
+        bool | None, Option(help="Update the calibrator automatically from new labels.")
+    ] = None,
     retention_days: Annotated[
         str | None, Option(metavar="FLOAT", help="How long rows are kept; '' keeps all.")
     ] = None,
@@ -68,10 +80,12 @@ def monitor(
         bool | None, Option("--resume", help="End the pause that follows a rollback.")
     ] = None,
     confirm_days: Annotated[
-        list[str] | None, Option("--confirm-day", help="A day that waits, whose labels are right.")
+        list[str] | None,
+        Option("--confirm-day", help="Let tracking follow this unusual day's labels."),
     ] = None,
     discard_days: Annotated[
-        list[str] | None, Option("--discard-day", help="A day whose labels are wrong.")
+        list[str] | None,
+        Option("--discard-day", help="Leave out this day, because its labels are wrong."),
     ] = None,
     json: Json = False,
     **flags: Any,

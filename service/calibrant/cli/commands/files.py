@@ -52,13 +52,16 @@ def fit(
     skip_missing: SkipMissing = None,
     horizon: Horizon = None,
     bins: Annotated[
-        int | None, Option(help="For the histogram method.", rich_help_panel=RARE)
+        int | None,
+        Option(help="The number of bins, for the histogram method.", rich_help_panel=RARE),
     ] = None,
     score_range: Annotated[
         list[str] | None, Option(help="LOW,HIGH: refuse scores outside.", rich_help_panel=RARE)
     ] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
-    activate: Annotated[bool | None, Option(help="By default, if it passes the check.")] = None,
+    activate: Annotated[
+        bool | None, Option(help="By default, it is activated if it passes the check.")
+    ] = None,
     classifier: Classifier = None,
     default: Default = None,
     json: Json = False,
@@ -91,7 +94,7 @@ def calibrate(
         bool, Option("--record", help="Store the rows as observations, by ID.")
     ] = False,
     skip_missing: Annotated[
-        bool, Option("--skip-missing", help="Leave the probability blank where the score is.")
+        bool, Option("--skip-missing", help="Give rows without a score a blank probability.")
     ] = False,
     json: Json = False,
     **flags: Any,
@@ -130,12 +133,15 @@ def report(
     horizon: Horizon = None,
     bins: Annotated[int | None, Option(help="10 by default.", rich_help_panel=RARE)] = None,
     strategy: Annotated[
-        Literal["uniform", "quantile"] | None, Option(help="Of the bins.", rich_help_panel=RARE)
+        Literal["uniform", "quantile"] | None,
+        Option(help="Bins of equal width, or of equal count.", rich_help_panel=RARE),
     ] = None,
     detail: Annotated[
         Literal["full", "summary"] | None, Option(help="full by default.", rich_help_panel=RARE)
     ] = None,
-    tolerance: Annotated[float | None, Option(help="The gap, in logits, to let pass.")] = None,
+    tolerance: Annotated[
+        float | None, Option(help="The calibration error to ignore, in logits.")
+    ] = None,
     html: Annotated[
         Path | None, Option(help="Also write a self-contained page with charts.")
     ] = None,
@@ -199,9 +205,11 @@ def observe(
 def summary_sql(
     table: Annotated[str, Argument(metavar="TABLE", help="Its name, such as db.events.")],
     dialect: Annotated[str, Option(help="duckdb, postgres, sqlite, spark, bigquery, ...")],
-    score_column: Annotated[str, Option(help="Its name.")] = "score",
-    label_column: Annotated[str, Option(help="Its name.")] = "label",
-    segment_column: Annotated[list[str] | None, Option(help="Repeat it for several.")] = None,
+    score_column: Annotated[str, Option(help="The score's column.")] = "score",
+    label_column: Annotated[str, Option(help="The label's column.")] = "label",
+    segment_column: Annotated[
+        list[str] | None, Option(help="A segment's column. Repeat it for several.")
+    ] = None,
     score_type: ScoreType = None,
 ) -> None:
     """Print the query that reduces a table of scores and labels to counts."""

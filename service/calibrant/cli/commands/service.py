@@ -29,9 +29,13 @@ from calibrant.cli.flags import (
 
 @command(RUNNING)
 def serve(
-    host: Annotated[str, Option(help="Beyond loopback, keys must be set.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(help="The address to listen on. Beyond loopback, set API keys.")
+    ] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535)] = 8000,
-    workers: Annotated[int, Option(min=1, help="Processes; up to one a core.")] = 1,
+    workers: Annotated[
+        int, Option(min=1, help="The number of processes. Use up to one a core.")
+    ] = 1,
 ) -> None:
     """Run the service, with its dashboard at / and its reference at /docs."""
     from calibrant.server.launch import serve
@@ -55,16 +59,19 @@ def models(json: Json = False, **flags: Any) -> None:
 def drift(
     model: Model,
     window: Annotated[
-        Literal["hour", "day", "week", "month"] | None, Option(help="Their size.")
+        Literal["hour", "day", "week", "month"] | None,
+        Option(help="The length of each time window."),
     ] = None,
     since: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
     until: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
     segment: Annotated[str | None, Option(help="Show this segment's windows.")] = None,
-    version: Annotated[int | None, Option(help="Show this version's: a shadow run.")] = None,
+    version: Annotated[
+        int | None, Option(help="Show the windows as if this version had served.")
+    ] = None,
     classifier: Classifier = None,
     fail_on: Annotated[
         Literal["drift", "not-ok"] | None,
-        Option(help="Exit with 1 on an alarm. not-ok: or on any other status but ok."),
+        Option(help="Exit with 1 on a drift alarm, or on any status that is not ok."),
     ] = None,
     json: Json = False,
     **flags: Any,
@@ -105,8 +112,10 @@ def observations(
     model: Model,
     since: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
     until: Annotated[str | None, Option(help="An ISO 8601 date or date-time.")] = None,
-    id: Annotated[str | None, Option(help="Only the one with this ID.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="By default, print.")] = None,
+    id: Annotated[str | None, Option(help="List only the observation with this ID.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The file to write; by default, print.")
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -140,14 +149,21 @@ def erase(
 @with_flags()
 def refit(
     model: Model,
-    since: Annotated[str | None, Option(help="By default, the last change.")] = None,
-    method: Annotated[str | None, Option(help="By default, the active version's.")] = None,
+    since: Annotated[
+        str | None, Option(help="Use the rows from this time on; by default, the last change.")
+    ] = None,
+    method: Annotated[
+        str | None, Option(help="The method; by default, the active version's.")
+    ] = None,
     bins: Annotated[
-        int | None, Option(help="For the histogram method.", rich_help_panel=RARE)
+        int | None,
+        Option(help="The number of bins, for the histogram method.", rich_help_panel=RARE),
     ] = None,
     segments: Annotated[bool | None, Option(help="Use all stored segments, or none.")] = None,
     description: Annotated[str | None, Option(help="A note to keep with the version.")] = None,
-    activate: Annotated[bool | None, Option(help="By default, if it wins and is sound.")] = None,
+    activate: Annotated[
+        bool | None, Option(help="By default, it is activated if it wins and passes the check.")
+    ] = None,
     classifier: Classifier = None,
     json: Json = False,
     **flags: Any,

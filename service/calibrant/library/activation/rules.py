@@ -243,11 +243,11 @@ def segments_lost(change: Replacement) -> str | None:
     now = _values_that_matter(new)
     for name, values in before.items():
         if name in dropped:
-            return f"It lacks the segment column {quote(name)}, which earned its place."
+            return f"It lacks the segment column {quote(name)}, which helps the active version."
         if names[name] not in now and _lacks_values(new, names[name], values):
             return (
                 f"Its rows hold at most one of the active version's values of the segment column "
-                f"{quote(name)}, which earned its place. Did a join lose them?"
+                f"{quote(name)}, which helps the active version. Did a join lose them?"
             )
         known = now.get(names[name], values)
         if set(map(identity, values)).isdisjoint(map(identity, known)):
@@ -264,7 +264,7 @@ def features_lost(change: Replacement) -> str | None:
     used = change.active.feature_map.terms if change.active.feature_map else ()
     if not (lost := [name for name in used if identity(name) not in known]):
         return None
-    return f"It lacks the feature {listed(map(quote, lost))}, which earned its place."
+    return f"It lacks the feature {listed(map(quote, lost))}, which helps the active version."
 
 
 def leaking_feature(change: Replacement) -> str | None:

@@ -22,7 +22,9 @@ def read_page(
         query = query.where(key > page.cursor)
     elif page.cursor is not None:
         if not re.fullmatch("[0-9]{1,18}", page.cursor):
-            raise InvalidInputError(f"cursor is {quote(page.cursor)}, but no page gave that one.")
+            raise InvalidInputError(
+                f"cursor is {quote(page.cursor)}, which is no page's next_cursor."
+            )
         query = query.where(key < literal(int(page.cursor), BigInteger))
     query = query.order_by(key if by_name else key.desc()).limit(page.limit + 1)
     rows = connection.execute(query).all()

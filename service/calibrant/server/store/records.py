@@ -50,7 +50,7 @@ def _position(cursor: str) -> tuple[int, ...]:
     parts = re.fullmatch("(-?[0-9]{1,19})_(-?[0-9]{1,19})", cursor)
     position = tuple(map(int, parts.groups())) if parts else ()
     if not position or not all(-(2**63) <= number < 2**63 for number in position):
-        raise InvalidInputError(f"cursor is {quote(cursor)}, but no page gave that one.")
+        raise InvalidInputError(f"cursor is {quote(cursor)}, which is no page's next_cursor.")
     return position
 
 
