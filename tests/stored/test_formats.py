@@ -29,6 +29,11 @@ def assert_holds(now, then):
         for name, value in then.items():
             if name in FROM_BINS and value is not None:
                 assert now[name] == pytest.approx(value, rel=0.005)
+            elif name == "segment_effects" and then.get("tracked_from"):
+                # Format 3 repeated the fit's effects here, without tracking's correction.
+                assert [(e["value"], e["n"]) for e in now[name]] == [
+                    (e["value"], e["n"]) for e in value
+                ]
             elif value == "consistent" and then["n"] < 200:  # too few rows to earn it now
                 assert now[name] == "inconclusive"
             elif not (name in OF_THE_ALARM and then.get("status") == "drift"):

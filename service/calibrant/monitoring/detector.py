@@ -130,10 +130,16 @@ class Detector:
         need far more rows to show that.
         """
         findings = self._strongest(excused)
-        if leader is not None and (end := self._end_of(leader, findings[leader])):
-            totals = self.totals.copy()
-            totals[:end] = 0
-            return replace(self, totals=totals, known_noise=self.noise).findings(excused, leader)
+        if leader is not None:
+            # A narrower view can still show a change that has faded from the leader's own evidence.
+            change = findings[leader]
+            if change.strength < CLEARED:
+                change = max(findings, key=lambda finding: finding.strength)
+            if end := self._end_of(leader, change):
+                totals = self.totals.copy()
+                totals[:end] = 0
+                afresh = replace(self, totals=totals, known_noise=self.noise)
+                return afresh.findings(excused, leader)
         for view, finding in enumerate(findings):
             if view != leader and (end := self._end_of(view, finding)):
                 of_view = None if excused is None else excused[..., [view]]

@@ -24,6 +24,7 @@ from calibrant.stats.censoring import censoring_weights, still_followed
 LEARNED_DAYS = 180
 """The delays are learned from this many of the newest mature days."""
 _LEAST_POSITIVES = 30
+_LEAST_DAYS = 7  # so that labels in weekly batches have been seen at every age
 _NEARLY_ALL = 0.9
 _BINS = len(DELAY_EDGES) + 1
 _AGES = np.append(DELAY_EDGES, DELAY_EDGES[-1])
@@ -45,7 +46,7 @@ class Delays:
     complete_day: int
     """The last day whose labels have all come. The newest day's may still be on their way."""
     reads_young_rows: bool
-    """False where only some rows ever get a label, so that a missing one says nothing."""
+    """False until a week of rows has shown the delays, or if only some rows get a label."""
 
     @classmethod
     def learn(cls, sums: Sums, mature_day: int, guess: int | None) -> Self | None:
@@ -86,6 +87,7 @@ class Delays:
             positives=float(timed.values[:, N].sum()),
             complete_day=int(label_days[-2:][0]),
             reads_young_rows=guess != 1
+            and np.ptp(timed.places) + 1 >= _LEAST_DAYS
             and known >= _NEARLY_ALL * (known + weights[Outcome.PENDING]),
         )
 

@@ -23,7 +23,7 @@ from calibrant.monitoring.review import (
     rows_to_review,
 )
 from calibrant.monitoring.stream import MOST_DAYS, Layout, Stream
-from calibrant.monitoring.sums import Sums, by_segment
+from calibrant.monitoring.sums import Sums, Table, by_segment
 from calibrant.monitoring.tracked_day import Day, Share, Shifts
 from calibrant.monitoring.tracking import Tracker
 from calibrant.numerics.arrays import Floats, Integers, run_starts
@@ -42,6 +42,16 @@ class Replayed(NamedTuple):
 
 
 @dataclass
+class _YoungSums:
+    """The daily sums of the rows that are not mature, as they stood at the last review."""
+
+    sums: Sums = field(default_factory=lambda: Sums.total([]))
+    served: int = 0
+    """How many rows had been served by then."""
+    at: int = 0
+
+
+@dataclass
 class _Watched:
     """One classifier, or all together, with what the service would have stored about it."""
 
@@ -54,6 +64,7 @@ class _Watched:
     days: Stream | None = None
     is_alarmed: bool = False
     next_refit_rows: int = 0
+    young: _YoungSums = field(default_factory=_YoungSums)
 
 
 @dataclass
@@ -91,6 +102,8 @@ class Replay:
             self._classifier(fit, np.flatnonzero(tags == k)) for k, fit in enumerate(fits)
         ]
         self._together = _Watched(fits[0], np.arange(len(rows)), self._layout(fits[0]))
+        self._all = replace(self._together, young=_YoungSums())
+        """For the label delays, which are learned from all rows, whatever was activated."""
         self._mature_sums: list[Sums] = []
         self._days_seen = 0
         self._unlearned = 0, 0
@@ -168,7 +181,8 @@ class Replay:
         if self._rows.label_timestamps is not None:
             rows = self._rows[start:end]
             sums = Sums.of(rows, rows.timestamps // clock.DAY, self._bins[start:end])
-            self._mature_sums = [*self._mature_sums[-2 * LEARNED_DAYS :], sums]
+            needed = sums[np.isin(sums.tables, (Table.SCORES, Table.DELAYS))]
+            self._mature_sums = [*self._mature_sums[-LEARNED_DAYS:], needed]
         self._unlearned = start, end
 
     def _young(self, places: Integers | slice, now: int) -> Observed:
@@ -181,17 +195,36 @@ class Replay:
             rows, labels=labels, label_timestamps=np.where(is_known, rows.label_timestamps, NO_TIME)
         )
 
-    def _young_sums(self, places: Integers | slice, now: int) -> Sums:
-        if self._rows.label_timestamps is None:
+    def _young_sums(self, watched: _Watched, now: int, matured: int, served: int) -> Sums:
+        """Bring the sums of the young rows up to date, as the service does with each new label."""
+        known_at = self._rows.label_timestamps
+        first = max(matured, watched.judged_from)
+        if known_at is None or first >= served:
             return Sums.total([])
-        rows = self._young(places, now)
-        return Sums.of(rows, rows.timestamps // clock.DAY, self._bins[places])
+
+        def sums_at(places: Integers | slice, at: int) -> Sums:
+            rows = self._young(places, at)
+            return Sums.of(rows, rows.timestamps // clock.DAY, self._bins[places])
+
+        last = watched.young
+        earlier = watched.members[slice(*watched.members.searchsorted([first, last.served]))]
+        labeled = earlier[(last.at <= known_at[earlier]) & (known_at[earlier] < now)]
+        parts = [
+            last.sums[last.sums.places >= self._rows.timestamps[first] // clock.DAY],
+            -sums_at(labeled, last.at),
+            sums_at(labeled, now),
+            sums_at(self._among(watched, max(first, last.served), served), now),
+        ]
+        watched.young = _YoungSums(Sums.total([part for part in parts if len(part)]), served, now)
+        return watched.young.sums
 
     def _review(self, now: int, matured: int, served: int) -> None:
         """Review each live classifier, record new alarms, and then track or refit."""
         delays = None
         if self._mature_sums:
-            sums = Sums.total([*self._mature_sums, self._young_sums(slice(matured, served), now)])
+            sums = Sums.total(
+                [*self._mature_sums, self._young_sums(self._all, now, matured, served)]
+            )
             delays = Delays.learn(sums, (now - self._settings.label_delay) // clock.DAY, None)
         times = self._rows.timestamps
         lately = int(times.searchsorted(times[max(served - 1, 0)] - LIVE_DAYS * clock.DAY))
@@ -245,9 +278,7 @@ class Replay:
             days=watched.days or watched.layout.by_day(nothing, nothing),
             rows=self._rows[places],
             score_bins=self._bins[places],
-            young=self._young_sums(
-                self._among(watched, max(matured, watched.judged_from), served), now
-            ),
+            young=self._young_sums(watched, now, matured, served),
             is_alarmed=watched.is_alarmed,
             next_refit_rows=watched.next_refit_rows,
         )

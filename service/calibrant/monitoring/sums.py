@@ -117,10 +117,13 @@ class Sums:
         return self[self.cells % _SHAPE[3] != Outcome.CENSORED]
 
     def read_as(self, outcome: Outcome, share: Floats) -> Self:
-        """Give each entry another outcome, and only that share of its weight."""
-        values = self.values * share[:, None]
-        values[:, WW] *= share
-        return type(self)(self.places, self.cells - self.cells % _SHAPE[3] + outcome, values)
+        """Give each entry another outcome, and count only that share of its rows.
+
+        It is a share of the rows, and not a weight: a positive that may still come counts in full,
+        so the variance falls with the share, and not with its square.
+        """
+        cells = self.cells - self.cells % _SHAPE[3] + outcome
+        return type(self)(self.places, cells, self.values * share[:, None])
 
     def outcomes(self, task: Task, guess: int | None) -> Integers:
         """Each entry's `Outcome`, where pending rows are read as the class ``guess``."""

@@ -35,9 +35,8 @@ def test_a_slip_is_stored_but_not_served(client, model_id, name, door):
     assert client.fit(model_id, **bad, activate=True).active
 
 
-@pytest.mark.parametrize("name", slips.REFITS)
-def test_a_refit_on_doubtful_rows_wins_but_is_not_served(client, model_id, name):
-    slips.REFITS[name](1, partial(client.fit, model_id), partial(client.observe, model_id))
+def test_a_refit_on_doubtful_rows_wins_but_is_not_served(client, model_id):
+    slips.before_a_retrain(1, partial(client.fit, model_id), partial(client.observe, model_id))
     refit = client.refit(model_id)
     assert (refit.comparison.verdict, refit.active) == ("helps", False)
     assert refit.held_back.reason == "doubtful_rows"
@@ -185,6 +184,6 @@ def test_importing_again_changes_nothing(each_server, client, model_id):
 def test_the_command_says_why_and_how_to_activate(server, model_id, command, tmp_path):
     server.client.fit(model_id, **slips.good(1))
     (tmp_path / "four.csv").write_text("score,label\n0.1,0\n0.2,0\n0.3,1\n0.4,0\n")
-    printed = command("fit", model_id, "four.csv").stdout
+    printed = command("fit", model_id, "four.csv", expect=1).stdout
     assert "on only 4 rows" in printed
     assert f"calibrant activate {model_id} 2" in printed

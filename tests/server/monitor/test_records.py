@@ -36,7 +36,7 @@ def test_every_kind_of_row_is_listed_and_erased_with_its_counters(client, model_
     assert (drift.labeled, drift.pending, drift.censored) == (1, 1, 0)
     assert (event.kind, event.reason) == ("erase", "Erased 3 observations, by ID.")
     assert client.observations(model_id) == found[1:3]
-    with pytest.raises(InvalidInputError, match="ids or until"):
+    with pytest.raises(InvalidInputError, match="ids, until and unmatched"):
         client.erase(model_id)
 
 

@@ -14,7 +14,6 @@ from calibrant.schemas.options import Promotion
 from calibrant.server.registry.idempotency import Caller
 from harness.data import binary
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 SCORES, LABELS = binary(6_000)
 GOOD = [calibrant.fit(*binary(6_000, seed), method="platt") for seed in range(3)]
 BAD = [

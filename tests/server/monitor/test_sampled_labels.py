@@ -74,7 +74,6 @@ def test_labels_on_every_row_give_their_own_rate_and_an_even_sample_needs_no_rem
     assert not window(SCORES, np.where(drawn(chances=0.1), LABELS, -1), None).sampled
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(("shift", "status"), [(0, "ok"), (-1, "drift")])
 @pytest.mark.parametrize("by", ["score", "label"])
 def test_weights_that_stand_for_the_unlabeled_rows_leave_no_doubt(watched, by, shift, status):

@@ -20,6 +20,7 @@ from calibrant.server.monitor.observations.posts import Posting
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.store import records
 from calibrant.server.store.tables import post_parts
+from tests.support import on_both_databases
 
 IDS = "abcdef"
 SCORE = {name: (k + 1) / 10 for k, name in enumerate(IDS)}
@@ -165,6 +166,7 @@ class Service(RuleBasedStateMachine):
         assert self.watched.drift().labeled == len(self.scored) + self.anonymous.total()
 
 
+@on_both_databases
 def test_the_stored_rows_equal_a_plain_models(watched, monkeypatch):
     monkeypatch.setattr(limits, "ATOMIC_ROWS", 3)
     monkeypatch.setattr(parts, "_PART_ROWS", 2)

@@ -70,7 +70,6 @@ def test_a_webhook_is_signed_and_retried_across_a_restart_but_never_redirected(d
     assert (alert["direction"], alert["region"], alert["class"]) == ("overpredicts", "all", None)
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
     ("status", "tries", "waits"), [(410, 1, None), (429, 1, 600), (500, 85, None)]
 )

@@ -18,6 +18,7 @@ from calibrant.server.store import Database, tables
 from calibrant.server.store.database import abandoned
 from calibrant.server.store.observations import LABEL_WAITING
 from harness.data import binary
+from tests.support import on_both_databases
 
 NUMBER = select(tables.revision.c.number)
 
@@ -95,12 +96,13 @@ def test_a_deleted_model_gives_its_memory_back(database):
     assert cache.peek("kept", None)
 
 
+@on_both_databases
 def test_late_labels_find_their_rows_without_walking_the_table(watched):
     watched.observe(ids=range(20_000), scores=binary(20_000)[0])
     with watched.database.read() as connection:
         name = connection.dialect.name
         explain = "EXPLAIN QUERY PLAN " if name == "sqlite" else "EXPLAIN "
-        steps = connection.exec_driver_sql(explain + LABEL_WAITING[name], (1, 0, '["7"]', 1))
+        steps = connection.exec_driver_sql(explain + LABEL_WAITING[name], (1, 0, 0, '["7"]', 1))
         plan = "\n".join(step[-1] for step in steps)
     assert re.search("SEARCH observations USING INTEGER PRIMARY KEY|Tid Scan on observations", plan)
     assert not re.search(r"SCAN o|Seq Scan", plan)

@@ -140,10 +140,10 @@ def test_the_message_is_current(page, server, model_id, traces):
     client.fit(model_id, *binary(4_000))
     client.fit(model_id, 1 - binary(4_000)[0], binary(4_000)[1])
     page.goto(f"{server.url}/ui/models/{model_id}?version=2")
-    expect(page.get_by_text("version 1 stays active")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("Version 1 stays active")
     client.activate(model_id, 2)
     page.reload()
-    expect(page.get_by_text("stays active")).to_have_count(0)
+    expect(page.get_by_role("alert").filter(has_text="stays active")).to_have_count(0)
 
     page.get_by_role("link", name="Settings").click()
     page.get_by_label("Label delay").fill("30")

@@ -89,7 +89,7 @@ def test_a_stale_page_overrides_no_colleague(page, other_tab, server, model_id, 
         expect(tab.get_by_role("alert").first).to_contain_text(re.compile("Nothing was"))
     model = server.client.model(model_id)
     assert (model.active_version, model.latest_version) == (3, 3)
-    press(page, "Roll back to version 2")
+    press(page, "Promote version 2")
     expect(page.locator("#version")).to_have_text("Version 2 active")
 
 
@@ -202,6 +202,7 @@ def test_the_cause_opens_on_its_class_and_the_alarm_can_be_dismissed(
 
 
 def test_settings_that_are_reached_with_back_are_current(page, server, model_id, address):
+    server.client.fit(model_id, *binary(300), method="platt")
     page.goto(f"{address}/monitor")
     page.get_by_label("Tolerance").fill("0.2")
     press(page, "Save")
@@ -215,6 +216,7 @@ def test_a_hold_shows_until_it_is_answered_and_is_never_called_a_rollback(
     page, server, model_id, address
 ):
     client = server.client
+    client.fit(model_id, *binary(2_000, 4))
     held = client.fit(model_id, *binary(2_000, mean=-3)).version
     client.fit(model_id, *binary(2_000, 5), activate=False)
     page.goto(f"{server.url}/?q={model_id}")
@@ -235,6 +237,7 @@ def test_unmatched_labels_show_an_id_from_each_side_and_can_be_cleared(
     page, server, model_id, address, command
 ):
     scores, labels = binary(300)
+    server.client.fit(model_id, scores, labels, method="platt")
     server.client.observe(model_id, scores, ids=[f"order-{k}" for k in range(300)])
     server.client.observe(model_id, labels=labels, ids=[f"<b>{k}" for k in range(300)])
     page.goto(address)

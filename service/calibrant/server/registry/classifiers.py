@@ -30,9 +30,9 @@ class Classifiers:
         """Return the fit that a tracked version was derived from, or else the version itself."""
         return self._by_number[version].parent or version
 
-    def first_update_of(self, fit: int) -> int | None:
-        """Return the first version that tracking derived from this fit, if there is one."""
-        return next((version.version for version in self._versions if version.parent == fit), None)
+    def updates_of(self, fit: int) -> list[int]:
+        """List the versions that tracking has derived from this fit."""
+        return [version.version for version in self._versions if version.parent == fit]
 
     def has_served(self, version: int) -> bool:
         return self._by_number[version].last_activation is not None

@@ -11,6 +11,7 @@ from calibrant.library.cutoffs import thresholds_of
 from calibrant.library.reporting import report_with_diagrams
 from calibrant.maps.export import Export
 from calibrant.monitoring.refit import Refit
+from calibrant.monitoring.stream import MOST_DAYS
 from calibrant.schemas.decisions import ThresholdOptions, Thresholds
 from calibrant.schemas.diagrams import Diagrams
 from calibrant.schemas.models import Version
@@ -20,8 +21,9 @@ from calibrant.schemas.reports import Report
 from calibrant.server.monitor import reading
 from calibrant.server.monitor.drift import series_of, tracking_state
 from calibrant.server.monitor.repair.recent import Performance, RecentRows, read_recent
-from calibrant.server.store import models, observations, timeline
+from calibrant.server.store import models, observations, sums, timeline
 from calibrant.server.store.observations import SCORED, Stage
+from calibrant.server.store.sums import Scope, Span
 from calibrant.server.usecases.backend import Backend
 from calibrant.server.usecases.fit import attempt_refit
 
@@ -130,15 +132,18 @@ def tracking(backend: Backend, model_id: str) -> TrackingState:
 def tracked(backend: Backend, model_id: str) -> Tracked | None:
     """Return the time windows as served with tracking, and as the fit alone would have served them.
 
-    They start when tracking first corrected the fit that is in force. None if it never has.
+    They start on the first day that a tracked version served. None if there is no such day.
     """
     with backend.monitors.current(model_id) as monitor:
         if monitor.model.active_version is None:
             return None
         fit = monitor.classifiers.fit_of(monitor.model.active_version)
-        if (first_update := monitor.classifiers.first_update_of(fit)) is None:
+        scope = Scope(0, monitor.classifiers.updates_of(fit), [])
+        ever = range(sums.FIRST_PERIOD, sums.LAST_PERIOD)
+        days = sums.sizes(monitor.connection, monitor.model.key, Span.DAY, ever, MOST_DAYS, scope)
+        if not days:
             return None
-        since = models.get_version(monitor.connection, monitor.model, first_update).created_at
+        since = clock.to_datetime(min(days) * clock.DAY)
         tag = monitor.classifiers.tag_of(fit)
         options = DriftOptions(since=since, classifier=tag, version=fit)
         shadow, truncated = series_of(monitor, options)

@@ -6,6 +6,7 @@ candidates are compared on a quadratic approximation of each fold's log loss.
 """
 
 from dataclasses import dataclass
+from math import comb, log
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,14 @@ from calibrant.rows.features import Features
 from calibrant.stats.calibrators.pooling import PoolingData
 
 _LEVELS = np.array([0.005, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995])
-_LINE_RIDGE = 1.0
+_LINE_RIDGE = 4.0
+"""A priori, a feature's standard deviation moves the logit by about a half."""
 _BEND_RIDGES = (np.inf, 100.0, 10.0, 1.0)
 """A term's shapes, from a straight line to the most flexible."""
 _SLOPE_RIDGE = 4.0
 _LEFT_OUT = -1
-# In nats of held-out log loss. Chance alone gains the first about one time in thirty.
+_STRAIGHT = 0
+# In nats of held-out log loss: the cost of using any feature at all, and of each step in bending.
 _ENTRY_COST = 1.0
 _BEND_COST = 0.75
 
@@ -186,7 +189,8 @@ class _Model:
     def choose_shapes(self) -> list[int]:
         """Choose each feature's shape by greedy search on the held-out loss.
 
-        Starting from no features, change the one shape that gains most, until none does.
+        Change the one shape that gains most, until none does. The search starts once from no
+        features and once from all, since some features help only together.
         """
         weights = self.data.weights
         ridges = self.ridges([1] * len(self.bases))
@@ -199,7 +203,7 @@ class _Model:
         def held_out_loss(shapes: list[int]) -> float:
             ridges = self.ridges(shapes)
             free = np.isfinite(ridges)
-            loss = sum(_ENTRY_COST + _BEND_COST * s for s in shapes if s != _LEFT_OUT)
+            loss = _prior_cost(shapes)
             for fold_gradient, fold_information in by_fold:
                 others = information - fold_information
                 target = others @ pilot + gradient - fold_gradient
@@ -207,16 +211,27 @@ class _Model:
                 loss += float(move @ fold_information @ move / 2 - fold_gradient @ move)
             return loss
 
-        shapes = [_LEFT_OUT] * len(self.bases)
-        while True:
+        def descend(shapes: list[int]) -> list[int]:
             candidates = [shapes] + [
                 [*shapes[:place], shape, *shapes[place + 1 :]]
                 for place in range(len(shapes))
                 for shape in range(_LEFT_OUT, len(_BEND_RIDGES))
             ]
-            if (best := min(candidates, key=held_out_loss)) == shapes:
-                return shapes
-            shapes = best
+            best = min(candidates, key=held_out_loss)
+            return shapes if best == shapes else descend(best)
+
+        ends = [descend([start] * len(self.bases)) for start in (_LEFT_OUT, _STRAIGHT)]
+        return min(ends, key=held_out_loss)
+
+
+def _prior_cost(shapes: list[int]) -> float:
+    """Return -log of a choice's prior probability, up to a constant.
+
+    Each number of features is equally likely (Scott and Berger 2010). So picking one feature out of
+    many costs more than chance gains, while keeping all of a useful set costs nothing more.
+    """
+    used = [shape for shape in shapes if shape != _LEFT_OUT]
+    return _ENTRY_COST * bool(used) + log(comb(len(shapes), len(used))) + _BEND_COST * sum(used)
 
 
 def _solve(
