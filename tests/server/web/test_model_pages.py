@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from harness import slips
 from harness.data import at_rate, binary, multiclass
-from harness.servers import Server, wait_until
+from harness.servers import Server, nginx, wait_until
 from tests.server.monitor.test_webhooks import receiver
 from tests.support import require_tool
 
@@ -25,14 +25,17 @@ def named(data, name):
     return next(trace for trace in data if trace.get("name") == name)
 
 
-@pytest.fixture(params=["sqlite", "postgresql, two workers"])
-def hooked(request):
-    url = None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
-    with (
-        receiver([204] * 20) as (hook, received),
-        Server(url, workers=2 if url else 1, webhooks=json.dumps([{"url": hook}])) as server,
-    ):
-        yield server, lambda: [json.loads(body)["type"] for *_, body in received]
+@pytest.fixture
+def hooked(postgres):
+    """Two workers on PostgreSQL, behind a proxy with a path prefix, and with a webhook."""
+    require_tool("nginx")
+    with receiver([204] * 20) as (hook, received):
+        settings = {"webhooks": json.dumps([{"url": hook}]), "root_path": "/ml/calibrant"}
+        with (
+            Server(postgres.new_database(), workers=2, **settings) as server,
+            nginx("/ml/calibrant", f"{server.url}/") as url,
+        ):
+            yield server, lambda: [json.loads(body)["type"] for *_, body in received], url
 
 
 @pytest.fixture
@@ -43,12 +46,12 @@ def drifted(page, hooked, model_id):
     shift = np.repeat([0, 1.0], [60_000, 20_000])
     rows = binary(80_000, 1, scale=2, shift=2 * shift, mean=-0.55 - shift)
     server.client.observe(model_id, *rows, timestamps=days_back(80_000, 40))
-    page.goto(f"{server.url}/ui/models/{model_id}")
+    page.goto(f"{hooked[2]}/ui/models/{model_id}")
 
 
 @pytest.mark.usefixtures("drifted")
 def test_from_an_alert_to_its_repair_with_a_true_history(page, hooked, model_id, traces):
-    server, told = hooked
+    server, told, _ = hooked
     expect(page.get_by_role("alert")).to_contain_text("overpredicts")
     expect(page.get_by_text("Use the calibrator")).to_have_count(0)
     before = named(traces("over time")[0], "ECE")["y"]
