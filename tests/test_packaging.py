@@ -3,9 +3,11 @@ import os
 import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import get_args
 
+import grimp
 import pytest
 from pydantic import BaseModel
 
@@ -154,13 +156,19 @@ def test_loading_and_applying_need_numpy_and_pydantic_alone(tmp_path):
     assert loaded & {"scipy", "sklearn", "fastapi", "starlette", "httpx2", "sqlalchemy"} == set()
 
 
-def models_in(annotation):
+def test_no_modules_import_each_other_in_a_circle_even_for_types():
+    graph = grimp.build_graph("calibrant", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 300
+
+
+def models_in(annotation, outer=()):
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
-        for field in annotation.model_fields.values():
-            yield from models_in(field.annotation)
+        for field in annotation.model_fields.values() if annotation not in outer else ():
+            yield from models_in(field.annotation, (*outer, annotation))
     for part in get_args(annotation):
-        yield from models_in(part)
+        yield from models_in(part, outer)
 
 
 def test_every_type_that_a_caller_can_get_is_public():

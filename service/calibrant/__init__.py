@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calibrant.errors import CalibrantError, needing_the_whole_product
+from calibrant.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from calibrant.client import AsyncClient, Client
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from calibrant.library import load
     from calibrant.library.calibrator import Calibrator
 
-__version__ = "0.4.0"
 __all__ = [
     "AsyncClient",
     "CalibrantError",

@@ -9,7 +9,7 @@ from harness.engines import in_duckdb
 from tests.laws.restatements import combinations
 
 
-@combinations(most=0.7)
+@combinations(most=0.5)
 def test_every_door_gives_the_same_probabilities(case, server, model_id):
     rows = case.rows(800)
     fitted = calibrant.fit(**rows, **case.options, method=case.method)

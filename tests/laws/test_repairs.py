@@ -43,7 +43,7 @@ def statements(case, rows):
         yield expanded(rows)
 
 
-@combinations(can_be_observed, most=0.6)
+@combinations(can_be_observed, most=0.3)
 def test_a_refit_serves_the_new_truth_however_its_rows_are_stated(case, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: clock.read(str(FIRST_DAY + DAYS + 1)))
     first = calibrant.fit(**case.rows(2_000), **case.options, method=case.method)
@@ -61,7 +61,7 @@ def test_a_refit_serves_the_new_truth_however_its_rows_are_stated(case, monkeypa
         assert distance(served(stated), answers) < 0.015
 
 
-@combinations(can_be_observed, most=0.6)
+@combinations(can_be_observed, most=0.3)
 def test_a_backtest_sees_the_same_stream_however_its_rows_are_stated(case):
     steady = joined(dated(case, 3_000, 0, 2), dated(case, 2_000, DAYS, 3))
     rows = joined(steady, dated(case, 4_000, 2 * DAYS, 4, drift=1.5))

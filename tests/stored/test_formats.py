@@ -29,7 +29,7 @@ def assert_holds(now, then):
         for name, value in then.items():
             if name in FROM_BINS and value is not None:
                 assert now[name] == pytest.approx(value, rel=0.005)
-            elif name == "segment_effects" and then.get("tracked_from"):
+            elif name == "segment_effects" and now.get("tracked_from"):
                 # Format 3 repeated the fit's effects here, without tracking's correction.
                 assert [(e["value"], e["n"]) for e in now[name]] == [
                     (e["value"], e["n"]) for e in value
@@ -51,7 +51,7 @@ def test_an_export_gives_the_answers_that_it_gave(folder):
     assert cases
     for case in cases:
         answers = calibrant.load(case["export"]).apply(
-            case["scores"], segments=case.get("segments")
+            case["scores"], segments=case.get("segments"), features=case.get("features")
         )
         np.testing.assert_allclose(answers, case["probabilities"], rtol=1e-12)
 

@@ -1,15 +1,15 @@
 """A fitted calibrator, as Python callers hold it."""
 
 import json
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
-import calibrant
-from calibrant.errors import needing_the_whole_product
-from calibrant.maps.export import Export
+from calibrant.errors import UnreadableError, needing_the_whole_product
+from calibrant.maps.export import Export, read_export
 from calibrant.numerics.arrays import Floats
 from calibrant.rows.checking import read_rows
 from calibrant.rows.checks.features import FeaturesLike
@@ -173,7 +173,27 @@ class Calibrator:
 
     def __reduce__(self) -> tuple[object, ...]:
         # As its export, so that a pickle depends on no class that a release may change.
-        return calibrant.load, (self.export(),)
+        return load, (self.export(),)
 
     def __repr__(self) -> str:
         return f"<Calibrator {self.method}: {len(self.classes)} classes, fitted on {self.n:,} rows>"
+
+
+def load(source: str | PathLike[str] | Mapping[str, Any]) -> Calibrator:
+    """Open an export, from its file or from its parsed JSON.
+
+    Args:
+        source: The path of an export, or its parsed JSON.
+
+    Returns:
+        A calibrator that gives the probabilities that the exported version gave.
+
+    >>> export = calibrant.fit([0.9] * 40, [1, 1, 1, 0] * 10, method="isotonic").export()
+    >>> load(export).apply([0.9])
+    array([0.75])
+    """
+    try:
+        document = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UnreadableError(f"The export is not JSON: {error}.") from None
+    return Calibrator(read_export(document))

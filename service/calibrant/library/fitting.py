@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant import __version__, limits
+from calibrant import limits
 from calibrant.errors import InvalidInputError, quote
 from calibrant.library.blas import OneThread
 from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
@@ -39,6 +39,7 @@ from calibrant.stats.selection.multilabel import choose_for_labels
 from calibrant.stats.selection.segments import Segmented, as_sampled, fit_segments
 from calibrant.text import warnings
 from calibrant.text.advice import judge, on_features, on_segments
+from calibrant.version import __version__
 
 one_blas_thread = OneThread()
 

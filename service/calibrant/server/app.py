@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from calibrant import __version__
 from calibrant.server import wiring
 from calibrant.server.api import openapi, problems
 from calibrant.server.api.middleware import Middleware
@@ -26,6 +25,7 @@ from calibrant.server.process import tune_process
 from calibrant.server.settings import Settings
 from calibrant.server.store import Database
 from calibrant.server.web import pages
+from calibrant.version import __version__
 
 _SECTIONS = (
     "Fit",

@@ -18,8 +18,9 @@ def client(each_server):
 
 
 @pytest.mark.parametrize("name", slips.FITS)
-@pytest.mark.parametrize("door", ["fit", "import"])
-def test_a_slip_is_stored_but_not_served(client, model_id, name, door):
+@pytest.mark.parametrize(("door", "where"), [("fit", "server"), ("import", "postgres_server")])
+def test_a_slip_is_stored_but_not_served(request, model_id, name, door, where):
+    client = request.getfixturevalue(where).client
     slip, reason = slips.FITS[name]
     good, bad = slip(1)
     client.fit(model_id, **good)

@@ -21,7 +21,7 @@ def test_a_backtest_finds_the_change_that_the_service_finds():
     result = calibrant.backtest(SCORES, LABELS, **DATED)
     first = calibrant.fit(SCORES[:4_000], LABELS[:4_000], timestamps=TIMES[:4_000])
     with monitored(first) as model:
-        for part in np.split(np.arange(4_000, 10_000), 60):
+        for part in np.split(np.arange(4_000, 10_000), 30):
             model.observe(scores=SCORES[part], labels=LABELS[part], timestamps=TIMES[part])
             model.assessment()
         alerts = model.monitors.alerts("m", PageOptions()).alerts

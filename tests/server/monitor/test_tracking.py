@@ -91,6 +91,7 @@ def test_a_backtest_serves_what_the_service_does(watched):
     assert (result.n_fit, result.log_loss.auto_refit < result.log_loss.first_fit) == (2_100, True)
 
 
+@on_both_databases
 def test_a_segments_shift_reaches_exports_sql_and_onnx(watched):
     def draw(rng):
         scores, shops = expit(rng.normal(-0.55, 1.5, 3_000)), rng.choice(["BR", "DE", "US"], 3_000)
@@ -113,7 +114,6 @@ def test_a_segments_shift_reaches_exports_sql_and_onnx(watched):
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
-@on_both_databases
 def test_a_class_or_label_that_moves_is_followed(watched, multilabel):
     def truth(logits):
         return expit(logits) if multilabel else softmax(logits, axis=1)

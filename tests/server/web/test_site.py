@@ -96,7 +96,7 @@ def test_every_page_fits_and_axe_finds_nothing_serious_in_light_or_dark(page, si
 def test_tracking_is_drawn_against_the_first_fit(page, site, traces):
     sign_in(page, f"{site[0]}/ui/models/demo-tracked/tracking")
     observed, served, first = (np.array(t["y"]) for t in traces("against the first fit")[0][:3])
-    assert len(observed) >= 40
+    assert 30 <= len(observed) < 40  # the days from the first update on
     assert abs(np.mean((served - observed)[-10:])) < abs(np.mean((first - observed)[-10:])) / 2
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from calibrant import __version__
 from calibrant.errors import listed
 from calibrant.text import (
     conclusions,
@@ -21,6 +20,7 @@ from calibrant.text import (
 )
 from calibrant.text.rates import duration
 from calibrant.text.wording import on_a_page, worded
+from calibrant.version import __version__
 
 STATIC = Path(__file__).with_name("static")
 PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))

@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from calibrant import __version__
 from calibrant.formats import tensors
 from calibrant.formats.payload import Payload
 from calibrant.schemas.inference import (
@@ -21,6 +20,7 @@ from calibrant.server.api.request import Request
 from calibrant.server.api.rights import MayRead, MayScore, Public
 from calibrant.server.api.routes.models import ModelId, Number
 from calibrant.server.usecases import calibrate as calibrating
+from calibrant.version import __version__
 
 _MODEL = "/v2/models/{model_id}"
 _VERSION = "/v2/models/{model_id}/versions/{version}"
