@@ -18,7 +18,9 @@ def summary_of(
             step = f"Refit the classifier {quote(state.classifier)}, or undo the change upstream."
         if alarm.provisional:
             ripe = clock.to_datetime(alarm.at + settings.label_delay)
-            step = f"Look for the cause now; a refit has its final labels from {ripe:%Y-%m-%d}."
+            step = (
+                f"Look for the cause now, and refit once the labels are final, on {ripe:%Y-%m-%d}."
+            )
         return f"{alarm.sentence(state)} {step}"
     if state.status == "inconclusive" and verdict.warnings:
         return f"{sentences.calibration(state)} {verdict.warnings[0].detail}"

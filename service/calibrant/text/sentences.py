@@ -253,7 +253,7 @@ def classifier_rows(states: list[ClassifierState]) -> tuple[list[str], list[list
         ]
         for s in states
     ]
-    return ["Classifier", "Version", "Labeled rows", "Status", "Evidence (1 is an alarm)"], rows
+    return ["Classifier", "Version", "Rows judged", "Status", "Evidence (1 is an alarm)"], rows
 
 
 def label_delays(curve: list[LabelDelay]) -> str:

@@ -132,7 +132,11 @@ def _provisional(windows: Sequence[Window]) -> list[Figure]:
         "line": {"width": 0},
     }
     span = {"x0": _moment(young[0].start), "x1": _moment(young[-1].end)}
-    label = {"text": "provisional", "textposition": "top right", "font": {"color": plotting.GUIDE}}
+    label = {
+        "text": "provisional",
+        "textposition": "middle left",
+        "font": {"color": plotting.GUIDE},
+    }
     return [box | span | {"fillcolor": "rgba(217, 115, 13, 0.1)", "label": label}]
 
 

@@ -100,6 +100,13 @@ def test_tracking_is_drawn_against_the_first_fit(page, site, traces):
     assert abs(np.mean((served - observed)[-10:])) < abs(np.mean((first - observed)[-10:])) / 2
 
 
+def test_a_provisional_alarm_offers_no_refit_on_the_mature_rows(page, site):
+    sign_in(page, f"{site[0]}/ui/models/demo-conversions")
+    message = page.get_by_role("alert")
+    expect(message).to_contain_text("the labels so far point to")
+    expect(message.get_by_role("link")).to_have_text(["Dismiss the alarm"])
+
+
 def test_a_key_sees_only_the_actions_that_it_may_take(page, site):
     sign_in(page, f"{site[0]}/", "client")
     for tab in ("", "/recent", "/tracking"):

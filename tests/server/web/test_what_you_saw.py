@@ -52,7 +52,7 @@ def test_a_save_changes_only_its_own_edits(page, other_tab, server, model_id, ad
     expect(page.get_by_role("alert")).to_contain_text("Someone else has changed")
     press(page, "Save")
     expect(page.locator("#history .entry").first).to_contain_text(
-        "Changed tolerance from 0.1 to 0.2, label_delay_seconds from 172800 to 259200."
+        "Changed tolerance from 0.1 to 0.2, label_delay from 2 days to 3 days."
     )
     assert server.client.monitor(model_id).retention_days is None
 

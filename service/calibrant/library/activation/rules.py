@@ -264,7 +264,7 @@ def features_lost(change: Replacement) -> str | None:
     used = change.active.feature_map.terms if change.active.feature_map else ()
     if not (lost := [name for name in used if identity(name) not in known]):
         return None
-    return f"It lacks the feature {listed(map(quote, lost))}, which helps the active version."
+    return f"It lacks features that help the active version: {listed(map(quote, lost))}."
 
 
 def leaking_feature(change: Replacement) -> str | None:

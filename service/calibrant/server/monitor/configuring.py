@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from calibrant import clock
 from calibrant.errors import (
@@ -23,6 +24,7 @@ from calibrant.server.monitor.schedule import PROMPT_CHANGES
 from calibrant.server.registry.idempotency import Caller
 from calibrant.server.registry.versions import record
 from calibrant.server.store import models, timeline
+from calibrant.text.rates import duration
 
 
 class WouldEraseError(ConflictError):
@@ -54,7 +56,7 @@ def configure(
         if rows > confirmed:
             raise WouldEraseError(rows, after.retention_days)
     changes = [
-        f"{name} from {quote(getattr(before, name))} to {quote(value)}"
+        _change_in_words(name, getattr(before, name), value)
         for name, value in after
         if value != getattr(before, name)
     ]
@@ -65,6 +67,13 @@ def configure(
     monitor.settings = after
     monitor.state.expiry = None  # what the new settings erase gets an event of its own
     monitor.state.changes += PROMPT_CHANGES  # it may read the same rows differently
+
+
+def _change_in_words(name: str, before: Any, after: Any) -> str:
+    if name.endswith("_seconds"):
+        was, now = (duration(seconds * clock.SECOND) for seconds in (before, after))
+        return f"{name.removesuffix('_seconds')} from {was} to {now}"
+    return f"{name} from {quote(before)} to {quote(after)}"
 
 
 def _resume(monitor: ModelMonitor, caller: Caller) -> None:
