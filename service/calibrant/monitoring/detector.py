@@ -123,11 +123,13 @@ class Detector:
         return Noise.learn(changes, variances, self.baseline.noise)
 
     def findings(self, excused: Floats | None = None, leader: int | None = None) -> list[Finding]:
-        """Find each view's strongest evidence of a change that still lasts.
+        """Test each view (all rows, a tail, a class or a segment) for drift that is still going on.
 
-        ``excused`` is the gap, downward and upward, that missing labels could explain. Once the gap
-        of the view ``leader`` has ended, all views start afresh: the others are narrower, and would
-        need far more rows to show that.
+        Each finding is the stretch of time, ending now, with the most evidence. Drift that has
+        clearly stopped is not reported. ``excused`` is the calibration error, downward and upward,
+        that missing labels could explain. ``leader`` is the view of all rows. Once its drift has
+        stopped, every view drops the earlier rows: the others hold fewer rows, and would take far
+        longer to show that.
         """
         findings = self._strongest(excused)
         if leader is not None:

@@ -67,9 +67,11 @@ class Day:
         design_effect: float,
         columns: int,
     ) -> Self:
-        """Combine what each version served on one day, undoing each version's correction.
+        """Summarize one day's labeled rows for tracking, from what each version served on it.
 
-        With several segment ``columns``, each sees the whole of a gap, so each takes a share of it.
+        Each version's correction is undone, so the day is described on the logits of the original
+        fit. With several segment ``columns``, a row is in one segment of each. Its error is then
+        divided among them, so that it is not corrected several times.
         """
         many = isinstance(task, Multiclass)
         outputs = 0 if task.binary else task.n_classes

@@ -272,7 +272,7 @@ def estimated_rate(drift: Drift) -> str:
     if drift.estimated_rate is None or drift.estimated_rate_interval is None:
         return ""
     rates = percents(drift.estimated_rate, *drift.estimated_rate_interval)
-    return "Over this whole range, the rate of all predictions is about {} ({} to {}).".format(
+    return "The positive rate over these dates, unlabeled rows included, is about {} ({} to {}).".format(
         *rates
     )
 
