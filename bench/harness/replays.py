@@ -36,10 +36,10 @@ def looks(
     stream = layout.by_rows(served, export.drift_reference.bins(rows.scores), step)
     ends = np.append(steps_of(served, step)[1:], len(rows))
     rule = DEFAULTS.tolerance, DEFAULTS.false_alarms_per_year, design_effect_of(served[:50_000])
-    is_alarmed = False
+    alarmed_at = None
     for last in np.flatnonzero(ends > after)[::every].tolist():
-        assessment = Assessor(stream[: last + 1], layout, *rule, is_alarmed=is_alarmed).assess()
-        is_alarmed = bool(assessment.alarm)
+        assessment = Assessor(stream[: last + 1], layout, *rule, alarmed_at=alarmed_at).assess()
+        alarmed_at = assessment.alarmed_at
         yield int(ends[last]), assessment
 
 

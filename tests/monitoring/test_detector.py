@@ -6,7 +6,9 @@ from scipy.special import expit
 
 from calibrant import clock
 from calibrant.monitoring import score_shift
-from calibrant.rows.container import Rows
+from calibrant.monitoring.alarms import Assessor
+from calibrant.monitoring.stream import Layout
+from calibrant.rows.container import Observed, Rows
 from calibrant.rows.space import Space
 from calibrant.stats.psi import shift_in
 from harness import periods, streams
@@ -127,3 +129,14 @@ def test_psi_equals_its_formula_over_the_recent_scores():
     found = shift_in(reference, score_shift.total(buckets))
     assert found.psi == pytest.approx((shares - 0.1) @ np.log(shares / 0.1))
     assert found.severity == pytest.approx(found.psi / (0.1 + 9 / 4_000 + 9 / 10_000))
+
+
+def test_weak_evidence_keeps_open_only_the_alarm_for_that_same_change():
+    rows, export = daily([0] * 10 + [0.25] * 10), exported(*binary(20_000), method="platt")
+    layout = Layout(export.space, export.drift_reference, {})
+    served = Observed.of(rows, export.apply(rows))
+    stream = layout.by_rows(served, export.drift_reference.bins(rows.scores), 200)
+    assessors = (Assessor(stream[:steps], layout, 0.1, 0.05) for steps in range(55, 100))
+    weak = next(one for one in assessors if 0.25 < one.assess().evidence < 0.5)
+    assert replace(weak, alarmed_at=20 * clock.DAY).assess().alarm
+    assert not replace(weak, alarmed_at=-1).assess().alarm

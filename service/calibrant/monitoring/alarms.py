@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from calibrant import clock
 from calibrant.maps.reference import ALL, BOTTOM, DECILE_VIEWS, TILT, TOP
 from calibrant.monitoring import views
-from calibrant.monitoring.detector import CLEARED, Baseline, Detector, Finding, Sensitivity
+from calibrant.monitoring.detector import CLEARED, FADED, Baseline, Detector, Finding, Sensitivity
 from calibrant.monitoring.period_noise import FitNoise
 from calibrant.monitoring.stream import Layout, Stream
 from calibrant.monitoring.unlabeled import (
@@ -102,6 +102,10 @@ class Assessment(BaseModel):
     unlabeled_share: float | None = None
     """Where there is a gap that the rows without a label could explain, their share."""
 
+    @property
+    def alarmed_at(self) -> int | None:
+        return self.alarm.at if self.alarm else None
+
     def in_doubt(self) -> Self:
         """A copy without evidence or an alarm, for labels that are not a fair sample."""
         segments = [segment.model_copy(update={"evidence": 0.0}) for segment in self.segments]
@@ -119,8 +123,8 @@ class Assessor:
     false_alarms: float
     design_effect: float = 1
     spans_fits: bool = False
-    is_alarmed: bool = False
-    """Whether an alarm is open. It then stands until the evidence has clearly fallen."""
+    alarmed_at: int | None = None
+    """When the open alarm first showed. It stands until the evidence has clearly fallen."""
 
     def assess(self) -> Assessment:
         """Test every view and segment, and raise the alarm of the strongest."""
@@ -234,9 +238,12 @@ class Assessor:
         self, totals: Floats, finding: Finding, view: int, segment: str | None = None
     ) -> Alarm | None:
         """Turn a finding into an alarm with its dates and rates, if it is strong enough."""
-        if finding.strength < (CLEARED if self.is_alarmed else 1):
-            return None
         steps = self.stream.steps
+        needed = 1.0
+        if self.alarmed_at is not None:
+            needed = FADED if steps.starts[finding.start] <= self.alarmed_at else CLEARED
+        if finding.strength < needed:
+            return None
         running = totals[finding.start :].cumsum(axis=0)
         since = running[-1]
         residuals = running[:, views.RESIDUAL] * np.sign(finding.gap)

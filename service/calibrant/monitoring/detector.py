@@ -25,7 +25,9 @@ from calibrant.numerics.arrays import Booleans, Floats, Integers
 from calibrant.stats.periods import differences
 
 CLEARED = 0.5
-"""The evidence under which an alarm ends, so that hovering at the line is one alarm."""
+"""Evidence that chance alone seldom reaches. It keeps an open alarm open."""
+FADED = 0.25
+"""Evidence for the very change that raised an alarm keeps it open down to here."""
 _LEAST_ROWS = 30
 _LENGTHS = 40  # how many lengths of stretch, and signs, count as separate looks
 _AHEAD = 4  # a young monitor spends its budget as if it were this many times its age
@@ -135,7 +137,7 @@ class Detector:
         if leader is not None:
             # A narrower view can still show a change that has faded from the leader's own evidence.
             change = findings[leader]
-            if change.strength < CLEARED:
+            if change.strength < FADED:
                 change = max(findings, key=lambda finding: finding.strength)
             if end := self._end_of(leader, change):
                 totals = self.totals.copy()
@@ -323,7 +325,7 @@ class Detector:
 
     def _end_of(self, view: int, finding: Finding) -> int:
         """The step from which the finding's gap is clearly gone, or 0."""
-        if finding.strength < CLEARED:
+        if finding.strength < FADED:
             return 0
         start = finding.start
         since = self.since[:, view]

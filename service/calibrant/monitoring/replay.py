@@ -62,7 +62,7 @@ class _Watched:
     judged_from: int = 0
     """The first row that counts."""
     days: Stream | None = None
-    is_alarmed: bool = False
+    alarmed_at: int | None = None
     next_refit_rows: int = 0
     young: _YoungSums = field(default_factory=_YoungSums)
 
@@ -232,10 +232,10 @@ class Replay:
         streams: list[_Watched] = [*live, *[self._together] * bool(self._tags[:served].any())]
         evidence = [self._evidence(watched, now, matured, served) for watched in streams]
         judgments = review(evidence, delays, self._settings, now)
-        was_alarmed = any(watched.is_alarmed for watched in streams)
+        was_alarmed = any(watched.alarmed_at is not None for watched in streams)
         for watched, judgment in zip(streams, judgments, strict=True):
-            watched.is_alarmed = judgment.alarm is not None
-            watched.next_refit_rows *= watched.is_alarmed
+            watched.alarmed_at = judgment.assessment.alarmed_at
+            watched.next_refit_rows *= judgment.alarm is not None
             if judgment.alarm and not was_alarmed:
                 was_alarmed = True
                 tag = watched.active.classifier if watched is not self._together else None
@@ -279,7 +279,7 @@ class Replay:
             rows=self._rows[places],
             score_bins=self._bins[places],
             young=self._young_sums(watched, now, matured, served),
-            is_alarmed=watched.is_alarmed,
+            alarmed_at=watched.alarmed_at,
             next_refit_rows=watched.next_refit_rows,
         )
 

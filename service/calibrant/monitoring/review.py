@@ -94,7 +94,8 @@ class Evidence:
     fit_episode: int = 0
     """Rows of this episode or a later one came after the fit of the version was activated."""
     activation: Activation | None = None
-    is_alarmed: bool = False
+    alarmed_at: int | None = None
+    """When the open alarm first showed, if there is one."""
     next_refit_rows: int = 0
     """How many rows there must be before auto_refit tries again."""
 
@@ -158,7 +159,7 @@ class Judgment:
             self.false_alarms * (0.75 if young else 1),
             self.design_effect,
             spans_fits=bool((evidence.rows.episodes[:1] < evidence.fit_episode).any()),
-            is_alarmed=evidence.is_alarmed,
+            alarmed_at=evidence.alarmed_at,
         )
         mature = assessor.assess()
         if mature.alarm or not young or not self.delays:

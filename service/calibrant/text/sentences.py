@@ -272,9 +272,8 @@ def estimated_rate(drift: Drift) -> str:
     if drift.estimated_rate is None or drift.estimated_rate_interval is None:
         return ""
     rates = percents(drift.estimated_rate, *drift.estimated_rate_interval)
-    return "The positive rate over these dates, unlabeled rows included, is about {} ({} to {}).".format(
-        *rates
-    )
+    text = "The positive rate over these dates, unlabeled rows included, is about {} ({} to {})."
+    return text.format(*rates)
 
 
 def columns(names: dict[str, list[str]] | None) -> str:

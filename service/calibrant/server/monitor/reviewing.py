@@ -135,7 +135,7 @@ class _Gatherer:
 
     def from_the_activation(self) -> "_Gatherer":
         """A copy that reads only the rows since the last activation."""
-        changes = {"judged_from": self.watch.activation, "is_alarmed": False, "next_refit_rows": 0}
+        changes = {"judged_from": self.watch.activation, "alarmed_at": None, "next_refit_rows": 0}
         scope = replace(self.scope, episode=self.watch.activation)
         return replace(self, watch=self.watch.model_copy(update=changes), scope=scope)
 
@@ -171,7 +171,7 @@ class _Gatherer:
             young=young,
             fit_episode=self.watch.activation,
             activation=self._activation(rows),
-            is_alarmed=self.watch.is_alarmed,
+            alarmed_at=self.watch.alarmed_at,
             next_refit_rows=self.watch.next_refit_rows,
         )
 
@@ -310,11 +310,11 @@ def note_review(monitor: ModelMonitor, reviewed: Reviewed) -> None:
         watch.judged_from = max(watch.activation, watch.judged_from)
         watch.next_refit_rows = 0
     for tag, watch in memory.watches.items():
-        watch.is_alarmed = review.of(tag or None).assessment.alarm is not None
-    memory.together.is_alarmed = bool(review.together and review.together.assessment.alarm)
+        watch.alarmed_at = review.of(tag or None).assessment.alarmed_at
+    memory.together.alarmed_at = review.together.assessment.alarmed_at if review.together else None
     for watch in (memory.together, *memory.watches.values()):
         watch.is_new = False
-        watch.next_refit_rows *= watch.is_alarmed
+        watch.next_refit_rows *= watch.alarmed_at is not None
     alert_on_scores(monitor)
     _alert_on_drift(monitor, was_answered=bool(reviewed.answered))
     verdicts = [review.with_join_warning(verdict) for verdict in review.classifiers]

@@ -35,7 +35,8 @@ class Watch(BaseModel):
     """If that was a retrain, the activation of the version that it replaced."""
     is_new: bool = False
     """Whether no review has followed the activation yet."""
-    is_alarmed: bool = False
+    alarmed_at: int | None = None
+    """When the open alarm first showed, if there is one."""
     next_refit_rows: int = 0
     tracked_day: int | None = None
     """The newest day that tracking has looked at."""

@@ -109,7 +109,7 @@ def _split_monitor_states() -> None:
             "version": version or 0,
             "activation": began,
             "activated_at": activated_at or 0,
-            "is_alarmed": "calibration_drift" in state.get("open_alerts", ()),
+            "alarmed_at": 0 if "calibration_drift" in state.get("open_alerts", ()) else None,
             "next_refit_rows": episode.get("next_refit_rows", 0),
         }
         review = episode.get("review", {})
@@ -118,7 +118,7 @@ def _split_monitor_states() -> None:
                 "scores": {"recent": review.get("scores", []), "days": review.get("score_days", [])}
             },
             "watches": {tag or "": watch},
-            "together": watch | {"is_alarmed": False},
+            "together": watch | {"alarmed_at": None},
             "default_tag": tag or "",
             "alarmed_tag": tag,
             "earliest": began,
