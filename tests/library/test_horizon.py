@@ -48,3 +48,30 @@ def test_a_horizon_that_few_rows_reach_is_refused_with_the_longest_that_would_do
     assert calibrant.report(risks, events, durations=durations, horizon=longest).n == 500
     with pytest.raises(InvalidInputError, match="go together"):
         calibrant.report(risks, events, durations=durations)
+
+
+def sites(follow_up):
+    """Sound risks at two sites, of which only the first loses people."""
+    rng, site = np.random.default_rng(0), np.arange(20_000) % 2
+    hazards = np.exp(rng.normal(-3, 0.8, len(site)))
+    events = rng.exponential(1 / hazards)
+    exits = np.where(site == 0, follow_up(rng, len(site)), 99)
+    rows = {"labels": events <= exits, "durations": np.minimum(events, exits), "segments": site}
+    return -np.expm1(-5 * hazards), rows
+
+
+def test_each_segment_is_weighted_for_its_own_censoring():
+    risks, rows = sites(lambda rng, n: rng.exponential(4, n))
+    for segment in calibrant.report(risks, **rows, horizon=5).segments.values():
+        assert segment.raw.observed_rate == pytest.approx(risks.mean(), abs=0.015)
+    fitted = calibrant.fit(risks, **rows, horizon=5, method="platt")
+    assert fitted.apply([0.25, 0.25], segments=[0, 1]) == pytest.approx(0.25, abs=0.015)
+    with pytest.raises(InvalidInputError, match="gives the risk by 5"):
+        calibrant.report(risks, **rows, horizon=2, calibrator=fitted)
+
+
+def test_a_segment_that_ended_before_the_horizon_is_refused_with_one_that_would_do():
+    risks, rows = sites(lambda _, n: np.full(n, 3))
+    with pytest.raises(InvalidInputError, match=r'segment "0".*would do for it is 3'):
+        calibrant.report(risks, **rows, horizon=5)
+    assert calibrant.report(risks, **rows, horizon=3).n == len(risks)

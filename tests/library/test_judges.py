@@ -1,5 +1,6 @@
 """Log-probabilities, soft labels, and accepting, rejecting or escalating."""
 
+import duckdb
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -86,3 +87,12 @@ def test_no_row_is_both_accepted_and_rejected():
     found = calibrant.thresholds(SCORES, LABELS, calibrator=fitted, min_precision=0.5, min_npv=0.6)
     assert found.lower.rule.cutoff < found.rule.cutoff
     assert found.counts.flagged + found.lower.counts.flagged == 3_000
+
+
+def test_an_absent_token_gets_the_same_probability_in_sql():
+    scores, labels = binary(500)
+    logs = np.append(np.log(scores[50:]), np.full(50, -9999))
+    fitted = calibrant.fit(logs, labels, score_type="logprob")
+    query = f"SELECT {fitted.to_sql('x', dialect='duckdb')} FROM (VALUES (-9999.0), (-0.5)) t(x)"
+    in_sql = np.ravel(duckdb.connect().execute(query).fetchall())
+    np.testing.assert_allclose(in_sql, fitted.apply([-9999, -0.5]), rtol=1e-9)

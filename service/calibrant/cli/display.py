@@ -44,6 +44,8 @@ def version(fitted: Version) -> None:
         _say(
             f"Version {held.active_version} stays active. To serve this one all the same: "
             f"calibrant activate {fitted.model_id} {fitted.version}"
+            + " --no-default"
+            * (not held.default)
         )
     if conclusion := conclusions.of_fit(fitted, on_the_command_line):
         _say(conclusion.text, "" if held else "bold")

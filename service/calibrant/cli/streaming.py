@@ -16,21 +16,25 @@ from calibrant.cli.calibrated_file import Answers, writer_for
 from calibrant.cli.flags import printable
 from calibrant.cli.sources import Flags, columns_of, connect, counted, on_disk, options_of, table_of
 from calibrant.client import Client
-from calibrant.errors import ConflictError, InvalidInputError
+from calibrant.errors import ConflictError, InvalidInputError, listed, quote
 from calibrant.formats.files import parts_of
 from calibrant.formats.forms import CALIBRATE, OBSERVE
 from calibrant.formats.payload import by_kind
-from calibrant.formats.tables.base import Chunk
+from calibrant.formats.tables.base import Chunk, Table
 from calibrant.library import load
 from calibrant.maps.export import Export, read_export
 from calibrant.maps.gaps import Gaps
 from calibrant.numerics.arrays import Booleans
 from calibrant.rows.checking import read_observations, read_rows, read_with_blanks, with_blanks
 from calibrant.rows.container import Rows
+from calibrant.rows.segments import Categories
 from calibrant.rows.space import Space
 from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.schemas.options import CalibrateOptions, ObserveOptions, ScoreOptions
+
+Batch = tuple[Rows, str | None]
+"""Rows to send, and the tag of their classifier."""
 
 
 def calibrate(
@@ -133,32 +137,40 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
         connect(flags) as client,
         table_of(file, flags, OBSERVE) as table,
     ):
-        known = Space.of(client.model(model_id))
+        model = client.model(model_id)
         options = options_of(ObserveOptions, given, table)
-        space = Space.resolve(options, known)
-
+        space = Space.resolve(options, Space.of(model))
         digest = _digest(file)
+        named: set[str] = set()
+        reads_tags = model.classifiers and not (options.classifier or options.version)
 
-        def batches(doing: str) -> Iterator[Rows]:
+        def batches(doing: str) -> Iterator[Batch]:
             start = 0
             for chunk in counted(table.chunks(OBSERVE.fields, ()), doing):
-                for payload, places in by_kind(chunk.payload):
+                tags = Categories.of(_tags(table, chunk) if reads_tags else [None] * len(chunk))
+                named.update(tags.values)
+                for payload, places in by_kind(chunk.payload, tags.codes + 1):
                     rows = payload.validate(read_observations, space)
                     # Default IDs come from the file's hash, so a second run stores nothing twice.
                     rows.ids = rows.ids or [f"{digest}-{row:09d}" for row in start + places]
-                    yield rows
+                    yield rows, tags[places[:1]].cells()[0]
                 start += len(chunk)
 
         deque(batches("Checking"), maxlen=0)  # a bad line anywhere stores nothing
+        if named & model.classifiers.keys() and (unknown := named - model.classifiers.keys()):
+            raise InvalidInputError(
+                f"The column classifier names {listed(map(quote, sorted(unknown)))}, for which no "
+                "version has been active. Fit one with that tag, or give all rows a --classifier."
+            )
         totals: Counter[str] = Counter()
         notices: dict[str, Notice] = {}
         sent = 0
         columns = None
-        for rows in _ahead(batches("Sending")):
+        for rows, tag in _ahead(batches("Sending")):
             counts = client.observe(
                 model_id,
                 **columns_of(rows),
-                classifier=options.classifier,
+                classifier=tag if tag in model.classifiers else options.classifier,
                 version=options.version,
             )
             totals.update(counts.model_dump(exclude={"warnings", "columns"}))
@@ -171,6 +183,15 @@ def observe(model_id: str, file: Path, given: Flags, flags: Flags) -> Ingested:
     return Ingested(**totals, columns=columns, warnings=list(notices.values()))
 
 
+def _tags(table: Table, chunk: Chunk) -> list[str | None]:
+    """Read each row's classifier tag from the column of that name, if the file has one."""
+    headings = [name.strip().lower() for name in table.header]
+    if "classifier" not in headings:
+        return [None] * len(chunk)
+    cells = chunk.block.column(headings.index("classifier"))
+    return [None if cell is None else str(cell).strip() or None for cell in cells]
+
+
 def _digest(path: Path) -> str:
     """Return a short hash of the contents of a file, or of a folder's parts."""
     digest = hashlib.sha256()
@@ -180,10 +201,10 @@ def _digest(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _ahead(batches: Iterator[Rows]) -> Iterator[Rows]:
+def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Yield the batches, reading the next on a thread while the caller sends the current one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)
-        while rows := coming.result():
+        while batch := coming.result():
             coming = reader.submit(next, batches, None)
-            yield rows
+            yield batch

@@ -69,10 +69,11 @@ class Origin:
         return InvalidInputError(say(f"{place}: the value ", complaint), error.code)
 
 
-def by_kind(payload: Payload) -> Iterator[tuple[Payload, Integers]]:
+def by_kind(payload: Payload, batches: Integers | int = 0) -> Iterator[tuple[Payload, Integers]]:
     """Split a table's rows into payloads by which optional columns are blank in them.
 
-    Each payload omits its blank columns, and comes with its rows' positions.
+    Each payload omits its blank columns, and comes with its rows' positions. Rows with
+    different numbers in ``batches`` are kept apart too.
     """
     assert payload.origin
     columns = payload.rows
@@ -81,6 +82,7 @@ def by_kind(payload: Payload) -> Iterator[tuple[Payload, Integers]]:
     if "labels" in blanks and "positives" not in blanks and None not in _cells(columns["labels"]):
         del blanks["labels"]  # an outcome that is not known yet needs no request of its own
     kinds = sum((blank << bit for bit, blank in enumerate(blanks.values())), np.zeros_like(numbers))
+    kinds += batches << len(blanks)
     if not kinds.any():
         yield payload, np.arange(len(numbers))
         return

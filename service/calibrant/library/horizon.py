@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.errors import InvalidInputError, Option, quote, say
+from calibrant.errors import InvalidInputError, Option, listed, quote, say
 from calibrant.rows.container import Rows
-from calibrant.stats.censoring import censoring_weights
+from calibrant.rows.segments import key_of
+from calibrant.stats.censoring import weights_by_stratum
 
 _LEAST_FOLLOWED = 20
 """So many rows must be followed to the horizon, since they represent all the censored ones."""
@@ -43,5 +44,21 @@ def at_horizon(rows: Rows, horizon: float | None) -> Rows:
         )
         raise InvalidInputError(say(Option("horizon"), finding, most), "horizon_too_long")
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    factors = censoring_weights(durations, happened, censored, weights * rows.sizes)
+    strata = rows.segments.unified().strata() if rows.segments else []
+    for members in strata:
+        lost = rows.sizes[members] @ censored[members]
+        if lost >= _LEAST_FOLLOWED and (happened | censored)[members].all():
+            raise _unfollowed_segment(rows[members], horizon)
+    factors = weights_by_stratum(strata, durations, happened, censored, weights * rows.sizes)
     return replace(decided, weights=weights * factors)
+
+
+def _unfollowed_segment(rows: Rows, horizon: float) -> InvalidInputError:
+    assert rows.segments
+    assert rows.durations is not None
+    names = listed(quote(key_of(*pair)) for pair in (next(rows.segments.rows()) or {}).items())
+    finding = (
+        f" is {quote(horizon)}, but no row of the segment {names or 'without a value'} was "
+        f"followed so long. The longest that would do for it is {quote(rows.durations.max())}."
+    )
+    return InvalidInputError(say(Option("horizon"), finding), "horizon_too_long")

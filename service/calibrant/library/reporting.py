@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant import limits
+from calibrant.errors import InvalidInputError, Option, quote, say
 from calibrant.library.cells import fingerprint, ordered_cells, with_dependence
 from calibrant.library.diagrams import MOST_VIEWS, diagrams_of
 from calibrant.library.horizon import at_horizon
@@ -53,6 +54,12 @@ def measure_sides(rows: Rows, recipe: ReportRecipe, export: Export | None) -> Si
     """Prepare the rows, and measure them before and, given a version, after calibration."""
     gaps = export.gaps_in(rows).notices() if export else []
     fitted_horizon = export.horizon if export and rows.durations is not None else None
+    if fitted_horizon and recipe.horizon not in (None, fitted_horizon):
+        finding = (
+            f" is {quote(recipe.horizon)}, but the calibrator gives the risk by "
+            f"{quote(fitted_horizon)}. Leave it out, or fit a calibrator for that horizon."
+        )
+        raise InvalidInputError(say(Option("horizon"), finding))
     rows = at_horizon(rows, recipe.horizon or fitted_horizon)
     if export:
         rows = export.with_fitted_spellings(rows)

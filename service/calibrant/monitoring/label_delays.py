@@ -19,7 +19,7 @@ from calibrant.rows.checks.metadata import NO_TIME
 from calibrant.rows.container import Observed
 from calibrant.rows.tasks import BINARY
 from calibrant.schemas.monitoring import LabelDelay
-from calibrant.stats.censoring import censoring_weights, still_followed
+from calibrant.stats.censoring import still_followed, weights_by_stratum
 
 LEARNED_DAYS = 180
 """The delays are learned from this many of the newest mature days."""
@@ -239,7 +239,8 @@ def with_censoring_weights(rows: Observed, guess: int | None) -> Observed:
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.copy()
     ages = np.where(is_timed, times - rows.timestamps, 0).astype(np.float64)
     masses = weights * rows.sizes
-    weights[counted] *= censoring_weights(
-        ages[counted], happened[counted], censored[counted], masses[counted]
+    strata = rows.segments[counted].strata() if rows.segments else []
+    weights[counted] *= weights_by_stratum(
+        strata, ages[counted], happened[counted], censored[counted], masses[counted]
     )
     return replace(rows, weights=weights)[~censored]

@@ -185,7 +185,7 @@ def _require_rows(rows: Observed, notices: list[Notice]) -> None:
         )
     else:
         return
-    why = say("Wait for more, or give an earlier ", Option("since"), ".")
+    why = say("Wait for more or, if older rows are stored, give an earlier ", Option("since"), ".")
     raise ConflictError(say(f"{lack} ", notices[0].detail if notices else why), "too_few_rows")
 
 

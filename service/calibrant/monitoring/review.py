@@ -125,8 +125,10 @@ class Verdict(BaseModel):
     @property
     def urgency(self) -> tuple[bool, ...]:
         """A sort key under which the classifier that most needs attention is the greatest."""
-        is_off = self.recent.status == "miscalibrated"
-        return self.status == "drift", self.status == "inconclusive", is_off, self.status == "ok"
+        is_ok = self.status == "ok"
+        is_off = is_ok and self.recent.status == "miscalibrated"
+        has_enough = is_ok and not self.recent.too_few
+        return self.status == "drift", self.status == "inconclusive", is_off, has_enough, is_ok
 
 
 @dataclass(frozen=True)

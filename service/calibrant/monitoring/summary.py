@@ -16,6 +16,8 @@ def summary_of(
         step = "Refit it, or undo the change upstream."
         if state.classifier:
             step = f"Refit the classifier {quote(state.classifier)}, or undo the change upstream."
+        if settings.auto_refit:
+            step = "auto_refit is on, so refit by hand only if this alarm stays open."
         if alarm.provisional:
             ripe = clock.to_datetime(alarm.at + settings.label_delay)
             step = (
@@ -24,6 +26,11 @@ def summary_of(
         return f"{alarm.sentence(state)} {step}"
     if state.status == "inconclusive" and verdict.warnings:
         return f"{sentences.calibration(state)} {verdict.warnings[0].detail}"
+    if verdict.classifier and verdict.version is None:
+        return (
+            f"The classifier {quote(verdict.classifier)} has no current traffic, so it is not "
+            "judged on its own. Its rows still count toward the model's status."
+        )
     if state.status == "no_data" and waiting and settings.label_delay:
         return (
             "No label counts yet, because the rows are younger than the label delay of "

@@ -218,7 +218,18 @@ def read_observations(columns: Unchecked, space: Space) -> Rows:
         raise InvalidInputError(
             "Observations need scores with labels, or ids with either or both.", "missing_field"
         )
+    unknown = None
+    if "positives" in given:
+        positives = read_numbers("positives", columns["positives"], allow_null=True)
+        unknown = np.isnan(positives)
+        columns = {**columns, "positives": np.where(unknown, 0, positives)}
     rows = read_rows(columns, space)
+    if unknown is not None:
+        rows.labels[unknown] = NO_LABEL
+        is_lost = unknown & (rows.censored is None or rows.censored != 1)
+        if is_lost.any() and not {"ids", "scores"} <= given:
+            rule = "a row needs an outcome, unless it has an ID and a score, or is censored."
+            raise InvalidRowError("positives", (int(is_lost.argmax()),), np.nan, rule)
     require_sampling_weights(rows.weights)
     if rows.counts is not None:
         rows.task.require("counts")

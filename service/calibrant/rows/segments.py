@@ -138,6 +138,12 @@ class Segments:
     def only(self, names: Sequence[str]) -> Self:
         return type(self)({n: self.columns[n] for n in names if n in self.columns}, self.n)
 
+    def strata(self) -> list[Integers]:
+        """List the positions of the rows for each combination of the columns' values."""
+        codes = np.column_stack([column.codes for column in self.columns.values()])
+        _, combinations, sizes = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
+        return np.split(combinations.argsort(kind="stable"), sizes.cumsum()[:-1])
+
     def rows(self) -> Iterator[dict[str, str] | None]:
         """Yield each row's non-null segments by column, or None if it has none."""
         cells = [column.cells() for column in self.columns.values()]

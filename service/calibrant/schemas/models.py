@@ -117,6 +117,8 @@ class HeldBack(Result):
     """The reason in words, with its figures."""
     active_version: int
     """The one that stayed active."""
+    default: bool = True
+    """False for a challenger, which was to serve only the callers that name its tag."""
 
 
 class Version(Fit):

@@ -37,6 +37,8 @@ class Observation(Result):
     label_timestamp: datetime | None = None
     group: str | None = None
     features: dict[str, float] | None = None
+    classifier: str | None = None
+    """The tag of its version."""
 
 
 class ObservationPage(Page):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibrant.numerics.arrays import Booleans, Floats
+from calibrant.numerics.arrays import Booleans, Floats, Integers
 
 
 def still_followed(events: Floats, censored: Floats, total: float) -> Floats:
@@ -13,6 +13,28 @@ def still_followed(events: Floats, censored: Floats, total: float) -> Floats:
     at_risk = total - np.cumsum(events + censored) + censored
     hazards = censored / np.maximum(at_risk, 1e-12 * total + 1e-300)
     return np.append(1, np.cumprod((1 - hazards).clip(0)))
+
+
+def weights_by_stratum(
+    strata: list[Integers],
+    durations: Floats,
+    happened: Booleans,
+    censored: Booleans,
+    weights: Floats,
+) -> Floats:
+    """Censoring weights from a Kaplan-Meier curve for each stratum, given as its rows' positions.
+
+    Sites or countries are often followed for different times. One curve for all of them would
+    overstate the rate where follow-up is short. A stratum with no row that was followed to the
+    end has no curve of its own, and keeps the weights from the curve of all rows.
+    """
+    factors = censoring_weights(durations, happened, censored, weights)
+    for rows in strata:
+        if (weights[rows] * ~(happened[rows] | censored[rows])).any():
+            factors[rows] = censoring_weights(
+                durations[rows], happened[rows], censored[rows], weights[rows]
+            )
+    return factors
 
 
 def censoring_weights(

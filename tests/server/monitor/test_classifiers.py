@@ -1,5 +1,7 @@
 """Retraining under one model ID."""
 
+import re
+
 import pytest
 
 import calibrant
@@ -90,3 +92,46 @@ def test_during_a_rollout_each_classifier_gets_its_own_map(server, model_id):
     )
     with pytest.raises(ConflictError, match="has been active yet"):
         client.calibrate(model_id, [0.5], classifier="next")
+
+
+def with_a_challenger(client, model_id):
+    client.fit(model_id, *binary(4_000, **OLD), method="platt", classifier="a")
+    client.fit(model_id, *binary(4_000, 1, **NEW), method="platt", classifier="b", default=False)
+
+
+def test_the_remedy_for_a_held_back_challenger_keeps_it_one(server, model_id, command, tmp_path):
+    with_a_challenger(server.client, model_id)
+    (tmp_path / "few.csv").write_text("score,label\n0.1,0\n0.2,0\n0.3,1\n0.4,0\n")
+    printed = command("fit", model_id, "few.csv", "--classifier", "b", "--no-default", expect=1)
+    command(*re.search(r"calibrant (activate.*)", printed.stdout)[1].split())
+    model = server.client.model(model_id)
+    assert (model.active_version, model.classifiers["b"]) == (1, 3)
+
+
+@pytest.mark.parametrize("form", [["-o", "rows.csv"], ["-o", "rows.json", "--json"]])
+def test_exported_rows_go_back_to_their_classifiers(server, model_id, command, form):
+    client = server.client
+    with_a_challenger(client, model_id)
+    for tag, kind in (("a", OLD), ("b", NEW)):
+        client.observe(model_id, *binary(1_000, 2, **kind), classifier=tag)
+    command("observations", model_id, *form)
+    client.erase(model_id, until="2100-01-01")
+    command("observe", model_id, form[1])
+    states = [(c.classifier, c.n, c.status) for c in client.drift(model_id).classifiers]
+    assert states == [("a", 1_000, "ok"), ("b", 1_000, "ok")]
+
+    client.fit(f"{model_id}-2", *binary(300), method="platt", classifier="a")
+    assert 'names "b"' in command("observe", f"{model_id}-2", form[1], expect=2).stderr
+    assert client.drift(f"{model_id}-2").labeled == 0
+
+
+def test_an_alert_names_the_challenger_and_its_version(server, model_id):
+    with_a_challenger(server.client, model_id)
+    server.client.observe(model_id, *binary(3_000, 2, **OLD), classifier="b")
+    alerts = server.client.alerts(model_id)
+    assert [(a.kind, a.classifier, a.version) for a in alerts] == [("calibration_drift", "b", 2)]
+
+
+def test_a_replaced_classifier_is_not_said_to_have_no_labels(watched):
+    retrain(watched, ("a", "b"))
+    assert "no current traffic" in watched.drift(classifier="a").summary

@@ -6,10 +6,11 @@ from scipy.special import expit, logit
 
 import calibrant
 from calibrant import clock
+from calibrant.errors import InvalidInputError
 from calibrant.schemas.options import Promotion
 from calibrant.server.registry.idempotency import Caller
 from harness.data import binary
-from tests.support import on_both_databases
+from tests.support import codes, on_both_databases
 
 
 def tagged(tag, seed=0, **change):
@@ -207,3 +208,25 @@ def test_a_features_range_raises_an_alarm_and_a_refit_on_soft_labels_mends_it(wa
         watched.add(calibrant.fit(**rows(3, -0.8) | {"features": None}), None).held_back.reason
         == "features_lost"
     )
+
+
+@pytest.mark.parametrize("counts", [None, [5, 5, 5]])
+def test_blank_positives_wait_for_their_label_or_are_censored(watched, counts):
+    rows = {"ids": list("abc"), "scores": [0.2, 0.3, 0.4], "counts": counts}
+    watched.observe(**rows, positives=[2 if counts else 0.6, None, None], censored=[0, 0, 1])
+    size, drift = 5 if counts else 1, watched.drift()
+    assert (drift.labeled, drift.pending, drift.censored) == (size, size, size)
+    later = {"counts": [5], "positives": [4]} if counts else {"positives": [0.6]}
+    assert watched.observe(ids=["b"], **later) == {"stored": 1}
+    assert watched.drift().windows[0].observed_rate == pytest.approx(0.6)
+    with pytest.raises(InvalidInputError, match="needs an outcome"):
+        watched.observe(scores=[0.2], positives=[None])
+
+
+def test_observations_without_their_versions_columns_say_so(server, model_id):
+    (scores, labels), client = binary(2_000), server.client
+    shops = {"shop": np.where(labels * (np.arange(2_000) % 3), "a", "b")}
+    client.fit(model_id, scores, labels, segments=shops, method="platt")
+    assert codes(client.observe(model_id, scores, labels)) == {"missing_segments"}
+    assert not client.observe(model_id, scores, labels, segments=shops).warnings
+    assert not client.observe(model_id, ids=["late"], labels=[1]).warnings

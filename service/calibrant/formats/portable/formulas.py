@@ -1,5 +1,6 @@
 """Every kind of map, written once for all targets."""
 
+import math
 from functools import reduce
 from operator import add
 
@@ -48,6 +49,11 @@ def of_two_columns(export: Export, scores: Value) -> Value:
     return column(scores, 1) - column(scores, 0)
 
 
+def _exp_of_logs(scores: Value) -> Value:
+    """Turn log-probabilities into probabilities. An absent token gives exactly 0."""
+    return (scores.clip(-_EXPONENT, 0).exp() - 2 * math.exp(-_EXPONENT)).at_least(0)
+
+
 def _rescaled(scores: Value) -> Value:
     """Rescale each row of probabilities to sum to 1, as ``renormalized`` does.
 
@@ -64,7 +70,7 @@ def probabilities(export: Export, scores: Value) -> Value:
     if export.space.as_logs:
         is_one_row = isinstance(export.space.task, Multiclass)
         scores = scores.at_least(ABSENT)
-        scores = (_softmax(scores) if is_one_row else scores.clip(-_EXPONENT, 0).exp()).kept()
+        scores = (_softmax(scores) if is_one_row else _exp_of_logs(scores)).kept()
     elif isinstance(export.space.task, Multiclass):
         scores = (_rescaled(scores) if sums_to_one(export) else scores).kept()
 

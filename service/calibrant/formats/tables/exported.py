@@ -6,7 +6,7 @@ from calibrant.rows.fields import FIELDS
 
 BUILTIN: tuple[str, ...] = ("id", "timestamp", "score", "label", "version", "censored")
 BUILTIN += tuple(f.column for f in FIELDS.values() if f.stored and f.column not in BUILTIN)
-BUILTIN += ("label_timestamp",)
+BUILTIN += ("label_timestamp", "classifier")
 FEATURE = "features."
 """Before a feature's name."""
 _JSON_START = ("id", "score", "label", "timestamp")

@@ -349,7 +349,8 @@ def _alert_on_drift(monitor: ModelMonitor, *, was_answered: bool) -> None:
         monitor.alerts.resolve("calibration_drift", why)
     if (alarm := worst.assessment.alarm) and "calibration_drift" not in monitor.state.open_alerts:
         change = alarm.change(monitor.model.space, worst.classifier)
-        monitor.alerts.begin("calibration_drift", alarm.sentence(change), **dict(change))
+        details = dict(change) | ({"version": worst.version} if worst.classifier else {})
+        monitor.alerts.begin("calibration_drift", alarm.sentence(change), **details)
         memory.alarmed_tag = worst.classifier
 
 

@@ -224,6 +224,7 @@ def append(
     tracked_from: int | None = None,
 ) -> Version:
     """Add the next version, inside a transaction that holds the model's lock."""
+    held_back = held_back and held_back.model_copy(update={"default": default})
     number = (model.latest_version or history.last_version(connection, model.model_id)) + 1
     identity = {"model_id": model.model_id, "version": number, "classes": model.classes}
     summary = {name: getattr(export, name) for name in Fit.model_fields} | identity

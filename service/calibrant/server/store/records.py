@@ -13,7 +13,7 @@ from calibrant.rows.checks.labels import CENSORED
 from calibrant.rows.checks.scores import as_sent
 from calibrant.rows.fields import FIELDS
 from calibrant.schemas.records import Observation, ObservationPage, RecordOptions
-from calibrant.server.store.models import StoredModel
+from calibrant.server.store.models import StoredModel, lineages_of
 from calibrant.server.store.observations import Stage, segments_from
 from calibrant.server.store.tables import observations as table
 
@@ -41,7 +41,8 @@ def page(connection: Connection, model: StoredModel, options: RecordOptions) -> 
     )
     rows = sorted(result, key=lambda row: (row.predicted_at, row.turn))
     cursor = f"{rows[limit - 1].predicted_at}_{rows[limit - 1].turn}" if rows[limit:] else None
-    listed = [_observation(row._mapping, model) for row in rows[:limit]]
+    tags = {version.version: version.classifier for version in lineages_of(connection, model)}
+    listed = [_observation(row._mapping, model, tags) for row in rows[:limit]]
     return ObservationPage(observations=listed, next_cursor=cursor)
 
 
@@ -54,7 +55,7 @@ def _position(cursor: str) -> tuple[int, ...]:
     return position
 
 
-def _observation(row: Any, model: StoredModel) -> Observation:
+def _observation(row: Any, model: StoredModel, tags: dict[int, str | None]) -> Observation:
     """Convert a stored row to an observation as the API shows it."""
     stored = {field.column: row[field.column] for field in FIELDS.values() if field.stored}
     stored["positives"] = row["positives"] if row["share"] is None else row["share"]
@@ -67,13 +68,15 @@ def _observation(row: Any, model: StoredModel) -> Observation:
     elif row["label"] not in (None, CENSORED) and stored["positives"] is None:
         label = model.classes[row["label"]]
     scored = row["stage"] != Stage.UNMATCHED
+    version = row["version"] or (model.upgraded_version if scored else None)
     return Observation(
         score=None if score is None else as_sent(np.asarray(score), model.space).tolist(),
         features=row["features"] and orjson.loads(row["features"]),
         label=label,
         timestamp=clock.to_datetime(row["predicted_at"]),
         segments=segments_from(row["segment"], row["segments"]),
-        version=row["version"] or (model.upgraded_version if scored else None),
+        version=version,
+        classifier=tags.get(version or 0),
         label_timestamp=row["labeled_at"] and clock.to_datetime(row["labeled_at"]),
         censored=row["label"] == CENSORED,
         **stored,

@@ -27,6 +27,8 @@ class ActivationForm(Options):
     reason: Text = "From the dashboard."
     keep: bool = False
     """Whether it goes on serving the callers that it has, and only their alarm is dismissed."""
+    as_challenger: bool = False
+    """Whether it is to serve only the callers that name its tag."""
 
 
 class KeepForm(Options):
@@ -50,7 +52,7 @@ async def confirm_activation(model_id: ModelId, request: MayFit) -> Response:
 async def activate(model_id: ModelId, request: MayFit) -> Response:
     form, caller = await submitted(request, ActivationForm)
     try:
-        is_challenger = (
+        is_challenger = form.as_challenger or (
             form.keep and form.version != (await request.backend.model(model_id)).active_version
         )
         promotion = Promotion(

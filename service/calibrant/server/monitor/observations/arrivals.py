@@ -9,10 +9,13 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.errors import CalibrantError, ConflictError, TooLargeError, quote
+from calibrant.maps.export import Export
+from calibrant.maps.gaps import NO_GAPS
 from calibrant.numerics.arrays import Integers
 from calibrant.rows.container import Rows
 from calibrant.rows.identity import Vocabulary
 from calibrant.rows.segments import FLAT
+from calibrant.schemas.base import Notice
 from calibrant.schemas.monitoring import Ingested, conflicting_ids
 from calibrant.server.monitor.model_monitor import ModelMonitor
 from calibrant.server.monitor.observations.ingest import ingest
@@ -143,16 +146,24 @@ def _store_alike(monitor: ModelMonitor, members: list[Arrival], version: int) ->
         rows = member.rows
         answer = _NO_ANSWER
         if member.caller:
-            answer = counted(first_answer(rows), outcomes[start : start + len(rows)])
+            answer = counted(
+                first_answer(rows, monitor.export_of(version)), outcomes[start : start + len(rows)]
+            )
             member.caller.remember(monitor.connection, answer)
         answers.append(answer)
         start += len(rows)
     return answers
 
 
-def first_answer(rows: Rows) -> Ingested:
-    """Return the reply to a post before any of its rows has been counted."""
-    return Ingested(columns=rows.source.columns or None)
+def first_answer(rows: Rows, export: Export) -> Ingested:
+    """Return the reply to a post before any of its rows has been counted.
+
+    Scores are judged as that version would serve them, so it matters if they lack its columns.
+    """
+    gaps = export.gaps_in(rows)._replace(unseen_segments={}) if len(rows.scores) else NO_GAPS
+    effect = "Any score that was not stored before is judged as if it had been served without them."
+    warnings = [Notice(code=n.code, detail=f"{n.detail} {effect}") for n in gaps.notices()]
+    return Ingested(columns=rows.source.columns or None, warnings=warnings)
 
 
 def counted(before: Ingested, outcomes: list[int], places: Integers | None = None) -> Ingested:

@@ -160,11 +160,12 @@ def _hold(monitor: ModelMonitor, posting: Posting) -> StoredPost | None:
         leases.release(monitor.connection, post.id, posting.holder)
         return None
     arrival = posting.arrival
+    version = admit(monitor, arrival)
     progress = _Progress(
-        version=admit(monitor, arrival),
+        version=version,
         arrived_at=monitor.now,
         requested_at=arrival.at + clock_offset(monitor.connection),
-        answer=first_answer(arrival.rows),
+        answer=first_answer(arrival.rows, monitor.export_of(version)),
         kept_from=_kept_from(post, arrival) if post and post.accepted else None,
     )
     post = StoredPost(
