@@ -24,13 +24,18 @@ def alarms(known_after_days, labels, scores, days):
     ).alarms
 
 
-@pytest.mark.parametrize("feed", ["a quiet first day", "weekly batches"])
+@pytest.mark.parametrize(
+    "feed", ["a quiet first day", "weekly batches", "an outage with a trickle"]
+)
 def test_few_labels_where_few_were_expected_are_no_drift(feed):
     days = np.arange(DAYS * DAILY) / DAILY
     scores, labels = binary(len(days), mean=-2.65)
     delays = np.random.default_rng(0).uniform(0, 13, len(days))
     if feed == "weekly batches":
         delays += -(days + delays) % 7
+    elif feed == "an outage with a trickle":
+        is_held = (days + delays >= 55) & (days + delays < 59) & (np.arange(len(days)) % 20 > 0)
+        delays = np.where(is_held, 59.3 - days, delays)
     else:  # about four of that day's positives were expected within the day
         delays += (days // 1 == 55) & (delays < 1)
     assert alarms(delays, labels, scores, days) == []

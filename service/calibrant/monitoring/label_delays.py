@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from calibrant import clock
 from calibrant.monitoring.sums import DELAY_EDGES, WP, N, Outcome, Sums, Table, W
@@ -26,6 +27,8 @@ LEARNED_DAYS = 180
 _LEAST_POSITIVES = 30
 _LEAST_DAYS = 7  # so that labels in weekly batches have been seen at every age
 _NEARLY_ALL = 0.9
+_TRICKLE = 0.2  # of the median day's labels, over the last _USUAL_DAYS
+_USUAL_DAYS = 15
 _BINS = len(DELAY_EDGES) + 1
 _AGES = np.append(DELAY_EDGES, DELAY_EDGES[-1])
 """The greatest delay in each bin."""
@@ -54,7 +57,7 @@ class Delays:
         timed = _entries(sums, Table.DELAYS, Outcome.YES)
         if not len(timed):
             return None
-        label_days = np.unique(timed.places + timed.outputs)
+        label_days = _days_of_the_feed(timed)
         # A day is old enough once nearly all delays have passed, whatever the settings say.
         longest = np.quantile(
             timed.outputs, 0.99, weights=timed.values[:, N], method="inverted_cdf"
@@ -87,7 +90,7 @@ class Delays:
             positives=float(timed.values[:, N].sum()),
             complete_day=int(label_days[-2:][0]),
             reads_young_rows=guess != 1
-            and np.ptp(timed.places) + 1 >= _LEAST_DAYS
+            and int(np.ptp(timed.places)) + 1 >= _LEAST_DAYS
             and known >= _NEARLY_ALL * (known + weights[Outcome.PENDING]),
         )
 
@@ -179,6 +182,14 @@ class Delays:
             parts += [waiting.read_as(Outcome.CENSORED, 1 - worth)]
             parts += [events[outcomes == Outcome.CENSORED]]
         return Sums.total([part[part.values[:, N] > 1e-9] for part in parts])
+
+
+def _days_of_the_feed(timed: Sums) -> Integers:
+    """The days on which labels came in earnest. A trickle during an outage makes no such day."""
+    days, entries = np.unique(timed.places + timed.outputs, return_inverse=True)
+    counts = np.bincount(entries, timed.values[:, N])
+    usual = median_filter(counts, size=_USUAL_DAYS, origin=_USUAL_DAYS // 2, mode="nearest")
+    return days[counts >= _TRICKLE * usual]
 
 
 def _timed_days(sums: Sums) -> Integers:
