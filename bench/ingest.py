@@ -14,7 +14,7 @@ import psycopg
 
 from harness.data import binary
 from harness.printing import Targets, best_times, run_parts, table
-from harness.released import SECOND_RELEASE, released
+from harness.released import LAST_RELEASE, released
 from harness.servers import Postgres, Server
 
 BATCH, BATCHES = 5_000, 60
@@ -80,7 +80,7 @@ def drift_costs(database_url: str | None) -> list[tuple[float, float]]:
 def beside_the_release(targets: Targets) -> None:
     with Postgres() as postgres:
         for database, new in {"SQLite": lambda: None, "PostgreSQL": postgres.new_database}.items():
-            with Server(new()) as ours, Server(new(), prefix=released(SECOND_RELEASE)) as old:
+            with Server(new()) as ours, Server(new(), prefix=released(LAST_RELEASE)) as old:
                 seconds = np.zeros((2, 4))
                 for server in (ours, old):
                     server.client.fit("m", *binary(4_000))
@@ -88,7 +88,7 @@ def beside_the_release(targets: Targets) -> None:
                     seconds += [_one_round(server, batch) for server in (ours, old)]
             kinds = "labeled rows", "recorded batches", "late labels", "recorded calls of one row"
             for kind, ratio in zip(kinds, seconds[1] / seconds[0], strict=True):
-                targets.at_least(f"Rate over {SECOND_RELEASE}'s: {database}, {kind}", ratio, 0.8)
+                targets.at_least(f"Rate over {LAST_RELEASE}'s: {database}, {kind}", ratio, 0.9)
 
 
 def _one_round(server: Server, batch: int) -> list[float]:

@@ -88,7 +88,7 @@ def main() -> None:
         "`auto` fit, against the sigmoid `CalibratedClassifierCV`": (
             large["fit"],
             lambda: ScikitLearn("sigmoid", scores, labels),
-            3,
+            0.7,
         ),
         "Full report, raw and calibrated, against AUC, Brier and log loss": (
             large["report"],

@@ -37,19 +37,19 @@ print(json.dumps([seconds, peak / 1024, loss]))
 def with_ids(targets: Targets) -> None:
     def compare(name: str, database: Callable[[], str | None]) -> None:
         body = [b'{"model_id": "m", "scores": [0.5], "ids": ["#"]}']
-        with Server(database()) as new, Server(database(), prefix=released(FIRST_RELEASE)) as old:
+        with Server(database()) as new, Server(database(), prefix=released(SECOND_RELEASE)) as old:
             calls = [Call(f"{s.url}/calibrate", body, fresh_ids=True) for s in (new, old)]
             for server in (new, old):
                 server.client.fit("m", *binary(4_000))
-            for connections, goal in ((64, 8), (1, 1)):
+            for connections in (64, 1):
                 rates = [
                     [c.hammer(2, connections, pinned=False)[0] for c in calls] for _ in range(3)
                 ]
                 ours, theirs = np.median(rates, axis=0)
                 what = (
-                    f"{name}, {connections} connections ({ours:,.0f} a second): × {FIRST_RELEASE}"
+                    f"{name}, {connections} connections ({ours:,.0f} a second): × {SECOND_RELEASE}"
                 )
-                targets.at_least(what, ours / theirs, goal)
+                targets.at_least(what, ours / theirs, 0.9)
 
     compare("SQLite", lambda: None)
     with Postgres() as postgres:

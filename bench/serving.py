@@ -22,7 +22,7 @@ import orjson
 from harness.data import Array, binary
 from harness.load import PINNED, Call
 from harness.printing import Targets, table
-from harness.released import SECOND_RELEASE, released
+from harness.released import LAST_RELEASE, released
 from harness.servers import Server, free_port, is_listening, wait_until
 
 SIZES = (1, 1_000, 100_000)
@@ -116,7 +116,7 @@ def calls_for(scores: Array, urls: dict[str, str]) -> dict[str, Call]:
     np.save(array, scores)
     for name, method, url in (
         ("isotonic", "isotonic", urls["ours"]),
-        (SECOND_RELEASE, "isotonic", urls[SECOND_RELEASE]),
+        (LAST_RELEASE, "isotonic", urls[LAST_RELEASE]),
         ("auto", "auto", urls["ours"]),
     ):
         calls[name] = Call(url, body(method), headers=key)
@@ -163,10 +163,10 @@ def main() -> None:
         for method in ("isotonic", "auto"):
             server.client.fit(method, *rows, method=method)
         old = stack.enter_context(
-            Server(prefix=(*PINNED, *released(SECOND_RELEASE)), admin_keys="bench")
+            Server(prefix=(*PINNED, *released(LAST_RELEASE)), admin_keys="bench")
         )
         old.client.fit("isotonic", *rows, method="isotonic")
-        urls = {"ours": f"{server.url}/calibrate", SECOND_RELEASE: f"{old.url}/calibrate"}
+        urls = {"ours": f"{server.url}/calibrate", LAST_RELEASE: f"{old.url}/calibrate"}
         urls |= {
             "Plain FastAPI": start_rival(stack, "plain", folder),
             "ASGI echo": start_rival(stack, "echo", folder),
@@ -208,7 +208,7 @@ def main() -> None:
             f"{size:,}{form}, `auto` over `isotonic`", rates[size, f"auto{form}"] / ours, 0.8
         )
         targets.at_least(
-            f"{size:,}{form}, × {SECOND_RELEASE}", ours / rates[size, SECOND_RELEASE + form], 0.95
+            f"{size:,}{form}, × {LAST_RELEASE}", ours / rates[size, LAST_RELEASE + form], 0.95
         )
         if size < 100_000 and arguments.mlserver:
             ratio = rates[size, "/infer"] / rates[size, "MLServer"]
