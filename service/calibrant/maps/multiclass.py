@@ -131,6 +131,8 @@ class Mixture(Map):
 def average(maps: Sequence[Map], weights: Sequence[float], scores: Floats) -> Floats:
     """Apply each map to the scores, and return the weighted mean of the probabilities."""
     total = np.zeros(scores.shape)
-    for part, weight in zip(maps, weights, strict=True):
-        total += weight * part.apply(scores)
+    # Binary scores go in blocks that stay in the processor's cache.
+    for rows in chunks(len(scores), 16_384) if scores.ndim == 1 else [slice(None)]:
+        for part, weight in zip(maps, weights, strict=True):
+            total[rows] += weight * part.apply(scores[rows])
     return inside_unit_interval(total)
