@@ -93,7 +93,7 @@ def test_a_later_file_in_another_order_gives_the_same_version(
         (FRAME.to_numpy(), ROTATED.to_numpy(), CLASSES, "Check the order of the score columns"),
         (FRAME.to_numpy(), FRAME.to_numpy()[:, [1, 0, 2]], CLASSES, "Check the order of the score"),
         (binary(900)[0], 1 - binary(900)[0], binary(900)[1], "Check the order of the classes"),
-        (binary(900)[0], binary(900, 1)[0], binary(900)[1], "Check that each score"),
+        (binary(900)[0], binary(900, 1)[0], binary(900)[1], "Check that scores and labels"),
     ],
 )
 def test_where_nothing_names_them_the_working_version_stays(

@@ -182,6 +182,16 @@ class Export(Fit):
             self.missing_segments(rows), self.unseen_segments(rows), self.missing_features(rows)
         )
 
+    def absent_columns(self, rows: Scored) -> Gaps:
+        """Find the columns that observations lack. They may bring others, so none is refused."""
+        given = self.column_names(rows).values() if self.segment_columns else ()
+        features = rows.features
+        return Gaps(
+            [name for name in self.segment_columns if name not in given],
+            {},
+            [name for name in self.feature_columns if not features or features.get(name) is None],
+        )
+
     def unseen_segments(self, rows: Scored) -> dict[str, int]:
         """Count, by column, the rows whose segment value the fit never saw."""
         segments = self.segment_map and self.renamed_segments(rows)

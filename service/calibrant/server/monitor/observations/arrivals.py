@@ -160,7 +160,7 @@ def first_answer(rows: Rows, export: Export) -> Ingested:
 
     Scores are judged as that version would serve them, so it matters if they lack its columns.
     """
-    gaps = export.gaps_in(rows)._replace(unseen_segments={}) if len(rows.scores) else NO_GAPS
+    gaps = export.absent_columns(rows) if len(rows.scores) else NO_GAPS
     effect = "Any score that was not stored before is judged as if it had been served without them."
     warnings = [Notice(code=n.code, detail=f"{n.detail} {effect}") for n in gaps.notices()]
     return Ingested(columns=rows.source.columns or None, warnings=warnings)
