@@ -35,6 +35,12 @@ CHANGES_SINCE = {
             [_WEIGHTS, "auto|isotonic| costs", _FITS],
             _OF_THE_MAP,
         ),
+        Change(
+            "The labels of one multi-label row",
+            ["multilabel", "^(?!.*groups)", " (fit|report|precision|recall)"],
+            "^/(served|evaluation/(?!raw)|bound|counts|flagged|precision|recall|rule)"
+            f"|^/(raw_)?threshold|_p$|rows_needed|{_UNCERTAINTY}",
+        ),
         Change("`net_benefit` is null", [], "net_benefit"),
         Change("The band of `smooth_curve`", [" report"], r"smooth_curve/\d+/observed_interval"),
         Change("a thresholds `curve`", [], "^/curve"),

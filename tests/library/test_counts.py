@@ -89,3 +89,11 @@ def test_a_summary_by_campaign_is_fitted_to_its_rate():
 def test_impossible_counts_are_refused(rows, cause):
     with pytest.raises(InvalidInputError, match=cause):
         calibrant.report([0.2, 0.7], **rows)
+
+
+def test_votes_that_always_agree_get_the_interval_of_one_vote():
+    scores, labels = binary(2_000)
+    one = calibrant.report(scores, labels).raw.intervals
+    nine = calibrant.report(scores, counts=np.full(2_000, 9), positives=9 * labels).raw.intervals
+    for name in ("brier", "calibration_in_the_large"):
+        assert np.ptp(getattr(nine, name)) == pytest.approx(np.ptp(getattr(one, name)), rel=0.25)

@@ -8,6 +8,7 @@ from sklearn.metrics import brier_score_loss
 
 import calibrant
 from calibrant.errors import InvalidInputError
+from harness.data import binary
 
 NAMES = ["a", "b", "c", "rare"]
 RNG = np.random.default_rng(0)
@@ -62,3 +63,11 @@ def test_label_columns_go_with_the_score_columns_of_their_names(
         json.loads(command("report", model_id, "rows.csv", *flags, "--json").stdout)["raw"]["brier"]
         == right
     )
+
+
+def test_labels_that_repeat_each_other_are_no_more_evidence_than_one():
+    scores, labels = binary(1_000)
+    alone = calibrant.report(scores, labels).raw.intervals.brier
+    copies = (np.tile(column[:, None], 4) for column in (scores, labels))
+    together = calibrant.report(*copies, multilabel=True).raw.intervals.brier
+    assert together == pytest.approx(alone, rel=0.01)
