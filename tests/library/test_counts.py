@@ -97,3 +97,26 @@ def test_votes_that_always_agree_get_the_interval_of_one_vote():
     nine = calibrant.report(scores, counts=np.full(2_000, 9), positives=9 * labels).raw.intervals
     for name in ("brier", "calibration_in_the_large"):
         assert np.ptp(getattr(nine, name)) == pytest.approx(np.ptp(getattr(one, name)), rel=0.25)
+
+
+def test_a_class_is_scarce_by_its_predictions_and_not_by_its_rows():
+    given = {"scores": [0.1, 0.4, 0.8], "counts": [1_000] * 3}
+    assert "few_positives" not in codes(calibrant.report(**given, positives=[100, 400, 800]))
+    assert "few_positives" in codes(calibrant.report(**given, positives=[1, 4, 8]))
+
+
+def test_tied_rows_that_differ_only_in_weight_give_one_fit_in_any_order():
+    scores, labels = binary(400, scale=2)
+    rows = np.array([scores.round(1), labels, np.random.default_rng(0).exponential(size=400)])
+    one, other = (
+        calibrant.fit(s, y.astype(int), weights=w).evaluation.calibrated.log_loss
+        for s, y, w in (rows, rows[:, ::-1])
+    )
+    assert one == pytest.approx(other, rel=1e-9)
+
+
+def test_a_fit_remembers_the_rate_that_its_weights_and_counts_stand_for():
+    """The activation check compares the next fit's rate with it."""
+    rows = {"scores": [0.1, 0.4, 0.8], "counts": [8_000, 1_000, 500], "positives": [800, 400, 400]}
+    export = calibrant.fit(**rows, weights=[1, 2, 0.5], method="platt").export()
+    assert export["drift_reference"]["class_shares"][1] == pytest.approx(1_800 / 10_250)

@@ -20,6 +20,7 @@ from calibrant.numerics.arrays import Floats, Integers
 TAUS = np.append(0, np.geomspace(0.015, 4, 35))
 _CORRELATIONS = np.array([0, 0.35, 0.6, 0.8])
 _SCALES = np.array([1, 2, 4, 8])
+_NOTICEABLE = 0.15  # in logits
 _PERIODS = 180
 """The noise is learned from this many of the newest."""
 _BREAK = 16
@@ -170,4 +171,7 @@ class Noise:
         rate = _PRIOR_RATE / (1 + (sums.effective[0] + self.fit.differences) / _PRIOR_DIFFERENCES)
         costs = sums.costs() + self.fit.costs + _CORRELATION_COSTS + 2 * rate * TAUS[:, None, None]
         likeliest = costs.min(axis=1, keepdims=True).argmin(axis=0, keepdims=True)
-        return np.asarray(np.take_along_axis(costs, likeliest, 0)[0])
+        # A short series understates its correlation, so where days differ it may be stronger.
+        stronger = np.minimum(likeliest + (self.day_to_day > _NOTICEABLE), len(_CORRELATIONS) - 1)
+        either = (np.take_along_axis(costs, k, 0)[0] for k in (likeliest, stronger))
+        return np.asarray(np.minimum(*either))
