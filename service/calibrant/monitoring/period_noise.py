@@ -116,13 +116,13 @@ class FitNoise:
     @classmethod
     def of(cls, changes: Floats, variances: Floats) -> Self:
         sums = Contrasts(*_contrasts(changes[:, None], variances[:, None]).sum(2, keepdims=True))
-        return cls(sums.costs(), len(changes), _excess(sums))
+        return cls(sums.costs(), len(changes), _excess(sums)[0])
 
 
 def _excess(sums: Contrasts) -> Floats:
     """The part of the squared day-to-day differences that sampling noise cannot explain."""
     excess = (sums.squares - sums.variances) / np.maximum(sums.weights, 1e-9)
-    return np.asarray(excess[0, 0] * sums.effective[0, 0])
+    return np.asarray(excess[0] * sums.effective[0])
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,10 @@ class Noise:
     @property
     def day_to_day(self) -> Floats:
         """For each view, the standard deviation that successive differences alone suggest."""
-        sums = Contrasts(*self.running[:, :, -1:])
-        effective = np.maximum(sums.effective[0, 0] + self.fit.differences, 1)
+        return np.asarray(self._day_to_day(Contrasts(*self.running[:, :, -1:]))[0])
+
+    def _day_to_day(self, sums: Contrasts) -> Floats:
+        effective = np.maximum(sums.effective[0] + self.fit.differences, 1)
         return np.asarray(np.sqrt((_excess(sums) + self.fit.day_to_day).clip(0) / (2 * effective)))
 
     @property
@@ -172,6 +174,7 @@ class Noise:
         costs = sums.costs() + self.fit.costs + _CORRELATION_COSTS + 2 * rate * TAUS[:, None, None]
         likeliest = costs.min(axis=1, keepdims=True).argmin(axis=0, keepdims=True)
         # A short series understates its correlation, so where days differ it may be stronger.
-        stronger = np.minimum(likeliest + (self.day_to_day > _NOTICEABLE), len(_CORRELATIONS) - 1)
+        days_differ = self._day_to_day(sums) > _NOTICEABLE
+        stronger = np.minimum(likeliest + days_differ, len(_CORRELATIONS) - 1)
         either = (np.take_along_axis(costs, k, 0)[0] for k in (likeliest, stronger))
         return np.asarray(np.minimum(*either))
