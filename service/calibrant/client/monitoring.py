@@ -70,7 +70,8 @@ def observe(
         labels: What came true: 0/1, false/true, -1/1, 0 to K-1, or members of ``classes``.
         ids: A name for each prediction, by which its label finds it.
         timestamps: When each prediction was made: ISO 8601, dates, or Unix times.
-        label_timestamps: When each label became known, or the row was censored. By default, now.
+        label_timestamps: When each label became known. For a censored row, when it was last
+            followed. The default is now.
         segments: A segment for each row, or named columns of them.
         features: Named columns of numbers that may move a binary probability.
         censored: True where the outcome will never be known.

@@ -158,7 +158,8 @@ _TABLE = (
         "label_timestamp",
         "time",
         ("backtest", "observe"),
-        "When each label became known, or the row was censored. By default, when it arrives.",
+        "When each label became known. For a censored row, when it was last followed. "
+        "The default is the time of the request.",
         "The column of the labels' times.",
         by_default=True,
     ),

@@ -65,7 +65,7 @@ def advice(result: Cutoff, goal: Goal, words: Wording, basis: Basis, doubt: Doub
 def unreachable(goal: Goal, needed: int | None, *, binary: bool, grouped: bool) -> str:
     """Explain that no cutoff meets the goal on these rows, and how many rows might be enough."""
     if goal.cost_false_positive:
-        return "Flag nothing: at these costs, these rows show no score to be worth it."
+        return "Flag nothing: at these costs, no cutoff does better on these rows."
     source = ", from more groups of this size," if grouped else ""
     return f"These rows cannot show that {_aim(goal, binary)}. {_more_rows(needed, source)}"
 

@@ -30,7 +30,7 @@ def test_a_shift_goes_ahead_of_the_steady_models():
         traffic.add(
             Served(n, f"m{n}", 1, export, 0), binary(500, n, mean=1 if n == 299 else -0.55)[0]
         )
-    assert list(traffic.surprising()) == ["m299"]
+    assert list(traffic.with_changed_status()) == ["m299"]
 
 
 def test_counts_that_each_have_their_own_time_are_no_shift(watched):

@@ -143,7 +143,9 @@ class Monitors:
     def flush(self, limit: int) -> None:
         """Store the score counts that would change a status, and then ``limit`` of the others."""
         deadline = time.monotonic() + _URGENT_SECONDS
-        urgent = takewhile(lambda _: time.monotonic() < deadline, self.traffic.surprising())
+        urgent = takewhile(
+            lambda _: time.monotonic() < deadline, self.traffic.with_changed_status()
+        )
         for model_id in chain(urgent, self.traffic.longest_waiting(limit)):
             with suppress(NotFoundError):
                 self._flush(model_id)

@@ -361,4 +361,4 @@ def alert_on_scores(monitor: ModelMonitor) -> None:
     if scores.are_shifted:
         monitor.alerts.begin("score_shift", summarize_shift(shift), psi=shift.psi, n=shift.n)
     elif shift.severity < CLEARED:
-        monitor.alerts.resolve("score_shift", "The scores are spread like the fit's again.")
+        monitor.alerts.resolve("score_shift", "The scores are distributed as in the fit again.")

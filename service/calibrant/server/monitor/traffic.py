@@ -51,8 +51,8 @@ class Traffic:
         """Remember whether a model's scores were shifted at its last flush."""
         (self._shifted.add if shifted else self._shifted.discard)(model_id)
 
-    def surprising(self) -> Iterator[str]:
-        """The models whose counts in memory contradict their last known status."""
+    def with_changed_status(self) -> Iterator[str]:
+        """The models whose scores, as counted in memory, have just shifted or shifted back."""
         for model_id, tally in list(self._tallies.items()):
             if tally.rows >= tally.next_look:
                 with self._lock:

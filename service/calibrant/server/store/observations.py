@@ -25,9 +25,9 @@ from calibrant.server.store.models import StoredModel
 from calibrant.server.store.tables import observations
 
 _C = observations.c
-_OUTCOME = 'label, labels, count, positives, outcome_at, segment, segments, weight, "group"'
-_OUTCOME += ", labeled_at, share, features"
-_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _OUTCOME.replace(", ", ", o.")
+_REVISABLE = 'label, labels, count, positives, outcome_at, segment, segments, weight, "group"'
+_REVISABLE += ", labeled_at, share, features"
+_FOUND = "o.id, o.seq, o.stage, o.score, o.scores, o." + _REVISABLE.replace(", ", ", o.")
 _FOUND += ", o.probability, o.probabilities, o.predicted_at, o.version, o.episode"
 _FOUND += ", o.backfilled"
 _BACKFILL = 2 * clock.DAY
@@ -40,12 +40,12 @@ _FIND = {
     " (SELECT * FROM observations WHERE model_key = %s AND id = j.value LIMIT 1) AS o",
 }
 _REVISE = (
-    f"UPDATE observations SET (stage, {_OUTCOME})"
-    f" = (new.stage, new.{_OUTCOME.replace(', ', ', new.')})"
+    f"UPDATE observations SET (stage, {_REVISABLE})"
+    f" = (new.stage, new.{_REVISABLE.replace(', ', ', new.')})"
     " FROM unnest(%s::smallint[], %s::smallint[], %s::bytea[], %s::bigint[], %s::bigint[],"
     " %s::bigint[], %s::text[], %s::text[], %s::float8[], %s::text[], %s::bigint[],"
     " %s::float8[], %s::text[], %s::bigint[])"
-    f" AS new (stage, {_OUTCOME}, seq) WHERE observations.seq = new.seq"
+    f" AS new (stage, {_REVISABLE}, seq) WHERE observations.seq = new.seq"
 )
 _MARK_SUMMED = (
     "UPDATE observations SET ({}, episode, version) = (new.served, new.episode, new.version)"
@@ -118,7 +118,7 @@ class Known:
     def size(self) -> int:
         return 1 if self.count is None else self.count
 
-    def outcome(self) -> tuple[object, ...]:
+    def revisable_values(self) -> tuple[object, ...]:
         """Return the values of the columns that a later request may change."""
         label = None if self.label == NO_LABEL else self.label
         flat, named = _segment_columns(self.segments)
@@ -382,10 +382,10 @@ def packed_cells(labels: Integers) -> list[bytes] | None:
 
 def revise(connection: Connection, changed: Iterable[Known]) -> None:
     """Write changed observations' stages and outcomes back to their stored rows."""
-    rows = [(int(row.stage), *row.outcome(), row.seq) for row in changed]
+    rows = [(int(row.stage), *row.revisable_values(), row.seq) for row in changed]
     if rows and connection.dialect.name == "sqlite":
         statement = (
-            f"UPDATE observations SET (stage, {_OUTCOME}) = ({','.join('?' * 13)}) WHERE seq = ?"
+            f"UPDATE observations SET (stage, {_REVISABLE}) = ({','.join('?' * 13)}) WHERE seq = ?"
         )
         connection.exec_driver_sql(statement, rows)
     elif rows:

@@ -34,14 +34,14 @@ class Method:
     robust: bool = False
     """Whether a row counts no more for its score being far out."""
 
-    in_binary_auto: Callable[[Cells], Map] | None = None
+    fit_in_binary_auto: Callable[[Cells], Map] | None = None
     """What `auto` fits to binary scores if ``in_auto`` is false. Its map need not be storable."""
 
     def candidate(self, cells: Cells) -> Callable[[Cells], Map] | None:
         """Return the fitting function that `auto` tries on these cells, or None to skip it."""
         if self.in_auto:
             return self.fit if self.suits(cells.space) else None
-        return self.in_binary_auto if cells.task.binary else None
+        return self.fit_in_binary_auto if cells.task.binary else None
 
     def suits(self, space: Space) -> bool:
         """Whether the method supports this number of classes and this type of score."""
@@ -58,7 +58,7 @@ METHODS = {
     "beta": Method(fit_beta, classes="two"),
     "isotonic": Method(fit_isotonic, robust=True),
     "centered_isotonic": Method(fit_centered_isotonic),
-    "spline": Method(fit_spline, in_auto=False, in_binary_auto=fit_smooth_spline),
+    "spline": Method(fit_spline, in_auto=False, fit_in_binary_auto=fit_smooth_spline),
     "venn_abers": Method(fit_venn_abers, in_auto=False, robust=True),
     "histogram": Method(fit_histogram, in_auto=False, robust=True),
     "temperature": Method(fit_temperature, takes_raw=False, per_class=False),
