@@ -234,7 +234,7 @@ class Replay:
         judgments = review(evidence, delays, self._settings, now)
         was_alarmed = any(watched.alarmed_at is not None for watched in streams)
         for watched, judgment in zip(streams, judgments, strict=True):
-            watched.alarmed_at = judgment.assessment.alarmed_at
+            watched.alarmed_at = judgment.alarm.at if judgment.alarm else None
             watched.next_refit_rows *= judgment.alarm is not None
             if judgment.alarm and not was_alarmed:
                 was_alarmed = True
