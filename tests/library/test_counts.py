@@ -120,3 +120,26 @@ def test_a_fit_remembers_the_rate_that_its_weights_and_counts_stand_for():
     rows = {"scores": [0.1, 0.4, 0.8], "counts": [8_000, 1_000, 500], "positives": [800, 400, 400]}
     export = calibrant.fit(**rows, weights=[1, 2, 0.5], method="platt").export()
     assert export["drift_reference"]["class_shares"][1] == pytest.approx(1_800 / 10_250)
+
+
+def test_counts_that_vary_more_than_chance_get_the_intervals_of_their_groups():
+    rng = np.random.default_rng(0)
+    scores, counts = rng.uniform(0.1, 0.9, 1_000), np.full(1_000, 50)
+    positives = rng.binomial(counts, rng.beta(6 * scores, 6 * (1 - scores)))
+    found = calibrant.report(scores, counts=counts, positives=positives)
+    told = calibrant.report(scores, counts=counts, positives=positives, groups=np.arange(1_000))
+    assert "dispersed_counts" in codes(found)
+    for name in ("brier", "log_loss"):
+        widths = (np.ptp(getattr(report.raw.intervals, name)) for report in (found, told))
+        assert next(widths) == pytest.approx(next(widths), rel=0.2)
+
+
+def test_weights_hold_in_a_fit_that_is_large_enough_to_be_binned():
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(0.05, 0.95, 30_000)
+    labels, weights = rng.binomial(1, scores**2), np.where(scores > 0.5, 5, 1)
+    fitted = calibrant.fit(scores, labels, weights=weights)
+    probes = np.array([0.2, 0.4, 0.6, 0.8])
+    assert fitted.apply(probes) == pytest.approx(probes**2, abs=0.015)
+    expected = -np.average(np.log(np.where(labels, scores**2, 1 - scores**2)), weights=weights)
+    assert fitted.evaluation.calibrated.log_loss == pytest.approx(expected, rel=0.002)

@@ -148,3 +148,19 @@ def test_a_shift_that_comes_from_a_bend_has_an_interval():
         low, high = effect.interval
         assert low + 0.01 < effect.shift < high - 0.01
     assert sorted(effect.shift for effect in effects) == pytest.approx([-0.52, 0.52], abs=0.12)
+
+
+def test_copies_within_a_group_do_not_narrow_a_segments_interval():
+    rng = np.random.default_rng(0)
+    logits, shops = rng.normal(0, 1, 3_000), np.arange(3_000) % 6
+    labels = rng.binomial(1, expit(logits + np.linspace(-0.6, 0.6, 6)[shops]))
+
+    def widths(rows):
+        fitted = calibrant.fit(
+            expit(logits[rows]), labels[rows], segments=shops[rows], groups=rows, method="platt"
+        )
+        return [np.ptp(effect.interval) for effect in fitted.segment_effects]
+
+    once, ten_times = (widths(np.arange(3_000).repeat(copies)) for copies in (1, 10))
+    assert len(once) == 6
+    assert ten_times == pytest.approx(once, rel=0.1)

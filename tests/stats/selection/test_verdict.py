@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import log_loss
+from sklearn.metrics import brier_score_loss, log_loss
 
 import calibrant
 from calibrant.text import conclusions, sentences
@@ -19,6 +19,17 @@ def test_overprediction_by_half_is_worth_repairing_at_any_rate(rate):
     assert evaluation.raw.predicted_over_observed == pytest.approx(scores.sum() / labels.sum())
     gain = log_loss(labels, scores) - evaluation.calibrated.log_loss
     assert evaluation.log_loss_gain == pytest.approx(gain)
+
+
+def test_the_gains_are_weighted_as_scikit_learn_weighs_them():
+    scores, labels = binary(3_000, 1, shift=0.5)
+    calibrator, weights = calibrant.fit(*binary(3_000, shift=0.5)), 1 + 9 * scores
+    report = calibrant.report(scores, labels, calibrator=calibrator, weights=weights)
+    for gain, loss in ((report.log_loss_gain, log_loss), (report.brier_gain, brier_score_loss)):
+        raw, calibrated = (
+            loss(labels, p, sample_weight=weights) for p in (scores, calibrator.apply(scores))
+        )
+        assert gain == pytest.approx(raw - calibrated)
 
 
 def test_one_wrong_certainty_does_not_decide_the_test():
