@@ -164,3 +164,14 @@ def test_copies_within_a_group_do_not_narrow_a_segments_interval():
     once, ten_times = (widths(np.arange(3_000).repeat(copies)) for copies in (1, 10))
     assert len(once) == 6
     assert ten_times == pytest.approx(once, rel=0.1)
+
+
+def test_each_pair_of_values_is_served_its_own_effect():
+    rng = np.random.default_rng(0)
+    shifts = np.array([[1, -1, 0], [0, 1, -1], [-1, 0, 1]])  # neither column matters alone
+    logits, (shops, devices) = rng.normal(0, 1, 27_000), rng.integers(3, size=(2, 27_000))
+    labels = rng.binomial(1, expit(logits + shifts[shops, devices]))
+    calibrator = calibrant.fit(expit(logits), labels, segments={"shop": shops, "device": devices})
+    shops, devices = np.divmod(np.arange(9), 3)
+    served = calibrator.apply(np.full(9, 0.5), segments={"shop": shops, "device": devices})
+    assert served == pytest.approx(expit(shifts.ravel()), abs=0.03)
