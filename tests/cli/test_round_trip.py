@@ -74,13 +74,14 @@ def test_exported_observations_give_another_model_the_same_state(
         one, other = (f"{model_id}.{next(numbers)}" for _ in range(2))
         for each in (one, other):
             client.import_version(each, MODELS[task].export())
-        # An alarm outlasts the evidence that raised it, so no row is judged until all are in.
-        client.configure_monitor(one, label_delay_seconds=99 * 365 * 86_400)
+            # An alarm outlasts the evidence that raised it, so no row is judged until all are in.
+            client.configure_monitor(each, label_delay_seconds=99 * 365 * 86_400)
         for row in rows:
             post(client, one, task, **row)
-        client.configure_monitor(one, label_delay_seconds=0)
         observations.export(one, {}, tmp_path / name, flags, as_json=name.endswith("json"))
         streaming.observe(other, tmp_path / name, {}, flags)
+        for each in (one, other):
+            client.configure_monitor(each, label_delay_seconds=0)
         assert contents(client, other) == contents(client, one)
         assert {row["id"] for row in rows} - {None} <= {r.id for r in client.observations(other)}
 
