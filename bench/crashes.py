@@ -39,7 +39,9 @@ def kill_rounds(name: str, database_url: str | None, rounds: int, targets: Targe
                 "m", *binary(200), method="platt", description=mark, activate=False
             )
         else:  # the same write, without the wait for a job: many more of them meet the kill
-            version = client.import_version("m", export | {"description": mark}, activate=False)
+            # Each needs its own rows, since importing the same fit again stores nothing.
+            fitted = calibrant.fit(*binary(200, int(mark) + 1), method="platt").export()
+            version = client.import_version("m", fitted | {"description": mark}, activate=False)
         versions.append((version.version, mark))
 
     def ingest() -> None:
