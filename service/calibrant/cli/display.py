@@ -41,11 +41,10 @@ def version(fitted: Version) -> None:
     _say(f"{name}: {fitted.method} on {fitted.n:,} rows, {state}", "bold")
     if (held := fitted.held_back) and not fitted.active:
         _say(f"Not activated ({held.reason}): {held.detail}", "bold yellow")
+        as_challenger = "" if held.default else " --no-default"
         _say(
             f"Version {held.active_version} stays active. To serve this one all the same: "
-            f"calibrant activate {fitted.model_id} {fitted.version}"
-            + " --no-default"
-            * (not held.default)
+            f"calibrant activate {fitted.model_id} {fitted.version}{as_challenger}"
         )
     if conclusion := conclusions.of_fit(fitted, on_the_command_line):
         _say(conclusion.text, "" if held else "bold")
